@@ -1,0 +1,1 @@
+"""The one intermediate representation: nodes, text form, verifier and reference semantics."""

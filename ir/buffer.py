@@ -1,0 +1,59 @@
+"""Buffers: arrays known by id. A name is a label for people and may repeat."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+from hcl.ir.expr import Node
+from hcl.ir.types import Type
+
+KINDS = ("tensor", "copy", "reuse", "temporary")
+SPACES = ("host", "dram", "port", "bram", "lutram", "register")
+BANKINGS = ("complete", "block", "cyclic")
+MAX_ELEMENTS = 1 << 48
+
+
+@dataclass(frozen=True, slots=True)
+class Banking:
+    """How dimension `dim` (from 0) is spread over `factor` banks."""
+
+    kind: str
+    dim: int
+    factor: int
+
+
+@dataclass(frozen=True, slots=True)
+class Buffer(Node):
+    id: int
+    name: str
+    dtype: Type
+    shape: tuple[int, ...]
+    kind: str = "tensor"
+    # For a copy or a reuse buffer, the user's tensor that it stands for.
+    origin: int | None = None
+    # None until placement has run.
+    space: str | None = None
+    banking: tuple[Banking, ...] = ()
+    # The elements of a read-only buffer, laid out as `storage` describes.
+    data: bytes | None = field(default=None, repr=False)
+    # A parameter that repeats an earlier one, so that callers may leave it out.
+    optional: bool = False
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def root(self) -> int:
+        """The id of the user's tensor whose elements this buffer holds."""
+        return self.id if self.origin is None else self.origin
+
+    @property
+    def banks(self) -> int:
+        return math.prod(banking.factor for banking in self.banking)
+
+    @property
+    def bank_shape(self) -> tuple[int, ...]:
+        factors = {banking.dim: banking.factor for banking in self.banking}
+        return tuple(-(-extent // factors.get(dim, 1)) for dim, extent in enumerate(self.shape))

@@ -1,0 +1,120 @@
+"""A whole program, with the memory directives that lowering has yet to carry out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+from hcl.ir.buffer import Buffer
+from hcl.ir.expr import Node
+from hcl.ir.stmt import Alloc, Block, For, Stage
+from hcl.ir.walk import walk
+
+PLACES = ("host", "device")
+
+
+@dataclass(frozen=True, slots=True)
+class Directive(Node):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Reuse(Directive):
+    """Keep a window of `source` along `loop`, in a new buffer whose id is already reserved."""
+
+    id: int
+    name: str
+    source: int
+    loop: int
+
+
+@dataclass(frozen=True, slots=True)
+class Partition(Directive):
+    """Bank dimension `dim` (from 1; 0 is all). A factor of 0 is one bank for each index."""
+
+    buffer: int
+    kind: str
+    dim: int
+    factor: int
+
+
+@dataclass(frozen=True, slots=True)
+class Move(Directive):
+    """Send `buffer` to `place`: its value as of `stage`, or else its first or last value."""
+
+    buffer: int
+    place: str
+    stage: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Replaced(Node):
+    """What became of a loop, so that a stale handle can be explained."""
+
+    id: int
+    name: str
+    primitive: str
+    successors: tuple[int, ...]
+
+
+D = TypeVar("D", bound=Directive)
+
+
+@dataclass(frozen=True, repr=False)
+class Module:
+    name: str
+    params: tuple[Buffer, ...]
+    body: Block
+    # Buffers, loops, stages and Lets all take their ids from this counter.
+    next_id: int
+    directives: tuple[Directive, ...] = ()
+    replaced: tuple[Replaced, ...] = ()
+    # What lowering dropped or found to have no effect, in words for the user.
+    notes: tuple[str, ...] = ()
+    placed: bool = False
+
+    @cached_property
+    def buffers(self) -> dict[int, Buffer]:
+        """Parameters, then local buffers in program order."""
+        local = (stmt.buffer for stmt in walk(self.body) if isinstance(stmt, Alloc))
+        return {buffer.id: buffer for buffer in (*self.params, *local)}
+
+    @cached_property
+    def loops(self) -> dict[int, For]:
+        return {stmt.id: stmt for stmt in walk(self.body) if isinstance(stmt, For)}
+
+    @cached_property
+    def stages(self) -> dict[int, Stage]:
+        return {stmt.id: stmt for stmt in walk(self.body) if isinstance(stmt, Stage)}
+
+    def directives_of(self, kind: type[D]) -> list[D]:
+        return [directive for directive in self.directives if isinstance(directive, kind)]
+
+    def without(self, *kinds: type[Directive]) -> Module:
+        kept = tuple(each for each in self.directives if not isinstance(each, kinds))
+        return replace(self, directives=kept)
+
+    def with_notes(self, *notes: str) -> Module:
+        return replace(self, notes=tuple(sorted({*self.notes, *notes})))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    def __str__(self) -> str:
+        from hcl.ir.printer import format_module
+
+        return format_module(self)
+
+    __repr__ = __str__
+
+
+class Ids:
+    """Hands out fresh ids while a module is built or rebuilt."""
+
+    def __init__(self, next_id: int = 1) -> None:
+        self.next = next_id
+
+    def fresh(self) -> int:
+        self.next += 1
+        return self.next - 1

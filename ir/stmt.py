@@ -1,0 +1,143 @@
+"""Statements. A block is a tuple; a Let or Alloc is visible to the end of its block."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+from hcl.ir.buffer import Buffer
+from hcl.ir.expr import Const, Expr, Node, Var
+
+HINTS = ("parallel", "pipeline", "unroll", "vectorize")
+
+
+@dataclass(frozen=True, slots=True)
+class Stmt(Node):
+    pass
+
+
+Block: TypeAlias = tuple[Stmt, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Hint(Node):
+    """How to run a loop. `amount` is the II of a pipeline, or an unroll factor (0 is full)."""
+
+    kind: str
+    amount: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class For(Stmt):
+    """Counts from `start` up to `stop`, exclusive. Both are evaluated once, on entry."""
+
+    id: int
+    name: str
+    start: Expr
+    stop: Expr
+    body: Block
+    reduction: bool = False
+    hints: tuple[Hint, ...] = ()
+
+    @property
+    def var(self) -> Var:
+        return Var(self.id)
+
+    @property
+    def extent(self) -> int | None:
+        """The trip count, where both bounds are constants."""
+        if isinstance(self.start, Const) and isinstance(self.stop, Const):
+            return max(0, int(self.stop.value - self.start.value))
+        return None
+
+    def hint(self, kind: str) -> Hint | None:
+        return next((hint for hint in self.hints if hint.kind == kind), None)
+
+    def with_hint(self, hint: Hint) -> For:
+        hints = [hint, *(other for other in self.hints if other.kind != hint.kind)]
+        return replace(self, hints=tuple(sorted(hints, key=lambda each: each.kind)))
+
+
+@dataclass(frozen=True, slots=True)
+class While(Stmt):
+    id: int
+    condition: Expr
+    body: Block
+
+
+@dataclass(frozen=True, slots=True)
+class If(Stmt):
+    condition: Expr
+    then: Block
+    otherwise: Block = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Let(Stmt):
+    id: int
+    value: Expr
+
+    @property
+    def var(self) -> Var:
+        return Var(self.id, self.value.dtype)
+
+
+@dataclass(frozen=True, slots=True)
+class Store(Stmt):
+    buffer: int
+    indices: tuple[Expr, ...]
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Alloc(Stmt):
+    """A buffer whose contents are undefined each time control reaches it, unless it has data."""
+
+    buffer: Buffer
+
+
+@dataclass(frozen=True, slots=True)
+class Stage(Stmt):
+    """A group of statements that a schedule can name. Unnamed ones only give a Break a target."""
+
+    id: int
+    name: str
+    body: Block
+
+
+@dataclass(frozen=True, slots=True)
+class Break(Stmt):
+    """Leaves the enclosing For, While or Stage with this id."""
+
+    target: int
+
+
+@dataclass(frozen=True, slots=True)
+class OnDevice(Stmt):
+    """Statements that run on the accelerator."""
+
+    body: Block
+
+
+@dataclass(frozen=True, slots=True)
+class Transfer(Stmt):
+    """Copies a whole buffer. No other statement may cross between host and device memory."""
+
+    source: int
+    target: int
+
+
+@dataclass(frozen=True, slots=True)
+class Print(Stmt):
+    format: str
+    values: tuple[Expr, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Assert(Stmt):
+    """If `condition` fails, stops the program: with an error, or quietly after printing."""
+
+    condition: Expr
+    format: str
+    values: tuple[Expr, ...] = ()
+    raises: bool = field(default=True, kw_only=True)

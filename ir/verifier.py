@@ -1,0 +1,245 @@
+"""Checks the rules that every pass and back end relies on: ids, scopes, types and spaces."""
+
+from __future__ import annotations
+
+from hcl.ir import expr as e
+from hcl.ir import stmt as s
+from hcl.ir.buffer import BANKINGS, KINDS, MAX_ELEMENTS, SPACES, Buffer
+from hcl.ir.errors import IRError
+from hcl.ir.module import PLACES, Module, Move, Partition, Reuse
+from hcl.ir.printf import count_fields
+from hcl.ir.source import Location
+from hcl.ir.storage import cell_bytes
+from hcl.ir.types import BOOL, INDEX, FixedPoint, Float, Type, is_integer
+from hcl.ir.walk import blocks, escaping_breaks, expressions
+
+# Passes recurse over nodes; these limits keep them within Python's stack.
+MAX_NESTING = 100
+MAX_EXPRESSION_DEPTH = 120
+MAX_INTERMEDIATE_BITS = 1 << 22
+
+
+def verify_module(module: Module, loc: Location | None = None) -> None:
+    """Raises IRError at the first broken rule. `loc` stands in where no node has a location."""
+    _Verifier(module, loc).run()
+
+
+class _Verifier:
+    def __init__(self, module: Module, loc: Location | None) -> None:
+        self._module = module
+        self._loc = loc
+        self._defined: set[int] = set()
+        self._buffers: dict[int, Buffer] = {}
+        self._variables: dict[int, Type] = {}
+        self._exits: set[int] = set()
+        self._on_device = False
+
+    def run(self) -> None:
+        for param in self._module.params:
+            self._declare(param)
+            self._need(param.data is None, "a parameter cannot have data")
+        self._block(self._module.body, 0)
+        self._directives()
+        for buffer in self._module.buffers.values():
+            self._visit(buffer)
+            self._need(buffer.root in self._module.buffers, f"{buffer.name} has no such origin")
+
+    def _visit(self, node: e.Node) -> None:
+        self._loc = node.loc or self._loc
+
+    def _need(self, holds: bool, problem: str) -> None:
+        if not holds:
+            raise IRError(problem, self._loc)
+
+    def _need_type(self, expr: e.Expr, dtype: Type, role: str) -> None:
+        if expr.dtype != dtype:
+            raise IRError(f"{role} must have type {dtype}, not {expr.dtype}", self._loc)
+
+    def _define(self, node_id: int) -> None:
+        self._need(node_id not in self._defined, f"id @{node_id} is defined twice")
+        self._need(node_id < self._module.next_id, f"id @{node_id} is not below the module's next")
+        self._defined.add(node_id)
+
+    def _type(self, dtype: Type) -> None:
+        if not (
+            0 < dtype.bits <= MAX_INTERMEDIATE_BITS and 0 <= dtype.fracs <= MAX_INTERMEDIATE_BITS
+        ):
+            raise IRError(f"{dtype} is not a usable type", self._loc)
+
+    def _declare(self, buffer: Buffer) -> None:
+        self._visit(buffer)
+        self._define(buffer.id)
+        self._type(buffer.dtype)
+        self._need(bool(buffer.shape) and min(buffer.shape) >= 0, "a shape lists sizes from 0 up")
+        self._need(buffer.size <= MAX_ELEMENTS, f"{buffer.name} has too many elements")
+        self._need(buffer.kind in KINDS, f"{buffer.kind} is not a kind of buffer")
+        if self._module.placed:
+            self._need(buffer.space in SPACES, f"{buffer.name} needs a space: {', '.join(SPACES)}")
+        else:
+            self._need(buffer.space is None, f"{buffer.name} has a space before placement")
+        dims = [banking.dim for banking in buffer.banking]
+        self._need(dims == sorted(set(dims)), "banks are listed once a dimension, in order")
+        for banking in buffer.banking:
+            self._need(banking.kind in BANKINGS, f"{banking.kind} is not a kind of partition")
+            self._need(banking.dim < len(buffer.shape), f"no dimension {banking.dim} to bank")
+            extent = buffer.shape[banking.dim]
+            least = extent if banking.kind == "complete" else 1
+            self._need(max(1, least) <= banking.factor <= extent, "the bank count does not fit")
+        size = buffer.size * cell_bytes(buffer.dtype)
+        self._need(buffer.data is None or len(buffer.data) == size, f"data must have {size} bytes")
+        self._buffers[buffer.id] = buffer
+
+    def _buffer(self, buffer_id: int, *, written: bool) -> Buffer:
+        self._need(buffer_id in self._buffers, f"buffer @{buffer_id} is not in scope")
+        buffer = self._buffers[buffer_id]
+        self._need(not written or buffer.data is None, f"{buffer.name} is read-only")
+        return buffer
+
+    def _access(self, buffer: Buffer, indices: tuple[e.Expr, ...], dtype: Type) -> None:
+        rank = len(buffer.shape)
+        self._need(len(indices) == rank, f"{buffer.name} takes {rank} indices")
+        self._need(dtype == buffer.dtype, f"{buffer.name} holds {buffer.dtype}, not {dtype}")
+        for index in indices:
+            self._need_type(index, INDEX, "an index")
+        if self._module.placed and (buffer.space == "host") == self._on_device:
+            side = "device" if self._on_device else "host"
+            self._need(
+                False, f"the {side} reaches {buffer.name} in {buffer.space} with no transfer"
+            )
+
+    def _block(self, block: s.Block, depth: int) -> None:
+        self._need(depth <= MAX_NESTING, f"statements nest more than {MAX_NESTING} deep")
+        for stmt in block:
+            self._statement(stmt, depth)
+        for stmt in block:
+            if isinstance(stmt, s.Alloc):
+                del self._buffers[stmt.buffer.id]
+            elif isinstance(stmt, s.Let):
+                del self._variables[stmt.id]
+
+    def _statement(self, stmt: s.Stmt, depth: int) -> None:
+        self._visit(stmt)
+        for expr in expressions(stmt):
+            self._expression(expr, 0)
+        self._visit(stmt)
+        if isinstance(stmt, (s.If, s.While, s.Assert)):
+            self._need_type(stmt.condition, BOOL, "a condition")
+        match stmt:
+            case s.Store():
+                self._access(
+                    self._buffer(stmt.buffer, written=True), stmt.indices, stmt.value.dtype
+                )
+            case s.For():
+                self._loop(stmt)
+                self._variables[stmt.id] = INDEX
+            case s.Let():
+                self._define(stmt.id)
+                self._variables[stmt.id] = stmt.value.dtype
+            case s.Alloc():
+                self._declare(stmt.buffer)
+            case s.Break():
+                self._need(stmt.target in self._exits, f"break is not inside @{stmt.target}")
+            case s.Transfer():
+                source = self._buffer(stmt.source, written=False)
+                target = self._buffer(stmt.target, written=True)
+                alike = (source.shape, source.dtype) == (target.shape, target.dtype)
+                self._need(alike and source != target, "a transfer joins two buffers of one type")
+            case s.Print() | s.Assert():
+                fields = count_fields(stmt.format)
+                self._need(fields == len(stmt.values), f"this format takes {fields} values")
+            case s.OnDevice():
+                self._need(not self._on_device, "a device scope cannot hold another")
+                self._need(not escaping_breaks(stmt.body), "a break cannot leave the device")
+                self._on_device = True
+        if isinstance(stmt, (s.For, s.While, s.Stage)):
+            self._define(stmt.id)
+            self._exits.add(stmt.id)
+        for inner in blocks(stmt):
+            self._block(inner, depth + 1)
+        if isinstance(stmt, (s.For, s.While, s.Stage)):
+            self._exits.remove(stmt.id)
+            self._variables.pop(stmt.id, None)
+        elif isinstance(stmt, s.OnDevice):
+            self._on_device = False
+
+    def _loop(self, loop: s.For) -> None:
+        self._need_type(loop.start, INDEX, "a loop bound")
+        self._need_type(loop.stop, INDEX, "a loop bound")
+        kinds = [hint.kind for hint in loop.hints]
+        self._need(len(set(kinds)) == len(kinds), "a loop takes each hint once")
+        for hint in loop.hints:
+            self._need(hint.kind in s.HINTS, f"{hint.kind} is not one of {', '.join(s.HINTS)}")
+            self._need(hint.amount >= (hint.kind == "pipeline"), f"{hint.kind} needs an amount")
+
+    def _expression(self, expr: e.Expr, depth: int) -> None:
+        self._need(depth <= MAX_EXPRESSION_DEPTH, "this expression is too deep; use 'let'")
+        for operand in expr.operands:
+            self._expression(operand, depth + 1)
+        self._visit(expr)
+        dtype = expr.dtype
+        self._type(dtype)
+        is_float = isinstance(dtype, Float)
+        match expr:
+            case e.Const(value):
+                fits = is_float or dtype.lowest <= value <= dtype.highest
+                self._need(fits and isinstance(value, float) == is_float, f"not a {dtype} value")
+            case e.Var():
+                self._need(expr.id in self._variables, f"variable @{expr.id} is not in scope")
+                self._need_type(expr, self._variables[expr.id], f"variable @{expr.id}")
+            case e.Load():
+                self._access(self._buffer(expr.buffer, written=False), expr.indices, dtype)
+            case e.Checked():
+                self._need_type(expr.value, INDEX, "an index")
+            case e.Bitcast():
+                self._need(expr.value.dtype.bits == dtype.bits, "a bitcast keeps the width")
+            case e.Unary(op=op):
+                wrong = e.BIT_FUNCTIONS if is_float else e.FLOAT_FUNCTIONS
+                self._need(op in e.UNARY_OPS and op not in wrong, f"{dtype} has no {op}")
+            case e.Binary():
+                self._binary(expr)
+            case e.Compare():
+                self._need(expr.op in e.COMPARISONS, f"{expr.op} is not a comparison")
+                self._need_type(expr.rhs, expr.lhs.dtype, "the right operand")
+            case e.Logical():
+                self._need_type(expr.lhs, BOOL, "a condition")
+                self._need_type(expr.rhs, BOOL, "a condition")
+            case e.Select():
+                self._need_type(expr.condition, BOOL, "a condition")
+                self._need_type(expr.if_false, dtype, "the second arm")
+
+    def _binary(self, expr: e.Binary) -> None:
+        op, left, right = expr.op, expr.lhs.dtype, expr.rhs.dtype
+        wrong = e.SHIFTS | e.BITWISE | {"floordiv", "mod"} if isinstance(left, Float) else {"pow"}
+        self._need(op in e.BINARY_OPS and op not in wrong, f"{left} has no {op}")
+        if op in e.SHIFTS:
+            self._need(is_integer(right), "a shift count is an integer")
+        elif isinstance(left, FixedPoint) and op in ("mul", "div", "floordiv"):
+            alike = type(left) is type(right) and left.bits == right.bits
+            self._need(alike, f"{left} and {right} may differ in fraction bits only")
+        else:
+            self._need_type(expr.rhs, left, "the right operand")
+
+    def _directives(self) -> None:
+        module = self._module
+        ranks = {buffer.id: len(buffer.shape) for buffer in module.buffers.values()}
+        for directive in module.directives:
+            self._visit(directive)
+            match directive:
+                case Reuse():
+                    self._need(directive.source in ranks, "reuse names no such buffer")
+                    self._need(directive.loop in module.loops, "reuse names no such loop")
+                    self._define(directive.id)
+                    ranks[directive.id] = ranks[directive.source]
+                case Partition():
+                    self._need(directive.buffer in ranks, "partition names no such buffer")
+                    self._need(directive.kind in BANKINGS, f"no partition is {directive.kind}")
+                    self._need(directive.dim <= ranks[directive.buffer], "no such dimension")
+                case Move():
+                    self._need(not module.placed, "a placed module takes no more moves")
+                    self._need(directive.buffer in module.buffers, "move names no such buffer")
+                    self._need(directive.place in PLACES, "a move goes to host or device")
+                    known = directive.stage is None or directive.stage in module.stages
+                    self._need(known, "move names no such stage")
+        for old in module.replaced:
+            self._visit(old)
+            self._define(old.id)

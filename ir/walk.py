@@ -1,0 +1,238 @@
+"""Visiting and rebuilding nodes. Nothing here changes a node in place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from hcl.ir.expr import DIVISIONS, Binary, Checked, Const, Expr, Load, Var
+from hcl.ir.stmt import (
+    Alloc,
+    Assert,
+    Block,
+    Break,
+    For,
+    If,
+    Let,
+    OnDevice,
+    Print,
+    Stage,
+    Stmt,
+    Store,
+    Transfer,
+    While,
+)
+from hcl.ir.types import Float
+
+
+def blocks(stmt: Stmt) -> tuple[Block, ...]:
+    """The blocks directly inside a statement."""
+    if isinstance(stmt, (For, Stage, While, OnDevice)):
+        return (stmt.body,)
+    return (stmt.then, stmt.otherwise) if isinstance(stmt, If) else ()
+
+
+def expressions(stmt: Stmt) -> tuple[Expr, ...]:
+    """The expressions that a statement itself evaluates."""
+    match stmt:
+        case Store():
+            return (*stmt.indices, stmt.value)
+        case For():
+            return (stmt.start, stmt.stop)
+        case Let():
+            return (stmt.value,)
+        case If() | While():
+            return (stmt.condition,)
+        case Print():
+            return stmt.values
+        case Assert():
+            return (stmt.condition, *stmt.values)
+    return ()
+
+
+def walk(block: Iterable[Stmt]) -> Iterator[Stmt]:
+    """Every statement at any depth, in program order."""
+    pending = list(block)[::-1]
+    while pending:
+        stmt = pending.pop()
+        yield stmt
+        for inner in reversed(blocks(stmt)):
+            pending.extend(reversed(inner))
+
+
+def subexpressions(*roots: Expr) -> Iterator[Expr]:
+    """Every node of some expressions, parents first and left to right."""
+    pending = list(roots)[::-1]
+    while pending:
+        expr = pending.pop()
+        yield expr
+        pending.extend(reversed(expr.operands))
+
+
+def all_expressions(block: Iterable[Stmt]) -> Iterator[Expr]:
+    for stmt in walk(block):
+        yield from subexpressions(*expressions(stmt))
+
+
+def variables(*roots: Expr) -> set[int]:
+    return {expr.id for expr in subexpressions(*roots) if isinstance(expr, Var)}
+
+
+def free_variables(block: Block) -> dict[int, Var]:
+    """The variables that a block uses and does not define."""
+    bound = {stmt.id for stmt in walk(block) if isinstance(stmt, (For, Let))}
+    used = (expr for expr in all_expressions(block) if isinstance(expr, Var))
+    return {var.id: var for var in used if var.id not in bound}
+
+
+def buffers_read(block: Block) -> set[int]:
+    loaded = {expr.buffer for expr in all_expressions(block) if isinstance(expr, Load)}
+    return loaded | {stmt.source for stmt in walk(block) if isinstance(stmt, Transfer)}
+
+
+def buffers_written(block: Block) -> set[int]:
+    writers = (stmt for stmt in walk(block) if isinstance(stmt, (Store, Transfer)))
+    return {stmt.buffer if isinstance(stmt, Store) else stmt.target for stmt in writers}
+
+
+def escaping_breaks(block: Block) -> list[Break]:
+    """The Breaks that leave a block."""
+    inside = {stmt.id for stmt in walk(block) if isinstance(stmt, (For, While, Stage))}
+    return [stmt for stmt in walk(block) if isinstance(stmt, Break) and stmt.target not in inside]
+
+
+def may_divide_by_zero(expr: Expr) -> bool:
+    if not (isinstance(expr, Binary) and expr.op in DIVISIONS) or isinstance(expr.dtype, Float):
+        return False
+    return not (isinstance(expr.rhs, Const) and expr.rhs.value)
+
+
+def is_pure(*roots: Expr) -> bool:
+    """Whether expressions read no memory and cannot fail, so may be evaluated anywhere."""
+    return not any(
+        isinstance(expr, (Load, Checked)) or may_divide_by_zero(expr)
+        for expr in subexpressions(*roots)
+    )
+
+
+def path_to(block: Block, target: int) -> tuple[Stmt, ...]:
+    """The statements around the loop or stage with id `target`, outermost first, and itself."""
+    for stmt in block:
+        if isinstance(stmt, (For, While, Stage)) and stmt.id == target:
+            return (stmt,)
+        for inner in blocks(stmt):
+            if rest := path_to(inner, target):
+                return (stmt, *rest)
+    return ()
+
+
+def map_blocks(stmt: Stmt, change: Callable[[Block], Block]) -> Stmt:
+    if isinstance(stmt, (For, Stage, While, OnDevice)):
+        return replace(stmt, body=change(stmt.body))
+    if isinstance(stmt, If):
+        return If(stmt.condition, change(stmt.then), change(stmt.otherwise), loc=stmt.loc)
+    return stmt
+
+
+def map_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
+    """Apply `change` to the expressions that a statement itself evaluates."""
+    match stmt:
+        case Store():
+            indices = tuple(map(change, stmt.indices))
+            return Store(stmt.buffer, indices, change(stmt.value), loc=stmt.loc)
+        case For():
+            return replace(stmt, start=change(stmt.start), stop=change(stmt.stop))
+        case Let():
+            return Let(stmt.id, change(stmt.value), loc=stmt.loc)
+        case If() | While():
+            return replace(stmt, condition=change(stmt.condition))
+        case Print():
+            return replace(stmt, values=tuple(map(change, stmt.values)))
+        case Assert():
+            values = tuple(map(change, stmt.values))
+            return replace(stmt, condition=change(stmt.condition), values=values)
+    return stmt
+
+
+def rewrite(block: Block, change: Callable[[Stmt], Stmt | Block]) -> Block:
+    """Rebuild a block from the inside out. `change` may give several statements, or none."""
+    result: list[Stmt] = []
+    for stmt in block:
+        changed = change(map_blocks(stmt, lambda inner: rewrite(inner, change)))
+        result.extend(changed if isinstance(changed, tuple) else (changed,))
+    return tuple(result)
+
+
+def rewrite_expr(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    """Rebuild an expression from the leaves up."""
+    if operands := expr.operands:
+        expr = expr.with_operands([rewrite_expr(operand, change) for operand in operands])
+    return change(expr)
+
+
+def rewrite_expressions(block: Block, change: Callable[[Expr], Expr]) -> Block:
+    """Rebuild every expression in a block from the leaves up."""
+    return rewrite(block, lambda stmt: map_expressions(stmt, lambda e: rewrite_expr(e, change)))
+
+
+def substitution(values: Mapping[int, Expr]) -> Callable[[Expr], Expr]:
+    """A `change` that replaces variables by `values`."""
+    return lambda expr: values.get(expr.id, expr) if isinstance(expr, Var) else expr
+
+
+def substitute(block: Block, values: Mapping[int, Expr]) -> Block:
+    return rewrite_expressions(block, substitution(values))
+
+
+def nest(loops: Sequence[For], body: Block) -> Block:
+    """`body` inside the headers of `loops`, outermost first."""
+    for loop in reversed(loops):
+        body = (replace(loop, body=body),)
+    return body
+
+
+def replace_loop(block: Block, loop: int, new: Block) -> Block:
+    return rewrite(block, lambda stmt: new if isinstance(stmt, For) and stmt.id == loop else stmt)
+
+
+def rewrite_accesses(
+    block: Block, change: Callable[[int, tuple[Expr, ...]], tuple[int, tuple[Expr, ...]]]
+) -> Block:
+    """Redirect every Load and Store: `change` maps (buffer, indices) to a new pair."""
+
+    def change_load(expr: Expr) -> Expr:
+        if isinstance(expr, Load):
+            return Load(*change(expr.buffer, expr.indices), expr.dtype, loc=expr.loc)
+        return expr
+
+    def change_store(stmt: Stmt) -> Stmt:
+        if isinstance(stmt, Store):
+            return Store(*change(stmt.buffer, stmt.indices), stmt.value, loc=stmt.loc)
+        return stmt
+
+    return rewrite(rewrite_expressions(block, change_load), change_store)
+
+
+def clone(block: Block, fresh: Callable[[], int]) -> tuple[Block, dict[int, int]]:
+    """A copy in which everything that the block defines has a fresh id, and the old-to-new map."""
+    new: dict[int, int] = {}
+    for stmt in walk(block):
+        if isinstance(stmt, (For, While, Stage, Let)):
+            new[stmt.id] = fresh()
+        elif isinstance(stmt, Alloc):
+            new[stmt.buffer.id] = fresh()
+
+    def rename_variable(expr: Expr) -> Expr:
+        return replace(expr, id=new[expr.id]) if isinstance(expr, Var) and expr.id in new else expr
+
+    def rename_statement(stmt: Stmt) -> Stmt:
+        if isinstance(stmt, (For, While, Stage, Let)):
+            return replace(stmt, id=new[stmt.id])
+        if isinstance(stmt, Alloc):
+            return replace(stmt, buffer=replace(stmt.buffer, id=new[stmt.buffer.id]))
+        if isinstance(stmt, Break):
+            return replace(stmt, target=new.get(stmt.target, stmt.target))
+        return stmt
+
+    block = rewrite_accesses(block, lambda buffer, indices: (new.get(buffer, buffer), indices))
+    return rewrite(rewrite_expressions(block, rename_variable), rename_statement), new
