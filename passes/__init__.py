@@ -1,0 +1,1 @@
+"""Pure functions from Module to Module, and the analyses that justify them."""

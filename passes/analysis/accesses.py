@@ -1,0 +1,133 @@
+"""What a block reads and writes, and under which loops and conditions. Nothing is declared."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import TypeAlias
+
+from hcl.ir import stmt as s
+from hcl.ir.expr import Expr, Load, lazy_condition
+from hcl.ir.source import Location
+from hcl.ir.walk import escaping_breaks, expressions
+from hcl.passes.analysis.accumulation import accumulation
+
+# Printing and asserting count as writes to this buffer, so that their order is kept.
+CONSOLE = -1
+
+Loop: TypeAlias = s.For | s.While
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """Where a statement stands."""
+
+    loops: tuple[Loop, ...] = ()
+    guards: tuple[tuple[Expr, bool], ...] = ()
+    # Whether a Break may keep it from running where its loops and guards would let it.
+    may_be_skipped: bool = False
+
+    def under(self, condition: Expr, holds: bool) -> Context:
+        return Context(self.loops, (*self.guards, (condition, holds)), self.may_be_skipped)
+
+    def inside(self, loop: Loop) -> Context:
+        skipped = self.may_be_skipped or bool(escaping_breaks(loop.body))
+        return Context((*self.loops, loop), self.guards, skipped)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Access:
+    buffer: int
+    indices: tuple[Expr, ...]
+    is_write: bool
+    context: Context
+    # Its rank among the accesses of one pass through the text of the program.
+    order: int
+    # How many of its loops enclose the buffer's Alloc, each iteration having its own buffer.
+    private_depth: int
+    # The operator, if this is the read or the write of an accumulator.
+    accumulates: str | None
+    loc: Location | None
+
+    @property
+    def loop_ids(self) -> list[int]:
+        return [loop.id for loop in self.context.loops]
+
+
+def context_of(path: tuple[s.Stmt, ...]) -> Context:
+    """The context of the last statement of a path from `path_to`."""
+    context = Context()
+    for outer, inner in pairwise(path):
+        if isinstance(outer, (s.For, s.While)):
+            context = context.inside(outer)
+        elif isinstance(outer, s.If):
+            context = context.under(outer.condition, any(each is inner for each in outer.then))
+    return context
+
+
+def collect_accesses(block: s.Block, context: Context | None = None) -> list[Access]:
+    """Every access in program order. A Transfer has no indices: it touches any element."""
+    collector = _Collector()
+    collector.block(block, context or Context())
+    return collector.found
+
+
+class _Collector:
+    def __init__(self) -> None:
+        self.found: list[Access] = []
+        self._private_depths: dict[int, int] = {}
+        self._accumulator: tuple[int, tuple[Expr, ...], str] | None = None
+
+    def _add(
+        self, buffer: int, indices: tuple[Expr, ...], write: bool, at: Context, loc: Location | None
+    ) -> None:
+        own = self._accumulator
+        op = own[2] if own and own[:2] == (buffer, indices) else None
+        depth = self._private_depths.get(buffer, 0)
+        self.found.append(Access(buffer, indices, write, at, len(self.found), depth, op, loc))
+
+    def _expr(self, expr: Expr, context: Context, loc: Location | None) -> None:
+        operands = expr.operands
+        for position, operand in enumerate(operands):
+            holds = lazy_condition(expr, position)
+            self._expr(
+                operand, context if holds is None else context.under(operands[0], holds), loc
+            )
+        if isinstance(expr, Load):
+            self._add(expr.buffer, expr.indices, False, context, expr.loc or loc)
+
+    def block(self, block: s.Block, context: Context) -> None:
+        for stmt in block:
+            self._statement(stmt, context)
+
+    def _statement(self, stmt: s.Stmt, context: Context) -> None:
+        if isinstance(stmt, s.While):
+            context = context.inside(stmt)
+        if isinstance(stmt, s.Store) and (update := accumulation(stmt)):
+            self._accumulator = stmt.buffer, stmt.indices, update.op
+        for position, expr in enumerate(expressions(stmt)):
+            if position and isinstance(stmt, s.Assert):
+                self._expr(expr, context.under(stmt.condition, False), stmt.loc)
+            else:
+                self._expr(expr, context, stmt.loc)
+        match stmt:
+            case s.Store():
+                self._add(stmt.buffer, stmt.indices, True, context, stmt.loc)
+                self._accumulator = None
+            case s.For():
+                self.block(stmt.body, context.inside(stmt))
+            case s.While():
+                self.block(stmt.body, context.under(stmt.condition, True))
+            case s.If():
+                self.block(stmt.then, context.under(stmt.condition, True))
+                self.block(stmt.otherwise, context.under(stmt.condition, False))
+            case s.Stage() | s.OnDevice():
+                skipped = context.may_be_skipped or bool(escaping_breaks(stmt.body))
+                self.block(stmt.body, replace(context, may_be_skipped=skipped))
+            case s.Alloc():
+                self._private_depths[stmt.buffer.id] = len(context.loops)
+            case s.Transfer():
+                self._add(stmt.source, (), False, context, stmt.loc)
+                self._add(stmt.target, (), True, context, stmt.loc)
+            case s.Print() | s.Assert():
+                self._add(CONSOLE, (), True, context, stmt.loc)

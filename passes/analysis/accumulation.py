@@ -1,0 +1,58 @@
+"""Recognises `A[i] = A[i] op term`, whose instances may run in any order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from hcl.ir import make
+from hcl.ir.expr import Binary, Cast, Expr, Load, Unary
+from hcl.ir.stmt import Store
+from hcl.ir.types import Float, Type
+from hcl.ir.walk import subexpressions
+
+_MODULAR = frozenset({"add", "mul", "and", "or", "xor"})
+
+
+@dataclass(frozen=True, slots=True)
+class Accumulation:
+    op: str
+    # Has the buffer's type.
+    term: Expr
+
+
+def accumulation(store: Store) -> Accumulation | None:
+    """Exact for integers and fixed point; a float sum or product may round differently."""
+    dtype = store.value.dtype
+    update = _without_harmless_casts(store.value, dtype)
+    if not isinstance(update, Binary):
+        return None
+    op = "add" if update.op == "sub" else update.op
+    if op not in _MODULAR and not (op in ("min", "max") and update.dtype == dtype):
+        return None
+    if not isinstance(dtype, Float):
+        saturates_or_rounds = dtype.overflow != "wrap" or (op == "mul" and dtype.fracs)
+        if saturates_or_rounds and op in _MODULAR:
+            return None
+    own = Load(store.buffer, store.indices, dtype)
+    if _without_harmless_casts(update.lhs, dtype) == own:
+        term = Unary(update.rhs, "neg") if update.op == "sub" else update.rhs
+    elif update.op != "sub" and _without_harmless_casts(update.rhs, dtype) == own:
+        term = update.lhs
+    else:
+        return None
+    if any(expr == own for expr in subexpressions(term)):
+        return None
+    return Accumulation(op, make.cast(term, dtype))
+
+
+def _without_harmless_casts(expr: Expr, dtype: Type) -> Expr:
+    """Looks through casts that keep all the bits of `dtype`."""
+
+    def keeps(other: Type) -> bool:
+        if isinstance(dtype, Float) or isinstance(other, Float):
+            return False
+        return other.fracs == dtype.fracs and other.bits >= dtype.bits and other.overflow == "wrap"
+
+    while isinstance(expr, Cast) and keeps(expr.dtype) and keeps(expr.value.dtype):
+        expr = expr.value
+    return expr

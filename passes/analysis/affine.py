@@ -1,0 +1,204 @@
+"""Translates indices, guards and loop bounds into integer sets.
+
+Loop `@7` is the unknown `v7`, and dimension 0 of the element accessed is `e0`.
+What is not affine is left unconstrained, so a set may be too large but never too small.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from hcl.ir import expr as e
+from hcl.ir.module import Module
+from hcl.ir.stmt import For, Let
+from hcl.ir.types import BOOL, INDEX
+from hcl.ir.walk import variables, walk
+from hcl.passes.analysis import sets
+from hcl.passes.analysis.accesses import Access, Context, Loop
+from hcl.passes.analysis.ranges import Ranges
+from hcl.passes.analysis.sets import Set, Value
+
+# A chain of selects doubles its cases at each link; past this it counts as not affine.
+_MOST_CASES = 64
+
+
+def loop_name(loop_id: int) -> str:
+    return f"v{loop_id}"
+
+
+def loop_names(loops: Iterable[Loop]) -> list[str]:
+    return [loop_name(loop.id) for loop in loops]
+
+
+def loop_variables(loops: Iterable[Loop]) -> dict[str, e.Expr]:
+    return {loop_name(loop.id): e.Var(loop.id) for loop in loops}
+
+
+def element_names(rank: int) -> list[str]:
+    return [f"e{dim}" for dim in range(rank)]
+
+
+@dataclass(frozen=True, slots=True)
+class Cases:
+    """Where a condition may hold and where it may fail. They overlap unless it is affine."""
+
+    holds: Set
+    fails: Set
+    exact: bool
+
+
+class Affine:
+    """The affine view of one module. Use it inside `sets.budget`."""
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self._lets = {stmt.id: stmt.value for stmt in walk(module.body) if isinstance(stmt, Let)}
+        self._resolved: dict[int, Value | Cases | None] = {}
+        self._touched: dict[Access, Set] = {}
+
+    @cached_property
+    def ranges(self) -> Ranges:
+        return Ranges(self.module.body)
+
+    def value(self, expr: e.Expr) -> Value | None:
+        """An Index expression as a function of loop variables, if it is one."""
+        result = self._value(expr) if expr.dtype == INDEX else None
+        return result if result is None or result.n_piece() <= _MOST_CASES else None
+
+    def _value(self, expr: e.Expr) -> Value | None:
+        match expr:
+            case e.Const(constant):
+                return sets.number(int(constant))
+            case e.Var() if expr.id in self._lets:
+                bound = self._let(expr.id)
+                return None if isinstance(bound, Cases) else bound
+            case e.Var():
+                return sets.unknown(loop_name(expr.id))
+            case e.Checked(inner):
+                return self.value(inner)
+            case e.Unary(inner, "neg" | "abs" as op) if (a := self.value(inner)) is not None:
+                return a.neg() if op == "neg" else a.max(a.neg())
+            case e.Binary(op, lhs, rhs) if (a := self.value(lhs)) is not None:
+                b = self.value(rhs)
+                return None if b is None else _arithmetic(op, a, b, rhs)
+            case e.Select(condition, if_true, if_false) if (cases := self.cases(condition)).exact:
+                a, b = self.value(if_true), self.value(if_false)
+                if a is not None and b is not None:
+                    chosen = a.intersect_params(cases.holds)
+                    return chosen.union_add(b.intersect_params(cases.fails)).coalesce()
+        return None
+
+    def cases(self, condition: e.Expr) -> Cases:
+        result = self._cases(condition)
+        if result is None or result.holds.n_basic_set() + result.fails.n_basic_set() > _MOST_CASES:
+            return Cases(sets.everything(), sets.everything(), exact=False)
+        return result
+
+    def _cases(self, condition: e.Expr) -> Cases | None:
+        match condition:
+            case e.Const(truth):
+                both = sets.everything(), sets.nothing()
+                return Cases(*(both if truth else both[::-1]), exact=True)
+            case e.Var() if condition.id in self._lets:
+                bound = self._let(condition.id)
+                return bound if isinstance(bound, Cases) else None
+            case e.Unary(inner, "not"):
+                cases = self.cases(inner)
+                return Cases(cases.fails, cases.holds, cases.exact)
+            case e.Logical(op, lhs, rhs) | e.Binary("and" | "or" as op, lhs, rhs):
+                p, q = self.cases(lhs), self.cases(rhs)
+                if op == "and":
+                    holds, fails = p.holds.intersect(q.holds), p.fails.union(q.fails)
+                else:
+                    holds, fails = p.holds.union(q.holds), p.fails.intersect(q.fails)
+                return Cases(holds.coalesce(), fails.coalesce(), p.exact and q.exact)
+            case e.Compare(op, lhs, rhs):
+                a, b = self.value(lhs), self.value(rhs)
+                if a is not None and b is not None:
+                    holds = getattr(a, f"{op}_set")(b)
+                    return Cases(holds, holds.complement(), exact=True)
+        return None
+
+    def _let(self, let_id: int) -> Value | Cases | None:
+        # Chains of Lets can be far longer than Python's stack is deep.
+        pending = [let_id]
+        while pending:
+            if pending[-1] in self._resolved:
+                pending.pop()
+                continue
+            value = self._lets[pending[-1]]
+            needed = variables(value) if value.dtype in (INDEX, BOOL) else set()
+            if missing := [n for n in needed if n in self._lets and n not in self._resolved]:
+                pending += missing
+            else:
+                is_condition = value.dtype == BOOL
+                self._resolved[pending.pop()] = (self.cases if is_condition else self.value)(value)
+        return self._resolved[let_id]
+
+    def is_affine(self, *exprs: e.Expr) -> bool:
+        return all(self.value(expr) is not None for expr in exprs)
+
+    def iterations(self, loops: Iterable[Loop]) -> Set:
+        """Where each of some loops' variables lies within its bounds."""
+        constraints = []
+        for loop in loops:
+            position = sets.unknown(loop_name(loop.id))
+            if not isinstance(loop, For):
+                constraints.append(position.ge_set(sets.number(0)))
+                continue
+            low, high = self.ranges.of(loop.var)
+            start, stop = self.value(loop.start), self.value(loop.stop)
+            constraints.append(position.ge_set(sets.number(low) if start is None else start))
+            constraints.append(position.lt_set(sets.number(high + 1) if stop is None else stop))
+        return sets.intersection(constraints)
+
+    def domain(self, context: Context) -> Set:
+        """The iterations at which a statement may run."""
+        guards = [(self.cases(condition), holds) for condition, holds in context.guards]
+        allowed = (cases.holds if holds else cases.fails for cases, holds in guards)
+        return sets.intersection([self.iterations(context.loops), *allowed]).coalesce()
+
+    def is_exact(self, context: Context) -> bool:
+        """Whether a statement certainly runs at every iteration of its domain."""
+        return (
+            not context.may_be_skipped
+            and all(isinstance(f, For) and self.is_affine(f.start, f.stop) for f in context.loops)
+            and all(self.cases(condition).exact for condition, _ in context.guards)
+        )
+
+    def elements(self, buffer: int) -> Set:
+        shape = self.module.buffers[buffer].shape if buffer in self.module.buffers else ()
+        named = zip(element_names(len(shape)), shape, strict=True)
+        return sets.intersection(sets.between(sets.unknown(n), 0, size - 1) for n, size in named)
+
+    def touched(self, access: Access) -> Set:
+        """The pairs of an iteration and an element, in range, that an access may touch."""
+        if access not in self._touched:
+            parts = [self.domain(access.context), self.elements(access.buffer)]
+            for name, index in zip(element_names(len(access.indices)), access.indices, strict=True):
+                if (value := self.value(index)) is not None:
+                    parts.append(sets.unknown(name).eq_set(value))
+            self._touched[access] = sets.intersection(parts).coalesce()
+        return self._touched[access]
+
+
+def _arithmetic(op: str, a: Value, b: Value, rhs: e.Expr) -> Value | None:
+    if op in ("add", "sub", "min", "max"):
+        result: Value = getattr(a, op)(b)
+        return result.coalesce()
+    if op == "mul":
+        return a.mul(b) if a.is_cst() or b.is_cst() else None
+    if not isinstance(rhs, e.Const) or rhs.value <= 0:
+        return None
+    match op:
+        case "floordiv":
+            return a.div(b).floor()
+        case "mod":
+            return a.mod_val(sets.scalar(int(rhs.value)))
+        case "div":
+            return a.tdiv_q(b)
+        case "rem":
+            return a.tdiv_r(b)
+    return None

@@ -1,0 +1,88 @@
+"""Whether the iterations of a loop may run at once: on threads, or in the lanes of a vector."""
+
+from __future__ import annotations
+
+from hcl.ir.expr import Load
+from hcl.ir.module import Module
+from hcl.ir.source import cite
+from hcl.ir.stmt import Alloc, Assert, Break, For, Let, Print, Transfer, While
+from hcl.ir.walk import (
+    buffers_written,
+    escaping_breaks,
+    is_pure,
+    path_to,
+    subexpressions,
+    variables,
+    walk,
+)
+from hcl.passes.analysis import sets
+from hcl.passes.analysis.accesses import Access, collect_accesses, context_of
+from hcl.passes.analysis.affine import Affine
+from hcl.passes.analysis.dependences import dependences, explain, source_first
+
+_NOT_IN_VECTORS = {
+    While: "a while_ loop",
+    Break: "a break_ or return_",
+    Print: "a print",
+    Assert: "an assert_",
+    Transfer: "a transfer",
+}
+
+
+def obstacle(module: Module, loop_id: int, kind: str) -> str | None:
+    """Why a loop cannot take the hint `kind`, "parallel" or "vectorize", if it cannot."""
+    loop = module.loops[loop_id]
+    if leaving := escaping_breaks(loop.body):
+        return f"an iteration may end the loop early{cite(leaving[0].loc)}"
+    if kind == "vectorize" and (reason := _divergence(loop)):
+        return reason
+    context = context_of(path_to(module.body, loop_id)).inside(loop)
+    depth = len(context.loops) - 1
+
+    def is_shared(source: Access, _: Access) -> bool:
+        return source.private_depth <= depth
+
+    def is_same_in_all_lanes(*accesses: Access) -> bool:
+        indices = [index for access in accesses for index in access.indices]
+        varying = {loop_id, *(stmt.id for stmt in walk(loop.body) if isinstance(stmt, Let))}
+        return is_pure(*indices) and not variables(*indices) & varying
+
+    with sets.budget(f"check {kind} on {loop.name}"):
+        affine = Affine(module)
+        carried = source_first([loop_id], on_tie=False)
+        for found in dependences(affine, collect_accesses(loop.body, context), depth, is_shared):
+            broken = carried
+            if kind == "vectorize":
+                if found.commutes and is_same_in_all_lanes(found.source, found.sink):
+                    continue
+                # The lanes run each statement together, so inner loops and text set the order.
+                keeps = found.source.order < found.sink.order
+                broken = carried.subtract(source_first(found.loops[depth + 1 :], on_tie=keeps))
+            if conflict := found.where(broken):
+                return explain(affine, conflict) + _origin(module, conflict.source)
+    return None
+
+
+def _origin(module: Module, access: Access) -> str:
+    buffer = module.buffers.get(access.buffer)
+    if buffer is None or buffer.kind != "reuse":
+        return ""
+    return f", a reuse buffer{cite(buffer.loc)} that hands values from one iteration to the next"
+
+
+def _divergence(loop: For) -> str | None:
+    """Control flow that lanes cannot follow together."""
+    varying = {loop.id}
+    changing = buffers_written(loop.body)
+    changing |= {stmt.buffer.id for stmt in walk(loop.body) if isinstance(stmt, Alloc)}
+    for stmt in walk(loop.body):
+        if what := _NOT_IN_VECTORS.get(type(stmt)):
+            return f"it holds {what}{cite(stmt.loc)}"
+        if isinstance(stmt, (Let, For)):
+            used = (stmt.value,) if isinstance(stmt, Let) else (stmt.start, stmt.stop)
+            loaded = {expr.buffer for expr in subexpressions(*used) if isinstance(expr, Load)}
+            if variables(*used) & varying or loaded & changing:
+                if isinstance(stmt, For):
+                    return f"the bounds of the loop {stmt.name} inside it differ from lane to lane"
+                varying.add(stmt.id)
+    return None

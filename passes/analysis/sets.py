@@ -1,0 +1,231 @@
+"""Integer sets over named unknowns: the only module that calls isl.
+
+Every unknown is an isl parameter, so sets combine by name and have no shapes to match.
+Names are generated from ids, since users' names may be isl keywords.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import lru_cache, reduce
+from typing import TypeAlias
+
+import islpy as isl
+
+from hcl.ir import make
+from hcl.ir.errors import ScheduleError
+from hcl.ir.expr import FALSE, TRUE, Const, Expr, Select
+from hcl.ir.source import Location
+
+Set: TypeAlias = isl.Set
+Value: TypeAlias = isl.PwAff
+
+MAX_OPERATIONS = 30_000_000
+_PARAM, _DIM = isl.dim_type.param, isl.dim_type.set
+# isl's one context is not thread-safe.
+_LOCK = threading.RLock()
+
+
+class TooComplexError(ScheduleError):
+    """isl ran out of its operation budget."""
+
+
+@contextmanager
+def budget(task: str, loc: Location | None = None) -> Iterator[None]:
+    """All use of isl happens inside this, so that no question can hang."""
+    with _LOCK:
+        isl.DEFAULT_CONTEXT.reset_operations()
+        isl.DEFAULT_CONTEXT.set_max_operations(MAX_OPERATIONS)
+        try:
+            yield
+        except isl.Error as error:
+            if not _budget_is_spent():
+                raise
+            raise TooComplexError(
+                f"the indices are too intricate to {task}; simplify them, or use fewer "
+                "fuses and splits on this stage",
+                loc,
+            ) from error
+        finally:
+            isl.DEFAULT_CONTEXT.set_max_operations(0)
+
+
+def _budget_is_spent() -> bool:
+    try:
+        isl.Val.one(isl.DEFAULT_CONTEXT)
+    except isl.Error:
+        return True
+    return False
+
+
+@lru_cache(maxsize=4096)
+def unknown(name: str) -> Value:
+    return isl.PwAff(f"[{name}] -> {{ [({name})] }}")
+
+
+@lru_cache(maxsize=4096)
+def number(value: int) -> Value:
+    return isl.PwAff(f"{{ [({value})] }}")
+
+
+def scalar(value: int) -> isl.Val:
+    return isl.Val(str(value))
+
+
+@lru_cache(maxsize=1)
+def everything() -> Set:
+    return isl.Set("{ : }")
+
+
+def nothing() -> Set:
+    return everything().subtract(everything())
+
+
+def intersection(parts: Iterable[Set]) -> Set:
+    return reduce(isl.Set.intersect, parts, everything())
+
+
+def union(parts: Iterable[Set]) -> Set:
+    return reduce(lambda a, b: a.union(b).coalesce(), parts, nothing())
+
+
+def between(value: Value, low: int, high: int) -> Set:
+    return value.ge_set(number(low)).intersect(value.le_set(number(high)))
+
+
+def lex_less(pairs: Sequence[tuple[Value, Value]], *, or_equal: bool) -> Set:
+    """Where the left values come before the right ones in dictionary order."""
+    result = everything() if or_equal else nothing()
+    for left, right in reversed(pairs):
+        result = left.lt_set(right).union(left.eq_set(right).intersect(result))
+    return result
+
+
+def names_in(points: Set) -> list[str]:
+    return [str(points.get_dim_name(_PARAM, at)) for at in range(points.dim(_PARAM))]
+
+
+def rename(points: Set, names: Mapping[str, str]) -> Set:
+    for position, name in enumerate(names_in(points)):
+        if name in names:
+            points = points.set_dim_name(_PARAM, position, names[name])
+    return points
+
+
+def forget(points: Set, names: Collection[str]) -> Set:
+    """Where some values of `names` complete a point of the set."""
+    for position, name in reversed(list(enumerate(names_in(points)))):
+        if name in names:
+            points = points.project_out(_PARAM, position, 1)
+    return points.coalesce()
+
+
+def pieces(points: Set) -> list[Set]:
+    """Disjoint convex parts."""
+    return [part.to_set() for part in points.coalesce().make_disjoint().get_basic_sets()]
+
+
+def _as_dimensions(points: Set, names: Sequence[str]) -> Set:
+    points = points.from_params()
+    for count, name in enumerate(names):
+        if (position := points.find_dim_by_name(_PARAM, name)) < 0:
+            points = points.add_dims(_DIM, 1)
+        else:
+            points = points.move_dims(_DIM, count, _PARAM, position, 1)
+    return points
+
+
+def first(points: Set, names: Sequence[str]) -> Set:
+    """For each value of the other unknowns, the least `names` in dictionary order."""
+    if not names:
+        return points
+    least = _as_dimensions(points, names).lexmin()
+    for position, name in enumerate(names):
+        least = least.set_dim_name(_DIM, position, name)
+    return least.move_dims(_PARAM, least.dim(_PARAM), _DIM, 0, len(names)).params().coalesce()
+
+
+def least(points: Set, name: str) -> Value:
+    """The least value of one unknown, as a function of the others."""
+    return _as_dimensions(points, [name]).dim_min(0).coalesce()
+
+
+def limits(points: Set, value: Value) -> tuple[int, int] | None:
+    """The least and greatest `value` over a set, unless that is empty or unbounded."""
+    points = points.intersect(unknown("limit").eq_set(value))
+    others = [name for name in names_in(points) if name != "limit"]
+    space = _as_dimensions(points, ["limit", *others])
+    low, high = space.dim_min_val(0), space.dim_max_val(0)
+    return (low.to_python(), high.to_python()) if low.is_int() and high.is_int() else None
+
+
+def spreads(points: Set, names: Sequence[str]) -> list[int]:
+    """How wide the set is along each of `names`, at most, when the other unknowns are fixed."""
+    widths = []
+    for name in names:
+        line = forget(points, set(names) - {name})
+        pairs = line.intersect(rename(line, {name: "other"}))
+        span = limits(pairs, unknown(name).sub(unknown("other")))
+        widths.append(1 if span is None else span[1] + 1)
+    return widths
+
+
+def example(points: Set, order: Sequence[str] = ()) -> dict[str, int]:
+    """One point of a set that is not empty: the least by `order`, where there is a least."""
+    names = [*order, *(name for name in names_in(points) if name not in order)]
+    space = _as_dimensions(points, names)
+    point = (space.lexmin() if space.is_bounded() else space).sample_point()
+    return {name: point.get_coordinate_val(_DIM, at).to_python() for at, name in enumerate(names)}
+
+
+def condition_expr(points: Set, given: Set, variables: Mapping[str, Expr]) -> Expr:
+    """A condition that, at the points of `given`, holds just for those in the set."""
+    points, given = _aligned(points, given)
+    if given.is_subset(points):
+        return TRUE
+    if given.is_disjoint(points):
+        return FALSE
+    tree = isl.AstBuild.from_context(given).expr_from_set(points.gist(given).coalesce())
+    return _as_condition(_from_ast(tree, variables))
+
+
+def value_expr(value: Value, given: Set, variables: Mapping[str, Expr]) -> Expr:
+    """An expression for a value that is defined at every point of `given`."""
+    given = _aligned(given, value.domain())[0]
+    value = value.align_params(given.get_space()).gist(given).coalesce()
+    return _from_ast(isl.AstBuild.from_context(given).expr_from_pw_aff(value), variables)
+
+
+def _aligned(a: Set, b: Set) -> tuple[Set, Set]:
+    a = a.align_params(b.get_space())
+    return a, b.align_params(a.get_space())
+
+
+_AST_ARITHMETIC = {name: name for name in ("add", "sub", "mul", "min", "max")}
+_AST_ARITHMETIC |= dict.fromkeys(("div", "fdiv_q", "pdiv_q"), "floordiv")
+_AST_ARITHMETIC |= dict.fromkeys(("pdiv_r", "zdiv_r"), "mod")
+
+
+def _as_condition(expr: Expr) -> Expr:
+    return expr if expr.dtype == TRUE.dtype else make.compare("ne", expr, 0)
+
+
+def _from_ast(tree: isl.AstExpr, variables: Mapping[str, Expr]) -> Expr:
+    kind = isl.ast_expr_type(tree.get_type())
+    if kind == isl.ast_expr_type.int:
+        return Const(tree.get_val().to_python())
+    if kind == isl.ast_expr_type.id:
+        return variables[tree.get_id().get_name()]
+    op = isl.ast_expr_op_type(tree.get_op_type()).name
+    operands = [_from_ast(tree.get_op_arg(at), variables) for at in range(tree.get_op_n_arg())]
+    if op in _AST_ARITHMETIC:
+        return reduce(lambda a, b: make.binary(_AST_ARITHMETIC[op], a, b), operands)
+    if op == "minus":
+        return make.sub(Const(0), operands[0])
+    if op in ("cond", "select"):
+        return Select(_as_condition(operands[0]), operands[1], operands[2])
+    if op.startswith(("and", "or")):
+        return make.logical(op.partition("_")[0], *map(_as_condition, operands))
+    return make.compare(op, operands[0], operands[1])

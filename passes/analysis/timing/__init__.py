@@ -1,0 +1,1 @@
+"""The static hardware schedule: operations (`graph`), their cycles, II, and the loop tree."""

@@ -1,0 +1,22 @@
+"""A rough upper bound on how much a block computes, for choosing how hard to try."""
+
+from __future__ import annotations
+
+import math
+
+from hcl.ir.stmt import Block, For, While
+from hcl.ir.walk import blocks, expressions, subexpressions
+from hcl.passes.analysis.ranges import Ranges
+
+
+def estimate_work(block: Block, ranges: Ranges) -> float:
+    """The number of expression nodes evaluated, were every branch taken."""
+    total = 0.0
+    for stmt in block:
+        work = 1.0 + sum(1 for _ in subexpressions(*expressions(stmt)))
+        work += sum(estimate_work(inner, ranges) for inner in blocks(stmt))
+        if isinstance(stmt, For):
+            low, high = ranges.of(stmt.var)
+            work *= high - low + 1
+        total += math.inf if isinstance(stmt, While) else work
+    return total

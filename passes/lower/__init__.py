@@ -1,0 +1,1 @@
+"""Passes that carry out directives and make memory explicit."""

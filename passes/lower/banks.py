@@ -1,0 +1,54 @@
+"""Carries out partitions, and picks the kind of on-chip memory for each buffer."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from hcl.ir.buffer import Banking, Buffer
+from hcl.ir.module import Module, Partition
+from hcl.ir.stmt import Alloc, Stmt
+from hcl.ir.walk import rewrite
+
+_ON_CHIP = ("bram", "lutram", "register")
+_SMALLEST_BLOCK_RAM_BITS = 1024
+
+
+def assign_banks(module: Module) -> Module:
+    """`partition A cyclic dim 2 factor 4` becomes `banks cyclic(1, 4)` on A's on-chip buffers."""
+    partitions = module.directives_of(Partition)
+    used: set[int] = set()
+
+    def bank(buffer: Buffer) -> Buffer:
+        if buffer.space not in (*_ON_CHIP, "port"):
+            return buffer
+        stands_for = buffer.root if buffer.kind == "copy" else buffer.id
+        bankings = {banking.dim: banking for banking in buffer.banking}
+        for partition in (each for each in partitions if each.buffer == stands_for):
+            used.add(stands_for)
+            for dim in [partition.dim - 1] if partition.dim else range(len(buffer.shape)):
+                bankings[dim] = _banking(partition, dim, buffer.shape[dim])
+        kept = tuple(banking for _, banking in sorted(bankings.items()) if banking.factor > 1)
+        buffer = replace(buffer, banking=kept)
+        return buffer if buffer.space == "port" else replace(buffer, space=_memory(buffer))
+
+    def bank_local(stmt: Stmt) -> Stmt:
+        return replace(stmt, buffer=bank(stmt.buffer)) if isinstance(stmt, Alloc) else stmt
+
+    params, body = tuple(map(bank, module.params)), rewrite(module.body, bank_local)
+    idle = (module.buffers[each.buffer].name for each in partitions if each.buffer not in used)
+    notes = (f"the partition of {name} has no effect: it lies on the host" for name in idle)
+    return replace(module.without(Partition), params=params, body=body).with_notes(*notes)
+
+
+def _banking(partition: Partition, dim: int, extent: int) -> Banking:
+    if partition.kind == "complete" or not 0 < partition.factor <= extent:
+        return Banking("complete", dim, extent)
+    return Banking(partition.kind, dim, partition.factor)
+
+
+def _memory(buffer: Buffer) -> str:
+    depth = math.prod(buffer.bank_shape)
+    if depth <= 1:
+        return "register"
+    return "lutram" if depth * buffer.dtype.bits < _SMALLEST_BLOCK_RAM_BITS else "bram"

@@ -1,0 +1,92 @@
+"""Proves each index in range, refutes it, or wraps it in a check that runs with the program."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hcl.ir.errors import BoundsError
+from hcl.ir.expr import Checked, Expr, Load
+from hcl.ir.faults import dimension_label
+from hcl.ir.module import Module
+from hcl.ir.printer import format_access
+from hcl.ir.source import Location
+from hcl.ir.stmt import Assert, For, Stmt, Store
+from hcl.ir.walk import map_expressions, rewrite, walk
+from hcl.passes.analysis.accesses import Access, collect_accesses
+from hcl.passes.analysis.ranges import Ranges, within
+
+
+def check_bounds(module: Module) -> Module:
+    """`A[P[i]]` becomes `A[checked(P[i], 10, "A")]`; `A[i + 1]` over all of A is an error."""
+    ranges = Ranges(module.body)
+    doubtful = [
+        (access, dim)
+        for access in collect_accesses(module.body)
+        for dim, index in enumerate(access.indices)
+        if not within(ranges.of(index), (0, module.buffers[access.buffer].shape[dim] - 1))
+    ]
+    unproven = _unproven(module, doubtful) if doubtful else set()
+    if not unproven:
+        return module
+
+    def checked(access: Load | Store, indices: Sequence[Expr], loc: Location | None) -> list[Expr]:
+        buffer = module.buffers[access.buffer]
+        return [
+            Checked(new, buffer.shape[dim], dimension_label(buffer, dim), loc=loc)
+            if (buffer.id, dim, old) in unproven
+            else new
+            for dim, (old, new) in enumerate(zip(access.indices, indices, strict=True))
+        ]
+
+    def check_statement(stmt: Stmt) -> Stmt:
+        def check_loads(expr: Expr) -> Expr:
+            operands = [check_loads(operand) for operand in expr.operands]
+            if isinstance(expr, Load):
+                operands = checked(expr, operands, expr.loc or stmt.loc)
+            return expr.with_operands(operands)
+
+        new = map_expressions(stmt, check_loads)
+        if isinstance(stmt, Store) and isinstance(new, Store):
+            return replace(new, indices=tuple(checked(stmt, new.indices, stmt.loc)))
+        return new
+
+    return replace(module, body=rewrite(module.body, check_statement))
+
+
+def _unproven(module: Module, doubtful: Sequence[tuple[Access, int]]) -> set[tuple[int, int, Expr]]:
+    """Each (buffer, dimension, index) that needs a check. Raises at one that certainly fails."""
+    from hcl.passes.analysis import sets
+    from hcl.passes.analysis.affine import Affine, loop_name, loop_names
+
+    # A failed assertion may stop the program before it reaches a bad access.
+    may_stop = any(isinstance(stmt, Assert) for stmt in walk(module.body))
+    affine = Affine(module)
+    unproven = set()
+    for access, dim in doubtful:
+        buffer, index = module.buffers[access.buffer], access.indices[dim]
+        if isinstance(index, Checked) and index.extent == buffer.shape[dim]:
+            continue
+        try:
+            with sets.budget("check bounds"):
+                outside = affine.domain(access.context)
+                if (value := affine.value(index)) is not None:
+                    outside = outside.subtract(sets.between(value, 0, buffer.shape[dim] - 1))
+                if outside.is_empty():
+                    continue
+                if value is not None and not may_stop and affine.is_exact(access.context):
+                    outside = outside.intersect(sets.unknown("index").eq_set(value))
+                    point = sets.example(outside, loop_names(access.context.loops))
+                    loops = [loop for loop in access.context.loops if isinstance(loop, For)]
+                    at = ", ".join(f"{loop.name}={point[loop_name(loop.id)]}" for loop in loops)
+                    raise BoundsError(
+                        f"{format_access(module, buffer.id, access.indices)} is out of range"
+                        f"{f' at {at}' if at else ''}: index {point['index']} of "
+                        f"{dimension_label(buffer, dim)}, whose size is {buffer.shape[dim]}. "
+                        "Shrink the loop, or guard the access with hcl.select or hcl.if_",
+                        access.loc,
+                    )
+        except sets.TooComplexError:
+            pass
+        unproven.add((buffer.id, dim, index))
+    return unproven

@@ -1,0 +1,1 @@
+"""Reuse buffers, in the order of work: `chains`, `window`, `retime`, `plan`, `insert`."""

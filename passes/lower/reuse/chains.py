@@ -1,0 +1,217 @@
+"""Resolves Reuse directives into chains: a line buffer, the window that fills from it, and so on.
+
+A directive names its tensor and loop by id. It resolves to whichever copy of that tensor the loop
+reads, so it does not matter whether placement has run, or what has been rebuilt since.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from hcl.ir.buffer import Buffer
+from hcl.ir.errors import ScheduleError
+from hcl.ir.module import Module, Reuse
+from hcl.ir.source import cite
+from hcl.ir.stmt import Alloc, For, If, Stage, Stmt
+from hcl.ir.walk import escaping_breaks, is_pure, path_to, variables, walk
+from hcl.passes.analysis import sets
+from hcl.passes.analysis.accesses import Access, Loop, collect_accesses, context_of
+from hcl.passes.analysis.affine import Affine, loop_name, loop_names
+from hcl.passes.lower.reuse.window import Window, find_window
+from hcl.passes.schedule.directives import tensor_behind
+
+
+@dataclass(frozen=True, slots=True)
+class Chain:
+    # Outermost first; each level fills from the one before, and the first from `source`.
+    levels: tuple[Reuse, ...]
+    source: Buffer
+    # The loops from the first level's down to the one whose body the fills open.
+    spine: tuple[int, ...]
+    window: Window | None
+
+    def refuse(self, reason: str) -> ScheduleError:
+        return refusal(self.levels[-1], self.source, reason)
+
+
+def refusal(reuse: Reuse, tensor: Buffer, reason: str) -> ScheduleError:
+    return ScheduleError(f"cannot reuse {tensor.name}: {reason}", reuse.loc)
+
+
+def accesses_in(module: Module, loop_id: int) -> list[Access]:
+    loop = module.loops[loop_id]
+    return collect_accesses(loop.body, context_of(path_to(module.body, loop_id)).inside(loop))
+
+
+def served_reads(affine: Affine, accesses: Sequence[Access], root: int, loop: int) -> list[Access]:
+    """The reads of a tensor, or of a copy of it, that a reuse buffer at `loop` can serve."""
+    buffers = affine.module.buffers
+    return [
+        access
+        for access in accesses
+        if not access.is_write and access.indices and loop in access.loop_ids
+        if buffers[access.buffer].root == root and buffers[access.buffer].kind != "reuse"
+        if affine.is_affine(*access.indices)
+    ]
+
+
+def check_request(module: Module, reuse: Reuse) -> None:
+    """Refuses, at the call, what no later reorder could repair."""
+    tensor = tensor_behind(module, reuse.source)
+    for other in module.directives_of(Reuse):
+        if other.id != reuse.id and tensor_behind(module, other.source).id == tensor.id:
+            _check_pair(module, other, reuse, tensor)
+    with sets.budget("find what can be reused", reuse.loc):
+        _require_reuse(Affine(module), reuse, tensor, in_any_order=True)
+
+
+def _check_pair(module: Module, earlier: Reuse, reuse: Reuse, tensor: Buffer) -> None:
+    if earlier.loop == reuse.loop:
+        name = module.loops[reuse.loop].name
+        raise refusal(
+            reuse, tensor, f"{earlier.name}{cite(earlier.loc)} already slides along {name}"
+        )
+    if earlier.source == reuse.source and (
+        _encloses(module, earlier.loop, reuse.loop)
+        or _encloses(module, reuse.loop, earlier.loop)
+        or earlier.source != tensor.id
+    ):
+        raise refusal(
+            reuse,
+            tensor,
+            f"{earlier.name}{cite(earlier.loc)} already serves these reads. To chain two buffers, "
+            "reuse at the outer loop first and pass its result to the second reuse_at",
+        )
+
+
+def _encloses(module: Module, outer: int, inner: int) -> bool:
+    return outer != inner and bool(path_to((module.loops[outer],), inner))
+
+
+def _is_read_twice(affine: Affine, reads: Sequence[Access], loop: int, in_any_order: bool) -> bool:
+    """Whether two iterations of a loop read one element, within one run of the loop or in any."""
+
+    def unknowns_to_forget(read: Access) -> list[str]:
+        at = read.loop_ids.index(loop)
+        names = loop_names(read.context.loops)
+        return names[at + 1 :] + (names[:at] if in_any_order else [])
+
+    touched = sets.union(sets.forget(affine.touched(r), unknowns_to_forget(r)) for r in reads)
+    later = sets.unknown(loop_name(loop)).lt_set(sets.unknown("later"))
+    again = sets.rename(touched, {loop_name(loop): "later"})
+    return not touched.intersect(again).intersect(later).is_empty()
+
+
+def _require_reuse(affine: Affine, reuse: Reuse, tensor: Buffer, *, in_any_order: bool) -> None:
+    module = affine.module
+    name = module.loops[reuse.loop].name
+    accesses = accesses_in(module, reuse.loop)
+    reads = served_reads(affine, accesses, tensor.root, reuse.loop)
+    if not reads:
+        is_read = any(a.buffer == tensor.id and not a.is_write for a in accesses)
+        reason = "only at indices that depend on data" if is_read else "nowhere"
+        raise refusal(reuse, tensor, f"nothing to reuse: the loop {name} reads it {reason}")
+    if not _is_read_twice(affine, reads, reuse.loop, in_any_order):
+        better = [
+            loop.name
+            for loop in _common_loops(reads)
+            if isinstance(loop, For) and _is_read_twice(affine, reads, loop.id, in_any_order=False)
+        ]
+        advice = f"Reuse along {' or '.join(better)}" if better else "Remove this reuse_at"
+        raise refusal(
+            reuse,
+            tensor,
+            f"nothing to reuse: no two iterations of {name} read the same element. {advice}",
+        )
+
+
+def _common_loops(reads: Sequence[Access]) -> list[Loop]:
+    return [f for f in reads[0].context.loops if all(f.id in read.loop_ids for read in reads)]
+
+
+def find_chains(module: Module, *, first_level_only: bool) -> list[Chain]:
+    """Every chain, in an order that depends on the program and not on the order of calls."""
+    directives = module.directives_of(Reuse)
+    follower = {reuse.source: reuse for reuse in directives}
+    affine = Affine(module)
+    chains = []
+    for head in (reuse for reuse in directives if reuse.source in module.buffers):
+        levels = [head]
+        while levels[-1].id in follower:
+            levels.append(follower[levels[-1].id])
+        with sets.budget("find what can be reused", head.loc):
+            _check_levels(affine, levels)
+            chains.append(
+                _resolve(affine, levels[:1] if first_level_only else levels, first_level_only)
+            )
+    position = {node_id: at for at, node_id in enumerate([*module.loops, *module.buffers])}
+    return sorted(chains, key=lambda chain: (position[chain.spine[0]], position[chain.source.id]))
+
+
+def _check_levels(affine: Affine, levels: Sequence[Reuse]) -> None:
+    module = affine.module
+    tensor = module.buffers[levels[0].source]
+    for outer, inner in pairwise(levels):
+        if not _encloses(module, outer.loop, inner.loop):
+            raise refusal(
+                inner,
+                tensor,
+                f"{inner.name} fills from {outer.name}{cite(outer.loc)}, so its loop "
+                f"{module.loops[inner.loop].name} must lie inside {module.loops[outer.loop].name}. "
+                "Reuse at the outer loop first",
+            )
+    for level in levels:
+        for other in module.directives_of(Reuse):
+            if other.id < level.id and tensor_behind(module, other.source).id == tensor.id:
+                _check_pair(module, other, level, tensor)
+        _require_reuse(affine, level, tensor, in_any_order=False)
+
+
+def _resolve(affine: Affine, levels: Sequence[Reuse], stop_at_last_level: bool) -> Chain:
+    module = affine.module
+    first, last = module.loops[levels[0].loop], module.loops[levels[-1].loop]
+    root = module.buffers[levels[0].source].root
+    reads = served_reads(affine, accesses_in(module, first.id), root, last.id)
+    source = module.buffers[reads[0].buffer]
+    if any(isinstance(s, Alloc) and s.buffer.id == source.id for s in walk(first.body)):
+        raise refusal(levels[0], source, f"it is made anew in each iteration of {first.name}")
+
+    spine: list[For] = []
+    for stmt in path_to((first,), _common_loops(reads)[-1].id):
+        if reason := _interruption(affine, stmt):
+            if last.id not in [loop.id for loop in spine]:
+                raise refusal(levels[-1], source, reason)
+            break
+        if isinstance(stmt, For):
+            spine.append(stmt)
+
+    # Past the last level, fills sink into each loop that steps through a new dimension,
+    # so that they fetch a little at a time.
+    length = [loop.id for loop in spine].index(last.id) + 1
+    driven = {dim for level in levels for dim in _dimensions_driven(reads, level.loop)}
+    for at, loop in enumerate([] if stop_at_last_level else spine[length:], start=length + 1):
+        if loop.reduction:
+            break
+        if _dimensions_driven(reads, loop.id) - driven:
+            length = at
+    loop_ids = tuple(loop.id for loop in spine[:length])
+    return Chain(tuple(levels), source, loop_ids, find_window(affine, reads, loop_ids[-1]))
+
+
+def _interruption(affine: Affine, stmt: Stmt) -> str | None:
+    """Why fills below a statement could not count on running at every iteration."""
+    if isinstance(stmt, (For, Stage)):
+        if leaving := escaping_breaks(stmt.body):
+            return f"a break_ or return_{cite(leaving[0].loc)} may skip the fetch of an element"
+        if isinstance(stmt, For) and not affine.is_affine(stmt.start, stmt.stop):
+            return f"the bounds of {stmt.name} depend on data"
+        return None
+    if isinstance(stmt, If) and not stmt.otherwise and is_pure(stmt.condition):
+        return None
+    return "a while_ loop or a condition on data lies between the loops"
+
+
+def _dimensions_driven(reads: Sequence[Access], loop: int) -> set[int]:
+    return {dim for r in reads for dim, index in enumerate(r.indices) if loop in variables(index)}

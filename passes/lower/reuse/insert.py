@@ -1,0 +1,122 @@
+"""Builds the reuse buffers that `plan` has proven safe."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hcl.ir import make
+from hcl.ir.buffer import Buffer
+from hcl.ir.expr import Const, Expr, Load
+from hcl.ir.module import Ids, Module, Reuse
+from hcl.ir.stmt import Alloc, Block, For, Stmt, Store
+from hcl.ir.walk import rewrite, rewrite_expressions
+from hcl.passes.analysis import sets
+from hcl.passes.analysis.affine import Affine, element_names, loop_variables
+from hcl.passes.analysis.sets import Value
+from hcl.passes.lower.reuse.chains import find_chains
+from hcl.passes.lower.reuse.plan import Level, Plan, plan_chain
+from hcl.passes.lower.reuse.retime import retime
+from hcl.passes.lower.scan import SMALL_BOX, Scanner, counted_loop
+
+
+def insert_reuse_buffers(module: Module, *, for_cpu: bool = False) -> Module:
+    """Carry out every Reuse directive.
+
+        for x in range(0, 30)                       alloc W[3]
+          F[x] = E[x] + E[x + 1] + E[x + 2]   ->    for x in range(0, 32)
+                                                      W[0] = W[1]; W[1] = W[2]; W[2] = E[x]
+                                                      if x >= 2: F[x - 2] = W[0] + W[1] + W[2]
+
+    A CPU pays for each element that it shifts and has its own cache, so there a chain keeps only
+    its first level, as a ring that fills a row at a time. The source is read equally often.
+    """
+    module, chains = retime(module, find_chains(module, first_level_only=for_cpu))
+    affine, ids, body = Affine(module), Ids(module.next_id), module.body
+    for chain in chains:
+        with sets.budget("derive this reuse buffer", chain.levels[-1].loc):
+            plan = plan_chain(affine, chain, SMALL_BOX if for_cpu else math.inf)
+            body = _Builder(affine, plan, ids).rebuild(body)
+    return replace(module.without(Reuse), body=body, next_id=ids.next)
+
+
+class _Builder:
+    def __init__(self, affine: Affine, plan: Plan, ids: Ids) -> None:
+        self._affine, self._plan, self._ids = affine, plan, ids
+        self._source = plan.chain.source
+        self._elements = element_names(len(self._source.shape))
+
+    def rebuild(self, body: Block) -> Block:
+        plan = self._plan
+        allocs = {level.reuse.loop: self._alloc(level) for level in plan.levels}
+        updates: Block = ()
+        for outer, level in zip((None, *plan.levels), plan.levels, strict=False):
+            updates += self._shifts(level) + self._fills(level, outer)
+
+        def rebuild_loop(stmt: Stmt) -> Stmt | Block:
+            if not isinstance(stmt, For):
+                return stmt
+            if stmt.id == plan.chain.spine[-1]:
+                stmt = replace(stmt, body=updates + rewrite_expressions(stmt.body, self._redirect))
+            return (allocs[stmt.id], stmt) if stmt.id in allocs else stmt
+
+        return rewrite(body, rebuild_loop)
+
+    def _alloc(self, level: Level) -> Alloc:
+        reuse, source = level.reuse, self._source
+        shape = tuple(slots.size for slots in level.slots)
+        space = source.space and ("host" if source.space == "host" else "bram")
+        buffer = Buffer(reuse.id, reuse.name, source.dtype, shape, "reuse", source.root, space)
+        return Alloc(replace(buffer, loc=reuse.loc), loc=reuse.loc)
+
+    def _load(self, level: Level | None, element: Sequence[Expr]) -> Load:
+        if level is None:
+            return Load(self._source.id, tuple(element), self._source.dtype)
+        slots = (slots.slot(index) for slots, index in zip(level.slots, element, strict=True))
+        return Load(level.reuse.id, tuple(slots), self._source.dtype)
+
+    def _redirect(self, expr: Expr) -> Expr:
+        is_source = isinstance(expr, Load) and expr.buffer == self._source.id
+        if is_source and self._affine.is_affine(*expr.operands):
+            return replace(self._load(self._plan.levels[-1], expr.operands), loc=expr.loc)
+        return expr
+
+    def _scanner(self, level: Level) -> Scanner:
+        plan = self._plan
+        return Scanner(self._ids, plan.iterations, loop_variables(plan.loops), level.reuse.name)
+
+    def _anchor(self, dim: int) -> Value:
+        window = self._plan.chain.window
+        anchor = None if window is None else self._affine.value(window[dim].start.expr())
+        return sets.number(0) if anchor is None else anchor
+
+    def _fills(self, level: Level, outer: Level | None) -> Block:
+        def fill(element: list[Expr]) -> Block:
+            slot, value = self._load(level, element), self._load(outer, element)
+            return (Store(slot.buffer, slot.indices, value, loc=level.reuse.loc),)
+
+        anchors = [self._anchor(dim) for dim in range(len(self._elements))]
+        return self._scanner(level).scan(level.fills, self._elements, anchors, fill)
+
+    def _shifts(self, level: Level) -> Block:
+        if (shift := level.shift) is None:
+            return ()
+        size = level.slots[shift.dim].size
+        dims = [dim for dim in range(len(self._elements)) if dim != shift.dim]
+
+        def shift_lane(lane: list[Expr]) -> Block:
+            place = [level.slots[dim].slot(index) for dim, index in zip(dims, lane, strict=True)]
+
+            def slot(count: Expr) -> tuple[Expr, ...]:
+                along = count if shift.toward_zero else make.sub(Const(size - 1), count)
+                return (*place[: shift.dim], along, *place[shift.dim :])
+
+            def move(count: Expr) -> Block:
+                value = Load(level.reuse.id, slot(make.add(count, 1)), self._source.dtype)
+                return (Store(level.reuse.id, slot(count), value, loc=level.reuse.loc),)
+
+            return counted_loop(self._ids, f"{level.reuse.name}.shift", size - 1, move)
+
+        names, anchors = [self._elements[dim] for dim in dims], list(map(self._anchor, dims))
+        return self._scanner(level).scan(shift.times, names, anchors, shift_lane)

@@ -1,0 +1,188 @@
+"""Derives, for each level of a chain, when elements are fetched and where they are kept.
+
+With `o` the loops outside a level's loop `t`, and `i` an iteration of the spine:
+
+- `reads(i, e)`: what the level serves: the body's reads, or the next level's fills.
+- `touches(i, e)`: the window, which covers `reads`.
+- `fills(i, e)`: the first touch, within `o`, of each element that is read within `o`.
+- `live(o, t, e)`: the elements from their fill to their last read.
+
+The buffer is as wide as `live` ever is, so no two live elements can share a slot.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hcl.ir import make
+from hcl.ir.expr import Const, Expr, Var
+from hcl.ir.module import Reuse
+from hcl.ir.source import cite
+from hcl.passes.analysis import sets
+from hcl.passes.analysis.accesses import Access, Loop
+from hcl.passes.analysis.affine import Affine, element_names, loop_name, loop_names
+from hcl.passes.analysis.dependences import dependence, explain
+from hcl.passes.analysis.linear import Linear, linearize
+from hcl.passes.analysis.sets import Set, Value
+from hcl.passes.lower.reuse.chains import Chain, accesses_in, served_reads
+
+
+@dataclass(frozen=True, slots=True)
+class Slots:
+    """Along one dimension, index `e` lies in slot `e - base` or, with no base, in `e mod size`."""
+
+    size: int
+    base: Linear | None
+
+    def slot(self, index: Expr) -> Expr:
+        if self.base is None:
+            return make.binary("mod", index, Const(self.size))
+        return (linearize(index) - self.base).expr()
+
+
+@dataclass(frozen=True, slots=True)
+class Shift:
+    """At each of `times`, one lane of slots along `dim` moves by one."""
+
+    dim: int
+    toward_zero: bool
+    times: Set
+
+
+@dataclass(frozen=True, slots=True)
+class Level:
+    reuse: Reuse
+    slots: tuple[Slots, ...]
+    fills: Set
+    shift: Shift | None
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    chain: Chain
+    # The loops around the fills, outermost first, and their iterations.
+    loops: tuple[Loop, ...]
+    iterations: Set
+    levels: tuple[Level, ...]
+
+
+def plan_chain(affine: Affine, chain: Chain, largest_shift_register: float) -> Plan:
+    accesses = accesses_in(affine.module, chain.spine[0])
+    reads = served_reads(affine, accesses, chain.source.root, chain.levels[-1].loop)
+    loops = reads[0].context.loops[: reads[0].loop_ids.index(chain.spine[-1]) + 1]
+    iterations = affine.iterations(loops)
+    served = sets.union(
+        sets.forget(affine.touched(read), loop_names(read.context.loops[len(loops) :]))
+        for read in reads
+    )
+    touches = served
+    if chain.window is not None:
+        sides = zip(element_names(len(chain.window)), chain.window, strict=True)
+        box = (sets.between(_offset(affine, e, side.start), 0, side.width - 1) for e, side in sides)
+        touches = sets.intersection([iterations, *box])
+        assert served.is_subset(touches)
+
+    levels: list[Level] = []
+    for reuse in reversed(chain.levels):
+        inner = loop_names(loops[[loop.id for loop in loops].index(reuse.loop) :])
+        planner = _LevelPlanner(affine, chain, reuse, inner, served, touches)
+        levels.insert(0, planner.plan(largest_shift_register))
+        served = levels[0].fills
+    plan = Plan(chain, loops, iterations, tuple(levels))
+    _check_no_stale_read(affine, plan, accesses, reads)
+    return plan
+
+
+def _offset(affine: Affine, name: str, base: Linear) -> Value:
+    value = affine.value(base.expr())
+    assert value is not None
+    return sets.unknown(name).sub(value)
+
+
+class _LevelPlanner:
+    def __init__(
+        self, affine: Affine, chain: Chain, reuse: Reuse, inner: list[str], reads: Set, touches: Set
+    ) -> None:
+        """`inner` names the level's loop and the spine's loops inside it."""
+        self._affine, self._chain, self._reuse, self._inner = affine, chain, reuse, inner
+        self._elements = element_names(len(chain.source.shape))
+        self._touches = touches
+        self._needed = sets.forget(reads, inner)
+        self._fills = sets.first(touches.intersect(self._needed), inner)
+        self._live = self._ever(self._fills, "le_set").intersect(self._ever(reads, "ge_set"))
+
+    def _ever(self, events: Set, when: str) -> Set:
+        """The (o, t, e) for which e has an event up to, or from, iteration t."""
+        now = self._inner[0]
+        events = sets.rename(sets.forget(events, self._inner[1:]), {now: "then"})
+        ordered = getattr(sets.unknown("then"), when)(sets.unknown(now))
+        return sets.forget(events.intersect(ordered), ["then"])
+
+    def plan(self, largest_shift_register: float) -> Level:
+        sizes = sets.spreads(self._live, self._elements)
+        slots = [self._fixed_slots(dim, size) for dim, size in enumerate(sizes)]
+        shift = None
+        if math.prod(sizes) <= largest_shift_register and (sliding := self._sliding(slots)):
+            shift, slots[sliding[0].dim] = sliding[0], sliding[1]
+        return Level(self._reuse, tuple(slots), self._fills, shift)
+
+    def _slots_from(self, dim: int, moving_base: Linear) -> Slots:
+        offset = _offset(self._affine, self._elements[dim], moving_base)
+        low, high = sets.limits(self._live, offset) or (0, 0)
+        return Slots(high - low + 1, moving_base + low)
+
+    def _outer_part(self, dim: int) -> Linear:
+        if self._chain.window is None:
+            return Linear()
+        start = self._chain.window[dim].start
+        return start.only(lambda v: isinstance(v, Var) and loop_name(v.id) not in self._inner)
+
+    def _fixed_slots(self, dim: int, size: int) -> Slots:
+        """Slots in which an element stays put: a plain offset where one fits, else a ring."""
+        for base in (self._outer_part(dim), Linear()):
+            if (slots := self._slots_from(dim, base)).size == size:
+                return slots
+        return Slots(size, None)
+
+    def _sliding(self, slots: Sequence[Slots]) -> tuple[Shift, Slots] | None:
+        """A shift register, whose taps are fixed wires, if the window moves one slot at a time."""
+        window, loop = self._chain.window or (), Var(self._reuse.loop)
+        moving = [dim for dim, side in enumerate(window) if side.start.coefficient(loop)]
+        if len(moving) != 1:
+            return None
+        (dim,) = moving
+        motion = window[dim].start.only(lambda _: True) - self._outer_part(dim)
+        others = [each for at, each in enumerate(slots) if at != dim]
+        if motion.terms not in (((loop, 1),), ((loop, -1),)) or any(s.base is None for s in others):
+            return None
+        along = [self._elements[dim]]
+        lanes = sets.forget(self._touches, along).intersect(sets.forget(self._needed, along))
+        # A lane shifts at its first touch, so one with a live element must be touched every time.
+        if not sets.forget(self._live, along).is_subset(sets.forget(lanes, self._inner[1:])):
+            return None
+        shift = Shift(dim, motion.coefficient(loop) > 0, sets.first(lanes, self._inner[1:]))
+        return shift, self._slots_from(dim, self._outer_part(dim) + motion)
+
+
+def _check_no_stale_read(
+    affine: Affine, plan: Plan, accesses: Sequence[Access], reads: Sequence[Access]
+) -> None:
+    """Refuses a write to the source between the fetch of an element and a read of it."""
+    chain = plan.chain
+    depth = len(plan.loops) - len(chain.spine)
+    fetch = {loop_name(loop): f"f{loop}" for loop in chain.spine}
+    fetches = sets.rename(plan.levels[0].fills, fetch)
+    for write in (a for a in accesses if a.is_write and a.buffer == chain.source.id):
+        shared = [loop_name(loop) for loop in chain.spine if loop in write.loop_ids]
+        follows_fills = len(shared) == len(chain.spine) or write.order > reads[0].order
+        times = [(sets.unknown(fetch[name]), sets.unknown(name)) for name in shared]
+        fetched_before = fetches.intersect(sets.lex_less(times, or_equal=follows_fills))
+        for read in reads:
+            found = dependence(affine, write, read, depth)
+            if found and (stale := found.where(fetched_before)):
+                raise chain.refuse(
+                    f"{explain(affine, stale)}, which the buffer{cite(chain.levels[0].loc)} has "
+                    "fetched before it is written. Write the results to a separate tensor"
+                )

@@ -1,0 +1,159 @@
+"""Starts loops early and gives them unit steps, so that one new element enters at a time.
+
+    for x in range(0, 4)                 for x in range(0, 9)
+      use A[2 * x .. 2 * x + 2]    ->      if x >= 2 && (x - 2) % 2 == 0
+                                             use A[x - 2 .. x]
+
+The added iterations do nothing until fills are put into them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+from hcl.ir import make
+from hcl.ir.expr import TRUE, Binary, Const, Expr, Var
+from hcl.ir.module import Module
+from hcl.ir.stmt import Alloc, Block, For, If, Let, Stage, Stmt
+from hcl.ir.types import INDEX
+from hcl.ir.walk import (
+    is_pure,
+    map_blocks,
+    rewrite_expressions,
+    substitute,
+    variables,
+    walk,
+)
+from hcl.passes.analysis.linear import Linear, linearize, variable
+from hcl.passes.lower.reuse.chains import Chain
+from hcl.passes.lower.reuse.window import Side
+
+
+@dataclass(frozen=True, slots=True)
+class _Timing:
+    """Iteration `start + n` of the old loop is iteration `lead + n * step` of the new one."""
+
+    start: int
+    lead: int
+    step: int
+
+
+def retime(module: Module, chains: Sequence[Chain]) -> tuple[Module, list[Chain]]:
+    """Also sinks every guard below the chains' spines, so that a fill always runs."""
+    timings = _choose_timings(module, chains)
+    spines = {loop for chain in chains for loop in chain.spine}
+    heads = {chain.spine[0] for chain in chains}
+
+    def find_heads(block: Block) -> Block:
+        return tuple(
+            _retime_loop(stmt, TRUE, timings, spines)
+            if isinstance(stmt, For) and stmt.id in heads
+            else map_blocks(stmt, find_heads)
+            for stmt in block
+        )
+
+    retimed = [
+        replace(
+            chain, window=chain.window and tuple(_retime_side(s, timings) for s in chain.window)
+        )
+        for chain in chains
+    ]
+    return replace(module, body=find_heads(module.body)), retimed
+
+
+def _choose_timings(module: Module, chains: Sequence[Chain]) -> dict[int, _Timing]:
+    sides = [(chain, side) for chain in chains for side in chain.window or ()]
+    timings: dict[int, _Timing] = {}
+    for chain, side in sides:
+        drivers = [module.loops[n] for n in chain.spine if side.start.coefficient(Var(n))]
+        if not drivers or not _can_retime(loop := drivers[-1]):
+            continue
+        stride = abs(side.start.coefficient(loop.var))
+        if side.width > stride:
+            step = math.gcd(*(other.start.coefficient(loop.var) for _, other in sides))
+            lead = (side.width - 1) // (stride // step)
+            lead = max(lead, timings[loop.id].lead if loop.id in timings else 0)
+            timings[loop.id] = _Timing(linearize(loop.start).constant, lead, step)
+    return timings
+
+
+def _can_retime(loop: For) -> bool:
+    inner = (stmt for stmt in walk(loop.body) if isinstance(stmt, For))
+    return bool(loop.extent) and not any(loop.id in variables(f.start, f.stop) for f in inner)
+
+
+def _retime_side(side: Side, timings: dict[int, _Timing]) -> Side:
+    start = side.start
+    for loop_id, timing in timings.items():
+        k = start.coefficient(Var(loop_id))
+        start += (variable(loop_id) - timing.lead) * (k // timing.step) + k * timing.start
+        start -= variable(loop_id) * k
+    return Side(start, side.width)
+
+
+def _retime_loop(loop: For, guard: Expr, timings: dict[int, _Timing], spines: set[int]) -> For:
+    if timing := timings.get(loop.id):
+        elapsed = variable(loop.id) - timing.lead
+        steps = make.binary("floordiv", elapsed.expr(), timing.step)
+        body = substitute(loop.body, {loop.id: (linearize(steps) + timing.start).expr()})
+        on_time = make.compare("ge", loop.var, timing.lead)
+        if timing.step > 1:
+            body = rewrite_expressions(body, lambda e: _cancel(e, steps, elapsed, timing.step))
+            in_step = make.compare("eq", make.binary("mod", elapsed.expr(), timing.step), 0)
+            on_time = make.logical("and", on_time, in_step)
+        guard = make.logical("and", guard, on_time)
+        stop = Const(timing.lead + ((loop.extent or 1) - 1) * timing.step + 1)
+        loop = replace(loop, start=Const(0), stop=stop, body=body)
+    return replace(loop, body=_guard_block(loop.body, guard, timings, spines))
+
+
+def _cancel(expr: Expr, quotient: Expr, dividend: Linear, step: int) -> Expr:
+    """`2 * (n // 2)` is `n` wherever the body runs."""
+    if not isinstance(expr, Binary) or expr.dtype != INDEX or not is_pure(expr):
+        return expr
+    form = linearize(expr)
+    k = form.coefficient(quotient)
+    if k == 0 or k % step:
+        return expr
+    return (form - Linear(((quotient, k),)) + dividend * (k // step)).expr()
+
+
+def _guard_block(block: Block, guard: Expr, timings: dict[int, _Timing], spines: set[int]) -> Block:
+    """Runs everything under `guard`, except the spine's loops themselves."""
+
+    def holds_spine(stmt: Stmt) -> bool:
+        return any(isinstance(each, For) and each.id in spines for each in walk([stmt]))
+
+    def descend(stmt: Stmt) -> Block:
+        match stmt:
+            case Alloc():
+                return (stmt,)
+            case Let(value=value):
+                idle = make.zero(value.dtype)
+                return (
+                    stmt
+                    if is_pure(value)
+                    else replace(stmt, value=make.select(guard, value, idle)),
+                )
+            case For() if stmt.id in spines and is_pure(stmt.start, stmt.stop):
+                return (_retime_loop(stmt, guard, timings, spines),)
+            case Stage():
+                return (replace(stmt, body=_guard_block(stmt.body, guard, timings, spines)),)
+            case If(condition, then, ()) if is_pure(condition):
+                return _guard_block(then, make.logical("and", guard, condition), timings, spines)
+        # Another chain starts somewhere in here, out of this one's way.
+        inner = map_blocks(stmt, lambda body: _guard_block(body, TRUE, timings, spines))
+        return make.guarded(guard, (inner,))
+
+    if not any(map(holds_spine, block)):
+        return make.guarded(guard, block)
+    result: Block = ()
+    for is_special, run in groupby(block, lambda s: isinstance(s, (Alloc, Let)) or holds_spine(s)):
+        if is_special:
+            result += tuple(new for stmt in run for new in descend(stmt))
+        else:
+            result += make.guarded(guard, tuple(run))
+    return result

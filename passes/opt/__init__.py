@@ -1,0 +1,1 @@
+"""Passes that make a module cheaper and leave its results alone."""

@@ -1,0 +1,83 @@
+"""Removes computation whose value reaches no parameter, print or assertion."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from hcl.ir import stmt as s
+from hcl.ir.expr import Load, Var
+from hcl.ir.module import Directive, Module, Move, Partition, Reuse
+from hcl.ir.walk import blocks, expressions, rewrite, subexpressions, walk
+
+
+def remove_dead_code(module: Module) -> Module:
+    """Dropped stages are named in the module's notes; their directives go with them."""
+    live = _live_ids(module)
+
+    def keep(stmt: s.Stmt) -> s.Stmt | s.Block:
+        if isinstance(stmt, s.Alloc):
+            return stmt if stmt.buffer.id in live else ()
+        return stmt if _has_effect(stmt, live) or any(blocks(stmt)) else ()
+
+    result = replace(module, body=rewrite(module.body, keep), replaced=())
+    dropped = [
+        f"stage {stage.name} was dropped: its result reaches no output"
+        for stage in module.stages.values()
+        if stage.name and stage.id not in result.stages and _stores(stage)
+    ]
+    return replace(result, directives=_surviving_directives(result)).with_notes(*dropped)
+
+
+def _stores(stage: s.Stage) -> bool:
+    return any(isinstance(stmt, s.Store) for stmt in walk(stage.body))
+
+
+def _has_effect(stmt: s.Stmt, live: set[int]) -> bool:
+    match stmt:
+        case s.Store(buffer=target) | s.Transfer(target=target) | s.Break(target=target):
+            return target in live
+        case s.Let():
+            return stmt.id in live
+    return isinstance(stmt, (s.Print, s.Assert))
+
+
+def _live_ids(module: Module) -> set[int]:
+    """The buffers and Lets whose values matter, and the loops and stages that do any work."""
+    live = {param.id for param in module.params}
+
+    def mark(block: s.Block) -> bool:
+        any_live = False
+        for stmt in reversed(block):
+            inner = [mark(each) for each in blocks(stmt)]
+            if not (any(inner) or _has_effect(stmt, live)):
+                continue
+            any_live = True
+            if isinstance(stmt, (s.For, s.While, s.Stage)):
+                live.add(stmt.id)
+            elif isinstance(stmt, s.Transfer):
+                live.add(stmt.source)
+            for expr in subexpressions(*expressions(stmt)):
+                if isinstance(expr, (Load, Var)):
+                    live.add(expr.buffer if isinstance(expr, Load) else expr.id)
+        return any_live
+
+    known = -1
+    while known != len(live):
+        known = len(live)
+        mark(module.body)
+    return live | {buffer.root for buffer in module.buffers.values() if buffer.id in live}
+
+
+def _surviving_directives(module: Module) -> tuple[Directive, ...]:
+    known = {None, *module.buffers, *module.loops, *module.stages}
+    kept: list[Directive] = []
+    for directive in module.directives:
+        match directive:
+            case Reuse() if {directive.source, directive.loop} <= known:
+                known.add(directive.id)
+                kept.append(directive)
+            case Partition() if directive.buffer in known:
+                kept.append(directive)
+            case Move() if {directive.buffer, directive.stage} <= known:
+                kept.append(directive)
+    return tuple(kept)

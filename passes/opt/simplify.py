@@ -1,0 +1,80 @@
+"""Folds constants, normalises index arithmetic, and drops guards that loop bounds decide."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from hcl.ir import expr as e
+from hcl.ir import make
+from hcl.ir.module import Module
+from hcl.ir.stmt import Block, If, Stmt
+from hcl.ir.types import BOOL, INDEX
+from hcl.ir.walk import is_pure, rewrite, rewrite_expressions
+from hcl.passes.analysis.linear import Linear, linearize
+from hcl.passes.analysis.ranges import Ranges, within
+
+
+def simplify(module: Module) -> Module:
+    """`(y - 2) + r - y` becomes `r - 2`, and `if x >= 0` goes where x counts from 0."""
+    ranges = Ranges(module.body)
+    body = rewrite_expressions(module.body, lambda expr: simplify_node(expr, ranges))
+    return replace(module, body=rewrite(body, _decide))
+
+
+def _decide(stmt: Stmt) -> Stmt | Block:
+    if isinstance(stmt, If) and isinstance(stmt.condition, e.Const):
+        taken = stmt.then if stmt.condition.value else stmt.otherwise
+        # Ids are unique, so a Let or Alloc that joins the outer block shadows nothing.
+        return taken
+    return stmt
+
+
+def simplify_node(expr: e.Expr, ranges: Ranges) -> e.Expr:
+    """Simplify an expression whose operands are simple already."""
+    match expr:
+        case e.Binary() if expr.dtype == INDEX and is_pure(expr):
+            return _index(expr, ranges)
+        case e.Compare(op, lhs, rhs) if lhs.dtype == INDEX and is_pure(expr):
+            low, high = ranges.of((linearize(lhs) - linearize(rhs)).expr())
+            outcomes = {
+                make.compare(op, e.Const(n), 0) for n in (low, high, min(max(0, low), high))
+            }
+            return outcomes.pop() if len(outcomes) == 1 else expr
+        case e.Logical(op, lhs, e.Const() as rhs) if is_pure(lhs):
+            return make.logical(op, rhs, lhs)
+        case e.Logical(op, lhs, rhs):
+            return make.logical(op, lhs, rhs)
+        case e.Unary(value, "not") if expr.dtype == BOOL:
+            return make.negate(value)
+        case e.Select(condition, if_true, if_false):
+            return make.select(condition, if_true, if_false)
+        case e.Cast(value):
+            return make.cast(value, expr.dtype)
+        case e.Checked(e.Const() as value, extent) if 0 <= value.value < extent:
+            return value
+    return expr
+
+
+def _index(expr: e.Binary, ranges: Ranges) -> e.Expr:
+    op, lhs, rhs = expr.op, expr.lhs, expr.rhs
+    if op in ("add", "sub", "mul"):
+        normal = linearize(expr)
+        sizes = (normal.constant, *(k for _, k in normal.terms))
+        return normal.expr() if max(map(abs, sizes)) <= INDEX.highest else expr
+    if op in ("min", "max"):
+        low, high = ranges.of((linearize(lhs) - linearize(rhs)).expr())
+        if high <= 0 or low >= 0:
+            return lhs if (high <= 0) == (op == "min") else rhs
+    if op in ("div", "rem") and ranges.of(lhs)[0] >= 0 and ranges.of(rhs)[0] > 0:
+        op = "floordiv" if op == "div" else "mod"
+    if op in ("floordiv", "mod") and isinstance(rhs, e.Const) and (divisor := int(rhs.value)) > 0:
+        dividend = linearize(lhs)
+        whole = Linear.of((atom, k // divisor) for atom, k in dividend.terms if k % divisor == 0)
+        rest = dividend - whole * divisor
+        span = ranges.of(rest.expr())
+        carry = span[0] // divisor
+        if within(span, (carry * divisor, carry * divisor + divisor - 1)):
+            return (whole + carry if op == "floordiv" else rest - carry * divisor).expr()
+        part = make.binary(op, rest.expr(), divisor)
+        return make.add(whole.expr(), part) if op == "floordiv" else part
+    return make.binary(op, lhs, rhs, expr.loc)

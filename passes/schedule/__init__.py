@@ -1,0 +1,1 @@
+"""Schedule primitives: each is proven safe or raises ScheduleError."""

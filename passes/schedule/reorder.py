@@ -1,0 +1,178 @@
+"""Permuting the loops of a nest, after proving that no dependence is reversed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hcl.ir import make
+from hcl.ir.errors import ScheduleError
+from hcl.ir.expr import Const, Expr, Load
+from hcl.ir.module import Ids, Module
+from hcl.ir.source import cite
+from hcl.ir.stmt import Alloc, Block, For, Stage
+from hcl.ir.walk import (
+    buffers_read,
+    buffers_written,
+    escaping_breaks,
+    is_pure,
+    nest,
+    path_to,
+    replace_loop,
+    rewrite_accesses,
+    subexpressions,
+    variables,
+    walk,
+)
+from hcl.passes.analysis import sets
+from hcl.passes.analysis.accesses import Access, collect_accesses, context_of
+from hcl.passes.analysis.affine import Affine
+from hcl.passes.analysis.dependences import dependences, explain, source_first
+from hcl.passes.analysis.ranges import Ranges
+from hcl.passes.schedule.loops import Layers, cloned_nest, guard_innermost, loop_band, peel
+
+_LARGEST_INFERRED_EXTENT = 1 << 24
+
+
+def reorder(module: Module, loop_ids: Sequence[int]) -> Module:
+    """The listed loops take, in that order, the positions that they held.
+
+    Statements between the loops get nests of their own, and what they hand on grows a dimension:
+
+        for x                              for x: acc[x] = 0
+          acc = 0                   ->     for r: for x: acc[x] += A[x + r]
+          for r: acc += A[x + r]           for x: B[x] = acc[x]
+          B[x] = acc
+    """
+    if not loop_ids:
+        return module
+    band = loop_band(module, loop_ids, "reorder")
+    listed = iter(loop_ids)
+    order = [next(listed) if loop.id in loop_ids else loop.id for loop in band]
+    moved = [at for at, loop in enumerate(band) if loop.id != order[at]]
+    if not moved:
+        return module
+    band, order = band[moved[0] : moved[-1] + 1], order[moved[0] : moved[-1] + 1]
+    request = f"cannot reorder to ({', '.join(module.loops[each].name for each in loop_ids)})"
+    if leaving := escaping_breaks(band[-1].body) or escaping_breaks(band[0].body):
+        raise ScheduleError(f"{request}: an iteration may end a loop early{cite(leaving[0].loc)}")
+
+    ids = Ids(module.next_id)
+    loops, layers = _peel_band(band, order, Ranges(module.body), ids, request)
+    peeled = loops[-1].body
+    for loop, layer in zip(loops[:0:-1], layers[::-1], strict=True):
+        peeled = (*layer.allocs, *layer.before, replace(loop, body=peeled), *layer.after)
+    root = replace(loops[0], body=peeled)
+    module = replace(module, body=replace_loop(module.body, root.id, (root,)), next_id=ids.next)
+    _check(module, root, layers, order, request)
+    new = _distribute(loops, layers, order, Ranges(module.body), ids, request)
+    return replace(module, body=replace_loop(module.body, root.id, new), next_id=ids.next)
+
+
+def _peel_band(
+    band: Sequence[For], order: Sequence[int], ranges: Ranges, ids: Ids, request: str
+) -> tuple[list[For], list[Layers]]:
+    """The loops, with bounds that are valid in their new order, and what lies between them."""
+    loops, layers = [band[0]], []
+    for inner in band[1:]:
+        layers.append(layer := peel(loops[-1].body, inner.id, ids))
+        loop = layer.loop
+        if variables(loop.start, loop.stop) & set(order[order.index(loop.id) :]):
+            if not is_pure(loop.start, loop.stop):
+                raise ScheduleError(f"{request}: the bounds of {loop.name} depend on data")
+            low, high = _span(ranges, loop, request)
+            inside = [make.compare("ge", loop.var, loop.start)] if loop.start != Const(low) else []
+            inside.append(make.compare("lt", loop.var, loop.stop))
+            body = guard_innermost(make.all_of(inside), loop.body)
+            loop = replace(loop, start=Const(low), stop=Const(high + 1), body=body)
+        loops.append(loop)
+    changing = buffers_written(band[0].body) | {a.buffer.id for x in layers for a in x.allocs}
+    for loop in loops:
+        for expr in subexpressions(loop.start, loop.stop):
+            if isinstance(expr, Load) and expr.buffer in changing:
+                raise ScheduleError(f"{request}: the nest changes the bounds of {loop.name}")
+    return loops, layers
+
+
+def _span(ranges: Ranges, loop: For, request: str) -> tuple[int, int]:
+    low, high = ranges.of(loop.var)
+    if loop.extent is None and high - low > _LARGEST_INFERRED_EXTENT:
+        raise ScheduleError(f"{request}: {loop.name} has no bound that is known before the run")
+    return low, high
+
+
+def _check(
+    module: Module, root: For, layers: Sequence[Layers], order: Sequence[int], request: str
+) -> None:
+    context = context_of(path_to(module.body, root.id))
+    depth = len(context.loops)
+    accesses = collect_accesses(root.body, context.inside(root))
+    innermost = layers[-1].loop.id
+    # Accesses come in program order: those before the innermost loop, those in it, the rest.
+    ahead = sum(len(collect_accesses(layer.before)) for layer in layers)
+    bounds = sum(len(collect_accesses((replace(x.loop, body=()),))) for x in layers)
+
+    def nest_rank(access: Access) -> int:
+        """Which of the distributed nests an access lands in, in the order that they run."""
+        level = sum(loop_id in order for loop_id in access.loop_ids)
+        is_early = innermost in access.loop_ids or access.order < ahead + bounds
+        return level if is_early else 2 * len(order) - level
+
+    with sets.budget("check this reorder"):
+        affine = Affine(module)
+        for found in dependences(affine, accesses, depth):
+            source, sink = nest_rank(found.source), nest_rank(found.sink)
+            if found.commutes or source < sink:
+                continue
+            kept = sets.nothing()
+            if source == sink:
+                shared = found.loops[depth:]
+                loops = [n for n in order if n in shared] + [n for n in shared if n not in order]
+                kept = source_first(loops, on_tie=found.source.order < found.sink.order)
+            if broken := found.where(kept.complement()):
+                raise ScheduleError(
+                    f"{request}: {explain(affine, broken)}, and the new order would swap them. "
+                    "Keep these loops in order, or write the results to a separate tensor"
+                )
+
+
+def _distribute(
+    loops: Sequence[For],
+    layers: Sequence[Layers],
+    order: Sequence[int],
+    ranges: Ranges,
+    ids: Ids,
+    request: str,
+) -> Block:
+    def permuted(count: int) -> list[For]:
+        return sorted(loops[:count], key=lambda loop: order.index(loop.id))
+
+    parts = [*(x.before for x in layers), loops[-1].body, *(x.after for x in layers[::-1])]
+    depths = [*range(1, len(loops) + 1), *range(len(loops) - 1, 0, -1)]
+    allocs: list[Alloc] = []
+    extra_indices: dict[int, tuple[Expr, ...]] = {}
+    for count, layer in enumerate(layers, start=1):
+        for alloc in layer.allocs:
+            buffer = alloc.buffer
+            users = [
+                n for n, p in enumerate(parts) if buffer.id in buffers_read(p) | buffers_written(p)
+            ]
+            if len(users) == 1 and depths[users[0]] == count:
+                parts[users[0]] = (alloc, *parts[users[0]])
+                continue
+            spans = [] if buffer.data else [_span(ranges, loop, request) for loop in loops[:count]]
+            offsets = zip(loops, spans, strict=False)
+            extra_indices[buffer.id] = tuple(make.sub(f.var, low) for f, (low, _) in offsets)
+            shape = (*buffer.shape, *(high - low + 1 for low, high in spans))
+            allocs.append(replace(alloc, buffer=replace(buffer, shape=shape)))
+
+    result: Block = tuple(allocs)
+    for part, count in zip(parts, depths, strict=True):
+        part = rewrite_accesses(part, lambda b, at: (b, at + extra_indices.get(b, ())))
+        if count == len(loops):
+            result += nest(permuted(count), part)
+        elif any(not isinstance(stmt, Stage) for stmt in walk(part)):
+            result += cloned_nest(permuted(count), part, ids)
+        else:
+            result += part
+    return result
