@@ -1,0 +1,1 @@
+"""Back ends. They run or print lowered modules, and never decide what is legal."""

@@ -1,0 +1,1 @@
+"""Native code through llvmlite, in this process."""

@@ -1,0 +1,48 @@
+"""What compiled code and its Python caller agree on.
+
+The entry point takes one array of 64-bit words: the `Slot`s, then a pointer for each `Region`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from hcl.ir.buffer import Buffer
+from hcl.ir.expr import Node
+
+ENTRY = "hcl_entry"
+MAX_THREADS = 256
+CACHE_LINE = 64
+
+
+class Slot(IntEnum):
+    # The number, from 1, of the site that stopped the run, and the index that it saw.
+    FAULT_SITE = 0
+    FAULT_VALUE = 1
+    THREADS = 2
+    # int (*)(site, cells): formats the values of a Print or Assert; not 0 if that failed.
+    OUTPUT = 3
+    COUNTERS = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Region:
+    """Memory that the caller provides: an argument, a constant, or scratch of `size` bytes."""
+
+    buffer: Buffer
+    size: int | None = None
+    per_thread: bool = False
+
+
+@dataclass
+class Program:
+    text: str = ""
+    regions: list[Region] = field(default_factory=list)
+    # The nodes that print or can stop the run.
+    sites: list[Node] = field(default_factory=list)
+    uses_threads: bool = False
+
+
+def whole_lines(size: int) -> int:
+    return -(-max(size, 1) // CACHE_LINE) * CACHE_LINE

@@ -1,0 +1,244 @@
+"""Writes the text of one LLVM function. Scalars and vectors mix freely in its instructions."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from hcl.ir.arithmetic import Number, wrap
+from hcl.ir.types import BOOL, INT64, Float, Type, integer
+
+
+def scalar_type(dtype: Type) -> str:
+    if isinstance(dtype, Float):
+        return "float" if dtype.bits == 32 else "double"
+    return f"i{dtype.bits}"
+
+
+@dataclass(frozen=True, slots=True)
+class Val:
+    """An LLVM value. With a `stride` it is a ramp: `ref` is lane 0, and lane k is k strides on."""
+
+    ref: str
+    dtype: Type
+    # 0 for a scalar.
+    lanes: int = 0
+    stride: int | None = None
+
+    @property
+    def type(self) -> str:
+        element = scalar_type(self.dtype)
+        return f"<{self.lanes} x {element}>" if self.lanes else element
+
+    @property
+    def mangled(self) -> str:
+        element = f"{'f' if isinstance(self.dtype, Float) else 'i'}{self.dtype.bits}"
+        return f"v{self.lanes}{element}" if self.lanes else element
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.ref}"
+
+    def retyped(self, dtype: Type) -> Val:
+        return Val(self.ref, dtype, self.lanes, self.stride)
+
+
+def constant(value: Number, dtype: Type) -> Val:
+    if isinstance(dtype, Float):
+        return Val(f"0x{struct.unpack('<Q', struct.pack('<d', value))[0]:016X}", dtype)
+    raw = wrap(int(value), integer(False, dtype.bits))
+    return Val(f"u0x{raw:X}" if raw >> 63 else str(raw), dtype)
+
+
+class Builder:
+    def __init__(self, declarations: set[str]) -> None:
+        self.declarations = declarations
+        self.label = "start"
+        self._entry: list[str] = []
+        self._lines = ["start:"]
+        self._count = 0
+
+    def define(self, heading: str, epilogue: str = "ret void") -> str:
+        lines = [f"define {heading} {{", "entry:", *self._entry, "br label %start", *self._lines]
+        return "\n".join([*lines, epilogue, "}"])
+
+    def fresh(self, prefix: str = "%v") -> str:
+        self._count += 1
+        return f"{prefix}{self._count}"
+
+    def line(self, text: str) -> None:
+        self._lines.append(text)
+
+    def assign(self, text: str) -> str:
+        self.line(f"{(name := self.fresh())} = {text}")
+        return name
+
+    def value(self, text: str, dtype: Type, lanes: int = 0) -> Val:
+        return Val(self.assign(text), dtype, lanes)
+
+    def stack(self, size: int) -> str:
+        """Zeroed bytes in the function's frame."""
+        name = self.fresh()
+        self.declarations.add("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
+        self._entry.append(f"{name} = alloca [{size} x i8], align {64 if size >= 64 else 8}")
+        self._entry.append(f"call void @llvm.memset.p0.i64(ptr {name}, i8 0, i64 {size}, i1 false)")
+        return name
+
+    def stack_for(self, layout: str) -> str:
+        self._entry.append(f"{(name := self.fresh())} = alloca {layout}")
+        return name
+
+    def member(self, layout: str, pointer: str, index: int) -> str:
+        return self.assign(f"getelementptr {layout}, ptr {pointer}, i32 0, i32 {index}")
+
+    def word(self, pointer: str, index: int | str) -> str:
+        """The address of one 64-bit word of an array."""
+        return self.assign(f"getelementptr i64, ptr {pointer}, i64 {index}")
+
+    def start_block(self, label: str) -> None:
+        self.label = label
+        self.line(f"{label}:")
+
+    def jump(self, label: str) -> None:
+        """Anything written after this is unreachable, until the next block starts."""
+        self.line(f"br label %{label}")
+        self.start_block(self.fresh("b"))
+
+    def fall_into(self, label: str) -> None:
+        self.line(f"br label %{label}")
+        self.start_block(label)
+
+    @contextmanager
+    def when(self, condition: Val) -> Iterator[None]:
+        taken, after = self.fresh("b"), self.fresh("b")
+        self.line(f"br {condition}, label %{taken}, label %{after}")
+        self.start_block(taken)
+        yield
+        self.fall_into(after)
+
+    def branch(self, condition: Val, *arms: Callable[[], object]) -> None:
+        """Run one of two arms."""
+        labels, after = [self.fresh("b"), self.fresh("b")], self.fresh("b")
+        self.line(f"br {condition}, label %{labels[0]}, label %{labels[1]}")
+        for label, arm in zip(labels, arms, strict=True):
+            self.start_block(label)
+            arm()
+            self.line(f"br label %{after}")
+        self.start_block(after)
+
+    def choose(self, condition: Val, *arms: Callable[[], Val]) -> Val:
+        """The value of one of two arms; the other does not run."""
+        labels = [self.fresh("b") for _ in range(5)]
+        starts, ends, after = labels[:2], labels[2:4], labels[4]
+        self.line(f"br {condition}, label %{starts[0]}, label %{starts[1]}")
+        results = []
+        for start, end, arm in zip(starts, ends, arms, strict=True):
+            self.start_block(start)
+            results.append(arm())
+            self.line(f"br label %{end}")
+        # Only now is it known whether either arm gives a vector.
+        lanes, incoming = max(result.lanes for result in results), []
+        for end, result in zip(ends, results, strict=True):
+            self.start_block(end)
+            incoming.append(f"[{self.spread(result, lanes).ref}, %{end}]")
+            self.line(f"br label %{after}")
+        self.start_block(after)
+        shape = Val("", results[0].dtype, lanes)
+        return self.value(f"phi {shape.type} {', '.join(incoming)}", shape.dtype, lanes)
+
+    @contextmanager
+    def counting(self, start: Val, stop: Val, step: int = 1, metadata: str = "") -> Iterator[Val]:
+        """A loop; its counter must not pass the largest Index."""
+        head, body, latch, after = (self.fresh("b") for _ in range(4))
+        before, following = self.label, self.fresh()
+        self.fall_into(head)
+        counter = self.value(
+            f"phi i64 [{start.ref}, %{before}], [{following}, %{latch}]", start.dtype
+        )
+        self.line(f"br {self.compare('lt', counter, stop)}, label %{body}, label %{after}")
+        self.start_block(body)
+        yield counter
+        self.fall_into(latch)
+        self.line(f"{following} = add nsw {counter}, {step}")
+        self.line(f"br label %{head}{metadata}")
+        self.start_block(after)
+
+    def spread(self, value: Val, lanes: int) -> Val:
+        """A value as a plain vector of `lanes`, or unchanged if that is 0."""
+        if not lanes or (value.lanes and value.stride is None):
+            return value
+        scalar, shape = Val(value.ref, value.dtype), Val("", value.dtype, lanes)
+        if scalar.ref.startswith("%"):
+            first = self.assign(f"insertelement {shape.type} poison, {scalar}, i64 0")
+            mask = f"<{lanes} x i32> zeroinitializer"
+            ref = self.assign(f"shufflevector {shape.type} {first}, {shape.type} poison, {mask}")
+        else:
+            ref = f"splat ({scalar})"
+        if value.stride:
+            steps = ", ".join(
+                str(constant(lane * value.stride, value.dtype)) for lane in range(lanes)
+            )
+            ref = self.assign(f"add {shape.type} {ref}, <{steps}>")
+        return Val(ref, value.dtype, lanes)
+
+    def unify(self, *operands: Val | Number) -> list[Val]:
+        """Operands of one shape. A Python number takes the type of the first value."""
+        values = [operand for operand in operands if isinstance(operand, Val)]
+        lanes = max(value.lanes for value in values)
+        return [
+            self.spread(each if isinstance(each, Val) else constant(each, values[0].dtype), lanes)
+            for each in operands
+        ]
+
+    def op(self, instruction: str, left: Val | Number, right: Val | Number) -> Val:
+        a, b = self.unify(left, right)
+        return self.value(f"{instruction} {a}, {b.ref}", a.dtype, a.lanes)
+
+    def compare(self, op: str, left: Val, right: Val | Number) -> Val:
+        a, b = self.unify(left, right)
+        if isinstance(a.dtype, Float):
+            test = "fcmp une" if op == "ne" else f"fcmp o{op}"
+        else:
+            test = f"icmp {'' if op in ('eq', 'ne') else 's' if a.dtype.signed else 'u'}{op}"
+        return self.value(f"{test} {a}, {b.ref}", BOOL, a.lanes)
+
+    def select(self, condition: Val, if_true: Val | Number, if_false: Val | Number) -> Val:
+        a, b = (self.spread(arm, condition.lanes) for arm in self.unify(if_true, if_false))
+        return self.value(f"select {condition}, {a}, {b}", a.dtype, a.lanes)
+
+    def convert(self, instruction: str, value: Val, dtype: Type) -> Val:
+        value = self.spread(value, value.lanes)
+        target = Val("", dtype, value.lanes).type
+        return self.value(f"{instruction} {value} to {target}", dtype, value.lanes)
+
+    def resize(self, value: Val, dtype: Type) -> Val:
+        """An integer in another width: wrapped, or extended by its own signedness."""
+        if dtype.bits == value.dtype.bits:
+            return value.retyped(dtype)
+        extend = "sext" if value.dtype.signed else "zext"
+        return self.convert("trunc" if dtype.bits < value.dtype.bits else extend, value, dtype)
+
+    def call(self, name: str, result: Val, arguments: Sequence[Val], attributes: str = "") -> Val:
+        """Call an outside function that returns a value shaped like `result`."""
+        types = ", ".join(argument.type for argument in arguments)
+        self.declarations.add(f"declare {result.type} @{name}({types}) {attributes}")
+        text = f"call {result.type} @{name}({', '.join(map(str, arguments))})"
+        return self.value(text, result.dtype, result.lanes)
+
+    def intrinsic(self, name: str, *operands: Val | Number, flag: bool = False) -> Val:
+        values = self.unify(*operands)
+        flags = [constant(0, BOOL)] if flag else []
+        return self.call(f"llvm.{name}.{values[0].mangled}", values[0], [*values, *flags])
+
+    def across(self, op: str, vector: Val, *start: Val) -> Val:
+        """Reduce the lanes of a vector to a scalar."""
+        if not vector.lanes:
+            return vector
+        name = f"llvm.vector.reduce.{op}.{vector.mangled}"
+        return self.call(name, Val("", vector.dtype), [*start, vector])
+
+    def lane(self, vector: Val, index: int) -> Val:
+        if vector.stride is not None:
+            return self.op("add", Val(vector.ref, vector.dtype), index * vector.stride)
+        return self.value(f"extractelement {vector}, {constant(index, INT64)}", vector.dtype)

@@ -1,0 +1,131 @@
+"""Arithmetic on scalars and vectors, defined for every input as `ir.arithmetic` defines it."""
+
+from __future__ import annotations
+
+import math
+
+from hcl.codegen.cpu.builder import Builder, Val, constant
+from hcl.ir.expr import DIVISIONS, SHIFTS
+from hcl.ir.types import INDEX, Float, Type, integer
+
+_FLOAT_INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil"}
+
+
+def binary(b: Builder, op: str, left: Val, right: Val, known: int | None = None) -> Val:
+    """`known` is the right operand, if it is an integer constant. A divisor is not zero."""
+    if isinstance(left.dtype, Float):
+        if op == "pow":
+            return _library_call(b, op, left, right)
+        return (
+            b.intrinsic(f"{op}imum", left, right)
+            if op in ("min", "max")
+            else b.op(f"f{op}", left, right)
+        )
+    if op in DIVISIONS:
+        return _divide(b, op, left, right, known)
+    if op in SHIFTS:
+        return _shift(b, op, left, right, known)
+    if op in ("min", "max"):
+        return b.intrinsic(f"{'s' if left.dtype.signed else 'u'}{op}", left, right)
+    return b.op(op, left, right)
+
+
+def ramp_arithmetic(b: Builder, op: str, left: Val, right: Val, factor: int | None) -> Val | None:
+    """Index arithmetic whose result is a ramp again, and so costs one scalar instruction."""
+    strides = [value.stride if value.lanes else 0 for value in (left, right)]
+    if left.dtype != INDEX or not (left.lanes or right.lanes) or None in strides:
+        return None
+    first, second = (stride or 0 for stride in strides)
+    if op == "mul" and factor is not None:
+        stride = (first + second) * factor
+    elif op in ("add", "sub"):
+        stride = first + second if op == "add" else first - second
+    else:
+        return None
+    base = b.op(op, Val(left.ref, INDEX), Val(right.ref, INDEX))
+    return Val(base.ref, INDEX, max(left.lanes, right.lanes), stride) if stride else base
+
+
+def _divide(b: Builder, op: str, left: Val, right: Val, known: int | None) -> Val:
+    wants_quotient = op in ("div", "floordiv")
+    # Lanes that are switched off may still hold a zero, and the lowest value over -1 traps.
+    is_tame = known is not None and known not in (0, -1)
+    divisor = right if is_tame else b.select(b.compare("eq", right, 0), 1, right)
+    if not left.dtype.signed:
+        return b.op("udiv" if wants_quotient else "urem", left, divisor)
+    negates = None if is_tame else b.compare("eq", right, -1)
+    if negates is not None:
+        divisor = b.select(negates, 1, divisor)
+    result = b.op("sdiv" if wants_quotient else "srem", left, divisor)
+    if op in ("floordiv", "mod"):
+        rest = b.op("sub", left, b.op("mul", result, divisor)) if wants_quotient else result
+        signs_differ = b.compare("lt", b.op("xor", rest, divisor), 0)
+        overshot = b.op("and", b.compare("ne", rest, 0), signs_differ)
+        result = b.select(overshot, b.op("add", result, -1 if wants_quotient else divisor), result)
+    if negates is not None and wants_quotient:
+        result = b.select(negates, b.op("sub", 0, left), result)
+    return result
+
+
+def _shift(b: Builder, op: str, left: Val, right: Val, known: int | None) -> Val:
+    dtype = left.dtype
+    instruction = "shl" if op == "shl" else "ashr" if dtype.signed else "lshr"
+    if known is not None and 0 <= known < dtype.bits:
+        return b.op(instruction, left, known)
+    count = b.resize(right, integer(False, max(right.dtype.bits, 32)))
+    is_in_range = b.compare("lt", count, dtype.bits)
+    shifted = b.op(instruction, left, b.resize(b.intrinsic("umin", count, dtype.bits - 1), dtype))
+    return shifted if instruction == "ashr" else b.select(is_in_range, shifted, 0)
+
+
+def unary(b: Builder, op: str, value: Val) -> Val:
+    value = b.spread(value, value.lanes)
+    if isinstance(value.dtype, Float):
+        if op == "neg":
+            return b.value(f"fneg {value}", value.dtype, value.lanes)
+        intrinsic = _FLOAT_INTRINSICS.get(op)
+        return b.intrinsic(intrinsic, value) if intrinsic else _library_call(b, op, value)
+    match op:
+        case "neg":
+            return b.op("sub", 0, value)
+        case "not":
+            return b.op("xor", value, -1)
+        case "abs":
+            return b.intrinsic("abs", value, flag=True) if value.dtype.signed else value
+    return b.intrinsic("ctpop" if op == "popcount" else "bitreverse", value)
+
+
+def _library_call(b: Builder, op: str, *operands: Val) -> Val:
+    """A function of the C library, a lane at a time."""
+    values = b.unify(*operands)
+    dtype, lanes = values[0].dtype, values[0].lanes
+    if not lanes:
+        name = op + "f" * (dtype.bits == 32)
+        # Rewriting pow into other functions would lose its exact results.
+        return b.call(name, values[0], values, "nobuiltin nounwind willreturn memory(none)")
+    result = Val("poison", dtype, lanes)
+    for lane in range(lanes):
+        element = _library_call(b, op, *(b.lane(value, lane) for value in values))
+        result = b.value(f"insertelement {result}, {element}, i64 {lane}", dtype, lanes)
+    return result
+
+
+def _identity(op: str, dtype: Type) -> Val:
+    if isinstance(dtype, Float):
+        return constant({"add": -0.0, "mul": 1.0, "min": math.inf, "max": -math.inf}[op], dtype)
+    return constant(
+        {"mul": 1, "and": -1, "min": dtype.highest, "max": dtype.lowest}.get(op, 0), dtype
+    )
+
+
+def reduce_lanes(b: Builder, op: str, terms: Val, active: Val | None) -> Val:
+    """Combine the active lanes of a vector."""
+    identity = _identity(op, terms.dtype)
+    if active is not None:
+        terms = b.select(active, terms, identity)
+    if isinstance(terms.dtype, Float):
+        if op in ("min", "max"):
+            return b.across(f"f{op}imum", terms)
+        return b.across(f"f{op}", terms, identity)
+    sign = "s" if terms.dtype.signed else "u"
+    return b.across(sign + op if op in ("min", "max") else op, terms)

@@ -1,0 +1,1 @@
+"""The simulated FPGA: the same native code, with real banks and with counters."""
