@@ -1,0 +1,8 @@
+"""`python -m hcl` is the `hcl` command."""
+
+import sys
+
+from hcl.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,139 @@
+"""Running a schedule beside its unscheduled program, on given or random inputs."""
+
+from __future__ import annotations
+
+import copy
+import io
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hcl.arrays import Array
+from hcl.building import RUNNABLE_TARGETS, Executable, build, module_of
+from hcl.ir.buffer import Buffer
+from hcl.ir.errors import (
+    APIError,
+    AssertError,
+    BoundsError,
+    DivisionByZeroError,
+    HCLError,
+    ScheduleError,
+)
+from hcl.ir.module import Module
+from hcl.ir.stmt import For, Stmt
+from hcl.ir.types import Float
+from hcl.ir.walk import rewrite
+from hcl.schedule import Schedule
+
+# Random integers lie in the first of these ranges on which the program does not stop:
+# the later ones suit indices and divisors.
+_RANGES = ((-128, 128), (0, 16), (1, 16), (0, 4), (1, 4), (0, 2), (1, 2), (0, 1))
+# A reordered float sum may differ by this much of the largest result.
+_TOLERANCES = {32: 1e-4, 64: 1e-10}
+
+
+def verify(
+    schedule: Schedule | Module,
+    target: str = "fpga-sim",
+    *,
+    inputs: Mapping[str, object] | None = None,
+    seed: int = 0,
+    **options: Any,
+) -> Executable:
+    """Raise at the first result that differs from the unscheduled program's on the CPU.
+
+    Parameters that `inputs` does not name are random. Returns the build, whose `report()` is ready.
+    """
+    if target not in RUNNABLE_TARGETS:
+        raise APIError(f"cannot run {target!r}; choose from {', '.join(RUNNABLE_TARGETS)}")
+    scheduled: Executable = build(schedule, target, **options)
+    reference: Executable = build(_unscheduled(schedule))
+    params = scheduled.module.params
+    given = _given(params, inputs or {})
+    for attempt, span in enumerate(_RANGES, start=1):
+        try:
+            expected = _arguments(params, given, span, seed)
+            with redirect_stdout(io.StringIO()):
+                reference(*expected)
+            break
+        except (AssertError, BoundsError, DivisionByZeroError) as error:
+            if len(given) == len(params):
+                raise
+            if attempt == len(_RANGES):
+                advice = "; no random input avoids this, so give the inputs (--input NAME=FILE.npy)"
+                raise type(error)(error.message.rstrip() + advice, error.loc) from None
+    actual = _arguments(params, given, span, seed)
+    scheduled(*actual)
+    for param, got, want in zip(params, actual, expected, strict=True):
+        _compare(param, got, want, target)
+    return scheduled
+
+
+def _unscheduled(schedule: Schedule | Module) -> Module:
+    if isinstance(schedule, Schedule):
+        return schedule.unscheduled
+
+    def plain(stmt: Stmt) -> Stmt:
+        return replace(stmt, hints=()) if isinstance(stmt, For) else stmt
+
+    module = module_of(schedule)
+    return replace(module, body=rewrite(module.body, plain), directives=())
+
+
+def _given(params: Sequence[Buffer], inputs: Mapping[str, object]) -> dict[int, Array]:
+    given = {}
+    for name, data in inputs.items():
+        named = [param for param in params if param.name == name]
+        if len(named) != 1:
+            names = ", ".join(param.name for param in params)
+            raise APIError(f"{len(named) or 'no'} parameters are named {name!r}; they are {names}")
+        given[named[0].id] = Array(data, named[0].dtype)
+    return given
+
+
+def _arguments(
+    params: Sequence[Buffer], given: Mapping[int, Array], span: tuple[int, int], seed: int
+) -> list[Array]:
+    generator = np.random.default_rng(seed)
+    arguments = []
+    for param in params:
+        dtype = param.dtype
+        data: object
+        if param.id in given:
+            arguments.append(copy.deepcopy(given[param.id]))
+            continue
+        try:
+            if isinstance(dtype, Float):
+                data = generator.uniform(
+                    -1 if span[0] < 0 else span[0], 1 if span[0] < 0 else span[1], param.shape
+                )
+            elif dtype.fracs:
+                data = generator.uniform(*span, param.shape)
+            else:
+                data = generator.integers(
+                    span[0] if dtype.signed else max(span[0], 0), span[1], param.shape
+                )
+            arguments.append(Array(data, dtype))
+        except MemoryError:
+            raise HCLError(f"there is not enough memory for {param.name}", param.loc) from None
+    return arguments
+
+
+def _compare(param: Buffer, got: Array, want: Array, target: str) -> None:
+    if got.cells.tobytes() == want.cells.tobytes():
+        return
+    same = got.cells == want.cells
+    if isinstance(param.dtype, Float):
+        scale = np.abs(want.cells[np.isfinite(want.cells)]).max(initial=0)
+        tolerance = _TOLERANCES[param.dtype.bits] * scale
+        same = np.isclose(got.cells, want.cells, rtol=0, atol=tolerance, equal_nan=True)
+    if not same.all():
+        at = tuple(np.argwhere(~same)[0].tolist())
+        raise ScheduleError(
+            f"on {target}, {param.name}{list(at)} is {got.asnumpy()[at]}, and the unscheduled "
+            f"program gives {want.asnumpy()[at]}",
+            param.loc,
+        )

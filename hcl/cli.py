@@ -1,0 +1,112 @@
+"""The `hcl` command. It exits with 0, with 1 for an error in the program, or 2 for a wrong call."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import hcl
+from hcl.building import RUNNABLE_TARGETS, TEXT_TARGETS, lower
+from hcl.codegen.files import write_whole
+from hcl.ir.device import load_fpga
+from hcl.ir.errors import DeviceError, HCLError
+from hcl.ir.source import user_location
+from hcl.loading import UsageError, load_input, load_program
+
+_FILE_NAMES = {"vhls": "kernel.cpp", "llvm-ir": "kernel.ll", "ir": "kernel.hcl"}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="hcl", description="Build and run hcl programs.")
+    parser.add_argument("--version", action="version", version=f"hcl {hcl.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    build = commands.add_parser("build", help="emit a program as source text")
+    run = commands.add_parser("run", help="run a program, check its results and print a report")
+    for command, action, targets, default in (
+        (build, _build, TEXT_TARGETS, "vhls"),
+        (run, _run, RUNNABLE_TARGETS, "fpga-sim"),
+    ):
+        command.set_defaults(action=action)
+        command.add_argument(
+            "program",
+            metavar="FILE[:NAME]",
+            help="a Python script or .hcl text; NAME is a schedule, or a function that returns one",
+        )
+        command.add_argument(
+            "-t", "--target", choices=targets, default=default, help=f"default: {default}"
+        )
+    build.add_argument(
+        "-o", "--output", metavar="DIR", help="write into this folder, not to stdout"
+    )
+    run.add_argument("--device", metavar="D", help="the simulated FPGA; default: xc7z020")
+    run.add_argument("--clock-ns", type=float, metavar="NS", help="its clock period; default: 10")
+    run.add_argument(
+        "--input",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="A=a.npy",
+        help="the value of a parameter; the others are random",
+    )
+    run.add_argument("--json", action="store_true", help="print the report as JSON")
+    run.add_argument("--report", metavar="OUT.html", help="also save the report, as .html or .json")
+    return parser
+
+
+def _build(options: argparse.Namespace) -> None:
+    module = lower(load_program(options.program), options.target)
+    text = hcl.build(module, options.target)
+    for note in module.notes:
+        print(f"note: {note}", file=sys.stderr)
+    if options.output is None:
+        sys.stdout.write(text)
+    else:
+        write_whole(Path(options.output) / _FILE_NAMES[options.target], text)
+
+
+def _run(options: argparse.Namespace) -> None:
+    if options.target != "fpga-sim" and (options.device or options.clock_ns is not None):
+        raise UsageError("--device and --clock-ns are for -t fpga-sim")
+    if options.report and Path(options.report).suffix.lower() not in (".html", ".htm", ".json"):
+        raise UsageError("the name after --report ends in .html or .json")
+    try:
+        if options.device is not None:
+            load_fpga(options.device)
+    except DeviceError as error:
+        raise UsageError(error.message) from None
+    inputs = dict(map(load_input, options.input))
+    program = load_program(options.program)
+    with redirect_stdout(sys.stderr if options.json else sys.stdout):
+        built = hcl.verify(
+            program, options.target, inputs=inputs, device=options.device, clock_ns=options.clock_ns
+        )
+    report = built.report()
+    if options.report:
+        report.save(options.report)
+    if options.json:
+        sys.stdout.write(report.to_json())
+    else:
+        print(f"{report}\n\nThe results match the unscheduled program.")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    caller = user_location()
+    try:
+        options.action(options)
+        sys.stdout.flush()
+    except UsageError as error:
+        print(f"hcl: {error}", file=sys.stderr)
+        return 2
+    except HCLError as error:
+        # An error that no line of the program caused points at the command's own launcher.
+        has_line = error.loc is not None and error.loc != caller
+        print(error if has_line else f"hcl: {error.message}", file=sys.stderr)
+        return 1
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0

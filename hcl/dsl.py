@@ -1,0 +1,208 @@
+"""Control flow and conditions."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import reduce
+from typing import Any
+
+from hcl.ir import make
+from hcl.ir.errors import APIError, DSLError, HCLError, StatementError
+from hcl.ir.expr import FALSE, TRUE, Const, Expr
+from hcl.ir.source import user_location
+from hcl.ir.stmt import Break, Hint, If, While
+from hcl.ir.types import INDEX, Type
+from hcl.passes.analysis.ranges import hull
+from hcl.trace import operators
+from hcl.trace.bodies import evaluated_now, loop_variable, recording_loop
+from hcl.trace.branches import Branch, Branches
+from hcl.trace.flatten import flatten
+from hcl.trace.handles import StageHandle, new_axis, new_stage, recording_stage
+from hcl.trace.state import Frame, checked_name, current_trace
+from hcl.trace.values import Value
+from hcl.types import TypeLike, dtype_to_hcl
+
+_FOR_TYPES = ("serial", "parallel", "unroll", "vectorize")
+
+
+def _connect(op: str, start: Expr, operands: tuple[object, ...]) -> Value:
+    conditions = map(operators.to_condition, operands)
+    return Value(reduce(lambda a, b: make.logical(op, a, b), conditions, start))
+
+
+def and_(*xs: object) -> Value:
+    """Whether no operand is zero. They are evaluated from the left, up to the first that is."""
+    return _connect("and", TRUE, xs)
+
+
+def or_(*xs: object) -> Value:
+    """Whether some operand is not zero. They are evaluated from the left, up to the first such."""
+    return _connect("or", FALSE, xs)
+
+
+def not_(x: object) -> Value:
+    """Whether the operand is zero."""
+    return Value(make.negate(operators.to_condition(x)))
+
+
+@contextmanager
+def _branch(keyword: str, cond: object = None) -> Iterator[None]:
+    trace, loc = current_trace(), user_location()
+    entries = trace.frames[-1].entries
+    chain = Branches()
+    if keyword != "if_":
+        if (
+            not entries
+            or not isinstance(last := entries[-1], Branches)
+            or last.otherwise is not None
+        ):
+            raise StatementError(f"{keyword} must come straight after an if_ or elif_ block")
+        # It goes back afterwards, behind any tensor that this branch declares.
+        chain = last
+        entries.pop()
+    try:
+        with trace.record() as setup:
+            condition = (
+                TRUE if keyword == "else_" else flatten(trace, [operators.to_condition(cond)])[0]
+            )
+        with trace.record() as body:
+            yield
+        if keyword == "else_":
+            chain.otherwise = body.block
+        else:
+            chain.branches.append(Branch(setup.block, condition, body.block, loc))
+    finally:
+        if chain.branches:
+            entries.append(chain)
+
+
+def if_(cond: object) -> AbstractContextManager[None]:
+    """`with if_(cond):` runs its block when `cond` is not zero."""
+    return _branch("if_", cond)
+
+
+def elif_(cond: object) -> AbstractContextManager[None]:
+    """Like `if_`, when no earlier branch of the chain was taken."""
+    return _branch("elif_", cond)
+
+
+def else_() -> AbstractContextManager[None]:
+    """Runs its block when no earlier branch of the chain was taken."""
+    return _branch("else_")
+
+
+def for_(
+    begin: object, end: object, step: object = 1, *rest: Any, **options: Any
+) -> AbstractContextManager[Value]:
+    """`with for_(begin, end, step=1, tag=None, name=None, dtype="int32", for_type="serial") as i:`
+
+    Counts like Python's `range`. A `tag` makes the loop a stage. The older dialect's order,
+    `name, dtype, for_type`, is accepted too: a fourth positional is both tag and name.
+    """
+    is_older_order = len(rest) > 1 and (isinstance(rest[1], Type) or _spells_a_type(rest[1]))
+    if rest and (len(rest) == 1 or is_older_order):
+        rest = (rest[0], options.pop("name", rest[0]), *rest[1:])
+    return _for(begin, end, step, *rest, **options)
+
+
+def _spells_a_type(word: object) -> bool:
+    try:
+        return isinstance(word, str) and bool(dtype_to_hcl(word))
+    except HCLError:
+        return False
+
+
+@contextmanager
+def _for(
+    begin: object,
+    end: object,
+    step: object,
+    tag: str | None = None,
+    name: str | None = None,
+    dtype: TypeLike = "int32",
+    for_type: str = "serial",
+) -> Iterator[Value]:
+    dtype_to_hcl(dtype)
+    if for_type not in _FOR_TYPES:
+        raise APIError(f"for_type is one of {', '.join(_FOR_TYPES)}, not {for_type!r}")
+    first, last, stride = (
+        operators.to_index(x, "a loop bound or step") for x in (begin, end, step)
+    )
+    if stride.raw_span == (0, 0):
+        raise APIError("the step of a loop cannot be 0")
+    trace, label = current_trace(), checked_name(name or tag or "i")
+    with recording_stage(trace, new_stage(trace, tag, "for")) if tag else nullcontext():
+        axis = new_axis(trace, label)
+        if for_type != "serial":
+            trace.wishes.append((axis.key, Hint(for_type, loc=user_location())))
+        if stride.raw_span == (1, 1):
+            variable = loop_variable(label, first, last)
+            with recording_loop(trace, axis, variable, [first, last]):
+                yield variable
+            return
+        # Any other step counts iterations from 0 and scales the count.
+        origin, pace = (evaluated_now(trace, each.ir_node) for each in (first, stride))
+        distance = make.sub(last.ir_node, origin)
+        if isinstance(pace, Const):
+            distance = make.add(distance, int(pace.value) - (1 if pace.value > 0 else -1))
+        count = Value(make.binary("floordiv", distance, pace, user_location()))
+        variable = Value(
+            loop_variable(label, first, last).ir_node, INDEX, hull(first.raw_span, last.raw_span)
+        )
+        with recording_loop(
+            trace,
+            axis,
+            variable,
+            [operators.to_index(0), count],
+            position=lambda counter: make.add(origin, make.mul(counter, pace)),
+        ):
+            yield variable
+
+
+@contextmanager
+def while_(cond: object) -> Iterator[None]:
+    """`with while_(cond):` repeats its block while `cond`, evaluated afresh, is not zero."""
+    trace, loc = current_trace(), user_location()
+    loop_id = trace.ids.fresh()
+    with trace.record(Frame(owns_tensors=True, loop=loop_id)) as frame:
+        (condition,) = flatten(trace, [operators.to_condition(cond)])
+        if frame.entries:
+            # The condition takes statements, so it is tested inside.
+            trace.emit(If(make.negate(condition), (Break(loop_id, loc=loc),), loc=loc))
+            condition = TRUE
+        yield
+    trace.emit(While(loop_id, condition, frame.block, loc=loc))
+
+
+def break_() -> None:
+    """Leave the innermost loop."""
+    trace = current_trace()
+    for frame in reversed(trace.frames):
+        if frame.loop is not None:
+            trace.emit(Break(frame.loop, loc=user_location()))
+            return
+        if frame.is_function:
+            break
+    raise DSLError("break_ must be inside a loop of the same function")
+
+
+def return_(value: object = None) -> None:
+    """Leave a `def_`, or the body of a compute or reducer, at once and with this value."""
+    for frame in reversed(current_trace().frames):
+        if frame.on_return is not None:
+            frame.on_return(value)
+            return
+    raise StatementError("return_ must be inside a def_, or the body of a compute or a reducer")
+
+
+@contextmanager
+def Stage(name: str | None = None) -> Iterator[StageHandle]:
+    """`with Stage(name) as S:` groups statements into a stage that can be scheduled."""
+    message = "hcl.Stage is deprecated; give a loop a tag, as in hcl.for_(0, n, tag='name')"
+    warnings.warn(message, DeprecationWarning, stacklevel=3)
+    trace = current_trace()
+    stage = new_stage(trace, name, "stage")
+    with recording_stage(trace, stage):
+        yield stage

@@ -1,0 +1,237 @@
+"""`def_`: functions of the traced program. Each call is traced with its own arguments, in line."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from hcl.ir import make
+from hcl.ir.errors import APIError
+from hcl.ir.expr import Const, Expr, Var
+from hcl.ir.source import user_location
+from hcl.ir.stmt import Alloc, Assert, Block, Let, Print, Stmt, Store
+from hcl.ir.types import Type
+from hcl.ir.walk import buffers_written, clone, is_pure, rewrite, subexpressions, substitute, walk
+from hcl.operation import scalar
+from hcl.trace import operators
+from hcl.trace.bodies import record_body
+from hcl.trace.flatten import flatten
+from hcl.trace.handles import BufferHandle, StageHandle, recording_stage
+from hcl.trace.keys import Key, Keys, unique_key
+from hcl.trace.nodes import Computed, Storage, Symbol
+from hcl.trace.state import Frame, Trace, checked_name, current_trace, session
+from hcl.trace.tensors import View
+from hcl.trace.values import Value, to_value
+from hcl.trace.widening import common_type
+from hcl.types import TypeLike, dtype_to_hcl, stored_type
+
+_LARGEST_REPEATED_ARGUMENT = 8
+
+
+def def_(
+    shapes: Sequence[tuple[int, ...]] | None = None,
+    dtypes: Sequence[TypeLike] | TypeLike | None = None,
+    ret_dtype: TypeLike | None = None,
+    name: str | None = None,
+    arg_names: Sequence[str] | None = None,
+) -> Callable[[Callable[..., object]], Function]:
+    """Decorate a function. Shape () is passed by value, and tensors by reference.
+
+    A call is an expression if the body returns a value, and otherwise a statement.
+    """
+    if callable(shapes):
+        raise APIError("def_ takes arguments: write @hcl.def_() or @hcl.def_([shapes])")
+    return lambda body: Function(body, shapes, dtypes, ret_dtype, name, arg_names)
+
+
+class Function:
+    def __init__(
+        self,
+        body: Callable[..., object],
+        shapes: Sequence[tuple[int, ...]] | None,
+        dtypes: Sequence[TypeLike] | TypeLike | None,
+        ret_dtype: TypeLike | None,
+        name: str | None,
+        arg_names: Sequence[str] | None,
+    ) -> None:
+        functools.update_wrapper(self, body)
+        self.body = body
+        self.name = checked_name(name or getattr(body, "__name__", "function"))
+        self.signature = inspect.signature(body)
+        self.shapes, self.arg_names = shapes, arg_names
+        self.dtypes = dtypes
+        self.ret_dtype = None if ret_dtype is None else dtype_to_hcl(ret_dtype)
+        trace = session.function
+        self.key = unique_key() if trace is None else trace.keys.next("function", self.name)
+        # The latest call's. Every call has the same keys, so a primitive reaches them all.
+        self.stage = StageHandle(self.key, self.name)
+        if all(each.kind != each.VAR_POSITIONAL for each in self.signature.parameters.values()):
+            self.declarations(len(self.signature.parameters))
+
+    def declarations(self, count: int) -> list[tuple[tuple[int, ...] | None, Type | None]]:
+        """The declared shape and type of each parameter."""
+        shapes: Sequence[Any] = [None] * count if self.shapes is None else self.shapes
+        dtypes: Sequence[Any] = (
+            self.dtypes if isinstance(self.dtypes, (list, tuple)) else [self.dtypes] * count
+        )
+        for what, listed in (("shapes", shapes), ("dtypes", dtypes), ("arg_names", self.arg_names)):
+            if listed is not None and len(listed) != count:
+                raise APIError(
+                    f"{self.name} has {count} parameters, and {what} lists {len(listed)}"
+                )
+        return [
+            (
+                None if shape is None else tuple(shape),
+                None if dtype is None else dtype_to_hcl(dtype),
+            )
+            for shape, dtype in zip(shapes, dtypes, strict=True)
+        ]
+
+    def __call__(self, *arguments: object, **keywords: object) -> Value | None:
+        try:
+            bound = self.signature.bind(*arguments, **keywords)
+        except TypeError as error:
+            raise APIError(f"cannot call {self.name}{self.signature}: {error}") from None
+        bound.apply_defaults()
+        trace = current_trace()
+        if any(stage.key == self.key for stage in trace.open_stages):
+            raise APIError(f"{self.name} calls itself, which hardware cannot; write a loop")
+        return _Call(self, trace, bound).result()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or "stage" not in self.__dict__:
+            raise AttributeError(name)
+        return getattr(self.stage, name)
+
+
+class _Call:
+    """The body is traced once, here; each use of its value then gets a copy of those statements."""
+
+    def __init__(self, function: Function, trace: Trace, bound: inspect.BoundArguments) -> None:
+        self._function, self._trace = function, trace
+        self._stage = function.stage = StageHandle(function.key, function.name)
+        # What the caller evaluates, and the variables that stand for it inside.
+        self._arguments: list[Expr] = []
+        self._inside: dict[Symbol, Var] = {}
+        self._result_id = trace.ids.fresh()
+        self._returned: list[Type] = []
+        self._is_used = False
+
+        own_names = list(function.signature.parameters)
+        names = function.arg_names or [*own_names, *(f"arg{n}" for n in range(len(bound.args)))]
+        declared = function.declarations(len(bound.args))
+        parameters = [
+            self._parameter(name, argument, *declaration)
+            for name, argument, declaration in zip(names, bound.args, declared, strict=False)
+        ]
+        self._dtype = trace.override(function.key) or function.ret_dtype
+        outer_keys, trace.keys = trace.keys, Keys(function.key)
+        try:
+            with trace.binding(self._inside), trace.record() as call:
+                with recording_stage(trace, self._stage):
+                    with trace.record(Frame(owns_tensors=True, is_function=True)) as frame:
+                        body, self._always_returns = record_body(
+                            trace, lambda: function.body(*parameters, **bound.kwargs), self._deliver
+                        )
+                        trace.emit(*body)
+                    trace.emit(*frame.block)
+        finally:
+            trace.keys = outer_keys
+        self._block = call.block
+
+    def _by_value(self, name: str, value: Value) -> Value:
+        node = value.ir_node
+        if not isinstance(node, Const):
+            self._arguments.append(node)
+            node = Symbol(name, node.dtype, loc=user_location())
+            self._inside[node] = Var(self._trace.ids.fresh(), node.dtype)
+        return Value(node, value.dtype, value.raw_span)
+
+    def _parameter(
+        self, name: str, argument: object, shape: tuple[int, ...] | None, dtype: Type | None
+    ) -> Value | View:
+        key: Key = (*self._function.key, "parameter", name)
+        self._stage.parameters[name] = BufferHandle(key, name, self._stage)
+        dtype = self._trace.override(key) or dtype
+        if shape == () or (shape is None and not isinstance(argument, View)):
+            value = to_value(argument) if dtype is None else operators.convert(argument, dtype)
+            return self._by_value(name, value)
+        if shape == (1,) and not isinstance(argument, View):
+            argument = scalar(argument, dtype=dtype or to_value(argument).dtype)
+        if not isinstance(argument, View) or shape not in (None, argument.shape):
+            given = f"shape {argument.shape}" if isinstance(argument, View) else "a single value"
+            raise APIError(
+                f"{name} of {self._function.name} has shape {shape}, and was given {given}"
+            )
+        self._trace.symbols[key].append(self._trace.buffer_id(argument.storage))
+        prefix = [self._by_value(name, index) for index in argument.prefix]
+        return View(argument.storage, dtype or argument.dtype, prefix)
+
+    def _deliver(self, result: object) -> None:
+        # `return hcl.mutate(...)` and `return hcl.update(...)` give no value.
+        if isinstance(result, StageHandle):
+            return
+        if isinstance(result, View) and result.shape != (1,):
+            if (
+                self._trace.buffer_id(result.storage) < self._result_id
+                or result.storage.is_placeholder
+            ):
+                return
+            raise APIError(f"{self._function.name} returns a tensor; write it to a parameter")
+        value = to_value(result) if self._dtype is None else operators.convert(result, self._dtype)
+        self._returned.append(value.dtype)
+        (tree,) = flatten(self._trace, [operators.node_as(value, value.dtype)])
+        self._trace.emit(Store(self._result_id, (Const(0),), tree, loc=user_location()))
+
+    def result(self) -> Value | None:
+        if not self._returned:
+            self._emit(None, flatten(self._trace, self._arguments))
+            return None
+        dtype = functools.reduce(lambda a, b: a if a == b else common_type(a, b), self._returned)
+        local = {stmt.buffer.id for stmt in walk(self._block) if isinstance(stmt, Alloc)}
+        has_effects = bool(buffers_written(self._block) - local - {self._result_id})
+        has_effects |= any(isinstance(stmt, (Print, Assert)) for stmt in walk(self._block))
+        name, arguments = self._function.name, tuple(self._arguments)
+        node = Computed(name, arguments, self._emit, stored_type(dtype), has_effects=has_effects)
+        return Value(replace(node, loc=user_location()), dtype)
+
+    def _emit(self, cell: Storage | None, arguments: Sequence[Expr]) -> None:
+        trace = current_trace()
+        if trace is not self._trace:
+            raise APIError(f"this call of {self._function.name} was made in another program")
+        block = self._block
+        if cell is not None:
+            block = self._storing_to(block, cell)
+        variables = list(self._inside.values())
+        # Arguments that are plain arithmetic go straight in, so that analyses see the indices.
+        direct = {v.id: a for v, a in zip(variables, arguments, strict=True) if _is_simple(a)}
+        lets = (
+            Let(v.id, a) for v, a in zip(variables, arguments, strict=True) if v.id not in direct
+        )
+        block = (*lets, *substitute(block, direct))
+        if self._is_used:
+            block, fresh = clone(block, trace.ids.fresh)
+            for ids in trace.symbols.values():
+                ids.extend([fresh[old] for old in ids if old in fresh])
+        self._is_used = True
+        trace.emit(*block)
+
+    def _storing_to(self, block: Block, cell: Storage) -> Block:
+        buffer, dtype = self._trace.buffer_id(cell), cell.dtype
+
+        def retarget(stmt: Stmt) -> Stmt:
+            if isinstance(stmt, Store) and stmt.buffer == self._result_id:
+                return replace(stmt, buffer=buffer, value=make.cast(stmt.value, dtype))
+            return stmt
+
+        default = () if self._always_returns else (Store(buffer, (Const(0),), make.zero(dtype)),)
+        return (*default, *rewrite(block, retarget))
+
+
+def _is_simple(argument: Expr) -> bool:
+    return (
+        is_pure(argument) and sum(1 for _ in subexpressions(argument)) <= _LARGEST_REPEATED_ARGUMENT
+    )

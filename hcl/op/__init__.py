@@ -1,0 +1,1 @@
+"""Operator libraries that HeteroCL programs import."""

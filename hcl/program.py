@@ -1,0 +1,152 @@
+"""Finishing a trace: from a function, or the statements at top level, to a verified module."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from hcl.ir.errors import APIError, ScheduleError
+from hcl.ir.module import Module
+from hcl.ir.source import cite
+from hcl.ir.stmt import Alloc
+from hcl.ir.types import Type
+from hcl.ir.verifier import verify_module
+from hcl.operation import compute
+from hcl.passes.opt.dead_code import remove_dead_code
+from hcl.passes.schedule.hints import add_hint
+from hcl.trace.handles import StageHandle
+from hcl.trace.keys import Key, unique_key
+from hcl.trace.state import Trace, session, tracing
+from hcl.trace.tensors import Tensor, View
+from hcl.types import stored_type
+
+
+@dataclass(frozen=True)
+class Program:
+    module: Module
+    # A key has several ids where its `def_` is called several times.
+    symbols: Mapping[Key, tuple[int, ...]]
+    stages: Sequence[StageHandle]
+    retypeable: set[Key]
+
+
+def _listed(inputs: object, role: str) -> list[Tensor]:
+    items: list[Any] = list(inputs) if isinstance(inputs, (list, tuple)) else [inputs]
+    for item in items:
+        if not isinstance(item, Tensor):
+            raise APIError(f"the {role} of a program are whole tensors, and {item!r} is not one")
+    return items
+
+
+def trace_program(
+    inputs: object,
+    func: Callable[..., object] | None,
+    name: str,
+    overrides: Mapping[Key, Type] | None = None,
+) -> Program:
+    params = _listed(inputs, "inputs")
+    if len({param.storage for param in params}) != len(params):
+        raise APIError("a tensor is listed twice among the inputs")
+    if func is None:
+        trace = session.top_level
+        if trace is None or not trace.frames[0].entries:
+            raise APIError("nothing was recorded at top level; pass the function to trace")
+        if len(trace.frames) > 1:
+            raise APIError("create_schedule must come after the with blocks of its program")
+        program = _finish(trace, params, set(), name)
+    else:
+        program = _trace_function(params, func, name, overrides or {})
+    if session.top_level is not None and len(session.top_level.frames) == 1:
+        session.top_level_is_finished = True
+    return program
+
+
+def _trace_function(
+    inputs: Sequence[Tensor], func: Callable[..., object], name: str, overrides: Mapping[Key, Type]
+) -> Program:
+    if not callable(func):
+        raise APIError(f"the program must be a function, not {func!r}")
+    # A bound method keeps attributes on its function.
+    holder = getattr(func, "__func__", func)
+    key = getattr(holder, "__dict__", {}).setdefault("_hcl_program", unique_key())
+    trace = Trace(key, overrides)
+    params = [_as_input(tensor, trace.override(tensor.storage.key)) for tensor in inputs]
+    _check_arity(func, params)
+    optional = set()
+    with tracing(trace):
+        for param in params:
+            trace.adopt(param.storage)
+        result = func(*params)
+        has_results = result is not None and not isinstance(result, StageHandle)
+        for tensor in _listed(result, "results") if has_results else []:
+            trace.buffer_id(tensor.storage)
+            repeats = any(tensor.storage is param.storage for param in params)
+            if repeats or tensor.storage in trace.adopted:
+                tensor = _copy_of(tensor)
+            if repeats:
+                optional.add(tensor.storage.key)
+            params.append(tensor)
+    program = _finish(trace, params, optional, name)
+    for handle in (*inputs, *(stage.public for stage in trace.stages if stage.is_named)):
+        with suppress(AttributeError, TypeError):
+            if not handle.name.startswith("__"):
+                setattr(holder, handle.name, handle)
+    with suppress(AttributeError, TypeError):
+        holder._hcl_stages = trace.stages  # type: ignore[union-attr]
+    return program
+
+
+def _check_arity(func: Callable[..., object], params: Sequence[Tensor]) -> None:
+    try:
+        inspect.signature(func, follow_wrapped=False).bind(*params)
+    except TypeError as error:
+        raise APIError(f"the function cannot take these {len(params)} inputs: {error}") from None
+    except ValueError:
+        return
+
+
+def _as_input(tensor: Tensor, dtype: Type | None) -> Tensor:
+    if dtype is None and tensor.storage.data is None:
+        return tensor
+    dtype = dtype or tensor.dtype
+    return Tensor(replace(tensor.storage, dtype=stored_type(dtype), data=None), dtype)
+
+
+def _copy_of(tensor: View) -> Tensor:
+    result = compute(tensor.shape, lambda *at: tensor[at], f"{tensor.name}.result", tensor.dtype)
+    result.stage.is_named = False
+    return result
+
+
+def _finish(trace: Trace, tensors: Sequence[Tensor], optional: set[Key], name: str) -> Program:
+    params = {}
+    for tensor in tensors:
+        buffer = tensor.storage.buffer(trace.buffer_id(tensor.storage))
+        params[buffer.id] = replace(buffer, data=None, optional=tensor.storage.key in optional)
+    unlisted = {trace.buffer_id(storage): storage for storage in trace.adopted}
+    unlisted = {buffer: storage for buffer, storage in unlisted.items() if buffer not in params}
+    body = [Alloc(storage.buffer(buffer), loc=storage.loc) for buffer, storage in unlisted.items()]
+    statements = trace.statements(trace.frames[0])
+    kept = (s for s in statements if not (isinstance(s, Alloc) and s.buffer.id in params))
+    module = Module(name or "top", tuple(params.values()), (*body, *kept), trace.ids.next)
+    verify_module(module)
+
+    if missing := {buffer: each for buffer, each in unlisted.items() if each.data is None}:
+        for used in (missing[n] for n in remove_dead_code(module).buffers if n in missing):
+            raise APIError(
+                f"the placeholder {used.name}{cite(used.loc)} is used, and is "
+                "not among the inputs; add it to the list"
+            )
+    present = {*module.buffers, *module.loops, *module.stages}
+    found = {key: [each for each in ids if each in present] for key, ids in trace.symbols.items()}
+    symbols = {key: tuple(ids) for key, ids in found.items() if ids}
+    for key, hint in trace.wishes:
+        for loop in symbols.get(key, ()):
+            try:
+                module = add_hint(module, loop, hint)
+            except ScheduleError as error:
+                module = module.with_notes(f"for_type={hint.kind} was not used: {error.message}")
+    return Program(module, symbols, list(trace.stages), trace.retypeable)

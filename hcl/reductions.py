@@ -1,0 +1,215 @@
+"""Reductions: `sum`, `max`, `min`, and reducers that users define."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any, TypeAlias
+
+from hcl.ir import make
+from hcl.ir.errors import APIError
+from hcl.ir.expr import Const, Expr
+from hcl.ir.source import user_location
+from hcl.ir.types import INT32, FixedPoint, Float, Type, fixed, is_integer
+from hcl.operation import copy
+from hcl.trace import operators
+from hcl.trace.bodies import loop_variable, record_body, recording_loop
+from hcl.trace.flatten import flatten
+from hcl.trace.handles import new_axis
+from hcl.trace.keys import Key, unique_key
+from hcl.trace.nodes import Computed, Storage
+from hcl.trace.state import checked_name, current_trace, session
+from hcl.trace.tensors import View
+from hcl.trace.values import Value, to_value
+from hcl.types import TypeLike, dtype_to_hcl, settings, stored_type
+
+
+class ReduceAxis(Value):
+    """The variable of a reduction. It also names that loop in a schedule."""
+
+    __slots__ = ("bounds", "key", "name")
+    bounds: tuple[Value, Value]
+    key: Key
+    name: str
+
+    def __init__(self, name: str, key: Key, start: Value, stop: Value) -> None:
+        variable = loop_variable(name, start, stop)
+        super().__init__(variable.ir_node, span=variable.raw_span)
+        for slot, value in zip(ReduceAxis.__slots__, ((start, stop), key, name), strict=True):
+            object.__setattr__(self, slot, value)
+
+
+Axes: TypeAlias = ReduceAxis | Sequence[ReduceAxis]
+
+
+def reduce_axis(lower: object, upper: object, name: str | None = None) -> ReduceAxis:
+    """An axis from `lower` up to `upper`, exclusive, for any number of reductions."""
+    label, trace = checked_name(name or "r"), session.function
+    key = unique_key() if trace is None else trace.keys.next("reduce_axis", label)
+    return ReduceAxis(label, key, *(operators.to_index(end, "a bound") for end in (lower, upper)))
+
+
+def _listed(axis: object) -> list[ReduceAxis]:
+    axes = list(axis) if isinstance(axis, (list, tuple)) else [axis]
+    checked = [each for each in axes if isinstance(each, ReduceAxis)]
+    if len(checked) != len(axes) or len(set(map(id, axes))) != len(axes):
+        raise APIError("axis must be a result of hcl.reduce_axis, or a list of different ones")
+    return checked
+
+
+def _sweep(axes: Sequence[ReduceAxis], where: Expr, step: Callable[[], None]) -> None:
+    """Record `step` at each point of the axes where a condition holds."""
+    trace = current_trace()
+    with ExitStack() as stack:
+        for axis in axes:
+            loop = recording_loop(
+                trace, new_axis(trace, axis.name), axis, axis.bounds, reduces=axis.key
+            )
+            stack.enter_context(loop)
+        (condition,) = flatten(trace, [where])
+        with trace.record() as frame:
+            step()
+        trace.emit(*make.guarded(condition, frame.block))
+
+
+def _reduction(
+    init: object,
+    freduce: Callable[[Any, Any], object],
+    expr: object,
+    axis: Axes,
+    where: object,
+    name: str,
+    dtype: Type,
+) -> Value:
+    axes, condition, start = (
+        _listed(axis),
+        operators.to_condition(where),
+        operators.convert(init, dtype),
+    )
+
+    def emit(cell: Storage, _: Sequence[Expr]) -> None:
+        trace, total = current_trace(), View(cell, dtype)
+
+        def deliver(value: object) -> None:
+            total.v = value
+
+        def step() -> None:
+            trace.emit(*record_body(trace, lambda: freduce(expr, total.v), deliver)[0])
+
+        total.v = start
+        _sweep(axes, condition, step)
+
+    return Value(
+        Computed(checked_name(name), (), emit, stored_type(dtype), loc=user_location()), dtype
+    )
+
+
+def reducer(
+    init: object = None,
+    freduce: Callable[[Any, Any], object] | None = None,
+    dtype: TypeLike | None = None,
+    name: str | None = None,
+    *,
+    init_val: object = None,
+) -> Callable[..., Any]:
+    """A reduction that starts at `init` and goes on with `freduce(value, accumulator)`.
+
+    The accumulator is Int(32) unless `dtype` says otherwise. If `init` is a tensor of several
+    elements, each reduction gets a copy of it, which `freduce` changes in place.
+    """
+    start = init if init_val is None else init_val
+    if start is None or freduce is None or not callable(freduce):
+        raise APIError("reducer takes a start value and a function of (value, accumulator)")
+    combine, default_dtype, default_name = freduce, dtype, name
+
+    def reduce(
+        expr: object,
+        axis: Axes,
+        where: object = True,
+        name: str | None = None,
+        dtype: TypeLike | None = None,
+    ) -> Any:
+        name, dtype = name or default_name, dtype or default_dtype
+        value = expr if isinstance(expr, (View, tuple, list)) else to_value(expr)
+        if not isinstance(start, View) or start.shape == (1,):
+            accumulator = dtype_to_hcl(dtype or INT32)
+            return _reduction(start, combine, value, axis, where, name or "reduce", accumulator)
+        trace, total = current_trace(), copy(start, name, dtype)
+
+        def step() -> None:
+            trace.emit(*record_body(trace, lambda: combine(value, total), lambda _: None)[0])
+
+        _sweep(_listed(axis), operators.to_condition(where), step)
+        return total
+
+    return reduce
+
+
+def _accumulator_type(value: Value, dtype: TypeLike | None) -> Type:
+    if dtype is not None:
+        return dtype_to_hcl(dtype)
+    own, default = value.dtype, settings.default_type
+    whole = default if is_integer(default) and default.bits > INT32.bits else INT32
+    if isinstance(own, FixedPoint):
+        return fixed(
+            True, builtins.max(whole.bits + own.fracs, own.bits + (not own.signed)), own.fracs
+        )
+    return own if isinstance(own, Float) else whole
+
+
+def sum(
+    expr: object,
+    axis: Axes,
+    where: object = True,
+    name: str | None = None,
+    dtype: TypeLike | None = None,
+) -> Value:
+    """The sum of `expr` over `axis`. Integers add up in Int(32), or a wider default type."""
+    value = to_value(expr)
+    accumulator = _accumulator_type(value, dtype)
+    has_float = isinstance(accumulator, Float) or isinstance(value.dtype, Float)
+    is_modular = not has_float and accumulator.rounding is None and accumulator.overflow == "wrap"
+
+    def add(term: Value, total: Value) -> Value:
+        if is_modular:
+            # The same bits as widening and casting back, in a form that is free to reorder.
+            return Value(make.add(total.ir_node, operators.node_as(term, accumulator)))
+        return total + term
+
+    return _reduction(0, add, value, axis, where, name or "sum", accumulator)
+
+
+def _extreme(
+    op: str, expr: object, axis: Axes, where: object, name: str, dtype: TypeLike | None
+) -> Value:
+    value = to_value(expr)
+    own = stored_type(_accumulator_type(value, dtype))
+    lowest, highest = (-math.inf, math.inf) if isinstance(own, Float) else (own.lowest, own.highest)
+    start = Value(Const(lowest if op == "max" else highest, own))
+    return _reduction(
+        start, lambda x, best: operators.binary(op, best, x), value, axis, where, name, own
+    )
+
+
+def max(
+    expr: object,
+    axis: Axes,
+    where: object = True,
+    name: str | None = None,
+    dtype: TypeLike | None = None,
+) -> Value:
+    """The greatest `expr` over `axis`, from the accumulator's lowest value."""
+    return _extreme("max", expr, axis, where, name or "max", dtype)
+
+
+def min(
+    expr: object,
+    axis: Axes,
+    where: object = True,
+    name: str | None = None,
+    dtype: TypeLike | None = None,
+) -> Value:
+    """The least `expr` over `axis`, from the accumulator's highest value."""
+    return _extreme("min", expr, axis, where, name or "min", dtype)

@@ -1,0 +1,116 @@
+"""Recording loops, and bodies that `return_` can leave."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from hcl.ir.expr import Expr
+from hcl.ir.source import user_location
+from hcl.ir.stmt import Block, Break, For, If, Let, Stage
+from hcl.ir.walk import blocks, escaping_breaks, is_pure
+from hcl.passes.analysis.ranges import Span
+from hcl.trace.flatten import flatten
+from hcl.trace.handles import Axis
+from hcl.trace.keys import Key
+from hcl.trace.nodes import Symbol
+from hcl.trace.state import Frame, Trace
+from hcl.trace.values import Value
+
+# Each one nests the rest of its block a level deeper.
+_MOST_EXITS_RESTRUCTURED = 8
+
+
+def loop_variable(name: str, start: Value, stop: Value) -> Value:
+    span: Span = start.raw_span[0], max(start.raw_span[0], stop.raw_span[1] - 1)
+    return Value(Symbol(name, loc=user_location()), span=span)
+
+
+def evaluated_now(trace: Trace, node: Expr) -> Expr:
+    """An IR expression that keeps the value which a traced one has at this point."""
+    (tree,) = flatten(trace, [node])
+    if is_pure(tree):
+        return tree
+    trace.emit(let := Let(trace.ids.fresh(), tree, loc=user_location()))
+    return let.var
+
+
+@contextmanager
+def recording_loop(
+    trace: Trace,
+    axis: Axis,
+    variable: Value,
+    bounds: Sequence[Value],
+    *,
+    reduces: Key | None = None,
+    position: Callable[[Expr], Expr] = lambda counter: counter,
+) -> Iterator[None]:
+    """A For over `bounds`, inside which `variable` is the `position` of its counter."""
+    loc = user_location()
+    start, stop = flatten(trace, [bound.ir_node for bound in bounds])
+    loop_id = trace.new_id(axis.key, *([reduces] if reduces else []))
+    loop = For(loop_id, axis.name, start, stop, (), reduces is not None, loc=loc)
+    assert isinstance(variable.ir_node, Symbol)
+    with (
+        trace.binding({variable.ir_node: position(loop.var)}),
+        trace.record(Frame(owns_tensors=True, loop=loop_id)) as frame,
+    ):
+        yield
+    trace.emit(replace(loop, body=frame.block))
+
+
+def record_body(
+    trace: Trace, run: Callable[[], object], deliver: Callable[[object], None]
+) -> tuple[Block, bool]:
+    """Records `run`, handing each value that it returns, either way, to `deliver`.
+
+    Also says whether every path through the block delivers a value.
+    """
+    exit_id = trace.ids.fresh()
+    empty_returns: list[None] = []
+
+    def on_return(value: object) -> None:
+        if value is None:
+            empty_returns.append(value)
+        else:
+            deliver(value)
+        trace.emit(Break(exit_id, loc=user_location()))
+
+    with trace.record(Frame(on_return=on_return)) as frame:
+        if (result := run()) is not None:
+            deliver(result)
+    always = (result is not None or _always_leaves(frame.block, exit_id)) and not empty_returns
+    block = _without_final_breaks(frame.block, exit_id)
+    if any(each.target == exit_id for each in escaping_breaks(block)):
+        block = (Stage(exit_id, "", block),)
+    return block, always
+
+
+def _always_leaves(block: Block, target: int) -> bool:
+    return any(
+        stmt == Break(target)
+        or (isinstance(stmt, If) and all(_always_leaves(arm, target) for arm in blocks(stmt)))
+        for stmt in block
+    )
+
+
+def _without_final_breaks(block: Block, target: int) -> Block:
+    """Turns early returns from branches into plain if and else, which schedules can work with."""
+    early_exits = [
+        at
+        for at, stmt in enumerate(block)
+        if isinstance(stmt, (Break, If))
+        and any(b.target == target for b in escaping_breaks((stmt,)))
+    ]
+    if not early_exits or len(early_exits) > _MOST_EXITS_RESTRUCTURED:
+        return block
+    at = early_exits[0]
+    stmt, rest = block[at], block[at + 1 :]
+    if not isinstance(stmt, If):
+        return block[:at]
+    arms = [arm if _always_leaves(arm, target) else arm + rest for arm in blocks(stmt)]
+    if rest and not any(_always_leaves(arm, target) for arm in blocks(stmt)):
+        return block
+    then, otherwise = (_without_final_breaks(arm, target) for arm in arms)
+    return (*block[:at], replace(stmt, then=then, otherwise=otherwise))

@@ -1,0 +1,232 @@
+"""Turns the expression graphs of one statement into shallow IR trees, without recursion.
+
+A shared node, and every 32nd level of a deep one, becomes a Let before the statement. A Let
+from inside a lazy arm keeps that arm's condition, `let t = select(taken, value, 0)`, so nothing
+is evaluated that the program would skip, and statements never nest on account of an expression.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import TypeAlias
+
+from hcl.ir import make
+from hcl.ir.errors import APIError
+from hcl.ir.expr import TRUE, Checked, Const, Expr, Load, Var, lazy_condition
+from hcl.ir.source import cite, user_location
+from hcl.ir.stmt import Let
+from hcl.ir.walk import may_divide_by_zero
+from hcl.trace.keys import unique_key
+from hcl.trace.nodes import Computed, Read, Storage, Symbol
+from hcl.trace.state import Trace
+
+_DEEPEST_TREE = 32
+# Arithmetic of up to this many nodes is repeated, so that indices stay in one piece.
+_LARGEST_REPEATED = 32
+_MOST_COPIES = 2_000_000
+
+
+@dataclass(eq=False, slots=True)
+class _Arm:
+    """The part of an expression that is evaluated when `condition` has the value `holds`."""
+
+    parent: _Arm | None = None
+    condition: Expr = TRUE
+    holds: bool = True
+    children: dict[tuple[int, bool], _Arm] = field(default_factory=dict)
+    taken: Expr | None = None
+
+    def child(self, condition: Expr, holds: bool) -> _Arm:
+        return self.children.setdefault((id(condition), holds), _Arm(self, condition, holds))
+
+    def outwards(self) -> Iterator[_Arm]:
+        arm: _Arm | None = self
+        while arm is not None:
+            yield arm
+            arm = arm.parent
+
+
+# A node, by address, as it is evaluated in one arm.
+_Copy: TypeAlias = tuple[int, _Arm]
+
+
+def flatten(trace: Trace, roots: Sequence[Expr]) -> list[Expr]:
+    """Emits what must precede the statement, and returns its expressions."""
+    return _Flattener(trace, roots).run()
+
+
+def _operands_first(roots: Sequence[Expr]) -> list[Expr]:
+    order: list[Expr] = []
+    seen: set[int] = set()
+    pending = [(root, False) for root in reversed(roots)]
+    while pending:
+        node, is_finished = pending.pop()
+        if is_finished:
+            order.append(node)
+        elif id(node) not in seen:
+            seen.add(id(node))
+            pending.append((node, True))
+            pending.extend((operand, False) for operand in reversed(node.operands))
+    return order
+
+
+class _Flattener:
+    def __init__(self, trace: Trace, roots: Sequence[Expr]) -> None:
+        self._trace, self._roots = trace, roots
+        self._top = _Arm(taken=TRUE)
+        self._repeated: dict[int, Expr] = {}
+        self._homes: dict[int, set[_Arm]] = {}
+        self._uses: Counter[_Copy] = Counter()
+        self._built: dict[_Copy, tuple[Expr, int]] = {}
+        self._reads_keep_their_place = False
+
+    def run(self) -> list[Expr]:
+        order = _operands_first(self._roots)
+        self._place(order, self._survey(order))
+        return [self._build(root) for root in self._roots]
+
+    def _survey(self, order: Sequence[Expr]) -> set[int]:
+        """Builds what is cheap to repeat. Returns the large nodes that are safe anywhere."""
+        sizes: dict[int, int] = {}
+        unsafe: set[int] = set()
+        for node in order:
+            operands = [id(operand) for operand in node.operands]
+            sizes[id(node)] = min(1 + sum(sizes[each] for each in operands), _MOST_COPIES)
+            may_fail = isinstance(node, (Computed, Checked)) or may_divide_by_zero(node)
+            if may_fail or (isinstance(node, Read) and not node.is_safe) or unsafe & {*operands}:
+                unsafe.add(id(node))
+            elif not isinstance(node, Read) and sizes[id(node)] <= _LARGEST_REPEATED:
+                if all(each in self._repeated for each in operands):
+                    parts = [self._repeated[each] for each in operands]
+                    self._repeated[id(node)] = self._assemble(node, parts, self._top)
+            self._reads_keep_their_place |= isinstance(node, Computed) and node.has_effects
+        return {node for node, size in sizes.items() if size > _LARGEST_REPEATED} - unsafe
+
+    def _requests(self, node: Expr, arm: _Arm) -> Iterator[tuple[Expr, _Arm]]:
+        for position, operand in enumerate(node.operands):
+            holds = lazy_condition(node, position)
+            yield operand, arm if holds is None else arm.child(node.operands[0], holds)
+
+    def _place(self, order: Sequence[Expr], movable: set[int]) -> None:
+        """Chooses the arms in which each node is evaluated: as few as keep it lazy."""
+        wanted: defaultdict[int, list[_Arm]] = defaultdict(list)
+        for root in self._roots:
+            wanted[id(root)].append(self._top)
+        for node in reversed(order):
+            if id(node) in self._repeated:
+                continue
+            homes = _outermost(set(wanted[id(node)]))
+            if len(homes) > 1 and id(node) in movable:
+                homes = {_enclosing(homes)}
+            self._homes[id(node)] = homes
+            self._uses.update(self._copy(node, arm) for arm in wanted.pop(id(node)))
+            if len(self._uses) > _MOST_COPIES:
+                raise APIError("this expression is too large; keep parts of it in hcl.scalar")
+            for home in homes:
+                for operand, arm in self._requests(node, home):
+                    wanted[id(operand)].append(arm)
+
+    def _copy(self, node: Expr, arm: _Arm) -> _Copy:
+        homes = self._homes[id(node)]
+        if len(homes) == 1:
+            return id(node), next(iter(homes))
+        return id(node), next(outer for outer in arm.outwards() if outer in homes)
+
+    def _result(self, node: Expr, arm: _Arm) -> tuple[Expr, int] | None:
+        """The tree for a node and its depth, once it is built."""
+        if id(node) in self._repeated:
+            return self._repeated[id(node)], 1
+        return self._built.get(self._copy(node, arm))
+
+    def _build(self, root: Expr) -> Expr:
+        pending = [(root, self._top)]
+        while pending:
+            node, arm = pending[-1]
+            if self._result(node, arm) is not None:
+                pending.pop()
+                continue
+            copy = self._copy(node, arm)
+            requests = list(self._requests(node, copy[1]))
+            results = [self._result(*request) for request in requests]
+            if None in results:
+                pending.append(requests[results.index(None)])
+                continue
+            parts = [result for result in results if result is not None]
+            tree = self._assemble(node, [part for part, _ in parts], copy[1])
+            depth = 1 + max((depth for _, depth in parts), default=0)
+            is_pinned = self._reads_keep_their_place and isinstance(node, Read)
+            if self._uses[copy] > 1 or depth >= _DEEPEST_TREE or is_pinned:
+                tree, depth = self._let(tree, self._taken(copy[1])), 1
+            self._built[copy] = tree, depth
+        result = self._result(root, self._top)
+        assert result is not None
+        return result[0]
+
+    def _assemble(self, node: Expr, operands: Sequence[Expr], arm: _Arm) -> Expr:
+        trace = self._trace
+        if isinstance(node, Symbol):
+            if node not in trace.bindings:
+                raise APIError(
+                    f"{node.name}{cite(node.loc)} has no value here: it is used outside its loop, "
+                    "function or reduction. Keep the value in an hcl.scalar declared outside"
+                )
+            return trace.bindings[node]
+        if isinstance(node, Read):
+            buffer = trace.buffer_id(node.storage, node.loc)
+            trace.note_access(node.storage, is_write=False)
+            return Load(buffer, tuple(operands), node.dtype, loc=node.loc)
+        if isinstance(node, Computed):
+            taken = self._taken(arm)
+            cell = Storage(unique_key(), node.name, node.dtype, (1,), node.loc)
+            buffer = trace.declare(cell, temporary=True)
+            with trace.record() as frame:
+                node.emit(cell, operands)
+            trace.emit(*make.guarded(taken, frame.block, node.loc))
+            return Load(buffer, (Const(0),), node.dtype, loc=node.loc)
+        return node.with_operands(operands)
+
+    def _let(self, tree: Expr, taken: Expr) -> Expr:
+        if isinstance(tree, (Var, Const)):
+            return tree
+        value = make.select(taken, tree, make.zero(tree.dtype))
+        self._trace.emit(let := Let(self._trace.ids.fresh(), value, loc=user_location()))
+        return let.var
+
+    def _taken(self, arm: _Arm) -> Expr:
+        """A variable that says whether an arm is evaluated. Its conditions are built by now."""
+        unknown = list(takewhile(lambda each: each.taken is None, arm.outwards()))
+        for each in reversed(unknown):
+            assert each.parent is not None and each.parent.taken is not None
+            if (condition := self._repeated.get(id(each.condition))) is None:
+                copy = self._copy(each.condition, each.parent)
+                assert copy[1].taken is not None
+                condition = self._let(self._built[copy][0], copy[1].taken)
+                self._built[copy] = condition, 1
+            condition = condition if each.holds else make.negate(condition)
+            each.taken = self._let(make.logical("and", each.parent.taken, condition), TRUE)
+        assert arm.taken is not None
+        return arm.taken
+
+
+def _outermost(arms: set[_Arm]) -> set[_Arm]:
+    """The fewest arms that are evaluated just when one of `arms` is."""
+    if len(arms) == 1:
+        return arms
+    pending = list(arms)
+    while pending:
+        arm = pending.pop()
+        if (parent := arm.parent) is None:
+            return {arm}
+        if parent not in arms and parent.children.get((id(arm.condition), not arm.holds)) in arms:
+            arms.add(parent)
+            pending.append(parent)
+    return {arm for arm in arms if arm.parent is None or arms.isdisjoint(arm.parent.outwards())}
+
+
+def _enclosing(arms: set[_Arm]) -> _Arm:
+    first, *others = arms
+    shared = set(first.outwards()).intersection(*(other.outwards() for other in others))
+    return next(arm for arm in first.outwards() if arm in shared)

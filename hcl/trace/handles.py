@@ -1,0 +1,133 @@
+"""Handles to stages, loops and buffers. They hold keys, never IR nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from hcl.ir.errors import UnknownMemberError
+from hcl.ir.source import user_location
+from hcl.ir.stmt import Stage
+from hcl.trace.keys import Key
+from hcl.trace.nodes import Storage
+
+if TYPE_CHECKING:
+    from hcl.trace.state import Trace
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A loop."""
+
+    key: Key = field(repr=False)
+    name: str = field(compare=False)
+
+    @property
+    def var(self) -> Axis:
+        """HeteroCL's older dialect reaches the name as `axis.var.name`."""
+        return self
+
+
+@dataclass(frozen=True)
+class BufferHandle:
+    """A reuse buffer, a parameter of a `def_`, or a tensor as of one stage."""
+
+    key: Key = field(repr=False)
+    name: str = field(compare=False)
+    as_of: StageHandle | None = field(default=None, repr=False)
+
+    @property
+    def _op(self) -> BufferHandle:
+        return self
+
+
+class StageHandle:
+    """A named group of statements: a compute, an update, a tagged loop, a Stage or a function.
+
+    Its attributes are its nested stages, its named loops, and the tensors that it uses.
+    """
+
+    def __init__(self, key: Key, name: str, *, is_named: bool = True) -> None:
+        self.key, self.name, self.is_named = key, name, is_named
+        self.axis: list[Axis] = []
+        self.substages: list[StageHandle] = []
+        self.parameters: dict[str, BufferHandle] = {}
+        # What users hold for this stage: for a compute, its tensor.
+        self.public: Any = self
+        self.writers_of_inputs: list[StageHandle] = []
+        self.tensors_used: dict[Storage, bool] = {}
+
+    @property
+    def op(self) -> StageHandle:
+        return self
+
+    _op = op
+
+    @property
+    def input_stages(self) -> set[Any]:
+        """The last writers of the tensors that this stage reads or updates."""
+        return {writer.public for writer in self.writers_of_inputs}
+
+    def descendants(self) -> list[StageHandle]:
+        found = list(self.substages)
+        for stage in found:
+            found.extend(stage.substages)
+        return found
+
+    def note_access(self, storage: Storage, trace: Trace, *, is_write: bool) -> None:
+        if storage not in self.tensors_used:
+            writer = trace.last_writers.get(storage) or storage.first_writer
+            is_outside = writer is not self and writer not in self.descendants()
+            if writer is not None and is_outside and writer not in self.writers_of_inputs:
+                self.writers_of_inputs.append(writer)
+        self.tensors_used[storage] = is_write or self.tensors_used.get(storage, False)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or "tensors_used" not in self.__dict__:
+            raise AttributeError(name)
+        members: dict[str, Any] = {}
+        for storage, _ in sorted(self.tensors_used.items(), key=lambda use: use[1]):
+            members[storage.name] = BufferHandle(storage.key, storage.name, self)
+        members |= self.parameters
+        members |= {axis.name: axis for axis in reversed(self.axis)}
+        members |= {stage.name: stage.public for stage in reversed(self.descendants())}
+        if name not in members:
+            known = ", ".join(sorted(members)) or "nothing"
+            raise UnknownMemberError(f"the stage {self.name} has no {name!r}; it has {known}")
+        return members[name]
+
+    def __repr__(self) -> str:
+        return f"<stage {self.name}>"
+
+
+def new_stage(trace: Trace, name: str | None, kind: str) -> StageHandle:
+    label = trace.name(name, kind)
+    return StageHandle(trace.keys.next("stage", label), label, is_named=bool(name))
+
+
+@contextmanager
+def recording_stage(trace: Trace, handle: StageHandle) -> Iterator[int]:
+    """Wraps what is recorded inside in a Stage, whose id it yields."""
+    loc, stage_id = user_location(), trace.new_id(handle.key)
+    parent = trace.open_stages[-1] if trace.open_stages else None
+    trace.open_stages.append(handle)
+    try:
+        with trace.record() as frame:
+            yield stage_id
+    finally:
+        trace.open_stages.pop()
+    trace.emit(Stage(stage_id, handle.name, frame.block, loc=loc))
+    trace.stages.append(handle)
+    if parent is not None:
+        parent.substages.append(handle)
+    trace.last_writers |= {used: handle for used, wrote in handle.tensors_used.items() if wrote}
+
+
+def new_axis(trace: Trace, name: str, *, owner: StageHandle | None = None) -> Axis:
+    """A loop of `owner` alone or, like a reduction or a `for_`, of every stage around it."""
+    axis = Axis(trace.keys.next("loop", name), name)
+    for stage in [owner] if owner else trace.open_stages:
+        stage.axis.append(axis)
+    return axis

@@ -1,0 +1,95 @@
+"""Nodes that exist only while tracing.
+
+A traced expression is a graph of IR nodes and these, shared wherever Python shares them.
+It reads nothing until a statement uses it; `flatten` then turns it into IR.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from hcl.ir.buffer import Buffer
+from hcl.ir.expr import Expr
+from hcl.ir.source import Location
+from hcl.ir.types import INDEX, Type
+from hcl.trace.keys import Key
+
+if TYPE_CHECKING:
+    from hcl.trace.handles import StageHandle
+
+
+@dataclass(eq=False, slots=True)
+class Storage:
+    """The memory behind a tensor. Each trace gives it a buffer id."""
+
+    key: Key
+    name: str
+    dtype: Type
+    shape: tuple[int, ...]
+    loc: Location | None
+    data: bytes | None = None
+    is_placeholder: bool = False
+    # For the stage graph: what stands for the caller, or for the constant.
+    first_writer: StageHandle | None = None
+
+    def buffer(self, buffer_id: int) -> Buffer:
+        return Buffer(buffer_id, self.name, self.dtype, self.shape, data=self.data, loc=self.loc)
+
+
+class _Traced(Expr):
+    """Compared by identity, unlike IR nodes: two loops named x are two variables."""
+
+    __slots__ = ()
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    def __hash__(self) -> int:
+        return id(self)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Symbol(_Traced):
+    """A loop variable or a parameter, which has a value only inside its loop or function."""
+
+    name: str
+    dtype: Type = INDEX
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Read(_Traced):
+    storage: Storage
+    indices: tuple[Expr, ...]
+    # Whether it is known to be in range wherever it is evaluated.
+    is_safe: bool
+
+    @property
+    def dtype(self) -> Type:
+        return self.storage.dtype
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.indices
+
+    def with_operands(self, operands: Sequence[Expr]) -> Expr:
+        return replace(self, indices=tuple(operands))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Computed(_Traced):
+    """A value that takes statements: a reduction or a call.
+
+    `emit` records them, given the arguments and a one-element buffer for the result.
+    """
+
+    name: str
+    arguments: tuple[Expr, ...]
+    emit: Callable[[Storage, Sequence[Expr]], None]
+    dtype: Type = INDEX
+    has_effects: bool = field(default=False, kw_only=True)
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.arguments

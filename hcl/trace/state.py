@@ -1,0 +1,182 @@
+"""The program being recorded: its open blocks, and the ids behind the user's handles."""
+
+from __future__ import annotations
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from hcl.ir.errors import APIError
+from hcl.ir.expr import Expr
+from hcl.ir.module import Ids
+from hcl.ir.source import Location, cite
+from hcl.ir.stmt import Alloc, Block, Hint, Stmt
+from hcl.ir.types import Type
+from hcl.ir.verifier import MAX_NESTING
+from hcl.trace.branches import Branches
+from hcl.trace.keys import Key, Keys, unique_key
+from hcl.trace.nodes import Storage, Symbol
+
+if TYPE_CHECKING:
+    from hcl.trace.handles import StageHandle
+
+
+@dataclass(eq=False)
+class Frame:
+    """A block that is being recorded."""
+
+    # Whether tensors declared inside end with it. Those in a branch or a Stage outlive it.
+    owns_tensors: bool = False
+    # The id that `break_` leaves, for a loop.
+    loop: int | None = None
+    # What `return_` does, for the body of a compute, a reducer or a function.
+    on_return: Callable[[object], None] | None = None
+    is_function: bool = False
+    entries: list[Stmt | Branches] = field(default_factory=list)
+    is_open: bool = True
+    block: Block = ()
+
+
+class Trace:
+    def __init__(self, program: Key, overrides: Mapping[Key, Type] | None = None) -> None:
+        self.ids = Ids()
+        self.keys = Keys(program)
+        # Types that a scheme puts in place of the declared ones.
+        self._overrides = overrides or {}
+        self.retypeable: set[Key] = set()
+        self.frames = [Frame(owns_tensors=True)]
+        self.symbols: defaultdict[Key, list[int]] = defaultdict(list)
+        # Hints from `for_type`, which hold only where they can be proven.
+        self.wishes: list[tuple[Key, Hint]] = []
+        self.bindings: dict[Symbol, Expr] = {}
+        self.open_stages: list[StageHandle] = []
+        self.stages: list[StageHandle] = []
+        self.last_writers: dict[Storage, StageHandle] = {}
+        # Placeholders and constants, which belong to no program until one uses them.
+        self.adopted: list[Storage] = []
+        self._buffers: dict[Storage, tuple[int, Frame]] = {}
+
+    def emit(self, *statements: Stmt) -> None:
+        self.frames[-1].entries.extend(statements)
+
+    @contextmanager
+    def record(self, frame: Frame | None = None) -> Iterator[Frame]:
+        """Collects statements in `frame.block`. After an exception they are dropped."""
+        frame = frame or Frame()
+        if len(self.frames) >= MAX_NESTING:
+            raise APIError(
+                f"statements nest more than {MAX_NESTING} deep; does a def_ call itself?"
+            )
+        self.frames.append(frame)
+        try:
+            yield frame
+            frame.block = self.statements(frame)
+        finally:
+            self.frames.pop().is_open = False
+
+    def statements(self, frame: Frame) -> Block:
+        parts = (e.build(self.ids) if isinstance(e, Branches) else (e,) for e in frame.entries)
+        return tuple(stmt for part in parts for stmt in part)
+
+    @contextmanager
+    def binding(self, values: Mapping[Symbol, Expr]) -> Iterator[None]:
+        outer = self.bindings
+        self.bindings = {**outer, **values}
+        try:
+            yield
+        finally:
+            self.bindings = outer
+
+    def new_id(self, *keys: Key) -> int:
+        """A fresh id, which handles with these keys will find."""
+        fresh = self.ids.fresh()
+        for key in keys:
+            self.symbols[key].append(fresh)
+        return fresh
+
+    def override(self, key: Key) -> Type | None:
+        """The type that a scheme gives to what has this key."""
+        self.retypeable.add(key)
+        return self._overrides.get(key)
+
+    def name(self, requested: str | None, kind: str) -> str:
+        if requested is None or requested == "":
+            return f"{kind}_{self.keys.count('unnamed', kind)}"
+        return checked_name(requested)
+
+    def declare(self, storage: Storage, *, temporary: bool = False) -> int:
+        """A tensor lasts to the end of its loop or function, a temporary to that of its block."""
+        frame = next(f for f in reversed(self.frames) if temporary or f.owns_tensors)
+        buffer = storage.buffer(self.new_id(storage.key))
+        if temporary:
+            buffer = replace(buffer, kind="temporary")
+        frame.entries.append(Alloc(buffer, loc=storage.loc))
+        self._buffers[storage] = buffer.id, frame
+        return buffer.id
+
+    def adopt(self, storage: Storage) -> None:
+        self._buffers[storage] = self.new_id(storage.key), self.frames[0]
+        self.adopted.append(storage)
+
+    def buffer_id(self, storage: Storage, loc: Location | None = None) -> int:
+        if storage not in self._buffers:
+            if not storage.is_placeholder and storage.data is None:
+                raise APIError(
+                    f"the tensor {storage.name}{cite(storage.loc)} was computed in "
+                    "another program; "
+                    "compute it in this one, or list it among the inputs",
+                    loc,
+                )
+            self.adopt(storage)
+        buffer_id, frame = self._buffers[storage]
+        if not frame.is_open:
+            raise APIError(
+                f"the tensor {storage.name}{cite(storage.loc)} ended with the loop or "
+                "function that "
+                "declared it; declare it outside",
+                loc,
+            )
+        return buffer_id
+
+    def note_access(self, storage: Storage, *, is_write: bool) -> None:
+        for stage in self.open_stages:
+            stage.note_access(storage, self, is_write=is_write)
+
+
+def checked_name(name: object) -> str:
+    if not isinstance(name, str):
+        raise APIError(f"a name is a string, not {name!r}; is an argument out of place?")
+    return name
+
+
+class _Session(threading.local):
+    def __init__(self) -> None:
+        self.function: Trace | None = None
+        self.top_level: Trace | None = None
+        # Once a schedule is made, the next top-level statement starts a new program.
+        self.top_level_is_finished = False
+        self.unnamed_inputs = 0
+
+
+session = _Session()
+
+
+def current_trace() -> Trace:
+    """The trace that a statement goes to."""
+    if session.function is not None:
+        return session.function
+    if session.top_level is None or session.top_level_is_finished:
+        session.top_level, session.top_level_is_finished = Trace(unique_key()), False
+    return session.top_level
+
+
+@contextmanager
+def tracing(trace: Trace) -> Iterator[None]:
+    outer, session.function = session.function, trace
+    try:
+        yield
+    finally:
+        session.function = outer

@@ -1,0 +1,167 @@
+"""Tensors, and the views that indexing them in part gives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn
+
+from hcl.ir.errors import APIError, TensorError, WholeTensorError
+from hcl.ir.source import user_location
+from hcl.ir.stmt import Store
+from hcl.ir.types import Type
+from hcl.passes.analysis.ranges import within
+from hcl.trace import operators
+from hcl.trace.flatten import flatten
+from hcl.trace.handles import Axis, StageHandle
+from hcl.trace.nodes import Read, Storage
+from hcl.trace.state import current_trace
+from hcl.trace.values import Operand, Value
+
+
+class View(Operand):
+    """A tensor whose first indices are fixed. One of shape (1,) also stands for its element."""
+
+    def __init__(self, storage: Storage, dtype: Type, prefix: Sequence[Value] = ()) -> None:
+        self.storage, self.dtype, self.prefix = storage, dtype, tuple(prefix)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.storage.shape[len(self.prefix) :]
+
+    @property
+    def name(self) -> str:
+        return self.storage.name
+
+    @property
+    def type(self) -> Type:
+        return self.dtype
+
+    @property
+    def v(self) -> Value:
+        if self.shape != (1,):
+            raise TensorError(f".v is for scalars, and {self.name} has shape {self.shape}")
+        return self._element([*self.prefix, operators.to_index(0)])
+
+    @v.setter
+    def v(self, new: object) -> None:
+        write_back = self.v.write_back
+        assert write_back is not None
+        write_back(new)
+
+    def as_value(self) -> Value:
+        if self.shape != (1,):
+            raise WholeTensorError(
+                f"{self.name} has shape {self.shape} here, and one element is needed; "
+                "index it, or map over it with hcl.compute"
+            )
+        return self.v
+
+    def _is_comparable(self, other: object) -> bool:
+        tensors = [each for each in (self, other) if isinstance(each, View)]
+        if len(tensors) == 2 and any(each.shape != (1,) for each in tensors):
+            return False
+        return super()._is_comparable(other)
+
+    def __getitem__(self, key: object) -> Any:
+        if isinstance(key, slice) and self.shape == (1,):
+            return self.v[key]
+        indices = self._indices(key)
+        if len(indices) < len(self.storage.shape):
+            return View(self.storage, self.dtype, indices)
+        return self._element(indices)
+
+    def __setitem__(self, key: object, new: object) -> None:
+        if isinstance(key, slice) and self.shape == (1,):
+            self.v[key] = new
+            return
+        indices = self._indices(key)
+        if len(indices) < len(self.storage.shape):
+            raise TensorError(
+                f"a store to {self.name} needs {len(self.storage.shape)} indices, not "
+                f"{len(indices)}; fill a row with hcl.update or a loop"
+            )
+        self._store(indices, new)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[index] for index in range(len(self)))
+
+    def __array__(self, *arguments: object, **options: object) -> NoReturn:
+        raise APIError(f"the tensor {self.name} holds no data; pass arrays to the built module")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r}, {self.shape}, {self.dtype!r})"
+
+    def _indices(self, key: object) -> list[Value]:
+        keys = list(key) if isinstance(key, (tuple, list)) else [key]
+        if any(isinstance(each, slice) or each is Ellipsis for each in keys):
+            raise TensorError(f"{self.name} takes one index a dimension, not slices")
+        if len(keys) > len(self.shape):
+            raise TensorError(f"too many indices: {self.name} has shape {self.shape} here")
+        return [*self.prefix, *map(operators.to_index, keys)]
+
+    def _element(self, indices: Sequence[Value]) -> Value:
+        storage = self.storage
+        pairs = zip(indices, storage.shape, strict=True)
+        is_safe = all(within(index.raw_span, (0, extent - 1)) for index, extent in pairs)
+        read = Read(
+            storage, tuple(index.ir_node for index in indices), is_safe, loc=user_location()
+        )
+        node = operators.node_as(Value(read), self.dtype)
+        return Value(node, self.dtype, write_back=lambda new: self._store(indices, new))
+
+    def _store(self, indices: Sequence[Value], new: object) -> None:
+        storage = self.storage
+        if storage.data is not None:
+            raise APIError(
+                f"{self.name} is a constant; hcl.copy makes a tensor that can be written"
+            )
+        value = operators.node_as(operators.convert(new, self.dtype), storage.dtype)
+        trace = current_trace()
+        buffer = trace.buffer_id(storage)
+        tree, *positions = flatten(trace, [value, *(index.ir_node for index in indices)])
+        trace.note_access(storage, is_write=True)
+        trace.emit(Store(buffer, tuple(positions), tree, loc=user_location()))
+
+
+class Tensor(View):
+    """An array in the program. A computed one is also the stage that computes it."""
+
+    def __init__(self, storage: Storage, dtype: Type, stage: StageHandle | None = None) -> None:
+        """Without a `stage`, the tensor comes from the caller or is a constant."""
+        super().__init__(storage, dtype)
+        self.stage = stage or StageHandle(storage.key, storage.name)
+        if stage is None:
+            storage.first_writer = self.stage
+        else:
+            stage.public = self
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def axis(self) -> list[Axis]:
+        return self.stage.axis
+
+    @property
+    def op(self) -> Tensor:
+        return self
+
+    _op = op
+
+    @property
+    def first_update(self) -> Any:
+        return self.stage.public
+
+    @property
+    def input_stages(self) -> set[Any]:
+        return self.stage.input_stages
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or "stage" not in self.__dict__:
+            raise AttributeError(name)
+        return getattr(self.stage, name)

@@ -1,0 +1,182 @@
+"""The values that traced Python computes with. Each operator only builds a larger expression."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from hcl.ir import make
+from hcl.ir.errors import APIError
+from hcl.ir.expr import Const, Expr
+from hcl.ir.types import BOOL, FLOAT64, INDEX, Float, Type, bits_for, integer
+from hcl.passes.analysis.ranges import Span, span_of
+from hcl.types import Struct, TypeLike, dtype_to_hcl
+
+_Method: TypeAlias = Callable[["Operand", Any], "Value"]
+
+
+def _operator(op: str, *, reflected: bool = False) -> _Method:
+    def method(self: Operand, other: Any) -> Value:
+        return operators.binary(op, *((other, self) if reflected else (self, other)))
+
+    return method
+
+
+class Operand:
+    """Anything that Python's operators turn into an expression."""
+
+    __slots__ = ()
+
+    def as_value(self) -> Value:
+        raise NotImplementedError
+
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
+    __floordiv__, __rfloordiv__ = _operator("floordiv"), _operator("floordiv", reflected=True)
+    __mod__, __rmod__ = _operator("rem"), _operator("rem", reflected=True)
+    __pow__, __rpow__ = _operator("pow"), _operator("pow", reflected=True)
+    __and__, __rand__ = _operator("and"), _operator("and", reflected=True)
+    __or__, __ror__ = _operator("or"), _operator("or", reflected=True)
+    __xor__, __rxor__ = _operator("xor"), _operator("xor", reflected=True)
+    __lshift__, __rlshift__ = _operator("shl"), _operator("shl", reflected=True)
+    __rshift__, __rrshift__ = _operator("shr"), _operator("shr", reflected=True)
+    __lt__, __le__, __gt__, __ge__ = (_operator(op) for op in ("lt", "le", "gt", "ge"))
+
+    def _is_comparable(self, other: object) -> bool:
+        return isinstance(other, (Operand, int, float, np.number, np.bool_))
+
+    def __eq__(self, other: object) -> Any:
+        return operators.binary("eq", self, other) if self._is_comparable(other) else NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        return operators.binary("ne", self, other) if self._is_comparable(other) else NotImplemented
+
+    def __hash__(self) -> int:
+        return object.__hash__(self)
+
+    def __neg__(self) -> Value:
+        return operators.negative(self.as_value())
+
+    def __pos__(self) -> Value:
+        return self.as_value()
+
+    def __invert__(self) -> Value:
+        return operators.invert(self.as_value())
+
+    def __abs__(self) -> Value:
+        return operators.absolute(self.as_value())
+
+    def astype(self, dtype: TypeLike) -> Value:
+        return operators.convert(self, dtype_to_hcl(dtype))
+
+    def reverse(self) -> Value:
+        """The same bits in the opposite order."""
+        return bits.count_or_reverse("reverse", self.as_value())
+
+    def __bool__(self) -> bool:
+        raise APIError(
+            "a traced value is not known until the program runs, so Python's if, and, or, not, "
+            "min and max cannot use it; write hcl.if_ or hcl.select, hcl.and_, hcl.or_, hcl.not_, "
+            "hcl.minimum or hcl.maximum"
+        )
+
+    def __index__(self) -> NoReturn:
+        raise APIError(
+            "a traced value is not known until the program runs, so it is no Python number; "
+            "write hcl.for_ for range, hcl.cast for int or float, hcl.sqrt for math.sqrt, "
+            "and index an hcl.const_tensor in place of a list or array"
+        )
+
+    def __array_ufunc__(self, *arguments: object, **options: object) -> NoReturn:
+        raise APIError(
+            "NumPy cannot compute with a traced value; put the NumPy number on the right of the "
+            "operator, or convert it with .item()"
+        )
+
+
+class Value(Operand):
+    """An expression.
+
+    Arithmetic on loop variables keeps an Index node, which analyses can read, for as long as
+    `raw_span` shows that it equals the arithmetic that `dtype` describes.
+    """
+
+    __slots__ = ("dtype", "ir_node", "raw_span", "write_back")
+    dtype: Type
+    ir_node: Expr
+    raw_span: Span
+    # Stores to the element, field or bits that this value reads, if it reads just one such.
+    write_back: Callable[[object], None] | None
+
+    def __init__(
+        self,
+        node: Expr,
+        dtype: Type | None = None,
+        span: Span | None = None,
+        write_back: Callable[[object], None] | None = None,
+    ) -> None:
+        if isinstance(node, Const) and not isinstance(node.dtype, Float):
+            span = int(node.value), int(node.value)
+        elif span is None:
+            span = span_of(node.dtype if node.dtype.bits <= INDEX.bits else _BEYOND_INDEX)
+        for slot, value in zip(
+            Value.__slots__, (dtype or node.dtype, node, span, write_back), strict=True
+        ):
+            object.__setattr__(self, slot, value)
+
+    def as_value(self) -> Value:
+        return self
+
+    def __repr__(self) -> str:
+        return f"<traced {self.dtype} value>"
+
+    def __iter__(self) -> NoReturn:
+        raise APIError("a traced value is one number, not a sequence; read its bits with [k]")
+
+    def __getitem__(self, key: object) -> Value:
+        return bits.read_bits(self, key)
+
+    def __setitem__(self, key: object, new: object) -> None:
+        bits.write_bits(self, key, new)
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("__") and name not in Value.__slots__:
+            if isinstance(self.dtype, Struct):
+                return bits.read_field(self, name)
+            if name == "v":
+                return self
+        raise AttributeError(f"a traced value has no attribute {name!r}")
+
+    def __setattr__(self, name: str, new: object) -> None:
+        if (write_back := self.__getattr__(name).write_back) is not None:
+            write_back(new)
+
+
+# Only spans that fit an Index matter, so wider types share one that does not.
+_BEYOND_INDEX = integer(True, INDEX.bits + 1)
+
+
+def to_value(operand: object, beside: object = None) -> Value:
+    """A float literal takes the type of a Float value `beside` it."""
+    if isinstance(operand, Operand):
+        return operand.as_value()
+    if isinstance(operand, np.generic) or (isinstance(operand, np.ndarray) and not operand.shape):
+        operand = operand.item()
+    if isinstance(operand, bool):
+        return Value(Const(int(operand), BOOL))
+    if isinstance(operand, int):
+        return Value(Const(int(operand), integer(True, max(32, bits_for(operand, operand, True)))))
+    if isinstance(operand, float):
+        other = beside.as_value().dtype if isinstance(beside, Operand) else None
+        literal = Const(operand, FLOAT64)
+        return Value(make.cast(literal, other) if isinstance(other, Float) else literal)
+    what = "None (is a return missing?)" if operand is None else f"a {type(operand).__name__}"
+    raise APIError(f"expected a number or a traced value, not {what}")
+
+
+# These build Values, and Value's operators call them.
+from hcl.trace import bits, operators  # noqa: E402

@@ -1,0 +1,104 @@
+"""The types that programs declare, the default type, and HeteroCL's helpers for them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from hcl.ir.errors import DTypeError
+from hcl.ir.types import INT32, Fixed, Float, Index, Int, Type, UFixed, UInt, integer, parse_type
+
+__all__ = [
+    "Fixed",
+    "Float",
+    "Index",
+    "Int",
+    "Struct",
+    "Type",
+    "UFixed",
+    "UInt",
+    "dtype_to_hcl",
+    "dtype_to_str",
+    "get_bitwidth",
+    "get_fractional_bitwidth",
+]
+
+TypeLike: TypeAlias = Type | str
+
+
+@dataclass
+class _Settings:
+    default_type: Type = INT32
+    raise_assert_exception: bool = True
+
+
+settings = _Settings()
+
+
+class Struct(Type):
+    """Named fields packed into one word, the first at bit 0."""
+
+    __slots__ = ("dtype_dict",)
+    signed = False
+    dtype_dict: dict[str, Type]
+
+    def __init__(self, dtype_dict: Mapping[str, TypeLike]) -> None:
+        if not isinstance(dtype_dict, Mapping) or not dtype_dict:
+            raise DTypeError("a Struct takes a dict from field names to types, with one at least")
+        fields = {name: dtype_to_hcl(dtype) for name, dtype in dtype_dict.items()}
+        object.__setattr__(self, "dtype_dict", fields)
+        self._declare(sum(dtype.bits for dtype in fields.values()), 0)
+
+    def _spell(self) -> str:
+        return f"struct({', '.join(f'{name}: {t}' for name, t in self.dtype_dict.items())})"
+
+    def __repr__(self) -> str:
+        return f"Struct({self.dtype_dict!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Struct, (self.dtype_dict,)
+
+    def __getitem__(self, name: str) -> Type:
+        if name not in self.dtype_dict:
+            raise DTypeError(f"no field {name!r}; this struct has {', '.join(self.dtype_dict)}")
+        return self.dtype_dict[name]
+
+    def __getattr__(self, name: str) -> Type:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self[name]
+
+
+def field_offset(struct: Struct, name: str) -> int:
+    """The position of a field's lowest bit."""
+    position = list(struct.dtype_dict).index(name)
+    return sum(dtype.bits for dtype in list(struct.dtype_dict.values())[:position])
+
+
+def stored_type(dtype: Type) -> Type:
+    """The type as the IR knows it: a struct is its packed word."""
+    return integer(False, dtype.bits) if isinstance(dtype, Struct) else dtype
+
+
+def dtype_to_hcl(dtype: TypeLike | None) -> Type:
+    """The type itself, the one that a string spells, or for None the default type."""
+    if dtype is None:
+        return settings.default_type
+    if isinstance(dtype, str):
+        return parse_type(dtype)
+    if not isinstance(dtype, Type) or type(dtype) is Type:
+        raise DTypeError(f'{dtype!r} is not a type; write one like hcl.Int(8) or "int8"')
+    return dtype
+
+
+def dtype_to_str(dtype: TypeLike) -> str:
+    return str(stored_type(dtype_to_hcl(dtype)))
+
+
+def get_bitwidth(dtype: TypeLike) -> int:
+    return dtype_to_hcl(dtype).bits
+
+
+def get_fractional_bitwidth(dtype: TypeLike) -> int:
+    return dtype_to_hcl(dtype).fracs
