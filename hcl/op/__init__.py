@@ -1,1 +1,5 @@
 """Operator libraries that HeteroCL programs import."""
+
+from hcl.op import bnn
+
+__all__ = ["bnn"]
