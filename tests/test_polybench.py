@@ -23,6 +23,11 @@ def test_matches_numpy(name, target):
 
 
 @pytest.mark.parametrize("name", KERNELS)
+def test_stays_accurate_at_a_size_worth_timing(name):
+    build_and_check(KERNELS[name](60, real="float32"), "cpu")
+
+
+@pytest.mark.parametrize("name", KERNELS)
 def test_matches_numpy_at_the_smallest_size_in_single_precision(name):
     build_and_check(KERNELS[name](SMALLEST_SIZE, seed=1, real="float32"), "cpu")
 

@@ -55,8 +55,9 @@ class Problem:
     def check(self, arguments):
         """Raise AssertionError unless these are the arguments after one correct call."""
         for actual, expected in zip(arguments, self.expected(), strict=True):
+            assert np.isfinite(expected).all(), "the reference overflowed, so it proves nothing"
             tolerance = TOLERANCES[self.dtype] * np.abs(expected).max()
-            np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance, equal_nan=False)
+            np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance)
 
 
 KERNELS: dict[str, Callable[..., Problem]] = {}

@@ -165,6 +165,8 @@ def adi(n, draw):
         laplacian[[0, -1]] = 0
         for grid, implicit, explicit in [(u, down, across), (u.T, across, down)] * steps:
             known = grid + explicit * grid @ laplacian.T
-            grid[:, 1:-1] = np.linalg.solve(np.eye(n) - implicit * laplacian, known)[:, 1:-1]
+            solved = np.linalg.solve(np.eye(n) - implicit * laplacian, known)
+            # Rounding errors in the border would grow with every step.
+            grid[1:-1, 1:-1] = solved[1:-1, 1:-1]
 
     return Problem(program, reference, [np.pad(draw(n - 2, n - 2), 1, constant_values=1)])
