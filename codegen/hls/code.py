@@ -1,0 +1,104 @@
+"""A printed C++ expression, with what is needed to put it safely inside another."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from hcl.codegen.hls.types import BOOL, CType
+from hcl.passes.analysis.ranges import Span
+
+
+class Binding(IntEnum):
+    """How tightly an expression holds together, loosest first."""
+
+    CONDITIONAL = 0
+    LOGICAL = 1
+    BITWISE = 2
+    COMPARISON = 3
+    SUM = 4
+    PRODUCT = 5
+    PREFIX = 6
+    ATOM = 7
+
+
+_OPERATORS = {
+    Binding.LOGICAL: {"and_then": "&&", "or_else": "||"},
+    Binding.BITWISE: {"and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>"},
+    Binding.COMPARISON: {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="},
+    Binding.SUM: {"add": "+", "sub": "-"},
+    Binding.PRODUCT: {"mul": "*", "div": "/", "rem": "%"},
+}
+_SYMBOLS = {op: (s, binding) for binding, group in _OPERATORS.items() for op, s in group.items()}
+
+
+@dataclass(frozen=True, slots=True)
+class Code:
+    text: str
+    # The type that C++ gives to the text, which need not be the type in the IR.
+    ctype: CType
+    # Bounds on an integer, where they are tighter than its type's.
+    bounds: Span | None = None
+    binding: Binding = Binding.ATOM
+    op: str | None = None
+    # For a conversion to `ctype`, its operand: an assignment to that type converts by itself.
+    unconverted: str | None = None
+
+    @property
+    def span(self) -> Span:
+        return self.bounds or self.ctype.span
+
+    @property
+    def is_constant(self) -> bool:
+        return self.span[0] == self.span[1]
+
+    def at_least(self, binding: int) -> str:
+        return self.text if self.binding >= binding else f"({self.text})"
+
+    def assigned_to(self, ctype: CType) -> str:
+        return self.unconverted if self.unconverted and ctype == self.ctype else self.text
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def convert(code: Code, ctype: CType) -> Code:
+    """C++'s own conversion, which wraps an integer that does not fit."""
+    if code.ctype == ctype:
+        return code
+    keeps_bounds = not (ctype.is_fixed or code.ctype.is_fixed) and ctype.holds(code.span)
+    bounds = code.span if keeps_bounds else None
+    return Code(f"{ctype}({code})", ctype, bounds, unconverted=code.text)
+
+
+def call(function: str, ctype: CType, *arguments: object, bounds: Span | None = None) -> Code:
+    return Code(f"{function}({', '.join(map(str, arguments))})", ctype, bounds)
+
+
+def method(code: Code, name: str, ctype: CType) -> Code:
+    return Code(f"{code.at_least(Binding.ATOM)}.{name}()", ctype)
+
+
+def prefix(symbol: str, code: Code, ctype: CType, bounds: Span | None = None) -> Code:
+    return Code(symbol + code.at_least(Binding.ATOM), ctype, bounds, Binding.PREFIX)
+
+
+def infix(op: str, a: Code, b: Code, ctype: CType, bounds: Span | None = None) -> Code:
+    """Brackets go where C++ needs them, and where few readers remember that it does not."""
+    symbol, binding = _SYMBOLS[op]
+
+    def operand(code: Code, is_left: bool) -> str:
+        if binding == Binding.LOGICAL:
+            return code.text if code.op == op else code.at_least(Binding.COMPARISON)
+        if code.ctype == BOOL:
+            return code.at_least(Binding.ATOM)
+        if binding == Binding.BITWISE:
+            return code.text if is_left and code.op == op else code.at_least(Binding.PREFIX)
+        return code.at_least(max(Binding.SUM, binding + (not is_left)))
+
+    return Code(f"{operand(a, True)} {symbol} {operand(b, False)}", ctype, bounds, binding, op)
+
+
+def conditional(condition: Code, a: Code, b: Code, ctype: CType, bounds: Span | None) -> Code:
+    test, first, second = (code.at_least(Binding.LOGICAL) for code in (condition, a, b))
+    return Code(f"{test} ? {first} : {second}", ctype, bounds, Binding.CONDITIONAL)

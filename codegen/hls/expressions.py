@@ -1,0 +1,238 @@
+"""IR expressions as C++.
+
+The IR spells out every widening. C++ and the `ap_` types widen by themselves, so the printer
+follows the C++ type and the range of what it has printed, and converts only where it must.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from hcl.codegen.hls import conversions, integers
+from hcl.codegen.hls.code import Binding, Code, call, conditional, convert, infix, prefix
+from hcl.codegen.hls.literals import initializer, integer_literal, literal, string_literal
+from hcl.codegen.hls.types import BOOL, INT64, CType, ap_fixed, ap_int, ctype_of, grown
+from hcl.ir import expr as e
+from hcl.ir import make, types
+from hcl.ir.types import FixedPoint, Float, integer, is_integer
+from hcl.passes.analysis.ranges import Ranges, hull
+
+# An `ap_` result grows at every operator; this far beyond its IR type, it is cut back.
+_SPARE_BITS = 96
+_FLOAT_FUNCTIONS = {"abs": "std::fabs", "rem": "std::fmod", "min": "hcl::fmin", "max": "hcl::fmax"}
+
+
+class Expressions:
+    """Prints the expressions of one function, once its variables and buffers are declared."""
+
+    def __init__(self, ranges: Ranges) -> None:
+        self.ranges = ranges
+        self.variables: dict[int, Code] = {}
+        self.buffers: dict[int, str] = {}
+        self.scalars: set[int] = set()
+        # The width of the widest value so far, temporaries included.
+        self.widest = 0
+
+    def value(self, expr: e.Expr) -> Code:
+        """Exactly the number that `expr` stands for, in whichever C++ type reads best."""
+        dtype = expr.dtype
+        if is_integer(dtype):
+            code = self._unwrapped(expr, dtype.bits)
+            return integers.wrap(code, ctype_of(dtype), self.ranges.of(expr))
+        code = self._shared(expr) or (
+            self._float(expr) if isinstance(dtype, Float) else self._fixed(expr)
+        )
+        self.widest = max(self.widest, code.ctype.bits)
+        if code.ctype.bits > dtype.bits + _SPARE_BITS:
+            return convert(code, ctype_of(dtype).without_modes())
+        return code
+
+    def low_bits(self, expr: e.Expr, bits: int) -> Code:
+        """An integer that agrees with `expr` in its low `bits` bits."""
+        if bits > expr.dtype.bits:
+            return self.value(expr)
+        code = self._unwrapped(expr, bits)
+        if code.ctype.bits > expr.dtype.bits + _SPARE_BITS:
+            return convert(code, ctype_of(expr.dtype))
+        return code
+
+    def assigned(self, expr: e.Expr, ctype: CType) -> str:
+        """The right side of an assignment to a variable of `ctype`, which holds the value."""
+        if isinstance(expr, e.Const):
+            return initializer(expr.value, expr.dtype)
+        if is_integer(expr.dtype) and ctype != BOOL:
+            code = self.low_bits(expr, ctype.bits)
+            # Compilers warn where a constant wraps without a cast.
+            if code.is_constant and not ctype.holds(code.span):
+                return convert(code, ctype).text
+            return code.assigned_to(ctype)
+        return self.value(expr).assigned_to(ctype)
+
+    def condition(self, expr: e.Expr) -> Code:
+        if isinstance(expr, e.Const):
+            return Code("true" if expr.value else "false", BOOL)
+        code = self.value(expr)
+        if code.ctype == BOOL or code.binding == Binding.ATOM or code.op in e.BITWISE:
+            return code
+        return integers.compare("ne", code, integer_literal(0))
+
+    def element(self, buffer: int, indices: tuple[e.Expr, ...]) -> str:
+        subscripts = () if buffer in self.scalars else indices
+        return self.buffers[buffer] + "".join(f"[{self.value(index)}]" for index in subscripts)
+
+    def _shared(self, expr: e.Expr) -> Code | None:
+        """The nodes that print alike for every type."""
+        match expr:
+            case e.Const(value):
+                return literal(value, expr.dtype)
+            case e.Var():
+                return self.variables[expr.id]
+            case e.Load(buffer, indices):
+                return Code(self.element(buffer, indices), ctype_of(expr.dtype))
+            case e.Select():
+                return self._select(expr)
+            case e.Bitcast(value) if not is_integer(expr.dtype):
+                return conversions.from_bits(self._bits(value), expr.dtype)
+        return None
+
+    def _select(self, expr: e.Select) -> Code:
+        a, b = self.value(expr.if_true), self.value(expr.if_false)
+        if is_integer(expr.dtype):
+            ctype, bounds = integers.common_type(a, b), hull(a.span, b.span)
+        else:
+            ctype, bounds = a.ctype if a.ctype == b.ctype else ctype_of(expr.dtype), None
+        # C++ brings two native arms to one type, and finds that ambiguous for `ap_` arms.
+        if not (a.ctype.is_native and b.ctype.is_native and ctype in (a.ctype, b.ctype)):
+            a, b = convert(a, ctype), convert(b, ctype)
+        elif a.ctype.signed != b.ctype.signed:
+            a, b = (arm if arm.is_constant else convert(arm, ctype) for arm in (a, b))
+        return conditional(self.condition(expr.condition), a, b, ctype, bounds)
+
+    def _bits(self, expr: e.Expr) -> Code:
+        if is_integer(expr.dtype):
+            return self.low_bits(expr, expr.dtype.bits)
+        return conversions.to_bits(self.value(expr), expr.dtype)
+
+    def _unwrapped(self, expr: e.Expr, bits: int) -> Code:
+        code = self._shared(expr) or self._integer(expr, bits)
+        self.widest = max(self.widest, code.ctype.bits)
+        return code
+
+    def _integer(self, expr: e.Expr, bits: int) -> Code:
+        match expr:
+            case e.Cast(value) | e.Bitcast(value) if is_integer(value.dtype):
+                return self.low_bits(value, bits)
+            case e.Cast(value) if isinstance(value.dtype, Float):
+                return conversions.float_to_integer(self.value(value), bits)
+            case e.Cast(value):
+                return conversions.fixed_to_integer(self.value(value), bits)
+            case e.Bitcast(value):
+                return self._bits(value)
+            case e.Checked(value, extent, label):
+                arguments = self.value(value), extent, string_literal(label)
+                return call("hcl::checked", INT64, *arguments, bounds=self.ranges.of(expr))
+            case e.Logical(op, lhs, rhs):
+                lazy = "and_then" if op == "and" else "or_else"
+                return infix(lazy, self.condition(lhs), self.condition(rhs), BOOL)
+            case e.Compare():
+                return self._compare(expr)
+            case e.Unary():
+                return self._integer_unary(expr, bits)
+            case e.Binary():
+                return self._integer_binary(expr, bits)
+        raise TypeError(f"not an integer expression: {expr!r}")
+
+    def _integer_unary(self, expr: e.Unary, bits: int) -> Code:
+        operand, width = expr.value, expr.dtype.bits
+        match expr.op:
+            case "not" if expr.dtype == types.BOOL:
+                return prefix("!", self.condition(operand), BOOL)
+            case "not":
+                return integers.invert(self.low_bits(operand, bits), bits)
+            case "neg":
+                return integers.negate(self.low_bits(operand, bits), bits)
+            case "abs":
+                return integers.absolute(self.value(operand))
+        bounds = (0, width) if expr.op == "popcount" else None
+        helper = f"hcl::{expr.op}<{width}>"
+        return call(helper, ap_int(False, width), self.low_bits(operand, width), bounds=bounds)
+
+    def _integer_binary(self, expr: e.Binary, bits: int) -> Code:
+        op, lhs, rhs = expr.op, expr.lhs, expr.rhs
+        if op in e.DIVISIONS:
+            return integers.divide(op, self.value(lhs), self.value(rhs))
+        if op in ("min", "max"):
+            return integers.extreme(op, self.value(lhs), self.value(rhs))
+        if op == "shr":
+            return integers.shift_right(self.value(lhs), self.value(rhs))
+        if op == "shl":
+            return integers.shift_left(self.low_bits(lhs, bits), self.value(rhs), bits)
+        return integers.modular(op, self.low_bits(lhs, bits), self.low_bits(rhs, bits), bits)
+
+    def _compare(self, expr: e.Compare) -> Code:
+        a, b = self.value(expr.lhs), self.value(expr.rhs)
+        if isinstance(expr.lhs.dtype, Float):
+            return infix(expr.op, a, b, BOOL)
+        if not (a.ctype.is_fixed or b.ctype.is_fixed):
+            return integers.compare(expr.op, a, b)
+        if expr.lhs.dtype.signed:
+            ctype = ctype_of(expr.lhs.dtype)
+            a, b = (code if code.ctype.signed else convert(code, ctype) for code in (a, b))
+        return infix(expr.op, a, b, BOOL)
+
+    def _float(self, expr: e.Expr) -> Code:
+        ctype = ctype_of(expr.dtype)
+        operands = [self.value(operand) for operand in expr.operands]
+        match expr:
+            case e.Cast():
+                return conversions.to_float(operands[0], ctype)
+            case e.Unary(op="neg"):
+                return prefix("-", operands[0], ctype)
+            case e.Binary("add" | "sub" | "mul" | "div" as op):
+                return infix(op, operands[0], operands[1], ctype)
+            case e.Unary(op=op) | e.Binary(op=op):
+                return call(_FLOAT_FUNCTIONS.get(op, f"std::{op}"), ctype, *operands)
+        raise TypeError(f"not a float expression: {expr!r}")
+
+    def _fixed(self, expr: e.Expr) -> Code:
+        dtype = expr.dtype
+        # A type's modes are for casts alone: arithmetic always wraps.
+        plain = ctype_of(dtype).without_modes()
+        match expr:
+            case e.Cast(value) if isinstance(value.dtype, Float):
+                return conversions.float_to_fixed(self.value(value), dtype)
+            case e.Cast(value):
+                if dtype.fracs >= value.dtype.fracs and not self.ranges.wraps(expr):
+                    return self.value(value)
+                return conversions.to_fixed(self.value(value), ctype_of(dtype))
+            case e.Binary("add" | "sub" | "mul" as op, lhs, rhs):
+                a, b = self.value(lhs), integers.as_number(self.value(rhs))
+                a = integers.as_number(a) if b.ctype.is_fixed else _as_fixed(a)
+                exact = infix(op, a, b, grown(op, a.ctype, b.ctype))
+            case e.Unary(value, "neg"):
+                a = _as_fixed(self.value(value))
+                exact = prefix("-", a, ap_fixed(True, a.ctype.bits + 1, a.ctype.fracs))
+            case e.Unary(value, "abs"):
+                wider = replace(plain, signed=True, bits=plain.bits + 1)
+                exact = call(f"hcl::abs<{wider}>", wider, self.value(value))
+            case e.Binary("min" | "max" as op, lhs, rhs):
+                return call(f"std::{op}<{plain}>", plain, self.value(lhs), self.value(rhs))
+            case e.Binary("shl" | "shr" as op, lhs, e.Const(count)) if 0 <= count < dtype.bits:
+                shifted = convert(self.value(lhs), plain)
+                return infix(op, shifted, integer_literal(int(count)), plain)
+            case _:
+                raw = expr.with_operands([_raw(operand) for operand in expr.operands])
+                return conversions.from_bits(self.low_bits(raw, dtype.bits), dtype)
+        self.widest = max(self.widest, exact.ctype.bits)
+        return convert(exact, plain) if self.ranges.wraps(expr) else exact
+
+
+def _as_fixed(code: Code) -> Code:
+    return convert(code, replace(code.ctype, family="ap_fixed"))
+
+
+def _raw(expr: e.Expr) -> e.Expr:
+    dtype = expr.dtype
+    if isinstance(dtype, FixedPoint):
+        return make.bitcast(expr, integer(dtype.signed, dtype.bits))
+    return expr

@@ -1,0 +1,194 @@
+"""The C++ functions that emitted code may call, by name. Each comes after those that it calls."""
+
+from __future__ import annotations
+
+import re
+
+_SOURCE = r"""
+// Stops C simulation at an index that could not be proven in range and is not.
+inline int64_t checked(int64_t index, int64_t size, const char *label) {
+#ifndef __SYNTHESIS__
+  if (index < 0 || index >= size) {
+    std::fprintf(stderr, "index %lld is out of range for %s, whose size is %lld\n",
+                 (long long)index, label, (long long)size);
+    std::exit(EXIT_FAILURE);
+  }
+#endif
+  return index;
+}
+
+// Stops C simulation at a division by zero.
+template <typename T>
+T nonzero(T divisor) {
+#ifndef __SYNTHESIS__
+  if (divisor == 0) {
+    std::fprintf(stderr, "division by zero\n");
+    std::exit(EXIT_FAILURE);
+  }
+#endif
+  return divisor;
+}
+
+// The quotient, rounded down.
+template <typename T>
+T floor_div(T a, T b) {
+  const T quotient = a / b, rest = a % b;
+  return rest != 0 && (rest < 0) != (b < 0) ? T(quotient - 1) : quotient;
+}
+
+// The remainder, with the sign of the divisor.
+template <typename T>
+T floor_mod(T a, T b) {
+  const T rest = a % b;
+  return rest != 0 && (rest < 0) != (b < 0) ? T(rest + b) : rest;
+}
+
+// A count that is negative or too large shifts everything out.
+template <typename T, typename Count>
+T shift_left(T x, Count count) {
+  return count >= 0 && count < int(T::width) ? T(x << int(count)) : T(0);
+}
+
+// A count that is negative or too large leaves only the sign.
+template <typename T, typename Count>
+T shift_right(T x, Count count) {
+  return count >= 0 && count < int(T::width) ? T(x >> int(count)) : T(x < 0 ? -1 : 0);
+}
+
+template <typename T>
+T abs(T x) {
+  return x < 0 ? T(-x) : x;
+}
+
+template <int W>
+ap_uint<W> popcount(ap_uint<W> x) {
+  int count = 0;
+  for (int i = 0; i < W; i++) {
+    #pragma HLS unroll
+    count += x.get_bit(i);
+  }
+  return count;
+}
+
+template <int W>
+ap_uint<W> reverse(ap_uint<W> x) {
+  ap_uint<W> reversed = 0;
+  for (int i = 0; i < W; i++) {
+    #pragma HLS unroll
+    reversed.set_bit(W - 1 - i, x.get_bit(i));
+  }
+  return reversed;
+}
+
+// NaN if either is, and -0 is below +0.
+template <typename T>
+T fmin(T a, T b) {
+  return std::isnan(a) || a < b || (a == b && std::signbit(a)) ? a : b;
+}
+
+// NaN if either is, and +0 is above -0.
+template <typename T>
+T fmax(T a, T b) {
+  return std::isnan(a) || a > b || (a == b && std::signbit(b)) ? a : b;
+}
+
+template <typename To, typename From>
+To bit_cast(From x) {
+  To result;
+  std::memcpy(&result, &x, sizeof result);
+  return result;
+}
+
+template <typename Fixed>
+ap_uint<Fixed::width> to_bits(Fixed x) {
+  return x.range();
+}
+
+template <typename Fixed>
+Fixed from_bits(ap_uint<Fixed::width> bits) {
+  Fixed x = 0;
+  x.range() = bits;
+  return x;
+}
+
+// NaN and infinity give 0.
+template <typename Fixed>
+Fixed wrap_float(double x) {
+  return std::isfinite(x) ? Fixed(x) : Fixed(0);
+}
+
+// NaN gives 0, and infinity the end of the range.
+template <typename Fixed>
+Fixed saturate_float(double x) {
+  if (!std::isinf(x)) return hcl::wrap_float<Fixed>(x);
+  Fixed lowest = 0;
+  lowest[Fixed::width - 1] = Fixed(-1) < 0;
+  return x < 0 ? lowest : Fixed(~lowest);
+}
+
+// Rounds toward zero and wraps. A plain cast is undefined out of range.
+template <int W>
+ap_int<W> float_to_int(double x) {
+  return hcl::to_bits(hcl::wrap_float<ap_fixed<W, W, AP_TRN_ZERO>>(x));
+}
+
+// raw / 2^fracs, rounded once to nearest even, however large or small it is.
+template <typename Float, typename Int>
+Float wide_to_float(Int raw, int fracs) {
+  const int digits = std::numeric_limits<Float>::digits;
+  const ap_uint<Int::width> magnitude = hcl::abs<ap_int<Int::width + 1>>(raw);
+  int length = 0, trailing_zeros = Int::width;
+  for (int i = 0; i < Int::width; i++) {
+    #pragma HLS unroll
+    if (magnitude.get_bit(i)) length = i + 1;
+    if (magnitude.get_bit(i) && i < trailing_zeros) trailing_zeros = i;
+  }
+  const int subnormal = std::numeric_limits<Float>::min_exponent + fracs;
+  const int dropped = std::max(std::max(length, subnormal) - digits, 0);
+  uint64_t kept = hcl::shift_right(magnitude, dropped).to_uint64();
+  const bool half = dropped > 0 && dropped <= length && magnitude.get_bit(dropped - 1);
+  if (half && (trailing_zeros < dropped - 1 || kept % 2)) kept++;
+  return std::ldexp(raw < 0 ? -Float(kept) : Float(kept), dropped - fracs);
+}
+
+#ifndef __SYNTHESIS__
+// printf would show the sign of a NaN, which depends on the processor.
+inline double printable(double x) {
+  return std::isnan(x) ? std::fabs(x) : x;
+}
+#endif
+
+#ifndef __SYNTHESIS__
+// An integer field of any width. Under u, o, x and X, a negative value wraps to `bits` bits.
+template <int W>
+std::string integer_text(ap_int<W> x, int bits, std::string flags, size_t width,
+                         size_t precision, char letter) {
+  const auto has = [&](char flag) { return flags.find(flag) != std::string::npos; };
+  const bool minus = x < 0 && (letter == 'd' || letter == 'i');
+  const unsigned base = letter == 'o' ? 8 : letter == 'x' || letter == 'X' ? 16 : 10;
+  ap_uint<W> rest = minus ? ap_uint<W>(-x) : ap_uint<W>(x);
+  for (int i = bits; x < 0 && !minus && i < W; i++) rest.set_bit(i, false);
+  std::string text, lead = minus ? "-" : has('+') ? "+" : has(' ') ? " " : "";
+  if (has('#') && base != 10) lead += {'0', letter};
+  for (; rest != 0 || text.empty() || text.size() < precision; rest = rest / base)
+    text.insert(0, 1, (letter == 'X' ? "0123456789ABCDEF" : "0123456789abcdef")[rest % base]);
+  const size_t padding = width - std::min(width, lead.size() + text.size());
+  if (has('-')) return lead + text + std::string(padding, ' ');
+  if (has('0')) return lead + std::string(padding, '0') + text;
+  return std::string(padding, ' ') + lead + text;
+}
+#endif
+
+#ifndef __SYNTHESIS__
+// A float in an integer field.
+template <int W>
+std::string float_text(double x, int bits, std::string flags, size_t width, size_t precision,
+                       char letter) {
+  if (!std::isfinite(x)) return std::isnan(x) ? "nan" : x < 0 ? "-inf" : "inf";
+  return hcl::integer_text<W>(hcl::float_to_int<W>(x), bits, flags, width, precision, letter);
+}
+#endif
+"""
+_DEFINED_NAME = re.compile(r"^\w.* (\w+)\(", re.MULTILINE)
+
+HELPERS = {_DEFINED_NAME.findall(text)[0]: text for text in _SOURCE.strip().split("\n\n")}

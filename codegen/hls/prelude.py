@@ -1,0 +1,58 @@
+"""What goes above the functions: the headers and helpers that their text uses, and no others."""
+
+from __future__ import annotations
+
+import re
+
+from hcl.codegen.hls.helpers import HELPERS
+from hcl.ir.errors import HCLNotImplementedError
+
+_DEFAULT_MAX_WIDTH = 1024
+_LARGEST_MAX_WIDTH = 32768
+# The headers and the helpers make temporaries a little wider than their operands.
+_WIDTH_MARGIN = 64
+
+_HEADERS = {
+    "algorithm": r"std::(min|max)\b",
+    "cmath": r"std::(?!(min|max|f?printf|exit|memcpy|numeric_limits|string)\b)|\b(NAN|INFINITY)\b",
+    "cstdint": r"",
+    "cstdio": r"std::f?printf",
+    "cstdlib": r"std::exit",
+    "cstring": r"std::memcpy",
+    "limits": r"std::numeric_limits",
+    "string": r"std::string",
+    "ap_int.h": r"\bap_u?int<",
+    "ap_fixed.h": r"\bap_u?fixed<",
+}
+_STRING_OR_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*"|//.*')
+_HELPER_CALL = re.compile(r"\bhcl::(\w+)")
+_WIDTH = re.compile(r"(?:\bap_|hcl::)\w+<([0-9]+)")
+
+
+def prelude(functions: str, widest: int) -> list[str]:
+    """Paragraphs to put above `functions`, whose widest temporary has `widest` bits."""
+    code = _STRING_OR_COMMENT.sub("", functions)
+    helpers = _helpers_for(code)
+    widest = max([widest, *map(int, _WIDTH.findall(code))])
+    code = "\n".join([code, *helpers])
+    headers = [f"#include <{name}>" for name, use in _HEADERS.items() if re.search(use, code)]
+    namespace = ["namespace hcl {", *helpers, "}  // namespace hcl"] if helpers else []
+    return ["\n".join([*_width_limit(widest), *headers]), *namespace]
+
+
+def _helpers_for(code: str) -> list[str]:
+    used = set(_HELPER_CALL.findall(code))
+    for name, source in reversed(HELPERS.items()):
+        if name in used:
+            used.update(_HELPER_CALL.findall(source))
+    return [source for name, source in HELPERS.items() if name in used]
+
+
+def _width_limit(widest: int) -> list[str]:
+    limit = -(-(widest + _WIDTH_MARGIN) // _DEFAULT_MAX_WIDTH) * _DEFAULT_MAX_WIDTH
+    if limit > _LARGEST_MAX_WIDTH:
+        raise HCLNotImplementedError(
+            f"an intermediate value has {widest} bits, and HLS integers stop at "
+            f"{_LARGEST_MAX_WIDTH}; narrow part of the expression with hcl.cast"
+        )
+    return [f"#define AP_INT_MAX_W {limit}"] if limit > _DEFAULT_MAX_WIDTH else []
