@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,18 @@ from numpy.typing import NDArray
 from hcl.ir import arithmetic, storage
 from hcl.ir.errors import APIError
 from hcl.ir.storage import Cells
-from hcl.ir.types import FLOAT64, FixedPoint, Float, Type
+from hcl.ir.types import FLOAT64, INT64, FixedPoint, Float, Type
 from hcl.types import TypeLike, dtype_to_hcl, stored_type
+
+_EXACT_IN_FLOAT64 = 2.0**53
+# Adding a half before rounding down would itself round.
+_ROUNDERS: dict[str, Callable[[NDArray[Any]], NDArray[Any]]] = {
+    "down": np.floor,
+    "toward_zero": np.trunc,
+    "nearest": lambda x: np.floor(x) + (x - np.floor(x) >= 0.5),
+    "nearest_even": np.rint,
+    "nearest_away": lambda x: np.trunc(x) + np.sign(x) * (np.abs(x - np.trunc(x)) >= 0.5),
+}
 
 
 class Array:
@@ -56,7 +67,7 @@ def _numbers(data: object) -> NDArray[Any]:
         array = np.asarray(data)
         # NumPy turns a list into floats, losing bits, if no one integer type holds it all.
         if array.dtype.kind == "f" and not isinstance(data, (np.ndarray, np.generic)):
-            if (np.abs(array) >= 2.0**53).any():
+            if (np.abs(array) >= _EXACT_IN_FLOAT64).any():
                 array = np.asarray(data, object)
     except ValueError as error:
         raise APIError(f"cannot make an array of this: {error}") from None
@@ -67,21 +78,32 @@ def _numbers(data: object) -> NDArray[Any]:
 
 def to_cells(data: object, dtype: Type) -> Cells:
     array = _numbers(data)
-    shape, array = array.shape, array.ravel()
-    cell = storage.cell_dtype(dtype)
-    has_modes = dtype.rounding is not None or dtype.overflow != "wrap"
-    if array.dtype.kind != "O" and dtype.bits <= 64 and not has_modes:
-        with np.errstate(over="ignore", invalid="ignore"):
-            if isinstance(dtype, Float):
-                return array.astype(cell).reshape(shape)
-            if array.dtype.kind != "f":
-                raw = array.astype(np.uint64) << np.uint64(dtype.fracs)
-                return _wrapped(raw, dtype).astype(cell).reshape(shape)
-            scaled = np.ldexp(array.astype(np.float64), dtype.fracs)
-            if (np.abs(scaled) < 2.0**63).all():
-                return _wrapped(scaled.astype(np.int64), dtype).astype(cell).reshape(shape)
-    values = [arithmetic.from_number(_python_number(item), dtype) for item in array.tolist()]
-    return storage.encode(values, dtype).reshape(shape)
+    with np.errstate(over="ignore", invalid="ignore"):
+        values = _converted_at_once(array.ravel(), dtype)
+        if values is not None:
+            return values.astype(storage.cell_dtype(dtype)).reshape(array.shape)
+    items = map(_python_number, array.ravel().tolist())
+    cells = storage.encode([arithmetic.from_number(item, dtype) for item in items], dtype)
+    return cells.reshape(array.shape)
+
+
+def _converted_at_once(array: NDArray[Any], dtype: Type) -> NDArray[Any] | None:
+    """The floats or raw integers of `dtype`, if NumPy's own types can find them exactly."""
+    if array.dtype.kind == "O" or dtype.bits > 64:
+        return None
+    if isinstance(dtype, Float):
+        return array
+    if array.dtype.kind != "f" and dtype.overflow == "wrap":
+        return _wrapped(array.astype(np.uint64) << np.uint64(dtype.fracs), dtype)
+    reals = array.astype(np.float64)
+    scaled = np.ldexp(reals, dtype.fracs)
+    is_exact = array.dtype.kind == "f" or (np.abs(reals) < _EXACT_IN_FLOAT64).all()
+    if not is_exact or not (np.abs(scaled) < 2.0**63).all():
+        return None
+    raw = _ROUNDERS[dtype.rounding or "toward_zero"](scaled).astype(np.int64)
+    if dtype.overflow == "saturate":
+        raw = np.clip(raw, dtype.lowest, min(dtype.highest, INT64.highest))
+    return _wrapped(raw, dtype)
 
 
 def _python_number(item: object) -> int | float:
@@ -95,23 +117,25 @@ def _python_number(item: object) -> int | float:
 def _wrapped(raw: NDArray[Any], dtype: Type) -> NDArray[Any]:
     """The low bits of each integer, extended to 64."""
     spare = 64 - dtype.bits
-    high = raw.astype(np.uint64) << np.uint64(spare)
-    result: NDArray[Any] = (
-        high.view(np.int64) >> spare if dtype.signed else high >> np.uint64(spare)
-    )
+    high = raw.astype(np.uint64) << spare
+    result: NDArray[Any] = (high.view(np.int64) if dtype.signed else high) >> spare
     return result
 
 
 def from_cells(cells: Cells, dtype: Type) -> NDArray[Any]:
+    return _decoded(cells.ravel(), dtype).reshape(cells.shape)
+
+
+def _decoded(cells: Cells, dtype: Type) -> NDArray[Any]:
     if isinstance(dtype, Float):
-        return cells.astype(np.float64)
+        # NumPy warns when it widens a signalling NaN.
+        with np.errstate(invalid="ignore"):
+            return cells.astype(np.float64)
     is_fixed = isinstance(dtype, FixedPoint)
     if dtype.bits <= 64:
-        raw = _wrapped(cells.ravel(), dtype)
-        return (np.ldexp(raw.astype(np.float64), -dtype.fracs) if is_fixed else raw).reshape(
-            cells.shape
-        )
+        raw = _wrapped(cells, dtype)
+        return np.ldexp(raw.astype(np.float64), -dtype.fracs) if is_fixed else raw
     values = storage.decode(cells, dtype)
     if is_fixed:
-        values = [arithmetic.cast(value, dtype, FLOAT64) for value in values]
-    return np.array(values, np.float64 if is_fixed else object).reshape(cells.shape)
+        return np.array([arithmetic.cast(value, dtype, FLOAT64) for value in values], np.float64)
+    return np.array(values, object)

@@ -36,6 +36,10 @@ class _Settings:
 settings = _Settings()
 
 
+class UnknownFieldError(DTypeError, AttributeError):
+    """Also an AttributeError, so that `hasattr` works on structs and their values."""
+
+
 class Struct(Type):
     """Named fields packed into one word, the first at bit 0."""
 
@@ -44,7 +48,8 @@ class Struct(Type):
     dtype_dict: dict[str, Type]
 
     def __init__(self, dtype_dict: Mapping[str, TypeLike]) -> None:
-        if not isinstance(dtype_dict, Mapping) or not dtype_dict:
+        is_named = isinstance(dtype_dict, Mapping) and all(isinstance(n, str) for n in dtype_dict)
+        if not is_named or not dtype_dict:
             raise DTypeError("a Struct takes a dict from field names to types, with one at least")
         fields = {name: dtype_to_hcl(dtype) for name, dtype in dtype_dict.items()}
         object.__setattr__(self, "dtype_dict", fields)
@@ -61,7 +66,9 @@ class Struct(Type):
 
     def __getitem__(self, name: str) -> Type:
         if name not in self.dtype_dict:
-            raise DTypeError(f"no field {name!r}; this struct has {', '.join(self.dtype_dict)}")
+            raise UnknownFieldError(
+                f"no field {name!r}; this struct has {', '.join(self.dtype_dict)}"
+            )
         return self.dtype_dict[name]
 
     def __getattr__(self, name: str) -> Type:

@@ -52,10 +52,14 @@ def _fit(raw: int, dtype: Type) -> int:
     return wrap(raw, dtype)
 
 
+def smallest_exponent(dtype: Type) -> int:
+    """The power of two that is a Float's smallest subnormal number."""
+    return -149 if dtype.bits == 32 else -1074
+
+
 def _to_float(raw: int, fracs: int, dtype: Type) -> float:
     """raw / 2^fracs, rounded once."""
-    smallest_exponent = -149 if dtype.bits == 32 else -1074
-    places = max(raw.bit_length() - dtype.fracs - 1, smallest_exponent + fracs, 0)
+    places = max(raw.bit_length() - dtype.fracs - 1, smallest_exponent(dtype) + fracs, 0)
     try:
         magnitude = math.ldexp(shift_rounding(abs(raw), places, "nearest_even"), places - fracs)
     except OverflowError:
@@ -107,6 +111,14 @@ def _float_extreme(choose: Callable[..., float]) -> Callable[[float, float], flo
     return extreme
 
 
+def _power(base: float, exponent: float) -> float:
+    # NumPy's vector code may miss a result that is exact, and Python's raises at IEEE's edge cases.
+    try:
+        return math.pow(base, exponent)
+    except (OverflowError, ValueError):
+        return float(np.power(base, exponent))
+
+
 _SHARED: dict[str, Callable[[Any, Any], Any]] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -129,7 +141,7 @@ _INTEGER_BINARY: dict[str, Callable[..., Any]] = {
 _FLOAT_BINARY: dict[str, Callable[..., Any]] = {
     "div": np.divide,
     "rem": np.fmod,
-    "pow": np.power,
+    "pow": _power,
     "min": _float_extreme(min),
     "max": _float_extreme(max),
 }

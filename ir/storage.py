@@ -1,6 +1,7 @@
 """How elements lie in memory: row-major and little-endian, extended to a whole cell.
 
-A cell has 1, 2, 4 or 8 bytes, or a multiple of 8 for types wider than 64 bits.
+A cell has 1, 2, 4 or 8 bytes, or a multiple of 16 for types wider than 64 bits. LLVM pads wide
+integers to that, and steps by the padded size when it splits a masked vector access into lanes.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ Cells: TypeAlias = NDArray[Any]
 
 
 def cell_bits(bits: int) -> int:
-    return next((cell for cell in (8, 16, 32) if bits <= cell), -(-bits // 64) * 64)
+    return next((cell for cell in (8, 16, 32, 64) if bits <= cell), -(-bits // 128) * 128)
 
 
 def cell_bytes(dtype: Type) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from hcl.codegen.cpu.builder import Builder, Val, constant
+from hcl.ir.arithmetic import smallest_exponent
 from hcl.ir.types import FLOAT64, INT32, INT64, Float, Type, integer
 
 _UINT64 = integer(False, 64)
@@ -57,34 +58,36 @@ def _to_float(b: Builder, value: Val, target: Type) -> Val:
     if source.bits <= 64 and source.fracs <= 64:
         result = b.convert("sitofp" if source.signed else "uitofp", value, target)
         return b.op("fmul", result, _power_of_two(-source.fracs)) if source.fracs else result
-    # Keep the top 62 bits, and in the last of them whether any below was set.
-    raw = b.resize(value, integer(True, max(source.bits, 64) + 1))
+    # Rounding is done on the integer, so that it happens once even if the result is subnormal.
+    least_places = max(source.fracs + smallest_exponent(target), 0)
+    raw = b.resize(value, integer(True, max(source.bits, 64, least_places) + 4))
     size = b.intrinsic("abs", raw, flag=True)
     length = b.op("sub", raw.dtype.bits, b.intrinsic("ctlz", size, flag=True))
-    places = b.intrinsic("smax", b.op("sub", length, 62), 0)
+    places = b.intrinsic("smax", b.op("sub", length, target.fracs + 1), least_places)
+    # Two more bits are kept, the last of which says whether any below it was set.
+    size = b.op("shl", size, 2)
     top = b.op("lshr", size, places)
     is_inexact = b.compare("ne", b.op("shl", top, places), size)
     top = b.op("or", b.resize(top, INT64), b.resize(is_inexact, INT64))
-    top = b.select(b.compare("lt", raw, 0), b.op("sub", 0, top), top)
-    rounded = cast(b, b.convert("sitofp", top, target), FLOAT64)
+    digits = b.convert("sitofp", _round(b, top, 2, "nearest_even"), FLOAT64)
+    digits = b.select(b.compare("lt", raw, 0), b.op("fmul", digits, -1.0), digits)
     exponent = b.op("sub", b.resize(places, INT32), source.fracs)
-    name = f"llvm.ldexp.{rounded.mangled}.{exponent.mangled}"
-    return cast(b, b.call(name, rounded, [rounded, exponent]), target)
+    name = f"llvm.ldexp.{digits.mangled}.{exponent.mangled}"
+    return cast(b, b.call(name, digits, [digits, exponent]), target)
 
 
 def _from_float(b: Builder, value: Val, target: Type) -> Val:
-    if (
-        target.bits <= 32
-        and not target.fracs
-        and (target.rounding, target.overflow) == (None, "wrap")
-    ):
+    has_modes = target.rounding not in (None, "toward_zero") or target.overflow != "wrap"
+    if not has_modes and target.bits <= 32 and not target.fracs:
         return _low_word(b, value, target)
     value = cast(b, value, FLOAT64)
+    if not has_modes:
+        return _truncated(b, value, constant(target.fracs, INT64), target)
     # A number this large is whole already, and scaling it might overflow.
     is_whole = b.compare("ge", b.intrinsic("fabs", value), _power_of_two(_MANTISSA_BITS))
     rounded = _round_float(b, b.op("fmul", value, _power_of_two(target.fracs)), target.rounding)
     scale = b.select(is_whole, constant(target.fracs, INT64), 0)
-    raw = _whole_to_integer(b, b.select(is_whole, value, rounded), scale, target)
+    raw = _truncated(b, b.select(is_whole, value, rounded), scale, target)
     if target.overflow == "wrap":
         return raw
     number = b.select(is_whole, value, b.op("fmul", rounded, _power_of_two(-target.fracs)))
@@ -112,12 +115,13 @@ def _low_word(b: Builder, value: Val, target: Type) -> Val:
     return b.resize(b.convert("fptosi", b.select(fits, value, 0.0), INT64), target)
 
 
-def _whole_to_integer(b: Builder, whole: Val, scale: Val, target: Type) -> Val:
-    """The low bits of `whole * 2^scale`, from its mantissa and exponent; 0 if it is not finite."""
-    pattern = b.convert("bitcast", whole, INT64)
+def _truncated(b: Builder, value: Val, scale: Val, target: Type) -> Val:
+    """The low bits of `trunc(value * 2^scale)`, from the fields of a double; 0 if not finite."""
+    pattern = b.convert("bitcast", value, INT64)
     biased = b.op("and", b.op("lshr", pattern, _MANTISSA_BITS), 0x7FF)
-    exponent = b.op("add", b.op("sub", biased, _EXPONENT_BIAS), scale)
-    mantissa = b.op("or", b.op("and", pattern, (1 << _MANTISSA_BITS) - 1), 1 << _MANTISSA_BITS)
+    exponent = b.op("add", b.op("sub", b.intrinsic("smax", biased, 1), _EXPONENT_BIAS), scale)
+    leading_one = b.op("shl", b.intrinsic("smin", biased, 1), _MANTISSA_BITS)
+    mantissa = b.op("or", b.op("and", pattern, (1 << _MANTISSA_BITS) - 1), leading_one)
     down = b.intrinsic("smin", b.intrinsic("smax", b.op("sub", 0, exponent), 0), 63)
     work = integer(False, max(target.bits, 64))
     size = b.resize(b.op("lshr", mantissa, down).retyped(_UINT64), work)

@@ -16,11 +16,9 @@ def binary(b: Builder, op: str, left: Val, right: Val, known: int | None = None)
     if isinstance(left.dtype, Float):
         if op == "pow":
             return _library_call(b, op, left, right)
-        return (
-            b.intrinsic(f"{op}imum", left, right)
-            if op in ("min", "max")
-            else b.op(f"f{op}", left, right)
-        )
+        if op in ("min", "max"):
+            return b.intrinsic(f"{op}imum", left, right)
+        return b.op(f"f{op}", left, right)
     if op in DIVISIONS:
         return _divide(b, op, left, right, known)
     if op in SHIFTS:

@@ -10,6 +10,7 @@ from hcl.ir.expr import Binary, Cast, Checked, Const, Expr, Unary
 from hcl.ir.faults import out_of_range
 from hcl.ir.source import user_location
 from hcl.ir.types import INDEX, Float, Type, integer, is_integer
+from hcl.ir.verifier import MAX_INTERMEDIATE_BITS
 from hcl.passes.analysis.ranges import span_of, within
 from hcl.trace import operators
 from hcl.trace.nodes import Computed, Read
@@ -17,6 +18,8 @@ from hcl.trace.values import Value, to_value
 from hcl.types import Struct, field_offset, stored_type
 
 _DEEPEST_COMPARED = 10
+# Slice bounds are checked to be small, so wrapping at this width cannot change their difference.
+_HARMLESS_WRAP_BITS = 32
 
 
 def _bits_of(value: Value) -> Expr:
@@ -57,9 +60,11 @@ def _locate(value: Value, key: object) -> tuple[Expr, Expr]:
         return _position(bit, bits, f"the bits of {value.dtype}"), Const(1)
     if key.step is not None:
         raise APIError("a bit slice takes no step; use .reverse() to reverse bits")
-    ends = [to_value(0 if key.start is None else key.start)]
-    ends.append(to_value(bits if key.stop is None else key.stop))
-    label = f"the slice bounds of {value.dtype}"
+    start, stop = 0 if key.start is None else key.start, bits if key.stop is None else key.stop
+    ends, label = (
+        (to_value(start), to_value(stop)),
+        f"the slice bounds 0 to {bits} of {value.dtype}",
+    )
     first, second = (
         _position(operators.to_index(end, "a slice bound"), bits + 1, label) for end in ends
     )
@@ -72,39 +77,42 @@ def _locate(value: Value, key: object) -> tuple[Expr, Expr]:
     return first if width >= 0 else second, Const(abs(width))
 
 
+def _structure(node: Expr, depth: int = _DEEPEST_COMPARED) -> object:
+    """A key that two nodes share only if they have the same value."""
+    if isinstance(node, Const):
+        return node
+    if depth == 0 or not node.operands or isinstance(node, Computed):
+        return id(node)
+    detail = node.storage if isinstance(node, Read) else getattr(node, "op", None)
+    return type(node), detail, node.dtype, *(_structure(x, depth - 1) for x in node.operands)
+
+
 def _constant_difference(a: Expr, b: Expr) -> int | None:
     terms: Counter[object] = Counter()
 
-    def structure(node: Expr, depth: int) -> object:
-        if isinstance(node, Const):
-            return node
-        if depth == 0 or not node.operands:
-            return id(node)
-        detail = node.storage if isinstance(node, Read) else getattr(node, "op", None)
-        if isinstance(node, Computed):
-            return id(node)
-        return type(node), detail, node.dtype, *(structure(x, depth - 1) for x in node.operands)
-
     def add(node: Expr, scale: int, depth: int) -> None:
+        is_wide = node.dtype.bits >= _HARMLESS_WRAP_BITS
         match node if depth and is_integer(node.dtype) else None:
             case Const(constant):
                 terms[None] += scale * int(constant)
             case Cast(inner) if is_integer(inner.dtype) and (
-                inner.dtype == INDEX or within(span_of(inner.dtype), span_of(node.dtype))
+                is_wide or within(span_of(inner.dtype), span_of(node.dtype))
             ):
                 add(inner, scale, depth - 1)
-            case Binary("add" | "sub" as op, lhs, rhs):
+            case Binary("add" | "sub" as op, lhs, rhs) if (
+                op == "add" or is_wide or node.dtype.signed
+            ):
                 add(lhs, scale, depth - 1)
                 add(rhs, scale if op == "add" else -scale, depth - 1)
             case Binary("mul", Const(factor), other) | Binary("mul", other, Const(factor)):
                 add(other, scale * int(factor), depth - 1)
             case _:
-                terms[structure(node, _DEEPEST_COMPARED)] += scale
+                terms[_structure(node)] += scale
 
     add(a, 1, _DEEPEST_COMPARED)
     add(b, -1, _DEEPEST_COMPARED)
     constant = terms.pop(None, 0)
-    return None if any(terms.values()) else constant
+    return None if any(terms.values()) or abs(constant) > MAX_INTERMEDIATE_BITS else constant
 
 
 def _low_mask(width: Expr, word: Type) -> Expr:

@@ -8,7 +8,19 @@ from hcl.ir import make
 from hcl.ir.errors import APIError, DTypeError
 from hcl.ir.expr import COMPARISONS, DIVISIONS, SHIFTS, Binary, Const, Expr, Unary
 from hcl.ir.source import user_location
-from hcl.ir.types import BOOL, INDEX, INT64, FixedPoint, Float, Type, fixed, integer, is_integer
+from hcl.ir.types import (
+    BOOL,
+    INDEX,
+    INT64,
+    FixedPoint,
+    Float,
+    Index,
+    Type,
+    bits_for,
+    fixed,
+    integer,
+    is_integer,
+)
 from hcl.passes.analysis.ranges import Span, binary_span, hull, magnitude, span_of, within
 from hcl.trace.values import Value, to_value
 from hcl.trace.widening import common_type, math_type, result_type, sized_like
@@ -111,24 +123,48 @@ def _on_indices(op: str, a: Value, b: Value, dtype: Type) -> Value | None:
     return Value(node, dtype, span)
 
 
+def _holding(value: Value) -> Type:
+    """A type for the value that loses nothing: an Index may lie outside what it counts as."""
+    if value.dtype != INDEX:
+        return stored_type(value.dtype)
+    signed = value.raw_span[0] < 0
+    return integer(signed, max(32, bits_for(*value.raw_span, signed)))
+
+
 def _on_data(op: str, a: Value, b: Value, dtype: Type) -> Expr:
-    left = right = INT64 if dtype == INDEX else dtype
-    if isinstance(dtype, Float):
-        if op == "floordiv":
-            return Unary(_on_data("div", a, b, dtype), "floor")
-    elif isinstance(dtype, FixedPoint) and op in ("mul", "div", "floordiv"):
-        fracs = a.dtype.fracs if op == "mul" else dtype.fracs + b.dtype.fracs
-        left, right = (fixed(dtype.signed, dtype.bits, f) for f in (fracs, b.dtype.fracs))
-    elif op in ("div", "floordiv") and dtype != INDEX:
-        left = right = common_type(a.dtype, b.dtype)
+    left, right = _operand_types(op, a, b, dtype)
     loc = user_location() if op in DIVISIONS else None
+    if isinstance(dtype, Float) and op == "floordiv":
+        return Unary(make.binary("div", node_as(a, left), node_as(b, right), loc), "floor")
     return make.cast(make.binary(op, node_as(a, left), node_as(b, right), loc), dtype)
 
 
+def _operand_types(op: str, a: Value, b: Value, result: Type) -> tuple[Type, Type]:
+    """The types in which an operator gives the exact result, wrapped to `result`."""
+    if isinstance(result, (Float, Index)):
+        return _computed_in(result), _computed_in(result)
+    left, right = _holding(a), _holding(b)
+    if op in ("rem", "min", "max"):
+        return common_type(left, right), common_type(left, right)
+    signed, bits, fracs = result.signed, result.bits, left.fracs
+    if op in ("div", "floordiv"):
+        signed, fracs = left.signed or right.signed, result.fracs + right.fracs
+        dividend_bits = left.bits + fracs - left.fracs + (signed and not left.signed)
+        bits = max(bits, dividend_bits, right.bits + (signed and not right.signed))
+    elif op != "mul":
+        return result, result
+    if isinstance(result, FixedPoint):
+        return fixed(signed, bits, fracs), fixed(signed, bits, right.fracs)
+    return integer(signed, bits), integer(signed, bits)
+
+
+def _computed_in(dtype: Type) -> Type:
+    """Analyses take Index arithmetic to be exact, so what might wrap is done in Int(64)."""
+    return INT64 if dtype == INDEX else dtype
+
+
 def _compare(op: str, a: Value, b: Value) -> Value:
-    dtype = common_type(a.dtype, b.dtype)
-    if _are_indices(a, b) and _fits(hull(a.raw_span, b.raw_span), dtype):
-        dtype = INDEX
+    dtype = INDEX if _are_indices(a, b) else common_type(_holding(a), _holding(b))
     return Value(make.compare(op, node_as(a, dtype), node_as(b, dtype)))
 
 
@@ -137,13 +173,10 @@ def _shift(op: str, a: Value, b: Value) -> Value:
         raise APIError(f"cannot shift {a.dtype} by {b.dtype}; multiply by a power of two instead")
     dtype = stored_type(a.dtype)
     if isinstance(b.ir_node, Const) and 0 <= b.raw_span[0] < INDEX.bits - 1:
-        scale = to_value(1 << b.raw_span[0])
-        if (
-            scaled := _on_indices("mul" if op == "shl" else "floordiv", a, scale, dtype)
-        ) is not None:
-            return scaled
-    shifted = make.binary(op, node_as(a, INT64 if dtype == INDEX else dtype), b.ir_node)
-    return Value(make.cast(shifted, dtype))
+        scaling, scale = "mul" if op == "shl" else "floordiv", to_value(1 << b.raw_span[0])
+        if (index := _on_indices(scaling, a, scale, dtype)) is not None:
+            return index
+    return Value(make.cast(make.binary(op, node_as(a, _computed_in(dtype)), b.ir_node), dtype))
 
 
 def _power(a: Value, b: Value) -> Value:
@@ -168,6 +201,8 @@ def negative(value: Value) -> Value:
     dtype = stored_type(value.dtype)
     if (index := _on_indices("sub", to_value(0), value, dtype)) is not None:
         return index
+    if dtype.overflow == "saturate":
+        return convert(_unary("neg", value, fixed(True, dtype.bits + 1, dtype.fracs)), dtype)
     return _unary("neg", value, dtype)
 
 
@@ -191,4 +226,4 @@ def absolute(value: Value) -> Value:
 
 
 def _unary(op: str, value: Value, dtype: Type) -> Value:
-    return Value(make.cast(Unary(node_as(value, INT64 if dtype == INDEX else dtype), op), dtype))
+    return Value(make.cast(Unary(node_as(value, _computed_in(dtype)), op), dtype))

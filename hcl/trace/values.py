@@ -144,11 +144,12 @@ class Value(Operand):
         bits.write_bits(self, key, new)
 
     def __getattr__(self, name: str) -> Any:
-        if not name.startswith("__") and name not in Value.__slots__:
-            if isinstance(self.dtype, Struct):
-                return bits.read_field(self, name)
-            if name == "v":
-                return self
+        # Plain `self.dtype` would come back here for a copy whose slots are still empty.
+        dtype = object.__getattribute__(self, "dtype")
+        if name == "v" and not (isinstance(dtype, Struct) and name in dtype.dtype_dict):
+            return self
+        if isinstance(dtype, Struct) and not name.startswith("__"):
+            return bits.read_field(self, name)
         raise AttributeError(f"a traced value has no attribute {name!r}")
 
     def __setattr__(self, name: str, new: object) -> None:
