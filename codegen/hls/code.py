@@ -52,6 +52,10 @@ class Code:
     def is_constant(self) -> bool:
         return self.span[0] == self.span[1]
 
+    @property
+    def is_literal(self) -> bool:
+        return self.text.rstrip("UL").isdigit()
+
     def at_least(self, binding: int) -> str:
         return self.text if self.binding >= binding else f"({self.text})"
 

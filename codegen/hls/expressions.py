@@ -15,6 +15,7 @@ from hcl.codegen.hls.types import BOOL, INT64, CType, ap_fixed, ap_int, ctype_of
 from hcl.ir import expr as e
 from hcl.ir import make, types
 from hcl.ir.types import FixedPoint, Float, integer, is_integer
+from hcl.ir.walk import may_divide_by_zero
 from hcl.passes.analysis.ranges import Ranges, hull
 
 # An `ap_` result grows at every operator; this far beyond its IR type, it is cut back.
@@ -100,12 +101,12 @@ class Expressions:
         if is_integer(expr.dtype):
             ctype, bounds = integers.common_type(a, b), hull(a.span, b.span)
         else:
-            ctype, bounds = a.ctype if a.ctype == b.ctype else ctype_of(expr.dtype), None
+            ctype, bounds = _arm_type(a, b) or ctype_of(expr.dtype), None
         # C++ brings two native arms to one type, and finds that ambiguous for `ap_` arms.
         if not (a.ctype.is_native and b.ctype.is_native and ctype in (a.ctype, b.ctype)):
             a, b = convert(a, ctype), convert(b, ctype)
         elif a.ctype.signed != b.ctype.signed:
-            a, b = (arm if arm.is_constant else convert(arm, ctype) for arm in (a, b))
+            a, b = (arm if arm.is_literal else convert(arm, ctype) for arm in (a, b))
         return conditional(self.condition(expr.condition), a, b, ctype, bounds)
 
     def _bits(self, expr: e.Expr) -> Code:
@@ -209,6 +210,8 @@ class Expressions:
                 a, b = self.value(lhs), integers.as_number(self.value(rhs))
                 a = integers.as_number(a) if b.ctype.is_fixed else _as_fixed(a)
                 exact = infix(op, a, b, grown(op, a.ctype, b.ctype))
+            case e.Binary("div", lhs, rhs) if _fraction_bits(lhs) <= dtype.fracs:
+                exact = self._fixed_quotient(self.value(lhs), self.value(rhs), expr)
             case e.Unary(value, "neg"):
                 a = _as_fixed(self.value(value))
                 exact = prefix("-", a, ap_fixed(True, a.ctype.bits + 1, a.ctype.fracs))
@@ -225,6 +228,34 @@ class Expressions:
                 return conversions.from_bits(self.low_bits(raw, dtype.bits), dtype)
         self.widest = max(self.widest, exact.ctype.bits)
         return convert(exact, plain) if self.ranges.wraps(expr) else exact
+
+    def _fixed_quotient(self, a: Code, b: Code, expr: e.Binary) -> Code:
+        """The headers round toward zero, to as many fraction bits as the dividend has."""
+        signed, fracs = expr.dtype.signed, expr.dtype.fracs
+
+        def with_fracs(code: Code, fracs: int) -> Code:
+            whole = max(code.ctype.bits - code.ctype.fracs + (signed > code.ctype.signed), 1)
+            return convert(code, ap_fixed(signed, whole + fracs, fracs))
+
+        a, b = with_fracs(a, fracs), with_fracs(b, b.ctype.fracs)
+        if may_divide_by_zero(expr):
+            b = call("hcl::nonzero", b.ctype, b)
+        return infix("div", a, b, ap_fixed(signed, signed + a.ctype.bits + b.ctype.fracs, fracs))
+
+
+def _fraction_bits(expr: e.Expr) -> int:
+    """How many bits after the point can be other than zero."""
+    fracs = expr.dtype.fracs
+    if isinstance(expr, e.Cast) and expr.dtype.overflow == "wrap":
+        return fracs if isinstance(expr.value.dtype, Float) else min(fracs, expr.value.dtype.fracs)
+    return fracs
+
+
+def _arm_type(a: Code, b: Code) -> CType | None:
+    """The type of one float or fixed-point arm, if it plainly holds the other."""
+    if a.ctype == b.ctype or (a.ctype.is_fixed and b.text == "0"):
+        return a.ctype
+    return b.ctype if b.ctype.is_fixed and a.text == "0" else None
 
 
 def _as_fixed(code: Code) -> Code:

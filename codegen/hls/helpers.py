@@ -166,12 +166,13 @@ std::string integer_text(ap_int<W> x, int bits, std::string flags, size_t width,
   const auto has = [&](char flag) { return flags.find(flag) != std::string::npos; };
   const bool minus = x < 0 && (letter == 'd' || letter == 'i');
   const unsigned base = letter == 'o' ? 8 : letter == 'x' || letter == 'X' ? 16 : 10;
+  const char *digits = letter == 'X' ? "0123456789ABCDEF" : "0123456789abcdef";
   ap_uint<W> rest = minus ? ap_uint<W>(-x) : ap_uint<W>(x);
   for (int i = bits; x < 0 && !minus && i < W; i++) rest.set_bit(i, false);
   std::string text, lead = minus ? "-" : has('+') ? "+" : has(' ') ? " " : "";
   if (has('#') && base != 10) lead += {'0', letter};
   for (; rest != 0 || text.empty() || text.size() < precision; rest = rest / base)
-    text.insert(0, 1, (letter == 'X' ? "0123456789ABCDEF" : "0123456789abcdef")[rest % base]);
+    text.insert(0, 1, digits[(rest % base).to_int()]);
   const size_t padding = width - std::min(width, lead.size() + text.size());
   if (has('-')) return lead + text + std::string(padding, ' ');
   if (has('0')) return lead + std::string(padding, '0') + text;

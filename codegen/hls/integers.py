@@ -119,7 +119,7 @@ def compare(op: str, a: Code, b: Code) -> Code:
 
     # Like C++, the headers may compare a negative value with an unsigned one as unsigned.
     def beside(code: Code, other: Code) -> Code:
-        is_safe = other.span[0] >= 0 and (other.is_constant or not _are_native(a, b))
+        is_safe = other.span[0] >= 0 and (other.is_literal or not _are_native(a, b))
         if is_signed(code) or not is_signed(other) or is_safe:
             return code
         return convert(code, signed_type_for(code.span))
