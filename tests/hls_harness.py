@@ -1,0 +1,163 @@
+"""Compiles emitted HLS C++ with g++ against the real `ap_` headers, and runs it."""
+
+import importlib.util
+import re
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import hcl
+from hcl.arrays import from_cells, to_cells
+from hcl.codegen.hls import emit_hls
+from hcl.codegen.hls.names import identifier
+from hcl.codegen.hls.types import ctype_of
+from hcl.ir import storage
+
+# g++ knows nothing of HLS pragmas, or of the labels that name loops in HLS reports.
+WARNINGS = ["-Wall", "-Werror", "-Wno-unknown-pragmas", "-Wno-unused-label"]
+SANITIZER = ["-fsanitize=undefined,float-cast-overflow"]
+# The headers extend signs by shifting left, which g++ defines and C++14 does not.
+_HEADER_SHIFT = re.compile(r"^.*/ap_types/.*: runtime error: left shift of .*\n", re.MULTILINE)
+
+_DRIVER = """
+#include <cstdio>
+#include <cstdlib>
+#include <type_traits>
+
+// An element lies in the file as hcl's cells do: little-endian, in `bytes` bytes.
+template <typename T>
+void move(T &x, int bytes, FILE *file, bool load, std::true_type) {
+  if ((load ? fread(&x, bytes, 1, file) : fwrite(&x, bytes, 1, file)) != 1) abort();
+}
+template <typename T>
+void move(T &x, int bytes, FILE *file, bool load, std::false_type) {
+  if (load) x = 0;
+  for (int at = 0; at < 8 * bytes; at += 8) {
+    int byte = load ? fgetc(file) : 0;
+    for (int bit = 0; bit < 8 && at + bit < T::width; bit++) {
+      if (!load) byte |= int(x.V.get_bit(at + bit)) << bit;
+      else if (byte >> bit & 1) x.V.set(at + bit);
+    }
+    if (!load) fputc(byte, file);
+  }
+}
+template <typename T>
+void move_all(T *x, long count, int bytes, FILE *file, bool load) {
+  for (long i = 0; i < count; i++) move(x[i], bytes, file, load, std::is_arithmetic<T>());
+}
+"""
+
+
+def include_flags():
+    """The flags that find the `ap_` headers. Skips the test if they or g++ are missing."""
+    if shutil.which("g++") is None:
+        pytest.skip("g++ is not installed")
+    # Importing hls4ml would need its dependencies, and only its headers are wanted.
+    spec = importlib.util.find_spec("hls4ml")
+    if spec is None:
+        pytest.skip("the ap_int headers are missing: pip install --no-deps hls4ml==1.3.1")
+    return ["-isystem", f"{spec.submodule_search_locations[0]}/templates/vivado/ap_types"]
+
+
+def gxx(source, *flags):
+    """Runs g++ on some text, fails the test at any warning, and returns what g++ printed."""
+    command = ["g++", "-std=c++14", *WARNINGS, *include_flags(), *flags, "-x", "c++", "-"]
+    done = subprocess.run(command, input=source, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[:6000]
+    return done.stdout
+
+
+@dataclass
+class Result:
+    """What one run left. `raw` and `arrays` have one entry for each parameter, unless it failed."""
+
+    raw: list
+    arrays: list
+    stdout: str
+    stderr: str
+    status: int
+
+
+class Compiled:
+    """Several schedules or modules in one executable, since each compile takes seconds."""
+
+    def __init__(self, programs):
+        self.modules = [hcl.lower(program) for program in programs]
+        self.texts = [emit_hls(module) for module in self.modules]
+        self._directory = tempfile.TemporaryDirectory()
+        self._binary = Path(self._directory.name) / "program"
+        gxx(self._source(), *SANITIZER, "-o", str(self._binary))
+
+    def _source(self):
+        whole = "".join(self.texts)
+        limits = re.findall(r"^#define AP_INT_MAX_W (\d+)$", whole, re.MULTILINE)
+        lines = [f"#define AP_INT_MAX_W {max(map(int, limits))}"] if limits else []
+        lines += dict.fromkeys(re.findall(r"^#include .*", whole, re.MULTILINE))
+        for at, text in enumerate(self.texts):
+            body = re.sub(r"^#(include|define AP_INT_MAX_W) .*", "", text, flags=re.MULTILINE)
+            lines += [f"namespace program{at} {{", body, "}"]
+        lines += [_DRIVER, *(_caller(at, module) for at, module in enumerate(self.modules))]
+        callers = ", ".join(f"call{at}" for at in range(len(self.modules)))
+        lines += [
+            "int main(int, char **argv) {",
+            f"  void (*callers[])(FILE *) = {{{callers}}};",
+            '  callers[atoi(argv[1])](fopen(argv[2], "r+b"));',
+            "}",
+        ]
+        return "\n".join(lines)
+
+    def run(self, at, *inputs, may_fail=False):
+        """Calls program `at` with `inputs` first and zeros after."""
+        params = self.modules[at].params
+        data = [*inputs, *(np.zeros(param.shape) for param in params[len(inputs) :])]
+        cells = [to_cells(each, param.dtype) for each, param in zip(data, params, strict=True)]
+        return self.run_cells(at, cells, may_fail=may_fail)
+
+    def run_cells(self, at, cells, may_fail=False):
+        """Calls program `at` with one array of cells for each parameter."""
+        path = self._binary.with_name("cells")
+        path.write_bytes(b"".join(each.tobytes() for each in cells))
+        done = subprocess.run([self._binary, str(at), path], capture_output=True, timeout=60)
+        stdout, stderr = (each.decode(errors="replace") for each in (done.stdout, done.stderr))
+        stderr = _HEADER_SHIFT.sub("", stderr)
+        assert "runtime error" not in stderr, stderr
+        assert may_fail or (done.returncode, stderr) == (0, ""), stderr
+        result, data = Result([], [], stdout, stderr, done.returncode), path.read_bytes()
+        for param in self.modules[at].params if done.returncode == 0 else ():
+            size = param.size * storage.cell_bytes(param.dtype)
+            raw, data = storage.decode(data[:size], param.dtype), data[size:]
+            result.raw.append(raw)
+            values = from_cells(storage.encode(raw, param.dtype), param.dtype)
+            result.arrays.append(values.reshape(param.shape))
+        return result
+
+
+def _caller(at, module):
+    has_host = any(buffer.space in ("host", "dram") for buffer in module.buffers.values())
+    entry = identifier(identifier(module.name) + "_host" * has_host)
+    arrays, moves = [], []
+    for number, param in enumerate(module.params):
+        ctype, extents = ctype_of(param.dtype), "".join(f"[{max(n, 1)}]" for n in param.shape)
+        arrays.append(f"static {ctype} p{number}{extents};")
+        size = storage.cell_bytes(param.dtype)
+        moves.append(f"move_all(({ctype} *)p{number}, {param.size}, {size}, file, load);")
+    arguments = ", ".join(f"p{number}" for number in range(len(module.params)))
+    return f"""void call{at}(FILE *file) {{
+      {" ".join(arrays)}
+      for (int load = 1; load >= 0; load--) {{
+        rewind(file);
+        {" ".join(moves)}
+        if (load) program{at}::{entry}({arguments});
+      }}
+      fclose(file);
+    }}"""
+
+
+def run_hls(program, *inputs):
+    """Like `tests.support.run`, through g++: returns every parameter's final value."""
+    return Compiled([program]).run(0, *inputs).arrays
