@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
-from hcl.codegen.cpu.builder import Builder, Val, constant
+from hcl.codegen.cpu.builder import Builder, Val, constant, scalar_type
 from hcl.ir.expr import DIVISIONS, SHIFTS
 from hcl.ir.types import INDEX, Float, Type, integer
 
 _FLOAT_INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil"}
+# Past these widths one instruction becomes hundreds, so it is compiled once and called.
+_WIDEST_INLINE_PRODUCT = 256
+_WIDEST_INLINE_DIVISION = 64
+_PURE = "nounwind willreturn memory(none)"
 
 
 def binary(b: Builder, op: str, left: Val, right: Val, known: int | None = None) -> Val:
@@ -25,6 +30,8 @@ def binary(b: Builder, op: str, left: Val, right: Val, known: int | None = None)
         return _shift(b, op, left, right, known)
     if op in ("min", "max"):
         return b.intrinsic(f"{'s' if left.dtype.signed else 'u'}{op}", left, right)
+    if op == "mul" and left.dtype.bits > _WIDEST_INLINE_PRODUCT:
+        return _outlined(b, op, left, right)
     return b.op(op, left, right)
 
 
@@ -45,6 +52,8 @@ def ramp_arithmetic(b: Builder, op: str, left: Val, right: Val, factor: int | No
 
 
 def _divide(b: Builder, op: str, left: Val, right: Val, known: int | None) -> Val:
+    if left.dtype.bits > _WIDEST_INLINE_DIVISION:
+        return _divide_magnitudes(b, op, left, right)
     wants_quotient = op in ("div", "floordiv")
     # Lanes that are switched off may still hold a zero, and the lowest value over -1 traps.
     is_tame = known is not None and known not in (0, -1)
@@ -63,6 +72,33 @@ def _divide(b: Builder, op: str, left: Val, right: Val, known: int | None) -> Va
     if negates is not None and wants_quotient:
         result = b.select(negates, b.op("sub", 0, left), result)
     return result
+
+
+def _divide_magnitudes(b: Builder, op: str, left: Val, right: Val) -> Val:
+    """LLVM aborts on a wide signed division by a negative power of two, so none is signed."""
+    wants_quotient = op in ("div", "floordiv")
+    dividend = unary(b, "abs", left)
+    divisor = b.intrinsic("umax", unary(b, "abs", right), 1)
+    size = _outlined(b, "udiv" if wants_quotient else "urem", dividend, divisor)
+    if not left.dtype.signed:
+        return size
+    signs_differ = b.compare("lt", b.op("xor", left, right), 0)
+    is_negative = signs_differ if wants_quotient else b.compare("lt", left, 0)
+    result = b.select(is_negative, b.op("sub", 0, size), size)
+    if op in ("div", "rem"):
+        return result
+    rest = _outlined(b, "urem", dividend, divisor) if wants_quotient else size
+    overshot = b.op("and", b.compare("ne", rest, 0), signs_differ)
+    return b.select(overshot, b.op("add", result, -1 if wants_quotient else right), result)
+
+
+def _outlined(b: Builder, instruction: str, left: Val, right: Val) -> Val:
+    word, name = scalar_type(left.dtype), f"@hcl.{instruction}.i{left.dtype.bits}"
+    b.declarations.add(
+        f"define internal {word} {name}({word} %a, {word} %b) noinline {_PURE} {{\n"
+        f"%result = {instruction} {word} %a, %b\nret {word} %result\n}}"
+    )
+    return _by_lane(b, lambda x, y: b.value(f"call {word} {name}({x}, {y})", x.dtype), left, right)
 
 
 def _shift(b: Builder, op: str, left: Val, right: Val, known: int | None) -> Val:
@@ -94,16 +130,19 @@ def unary(b: Builder, op: str, value: Val) -> Val:
 
 
 def _library_call(b: Builder, op: str, *operands: Val) -> Val:
-    """A function of the C library, a lane at a time."""
+    """Not a builtin to LLVM, which would rewrite pow into functions that lose its exact results."""
+    name = op + "f" * (operands[0].dtype.bits == 32)
+    return _by_lane(b, lambda *xs: b.call(name, xs[0], xs, f"nobuiltin {_PURE}"), *operands)
+
+
+def _by_lane(b: Builder, scalar_function: Callable[..., Val], *operands: Val) -> Val:
     values = b.unify(*operands)
     dtype, lanes = values[0].dtype, values[0].lanes
     if not lanes:
-        name = op + "f" * (dtype.bits == 32)
-        # Rewriting pow into other functions would lose its exact results.
-        return b.call(name, values[0], values, "nobuiltin nounwind willreturn memory(none)")
+        return scalar_function(*values)
     result = Val("poison", dtype, lanes)
     for lane in range(lanes):
-        element = _library_call(b, op, *(b.lane(value, lane) for value in values))
+        element = scalar_function(*(b.lane(value, lane) for value in values))
         result = b.value(f"insertelement {result}, {element}, i64 {lane}", dtype, lanes)
     return result
 

@@ -291,3 +291,23 @@ def test_wide_elements_are_read_and_written_under_a_vector_mask(target, bits):
     schedule[stage].vectorize(stage.axis[0])
     lowest = -(2 ** (bits - 1))
     assert run(schedule, target, [1, lowest, 0, -5], [9] * 4)[1].tolist() == [1, lowest, 9, -5]
+
+
+@pytest.mark.parametrize("bits", [64, 65, 128, 300])
+def test_wide_division_by_constants(target, bits):
+    divisors = [1, -1, 8, -8, 10, -(2**24), -(2 ** (bits - 1))]
+
+    def results(x):
+        return [op(x, hcl.cast(x.dtype, n)) for n in divisors for op in DIVISIONS]
+
+    data = [0, -16, 2 ** (bits - 1) - 1, -(3**39)]
+    assert transposed(evaluate(target, results, (hcl.Int(bits), data))) == [
+        [r for n in divisors for r in (int(Fraction(x, n)), x // n, x - n * int(Fraction(x, n)))]
+        for x in data
+    ]
+
+
+def test_the_widest_product_and_its_quotient_are_exact(target):
+    a, b = [-(3**1290), 7], [2**2047 - 1, 5**800]
+    got = evaluate(target, lambda x, y: (x * y, x * y / y), ("int2047", a), ("uint2047", b))
+    assert got == [[a[0] * b[0], a[1] * b[1]], a]
