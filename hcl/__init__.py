@@ -62,7 +62,16 @@ from hcl.operation import (
 from hcl.packing import pack, unpack
 from hcl.platforms import Platform, dev
 from hcl.reductions import max, min, reduce_axis, reducer, sum
-from hcl.schedule import IO, Partition, Schedule, create_schedule, customize
+from hcl.schedule import (
+    IO,
+    Partition,
+    Primitive,
+    Schedule,
+    create_schedule,
+    customize,
+    register_primitive,
+    thread_axis,
+)
 from hcl.scheme import Scheme, create_schedule_from_scheme, create_scheme
 from hcl.trace.tensors import Tensor
 from hcl.types import (
@@ -114,6 +123,7 @@ __all__ = [
     "Module",
     "Partition",
     "Platform",
+    "Primitive",
     "Schedule",
     "ScheduleError",
     "Scheme",
@@ -181,6 +191,7 @@ __all__ = [
     "print",
     "reduce_axis",
     "reducer",
+    "register_primitive",
     "return_",
     "scalar",
     "select",
@@ -190,6 +201,7 @@ __all__ = [
     "sum",
     "tan",
     "tanh",
+    "thread_axis",
     "types",
     "unpack",
     "update",

@@ -14,6 +14,7 @@ import numpy as np
 from hcl.arrays import Array
 from hcl.building import RUNNABLE_TARGETS, Executable, build, module_of
 from hcl.ir.buffer import Buffer
+from hcl.ir.directives import Layout
 from hcl.ir.errors import (
     APIError,
     AssertError,
@@ -73,14 +74,17 @@ def verify(
 
 
 def _unscheduled(schedule: Schedule | Module) -> Module:
-    if isinstance(schedule, Schedule):
-        return schedule.unscheduled
+    """Layouts stay, since they decide the shapes that the caller passes."""
 
     def plain(stmt: Stmt) -> Stmt:
         return replace(stmt, hints=()) if isinstance(stmt, For) else stmt
 
     module = module_of(schedule)
-    return replace(module, body=rewrite(module.body, plain), directives=())
+    params = {param.id for param in module.params}
+    layouts = tuple(each for each in module.directives_of(Layout) if each.buffer in params)
+    if isinstance(schedule, Schedule):
+        module = schedule.unscheduled
+    return replace(module, body=rewrite(module.body, plain), directives=layouts)
 
 
 def _given(params: Sequence[Buffer], inputs: Mapping[str, object]) -> dict[int, Array]:

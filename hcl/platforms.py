@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from hcl.ir.errors import DeviceError, HCLNotImplementedError
+from hcl.ir.errors import DeviceError, HCLNotImplementedError, UnknownMemberError
 
+_OFF_CHIP = ("HBM", "DRAM", "PLRAM")
+_ON_CHIP = ("BRAM", "URAM", "LUTRAM")
 _COMPILERS = {
     **dict.fromkeys(("vivado_hls", "vitis_hls"), ("csim", "csyn", "cosim", "impl", "debug")),
     **dict.fromkeys(("vitis", "sdaccel", "aocl"), ("sw_sim", "hw_sim", "hw_exe", "debug")),
@@ -19,6 +21,31 @@ class Device:
     kind: str
     vendor: str
     model: str
+    # Set where this stands for one of the device's memories, as `xcel.BRAM` does.
+    memory: str | None = None
+
+    def memory_named(self, name: str) -> Device:
+        known = (*_OFF_CHIP, *_ON_CHIP) if self.place == "device" else ("DRAM",)
+        if name not in known:
+            raise UnknownMemberError(
+                f"this {self.kind} has the memories {', '.join(known)}, not {name}"
+            )
+        return replace(self, memory=name)
+
+    def __getattr__(self, name: str) -> Device:
+        if not name.isupper():
+            raise AttributeError(name)
+        return self.memory_named(name)
+
+    def __getitem__(self, channel: int) -> Device:
+        """One channel of an off-chip memory. Whichever it is, each tensor gets its own port."""
+        if self.memory not in _OFF_CHIP or not isinstance(channel, int) or channel < 0:
+            raise DeviceError("only HBM, DRAM and PLRAM have channels, numbered from 0")
+        return self
+
+    @property
+    def on_chip_memory(self) -> str | None:
+        return self.memory.lower() if self.memory in _ON_CHIP and self.memory else None
 
     @property
     def place(self) -> str:

@@ -6,10 +6,12 @@ import math
 from dataclasses import dataclass, field
 
 from hcl.ir.expr import Node
+from hcl.ir.source import Location
 from hcl.ir.types import Type
 
-KINDS = ("tensor", "copy", "reuse", "temporary")
-SPACES = ("host", "dram", "port", "bram", "lutram", "register")
+KINDS = ("tensor", "copy", "reuse", "write", "tile", "fifo", "temporary")
+# "chip" is on-chip memory whose kind the banks have yet to decide.
+SPACES = ("host", "dram", "port", "chip", "bram", "uram", "lutram", "register")
 BANKINGS = ("complete", "block", "cyclic")
 MAX_ELEMENTS = 1 << 48
 
@@ -39,6 +41,9 @@ class Buffer(Node):
     data: bytes | None = field(default=None, repr=False)
     # A parameter that repeats an earlier one, so that callers may leave it out.
     optional: bool = False
+    # For a FIFO, the elements that it holds at once; its shape bounds all that pass through.
+    # For a buffer in DRAM, 1 if the device reaches it as a stream, in order.
+    depth: int = 0
 
     @property
     def size(self) -> int:
@@ -57,3 +62,10 @@ class Buffer(Node):
     def bank_shape(self) -> tuple[int, ...]:
         factors = {banking.dim: banking.factor for banking in self.banking}
         return tuple(-(-extent // factors.get(dim, 1)) for dim, extent in enumerate(self.shape))
+
+    def derived(
+        self, new_id: int, name: str, kind: str, shape: tuple[int, ...], loc: Location | None
+    ) -> Buffer:
+        """A buffer for some of these elements, close to the statements that use this one."""
+        space = self.space and ("host" if self.space == "host" else "chip")
+        return Buffer(new_id, name, self.dtype, shape, kind, self.root, space, loc=loc)

@@ -100,3 +100,7 @@ class ArgumentTypeError(APIError, DTypeError):
 
 class UnknownHandleError(APIError, ScheduleError):
     """A handle belongs to another program or another schedule."""
+
+
+class LayoutError(ScheduleError, RuntimeError):
+    """A `reshape` or `reform` that does not fit its tensor."""

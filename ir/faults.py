@@ -7,7 +7,7 @@ import sys
 from hcl.ir.buffer import Buffer
 from hcl.ir.errors import AssertError, BoundsError, DivisionByZeroError
 from hcl.ir.source import Location
-from hcl.ir.stmt import Assert
+from hcl.ir.stmt import Assert, Pop, Push
 
 
 def dimension_label(buffer: Buffer, dim: int) -> str:
@@ -20,6 +20,11 @@ def out_of_range(index: int, extent: int, label: str, loc: Location | None) -> B
 
 def division_by_zero(loc: Location | None) -> DivisionByZeroError:
     return DivisionByZeroError("division by zero", loc)
+
+
+def fifo_misused(stmt: Push | Pop) -> BoundsError:
+    problem = "popped while empty" if isinstance(stmt, Pop) else "pushed more often than its size"
+    return BoundsError(f"this FIFO is {problem}", stmt.loc)
 
 
 def fail_assertion(stmt: Assert, message: str) -> None:

@@ -33,6 +33,8 @@ class Interpreter:
         self.reads: Counter[int] = Counter()
         self.writes: Counter[int] = Counter()
         self._memory: dict[int, list[Number | None]] = {}
+        # For each FIFO, how many elements have been pushed, and how many popped.
+        self._cursors: dict[int, dict[str, int]] = {}
         self._values: dict[int, Number] = {}
 
     def run(self, arguments: Sequence[Cells]) -> None:
@@ -80,6 +82,15 @@ class Interpreter:
             case s.Alloc(local):
                 data = None if local.data is None else storage.decode(local.data, local.dtype)
                 self._memory[local.id] = [None] * local.size if data is None else list(data)
+                self._cursors[local.id] = {"push": 0, "pop": 0}
+            case s.Push(fifo, value):
+                self._memory[fifo][self._advance(stmt, "push")] = self._eval(value)
+                self.writes[fifo] += 1
+            case s.Pop(fifo, buffer, indices):
+                popped = self._memory[fifo][self._advance(stmt, "pop")]
+                self._memory[buffer][self._offset(buffer, indices, stmt)] = popped
+                self.reads[fifo] += 1
+                self.writes[buffer] += 1
             case s.Break():
                 return stmt.target
             case s.Transfer(source, copy):
@@ -93,6 +104,13 @@ class Interpreter:
                 raise _StopError
         arrived = isinstance(stmt, (s.For, s.While, s.Stage)) and stmt.id == target
         return None if arrived else target
+
+    def _advance(self, stmt: s.Push | s.Pop, end: str) -> int:
+        cursors, fifo = self._cursors[stmt.fifo], self.module.buffers[stmt.fifo]
+        if cursors[end] == (fifo.size if end == "push" else cursors["push"]):
+            raise faults.fifo_misused(stmt)
+        cursors[end] += 1
+        return cursors[end] - 1
 
     def _eval(self, expr: e.Expr) -> Number:
         match expr:

@@ -7,45 +7,10 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from hcl.ir.buffer import Buffer
+from hcl.ir.directives import Directive
 from hcl.ir.expr import Node
 from hcl.ir.stmt import Alloc, Block, For, Stage
 from hcl.ir.walk import walk
-
-PLACES = ("host", "device")
-
-
-@dataclass(frozen=True, slots=True)
-class Directive(Node):
-    pass
-
-
-@dataclass(frozen=True, slots=True)
-class Reuse(Directive):
-    """Keep a window of `source` along `loop`, in a new buffer whose id is already reserved."""
-
-    id: int
-    name: str
-    source: int
-    loop: int
-
-
-@dataclass(frozen=True, slots=True)
-class Partition(Directive):
-    """Bank dimension `dim` (from 1; 0 is all). A factor of 0 is one bank for each index."""
-
-    buffer: int
-    kind: str
-    dim: int
-    factor: int
-
-
-@dataclass(frozen=True, slots=True)
-class Move(Directive):
-    """Send `buffer` to `place`: its value as of `stage`, or else its first or last value."""
-
-    buffer: int
-    place: str
-    stage: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Callable
+from dataclasses import MISSING, Field, fields
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -16,8 +18,9 @@ from hcl.ir import expr as e
 from hcl.ir import stmt as s
 from hcl.ir.arithmetic import round_float
 from hcl.ir.buffer import Banking, Buffer
+from hcl.ir.directives import DIRECTIVES, Directive
 from hcl.ir.errors import HCLError, IRError
-from hcl.ir.module import Directive, Module, Move, Partition, Replaced, Reuse
+from hcl.ir.module import Module, Replaced
 from hcl.ir.printer import COMPARISON_SYMBOLS, FORMAT_VERSION, INFIX
 from hcl.ir.source import Location
 from hcl.ir.types import INDEX, Float, Type, parse_type
@@ -84,6 +87,13 @@ def _check_depth(tree: lark.Tree[Token], file: str) -> None:
         raise IRError("this is nested too deeply; name parts of it with 'let'", where)
 
 
+def _terminal(setting: Field[Any]) -> str:
+    """What the grammar calls the value of a directive's field."""
+    if "refers" in setting.metadata or setting.name == "id":
+        return "REF"
+    return "WORD" if "choices" in setting.metadata else "sizes" if setting.default == () else "INT"
+
+
 @lark.v_args(inline=True)
 class _Builder(Transformer_InPlaceRecursive[Token, Any]):
     """Builds nodes in the order of the text, so a use finds the type of its declaration."""
@@ -134,7 +144,7 @@ class _Builder(Transformer_InPlaceRecursive[Token, Any]):
         return buffer
 
     def buffer(self, ref: Token, dtype: Token, *rest: Any) -> Buffer:
-        *shape, kind, origin, space, banking, optional, data = rest
+        *shape, kind, origin, space, banking, depth, optional, data = rest
         self._types[self._id(ref)] = self._type(dtype)
         try:
             contents = None if data is None else bytes.fromhex(self._string(data))
@@ -148,6 +158,7 @@ class _Builder(Transformer_InPlaceRecursive[Token, Any]):
             origin=origin and self._id(origin),
             space=space and str(space),
             banking=banking,
+            depth=int(depth or 0),
             data=contents,
             optional=optional is not None,
             loc=self._at(ref),
@@ -161,15 +172,34 @@ class _Builder(Transformer_InPlaceRecursive[Token, Any]):
     def banking(self, kind: Token, dim: Token, factor: Token) -> Banking:
         return Banking(str(kind), int(dim), int(factor))
 
-    def reuse(self, ref: Token, source: Token, loop: Token) -> Reuse:
-        return Reuse(*self._named(ref), self._id(source), self._id(loop), loc=self._at(ref))
+    def sizes(self, *sizes: Token) -> tuple[int, ...]:
+        return tuple(map(int, sizes))
 
-    def partition(self, ref: Token, kind: Token, dim: Token, factor: Token) -> Partition:
-        return Partition(self._id(ref), str(kind), int(dim), int(factor), loc=self._at(ref))
+    setting = block
 
-    def move(self, ref: Token, place: Token, stage: Token | None) -> Move:
-        version = None if stage is None else self._id(stage)
-        return Move(self._id(ref), str(place), version, loc=self._at(ref))
+    def directive(self, keyword: Token, *settings: tuple[Token, Any]) -> Directive:
+        loc = self._at(keyword)
+        if (kind := DIRECTIVES.get(keyword)) is None:
+            raise IRError(f"{keyword} is not one of {', '.join(DIRECTIVES)}", loc)
+        known = {each.name: each for each in fields(kind) if each.name not in ("loc", "name")}
+        values: dict[str, Any] = {}
+        for name, value in settings:
+            each = known.pop(name, None)
+            if each is None or getattr(value, "type", "sizes") != _terminal(each):
+                raise IRError(f"{keyword} cannot take this {name}", self._at(name))
+            if name == "id":
+                values["id"], values["name"] = self._named(value)
+            elif isinstance(value, Token):
+                number = bool(int(value)) if each.type == "bool" else None
+                readers: dict[str, Callable[[Token], object]] = {"REF": self._id, "WORD": str}
+                values[str(name)] = (
+                    readers.get(value.type, int)(value) if number is None else number
+                )
+            else:
+                values[str(name)] = value
+        if missing := [name for name, each in known.items() if each.default is MISSING]:
+            raise IRError(f"{keyword} needs {' and '.join(missing)}", loc)
+        return kind(**values, loc=loc)
 
     def replaced(self, ref: Token, primitive: Token, *successors: Token) -> Replaced:
         ids = tuple(map(self._id, successors))
@@ -202,8 +232,8 @@ class _Builder(Transformer_InPlaceRecursive[Token, Any]):
     def if_(self, keyword: Token, test: e.Expr, then: s.Block, other: s.Block | None) -> s.Stmt:
         return s.If(test, then, other or (), loc=self._at(keyword))
 
-    def stage(self, ref: Token, body: s.Block) -> s.Stmt:
-        return s.Stage(*self._named(ref), body, loc=self._at(ref))
+    def stage(self, ref: Token, hints: tuple[s.Hint, ...], body: s.Block) -> s.Stmt:
+        return s.Stage(*self._named(ref), body, hints, loc=self._at(ref))
 
     def device(self, keyword: Token, body: s.Block) -> s.Stmt:
         return s.OnDevice(body, loc=self._at(keyword))
@@ -213,6 +243,12 @@ class _Builder(Transformer_InPlaceRecursive[Token, Any]):
 
     def transfer(self, source: Token, target: Token) -> s.Stmt:
         return s.Transfer(self._id(source), self._id(target), loc=self._at(source))
+
+    def push(self, fifo: Token, value: e.Expr) -> s.Stmt:
+        return s.Push(self._id(fifo), value, loc=self._at(fifo))
+
+    def pop(self, fifo: Token, buffer: Token, indices: tuple[e.Expr, ...]) -> s.Stmt:
+        return s.Pop(self._id(fifo), self._id(buffer), indices, loc=self._at(fifo))
 
     def print_(self, format: Token, *values: e.Expr) -> s.Stmt:
         return s.Print(self._string(format), values, loc=self._at(format))

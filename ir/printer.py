@@ -5,11 +5,13 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import fields
 
 from hcl.ir import expr as e
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer
-from hcl.ir.module import Directive, Module, Move, Partition, Reuse
+from hcl.ir.directives import Derive, Directive
+from hcl.ir.module import Module
 from hcl.ir.types import INDEX
 
 FORMAT_VERSION = 1
@@ -39,12 +41,16 @@ _LONGEST_DECIMAL_BITS = 128
 def labels(module: Module) -> dict[int, str]:
     """The name of everything that has one, by id."""
     named = (module.buffers.values(), module.loops.values(), module.stages.values())
-    reserved = module.directives_of(Reuse)
+    reserved = module.directives_of(Derive)
     return {node.id: node.name for group in (*named, reserved, module.replaced) for node in group}
 
 
 def format_module(module: Module) -> str:
     return "\n".join(_Printer(labels(module)).module(module)) + "\n"
+
+
+def format_block(module: Module, block: s.Block) -> str:
+    return "\n".join(_Printer(labels(module)).block(block, "")) + "\n"
 
 
 def format_access(module: Module, buffer: int, indices: Iterable[e.Expr]) -> str:
@@ -54,6 +60,10 @@ def format_access(module: Module, buffer: int, indices: Iterable[e.Expr]) -> str
 
 def _quote(text: str) -> str:
     return json.dumps(text, ensure_ascii=not text.isprintable())
+
+
+def _hints(stmt: s.For | s.Stage) -> list[str]:
+    return [f"{hint.kind}({hint.amount})" if hint.amount else hint.kind for hint in stmt.hints]
 
 
 class _Printer:
@@ -82,15 +92,17 @@ class _Printer:
         yield "end"
 
     def directive(self, directive: Directive) -> str:
-        match directive:
-            case Reuse(buffer, _, source, loop):
-                return f"reuse {self.ref(buffer)} of {self.ref(source)} at {self.ref(loop)}"
-            case Partition(buffer, kind, dim, factor):
-                return f"partition {self.ref(buffer)} {kind} dim {dim} factor {factor}"
-            case Move(buffer, place, stage):
-                version = "" if stage is None else f" as of {self.ref(stage)}"
-                return f"move {self.ref(buffer)} to {place}{version}"
-        raise TypeError(f"not a directive: {directive!r}")
+        words = [directive.keyword]
+        for each in fields(directive):
+            value = getattr(directive, each.name)
+            if each.name in ("loc", "name") or value == each.default:
+                continue
+            if "refers" in each.metadata or each.name == "id":
+                value = self.ref(value)
+            elif isinstance(value, tuple):
+                value = list(value)
+            words.append(f"{each.name}={int(value) if isinstance(value, bool) else value}")
+        return f"schedule {words[0]}({', '.join(words[1:])})"
 
     def buffer(self, buffer: Buffer) -> str:
         words = [f"{self.ref(buffer.id)}: {buffer.dtype}[{', '.join(map(str, buffer.shape))}]"]
@@ -101,6 +113,8 @@ class _Printer:
         if buffer.space is not None:
             words.append(f"in {buffer.space}")
         words += [f"banks {each.kind}({each.dim}, {each.factor})" for each in buffer.banking]
+        if buffer.depth:
+            words.append(f"depth {buffer.depth}")
         if buffer.optional:
             words.append("optional")
         if buffer.data is not None:
@@ -124,13 +138,12 @@ class _Printer:
         match stmt:
             case s.For():
                 bounds = f"range({self.expr(stmt.start)}, {self.expr(stmt.stop)})"
-                hints = (f"{h.kind}({h.amount})" if h.amount else h.kind for h in stmt.hints)
                 keyword = "reduce" if stmt.reduction else "for"
-                return " ".join([keyword, self.ref(stmt.id), "in", bounds, *hints])
+                return " ".join([keyword, self.ref(stmt.id), "in", bounds, *_hints(stmt)])
             case s.While():
                 return f"while {self.ref(stmt.id)} {self.expr(stmt.condition)}"
             case s.Stage():
-                return f"stage {self.ref(stmt.id)}"
+                return " ".join(["stage", self.ref(stmt.id), *_hints(stmt)])
             case s.If():
                 return f"if {self.expr(stmt.condition)}"
         return "device"
@@ -147,6 +160,10 @@ class _Printer:
                 return f"break {self.ref(target)}"
             case s.Transfer(source, target):
                 return f"transfer {self.ref(source)} to {self.ref(target)}"
+            case s.Push(fifo, value):
+                return f"push {self.ref(fifo)}, {self.expr(value)}"
+            case s.Pop(fifo, buffer, indices):
+                return f"pop {self.ref(fifo)} to {self.access(buffer, indices)}"
             case s.Print(format, values):
                 return f"print({', '.join([_quote(format), *map(self.expr, values)])})"
             case s.Assert(condition, format, values):
@@ -160,6 +177,8 @@ class _Printer:
     def expr(self, expr: e.Expr, context: int = 0) -> str:
         """`context` is the least binding strength that needs no parentheses."""
         match expr:
+            case e.Binary("add", lhs, e.Const(value)) if not self._ids and value < 0:
+                return self.expr(e.Binary("sub", lhs, e.Const(-value)), context)
             case e.Binary(op, lhs, rhs) if op in INFIX:
                 symbol, strength = INFIX[op]
             case e.Logical(op, lhs, rhs):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, TypeAlias
 
 from hcl.ir.buffer import Buffer
 from hcl.ir.expr import Const, Expr, Node, Var
 
-HINTS = ("parallel", "pipeline", "unroll", "vectorize")
+LOOP_HINTS = ("dataflow", "outline", "parallel", "pipeline", "unroll", "vectorize")
+STAGE_HINTS = ("dataflow", "outline", "stencil", "systolic")
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,14 +22,30 @@ Block: TypeAlias = tuple[Stmt, ...]
 
 @dataclass(frozen=True, slots=True)
 class Hint(Node):
-    """How to run a loop. `amount` is the II of a pipeline, or an unroll factor (0 is full)."""
+    """How to run a loop or a stage. `amount` is an II, or an unroll factor (0 is full)."""
 
     kind: str
     amount: int = 0
 
 
+class _Hinted:
+    __slots__ = ()
+    if TYPE_CHECKING:
+
+        @property
+        def hints(self) -> tuple[Hint, ...]: ...
+
+    def hint(self, kind: str) -> Hint | None:
+        return next((hint for hint in self.hints if hint.kind == kind), None)
+
+    def hints_with(self, hint: Hint) -> tuple[Hint, ...]:
+        """In an order that does not depend on the order of calls."""
+        hints = [hint, *(other for other in self.hints if other.kind != hint.kind)]
+        return tuple(sorted(hints, key=lambda each: each.kind))
+
+
 @dataclass(frozen=True, slots=True)
-class For(Stmt):
+class For(Stmt, _Hinted):
     """Counts from `start` up to `stop`, exclusive. Both are evaluated once, on entry."""
 
     id: int
@@ -49,13 +66,6 @@ class For(Stmt):
         if isinstance(self.start, Const) and isinstance(self.stop, Const):
             return max(0, int(self.stop.value - self.start.value))
         return None
-
-    def hint(self, kind: str) -> Hint | None:
-        return next((hint for hint in self.hints if hint.kind == kind), None)
-
-    def with_hint(self, hint: Hint) -> For:
-        hints = [hint, *(other for other in self.hints if other.kind != hint.kind)]
-        return replace(self, hints=tuple(sorted(hints, key=lambda each: each.kind)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,12 +107,13 @@ class Alloc(Stmt):
 
 
 @dataclass(frozen=True, slots=True)
-class Stage(Stmt):
+class Stage(Stmt, _Hinted):
     """A group of statements that a schedule can name. Unnamed ones only give a Break a target."""
 
     id: int
     name: str
     body: Block
+    hints: tuple[Hint, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +136,21 @@ class Transfer(Stmt):
 
     source: int
     target: int
+
+
+@dataclass(frozen=True, slots=True)
+class Push(Stmt):
+    fifo: int
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Pop(Stmt):
+    """Takes the oldest element of a FIFO, which its Alloc left empty, into a buffer."""
+
+    fifo: int
+    buffer: int
+    indices: tuple[Expr, ...]
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import fields
+
 from hcl.ir import expr as e
 from hcl.ir import stmt as s
 from hcl.ir.buffer import BANKINGS, KINDS, MAX_ELEMENTS, SPACES, Buffer
+from hcl.ir.directives import ComputeAt, Derive, Inline, Move, Offload, StoreAt
 from hcl.ir.errors import IRError
-from hcl.ir.module import PLACES, Module, Move, Partition, Reuse
+from hcl.ir.module import Module
 from hcl.ir.printf import count_fields
 from hcl.ir.source import Location
 from hcl.ir.storage import cell_bytes
@@ -38,6 +41,7 @@ class _Verifier:
         for param in self._module.params:
             self._declare(param)
             self._need(param.data is None, "a parameter cannot have data")
+            self._need(param.kind == "tensor", "a parameter is a tensor")
         self._block(self._module.body, 0)
         self._directives()
         for buffer in self._module.buffers.values():
@@ -85,22 +89,28 @@ class _Verifier:
             extent = buffer.shape[banking.dim]
             least = extent if banking.kind == "complete" else 1
             self._need(max(1, least) <= banking.factor <= extent, "the bank count does not fit")
+        is_plain = not buffer.banking and buffer.data is None
+        self._need(buffer.kind != "fifo" or is_plain, "a FIFO has no banks and no data")
         size = buffer.size * cell_bytes(buffer.dtype)
         self._need(buffer.data is None or len(buffer.data) == size, f"data must have {size} bytes")
         self._buffers[buffer.id] = buffer
 
-    def _buffer(self, buffer_id: int, *, written: bool) -> Buffer:
+    def _buffer(self, buffer_id: int, *, written: bool, fifo: bool = False) -> Buffer:
         self._need(buffer_id in self._buffers, f"buffer @{buffer_id} is not in scope")
         buffer = self._buffers[buffer_id]
         self._need(not written or buffer.data is None, f"{buffer.name} is read-only")
+        self._need((buffer.kind == "fifo") == fifo, "push and pop, and nothing else, reach a FIFO")
         return buffer
 
     def _access(self, buffer: Buffer, indices: tuple[e.Expr, ...], dtype: Type) -> None:
         rank = len(buffer.shape)
         self._need(len(indices) == rank, f"{buffer.name} takes {rank} indices")
-        self._need(dtype == buffer.dtype, f"{buffer.name} holds {buffer.dtype}, not {dtype}")
         for index in indices:
             self._need_type(index, INDEX, "an index")
+        self._reach(buffer, dtype)
+
+    def _reach(self, buffer: Buffer, dtype: Type) -> None:
+        self._need(dtype == buffer.dtype, f"{buffer.name} holds {buffer.dtype}, not {dtype}")
         if self._module.placed and (buffer.space == "host") == self._on_device:
             side = "device" if self._on_device else "host"
             self._need(
@@ -137,6 +147,14 @@ class _Verifier:
                 self._variables[stmt.id] = stmt.value.dtype
             case s.Alloc():
                 self._declare(stmt.buffer)
+            case s.Stage():
+                self._hints(stmt.hints, s.STAGE_HINTS)
+            case s.Push():
+                self._reach(self._buffer(stmt.fifo, written=True, fifo=True), stmt.value.dtype)
+            case s.Pop():
+                fifo = self._buffer(stmt.fifo, written=True, fifo=True)
+                self._reach(fifo, fifo.dtype)
+                self._access(self._buffer(stmt.buffer, written=True), stmt.indices, fifo.dtype)
             case s.Break():
                 self._need(stmt.target in self._exits, f"break is not inside @{stmt.target}")
             case s.Transfer():
@@ -145,8 +163,8 @@ class _Verifier:
                 alike = (source.shape, source.dtype) == (target.shape, target.dtype)
                 self._need(alike and source != target, "a transfer joins two buffers of one type")
             case s.Print() | s.Assert():
-                fields = count_fields(stmt.format)
-                self._need(fields == len(stmt.values), f"this format takes {fields} values")
+                count = count_fields(stmt.format)
+                self._need(count == len(stmt.values), f"this format takes {count} values")
             case s.OnDevice():
                 self._need(not self._on_device, "a device scope cannot hold another")
                 self._need(not escaping_breaks(stmt.body), "a break cannot leave the device")
@@ -165,10 +183,12 @@ class _Verifier:
     def _loop(self, loop: s.For) -> None:
         self._need_type(loop.start, INDEX, "a loop bound")
         self._need_type(loop.stop, INDEX, "a loop bound")
-        kinds = [hint.kind for hint in loop.hints]
-        self._need(len(set(kinds)) == len(kinds), "a loop takes each hint once")
-        for hint in loop.hints:
-            self._need(hint.kind in s.HINTS, f"{hint.kind} is not one of {', '.join(s.HINTS)}")
+        self._hints(loop.hints, s.LOOP_HINTS)
+
+    def _hints(self, hints: tuple[s.Hint, ...], known: tuple[str, ...]) -> None:
+        self._need(len({hint.kind for hint in hints}) == len(hints), "a hint is given twice")
+        for hint in hints:
+            self._need(hint.kind in known, f"{hint.kind} is not one of {', '.join(known)}")
             self._need(hint.amount >= (hint.kind == "pipeline"), f"{hint.kind} needs an amount")
 
     def _expression(self, expr: e.Expr, depth: int) -> None:
@@ -221,25 +241,21 @@ class _Verifier:
 
     def _directives(self) -> None:
         module = self._module
-        ranks = {buffer.id: len(buffer.shape) for buffer in module.buffers.values()}
+        buffers = set(module.buffers)
+        known = {"buffer": buffers, "loop": module.loops.keys(), "stage": module.stages.keys()}
         for directive in module.directives:
             self._visit(directive)
-            match directive:
-                case Reuse():
-                    self._need(directive.source in ranks, "reuse names no such buffer")
-                    self._need(directive.loop in module.loops, "reuse names no such loop")
-                    self._define(directive.id)
-                    ranks[directive.id] = ranks[directive.source]
-                case Partition():
-                    self._need(directive.buffer in ranks, "partition names no such buffer")
-                    self._need(directive.kind in BANKINGS, f"no partition is {directive.kind}")
-                    self._need(directive.dim <= ranks[directive.buffer], "no such dimension")
-                case Move():
-                    self._need(not module.placed, "a placed module takes no more moves")
-                    self._need(directive.buffer in module.buffers, "move names no such buffer")
-                    self._need(directive.place in PLACES, "a move goes to host or device")
-                    known = directive.stage is None or directive.stage in module.stages
-                    self._need(known, "move names no such stage")
+            for kind, node_id in directive.references():
+                self._need(node_id in known[kind], f"there is no {kind} @{node_id}")
+            for each in fields(directive):
+                value, choices = getattr(directive, each.name), each.metadata.get("choices")
+                if choices and value is not None:
+                    self._need(value in choices, f"{each.name} is one of {', '.join(choices)}")
+            if isinstance(directive, Derive):
+                self._define(directive.id)
+                buffers.add(directive.id)
+            is_early = isinstance(directive, (Move, Offload, ComputeAt, StoreAt, Inline))
+            self._need(not (is_early and module.placed), f"{directive.keyword} precedes placement")
         for old in module.replaced:
             self._visit(old)
             self._define(old.id)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from hcl.ir.expr import DIVISIONS, Binary, Checked, Const, Expr, Load, Var
@@ -15,7 +15,9 @@ from hcl.ir.stmt import (
     If,
     Let,
     OnDevice,
+    Pop,
     Print,
+    Push,
     Stage,
     Stmt,
     Store,
@@ -39,8 +41,10 @@ def expressions(stmt: Stmt) -> tuple[Expr, ...]:
             return (*stmt.indices, stmt.value)
         case For():
             return (stmt.start, stmt.stop)
-        case Let():
+        case Let() | Push():
             return (stmt.value,)
+        case Pop():
+            return stmt.indices
         case If() | While():
             return (stmt.condition,)
         case Print():
@@ -87,12 +91,22 @@ def free_variables(block: Block) -> dict[int, Var]:
 
 def buffers_read(block: Block) -> set[int]:
     loaded = {expr.buffer for expr in all_expressions(block) if isinstance(expr, Load)}
-    return loaded | {stmt.source for stmt in walk(block) if isinstance(stmt, Transfer)}
+    readers = (stmt for stmt in walk(block) if isinstance(stmt, (Transfer, Pop)))
+    return loaded | {stmt.fifo if isinstance(stmt, Pop) else stmt.source for stmt in readers}
 
 
 def buffers_written(block: Block) -> set[int]:
-    writers = (stmt for stmt in walk(block) if isinstance(stmt, (Store, Transfer)))
-    return {stmt.buffer if isinstance(stmt, Store) else stmt.target for stmt in writers}
+    return {buffer for stmt in walk(block) for buffer in targets(stmt)}
+
+
+def targets(stmt: Stmt) -> tuple[int, ...]:
+    """The buffers that a statement itself changes."""
+    match stmt:
+        case Store(buffer=buffer) | Transfer(target=buffer) | Push(fifo=buffer):
+            return (buffer,)
+        case Pop():
+            return (stmt.fifo, stmt.buffer)
+    return ()
 
 
 def escaping_breaks(block: Block) -> list[Break]:
@@ -142,8 +156,10 @@ def map_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
             return Store(stmt.buffer, indices, change(stmt.value), loc=stmt.loc)
         case For():
             return replace(stmt, start=change(stmt.start), stop=change(stmt.stop))
-        case Let():
-            return Let(stmt.id, change(stmt.value), loc=stmt.loc)
+        case Let() | Push():
+            return replace(stmt, value=change(stmt.value))
+        case Pop():
+            return replace(stmt, indices=tuple(map(change, stmt.indices)))
         case If() | While():
             return replace(stmt, condition=change(stmt.condition))
         case Print():
@@ -193,6 +209,24 @@ def nest(loops: Sequence[For], body: Block) -> Block:
 
 def replace_loop(block: Block, loop: int, new: Block) -> Block:
     return rewrite(block, lambda stmt: new if isinstance(stmt, For) and stmt.id == loop else stmt)
+
+
+def prepend_to_loop(block: Block, loop: int, first: Block) -> Block:
+    def change(stmt: Stmt) -> Stmt:
+        is_target = isinstance(stmt, (For, While)) and stmt.id == loop
+        return map_blocks(stmt, lambda body: first + body) if is_target else stmt
+
+    return rewrite(block, change)
+
+
+def replace_stage(block: Block, stage: int, new: Block) -> Block:
+    return rewrite(
+        block, lambda stmt: new if isinstance(stmt, Stage) and stmt.id == stage else stmt
+    )
+
+
+def without_allocs(block: Block, buffers: Collection[int]) -> Block:
+    return rewrite(block, lambda s: () if isinstance(s, Alloc) and s.buffer.id in buffers else s)
 
 
 def rewrite_accesses(

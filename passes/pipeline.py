@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from importlib import import_module
 from typing import TypeAlias
 
-from hcl.ir.module import Module, Move, Partition, Reuse
+from hcl.ir import directives as d
+from hcl.ir.module import Module
 from hcl.passes.lower.banks import assign_banks
 from hcl.passes.lower.bounds import check_bounds
+from hcl.passes.lower.layout import apply_layouts
 from hcl.passes.lower.placement import place
 from hcl.passes.opt.dead_code import remove_dead_code
 from hcl.passes.opt.narrow import narrow_widths
@@ -17,42 +20,77 @@ from hcl.passes.schedule.hints import check_hints
 Pass: TypeAlias = Callable[[Module], Module]
 
 
-def _reuse(for_cpu: bool) -> Pass:
-    def run(module: Module) -> Module:
-        if not module.directives_of(Reuse):
-            return module
-        # Imported here, since it loads isl.
-        from hcl.passes.lower.reuse.insert import insert_reuse_buffers
+def _when(is_needed: Callable[[Module], bool], path: str, **options: bool) -> Pass:
+    """A pass of `passes.lower` that loads isl, so is imported only by a module that needs it."""
 
-        return insert_reuse_buffers(module, for_cpu=for_cpu)
+    def run(module: Module) -> Module:
+        if not is_needed(module):
+            return module
+        file, _, function = path.rpartition(".")
+        result: Module = getattr(import_module(f"hcl.passes.lower.{file}"), function)(
+            module, **options
+        )
+        return result
 
     return run
 
 
+def _has(*kinds: type[d.Directive]) -> Callable[[Module], bool]:
+    return lambda module: any(isinstance(each, kinds) for each in module.directives)
+
+
+def _has_streamed_copy(module: Module) -> bool:
+    return any(buffer.space == "dram" and buffer.depth for buffer in module.buffers.values())
+
+
 def _one_memory(module: Module) -> Module:
-    """A CPU has one memory, so placement and banks mean nothing there."""
-    return module.without(Move, Partition)
+    """A CPU has one memory, so it only checks what concerns placement, streams and banks."""
+    if _has(d.Move, d.Offload, d.Stream)(module):
+        run_passes(module, _MEMORY_SYSTEM)
+    return module.without(d.Move, d.Offload, d.Stream, d.Partition, d.Memory)
 
 
 PASSES: dict[str, Pass] = {
-    "dead-code": remove_dead_code,
     "simplify": simplify,
+    "dead-code": remove_dead_code,
     "bounds": check_bounds,
+    "inline": _when(_has(d.Inline), "inline.inline_stages"),
+    "attach": _when(_has(d.ComputeAt, d.StoreAt), "attach.move.attach_stages"),
     "placement": place,
     "one-memory": _one_memory,
-    "reuse": _reuse(for_cpu=False),
-    "reuse-rings": _reuse(for_cpu=True),
+    "reuse": _when(_has(d.Reuse), "reuse.insert.insert_reuse_buffers"),
+    "reuse-rings": _when(_has(d.Reuse), "reuse.insert.insert_reuse_buffers", for_cpu=True),
+    "localize": _when(_has(d.BufferAt, d.CacheRead), "localize.localize"),
+    "fifos": _when(_has(d.Stream), "fifos.insert_fifos"),
+    "layout": apply_layouts,
+    "check-streamed": _when(_has_streamed_copy, "streamed.check_streamed"),
     "banks": assign_banks,
     "check-hints": check_hints,
     "narrow": narrow_widths,
 }
 
-_COMMON = ("simplify", "dead-code", "bounds")
-HARDWARE = (*_COMMON, "placement", "reuse", "simplify", "banks")
-CPU = (*_COMMON, "one-memory", "reuse-rings", "simplify", "check-hints", "narrow")
+LOOP_NESTS = ("simplify", "dead-code", "bounds", "inline", "attach", "simplify")
+_MEMORY_SYSTEM = ("placement", "reuse", "localize", "fifos", "layout", "simplify", "check-streamed")
+HARDWARE = (*LOOP_NESTS, *_MEMORY_SYSTEM, "banks")
+CPU = (
+    *LOOP_NESTS,
+    "one-memory",
+    "reuse-rings",
+    "localize",
+    "simplify",
+    "check-hints",
+    "layout",
+    "simplify",
+    "narrow",
+)
 
 
 def run_passes(module: Module, names: tuple[str, ...]) -> Module:
+    simple = None
     for name in names:
-        module = PASSES[name](module)
+        # Most passes find nothing to do, and then there is nothing new to simplify.
+        if name != "simplify" or module.body is not simple:
+            module = PASSES[name](module)
+        if name in ("simplify", "dead-code"):
+            simple = module.body
     return module

@@ -60,6 +60,8 @@ class Emitter(ExpressionEmitter):
         self.unit = unit
         self._is_worker = is_worker
         self._stack_left = _STACK_BUDGET
+        # Two words for each FIFO: how many elements were pushed, and how many popped.
+        self._cursors: dict[int, str] = {}
         self._exits: dict[int, str] = {}
 
     def emit_module(self) -> Program:
@@ -109,6 +111,19 @@ class Emitter(ExpressionEmitter):
                 self.values[stmt.id] = self.emit(stmt.value)
             case s.Alloc(buffer) if buffer.data is None:
                 self.declare(buffer)
+                if buffer.kind == "fifo":
+                    self._cursors[buffer.id] = b.stack(16)
+                    b.line(f"store i128 0, ptr {self._cursors[buffer.id]}, align 8")
+            case s.Push():
+                value = self.emit(stmt.value)
+                memory.store(b, self.pointers[stmt.fifo], self.advance(stmt), value, None)
+            case s.Pop():
+                target = self.module.buffers[stmt.buffer]
+                value = memory.load(
+                    b, self.pointers[stmt.fifo], self.advance(stmt), target.dtype, None
+                )
+                offset = self.offset(target, stmt.indices, is_write=True)
+                memory.store(b, self.pointers[target.id], offset, value, None)
             case s.If():
                 self._if(stmt)
             case s.For() | s.While() | s.Stage():
@@ -140,6 +155,17 @@ class Emitter(ExpressionEmitter):
         if self.lanes:
             self.per_lane.add(buffer.id)
         self.pointers[buffer.id] = self.allocate(buffer, buffer.size * max(self.lanes, 1))
+
+    def advance(self, stmt: s.Push | s.Pop) -> Val:
+        """Step one end of a FIFO. Returns the offset of the element that it passed."""
+        b, is_pop = self.b, isinstance(stmt, s.Pop)
+        ends = [b.word(self._cursors[stmt.fifo], end) for end in range(2)]
+        pushed, popped = (b.value(f"load i64, ptr {end}", INDEX) for end in ends)
+        position = popped if is_pop else pushed
+        limit = pushed if is_pop else self.module.buffers[stmt.fifo].size
+        self.fail_if(b.compare("ge", position, limit), stmt)
+        b.line(f"store {b.op('add', position, 1)}, ptr {ends[is_pop]}")
+        return position
 
     def transfer(self, source: Buffer, target: Buffer) -> None:
         self.b.declarations.add("declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)")

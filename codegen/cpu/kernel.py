@@ -17,13 +17,13 @@ from hcl.ir.errors import APIError, HCLError
 from hcl.ir.expr import Checked
 from hcl.ir.module import Module
 from hcl.ir.printf import format_values
-from hcl.ir.stmt import Assert, Print
+from hcl.ir.stmt import Assert, Pop, Print, Push
 from hcl.ir.storage import Cells
 from hcl.passes.analysis.ranges import Ranges
-from hcl.passes.analysis.work import estimate_work
+from hcl.passes.analysis.work import code_size, estimate_work
 
-# Below this much work a call is over in microseconds, so optimising would only slow the build.
-_LEAST_OPTIMIZED_WORK = 20_000
+# Optimising an operation takes LLVM far longer than running it this many times unoptimised.
+_LEAST_OPTIMIZED_WORK = 500
 _OUTPUT = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_void_p)
 
 
@@ -40,7 +40,8 @@ def thread_count() -> int:
 class Kernel:
     def __init__(self, module: Module, program: Program) -> None:
         self.program = program
-        optimize = estimate_work(module.body, Ranges(module.body)) >= _LEAST_OPTIMIZED_WORK
+        repetitions = estimate_work(module.body, Ranges(module.body)) / (1 + code_size(module.body))
+        optimize = repetitions >= _LEAST_OPTIMIZED_WORK
         self._native = compile_native(program.text, optimize=optimize)
         self._own_regions = program.regions[len(module.params) :]
         self._state_type = ctypes.c_int64 * (len(Slot) + len(program.regions))
@@ -70,6 +71,8 @@ class Kernel:
                 raise faults.out_of_range(
                     state[Slot.FAULT_VALUE], site.extent, site.label, site.loc
                 )
+            if isinstance(site, (Push, Pop)):
+                raise faults.fifo_misused(site)
             if not isinstance(site, Assert):
                 raise faults.division_by_zero(site.loc)
             faults.fail_assertion(site, console.message)

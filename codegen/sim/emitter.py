@@ -130,6 +130,10 @@ class _CountingEmitter(Emitter):
         ends = ((self.pointers[buffer.id], buffer) for buffer in (source, target))
         self._copy(source, *ends, counted=True)
 
+    def advance(self, stmt: s.Push | s.Pop) -> Val:
+        self._count("read" if isinstance(stmt, s.Pop) else "write", stmt.fifo)
+        return super().advance(stmt)
+
     def statement(self, stmt: s.Stmt) -> None:
         if isinstance(stmt, (s.For, s.While)):
             self._count("entry", stmt.id)

@@ -21,6 +21,7 @@ from hcl.passes.opt.narrow import narrow_widths
 
 # The width of one BRAM18K with two read/write ports, at each depth.
 _BRAM_WIDTHS = {1024: 18, 2048: 9, 4096: 4, 8192: 2, 16384: 1}
+_URAM_DEPTH, _URAM_WIDTH = 4096, 72
 
 
 class FpgaSimulator:
@@ -50,11 +51,16 @@ class FpgaSimulator:
         if self._counts is None:
             return None
         module, device = self._module, self._costs.device
-        blocks = sum(map(_bram_blocks, module.buffers.values()))
+        buffers = module.buffers.values()
+        used = {
+            "bram_18k": sum(map(_bram_blocks, buffers)),
+            "uram": sum(map(_uram_blocks, buffers)),
+        }
         notes = [*module.notes, *self._timing.notes]
-        if blocks > device.resources["bram_18k"]:
-            notes.append(f"the design does not fit {device.name}: it needs {blocks} BRAM18K")
-        loops = (loop for kernel in self._timing.kernels for loop in kernel.all_loops())
+        for resource, count in used.items():
+            if count > device.resources[resource]:
+                notes.append(f"the design does not fit {device.name}: it needs {count} {resource}")
+        loops = (loop for kernel, _ in self._timing.kernels for loop in kernel.all_loops())
         figures = {
             "target": "fpga-sim",
             "device": device.name,
@@ -64,21 +70,27 @@ class FpgaSimulator:
                 self._buffer_row(b) for b in module.buffers.values() if b.kind != "temporary"
             ],
             "loops": list(map(self._loop_row, loops)),
-            "resources": {"bram_18k": blocks, "total": dict(device.resources)},
+            "fifos": [
+                {"name": b.name, "depth": b.depth}
+                for b in module.buffers.values()
+                if b.kind == "fifo"
+            ],
+            "resources": {**used, "total": dict(device.resources)},
             "dram": self._dram_traffic(),
             "notes": notes,
         }
         return Report(figures)
 
     def _buffer_row(self, buffer: Buffer) -> dict[str, Any]:
+        shape = (buffer.depth,) if buffer.kind == "fifo" else buffer.shape
         row = {
             "id": buffer.id,
             "name": buffer.name,
             "origin": self._module.buffers[buffer.root].name,
             "kind": buffer.kind,
             "space": buffer.space,
-            "shape": list(buffer.shape),
-            "bytes": _bytes(buffer, buffer.size),
+            "shape": list(shape),
+            "bytes": _bytes(buffer, math.prod(shape)),
             "banks": buffer.banks,
         }
         for event in ("read", "write"):
@@ -123,10 +135,22 @@ def _bytes(buffer: Buffer, elements: int) -> int:
     return -(-elements * buffer.dtype.bits // 8)
 
 
+def _bank_depth(buffer: Buffer) -> int:
+    return buffer.depth if buffer.kind == "fifo" else math.prod(buffer.bank_shape)
+
+
+def _uram_blocks(buffer: Buffer) -> int:
+    if buffer.space != "uram":
+        return 0
+    return (
+        buffer.banks * -(-_bank_depth(buffer) // _URAM_DEPTH) * -(-buffer.dtype.bits // _URAM_WIDTH)
+    )
+
+
 def _bram_blocks(buffer: Buffer) -> int:
     if buffer.space != "bram":
         return 0
-    depth = max(1 << (math.prod(buffer.bank_shape) - 1).bit_length(), min(_BRAM_WIDTHS))
+    depth = max(1 << (_bank_depth(buffer) - 1).bit_length(), min(_BRAM_WIDTHS))
     deepest = max(_BRAM_WIDTHS)
     side_by_side = -(-buffer.dtype.bits // _BRAM_WIDTHS[min(depth, deepest)])
     return buffer.banks * side_by_side * max(depth // deepest, 1)

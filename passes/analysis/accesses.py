@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TypeAlias
 
 from hcl.ir import stmt as s
 from hcl.ir.expr import Expr, Load, lazy_condition
+from hcl.ir.module import Module
 from hcl.ir.source import Location
-from hcl.ir.walk import escaping_breaks, expressions
+from hcl.ir.walk import escaping_breaks, expressions, path_to
 from hcl.passes.analysis.accumulation import accumulation
 
 # Printing and asserting count as writes to this buffer, so that their order is kept.
@@ -66,10 +68,23 @@ def context_of(path: tuple[s.Stmt, ...]) -> Context:
 
 
 def collect_accesses(block: s.Block, context: Context | None = None) -> list[Access]:
-    """Every access in program order. A Transfer has no indices: it touches any element."""
+    """Every access in program order. One with no indices, as to a FIFO, touches any element."""
     collector = _Collector()
     collector.block(block, context or Context())
     return collector.found
+
+
+def body_context(module: Module, loop_id: int) -> Context:
+    return context_of(path_to(module.body, loop_id)).inside(module.loops[loop_id])
+
+
+def accesses_in(module: Module, loop_id: int) -> list[Access]:
+    return collect_accesses(module.loops[loop_id].body, body_context(module, loop_id))
+
+
+def shared_loops(accesses: Sequence[Access]) -> list[Loop]:
+    """The loops that are around all of some accesses."""
+    return [f for f in accesses[0].context.loops if all(f.id in a.loop_ids for a in accesses)]
 
 
 class _Collector:
@@ -126,6 +141,11 @@ class _Collector:
                 self.block(stmt.body, replace(context, may_be_skipped=skipped))
             case s.Alloc():
                 self._private_depths[stmt.buffer.id] = len(context.loops)
+            case s.Push():
+                self._add(stmt.fifo, (), True, context, stmt.loc)
+            case s.Pop():
+                self._add(stmt.fifo, (), True, context, stmt.loc)
+                self._add(stmt.buffer, stmt.indices, True, context, stmt.loc)
             case s.Transfer():
                 self._add(stmt.source, (), False, context, stmt.loc)
                 self._add(stmt.target, (), True, context, stmt.loc)

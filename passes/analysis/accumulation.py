@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from hcl.ir import make
-from hcl.ir.expr import Binary, Cast, Expr, Load, Unary
+from hcl.ir.arithmetic import wrap
+from hcl.ir.expr import Binary, Cast, Const, Expr, Load, Unary
 from hcl.ir.stmt import Store
 from hcl.ir.types import Float, Type
 from hcl.ir.walk import subexpressions
@@ -18,6 +20,14 @@ class Accumulation:
     op: str
     # Has the buffer's type.
     term: Expr
+
+
+def identity(op: str, dtype: Type) -> Const:
+    """The value that `op` leaves any other unchanged by."""
+    if isinstance(dtype, Float):
+        return Const({"add": -0.0, "mul": 1.0, "min": math.inf, "max": -math.inf}[op], dtype)
+    values = {"mul": 1, "and": -1, "min": dtype.highest, "max": dtype.lowest}
+    return Const(wrap(values.get(op, 0), dtype), dtype)
 
 
 def accumulation(store: Store) -> Accumulation | None:

@@ -33,7 +33,7 @@ def loop_names(loops: Iterable[Loop]) -> list[str]:
 
 
 def loop_variables(loops: Iterable[Loop]) -> dict[str, e.Expr]:
-    return {loop_name(loop.id): e.Var(loop.id) for loop in loops}
+    return {loop_name(loop.id): e.Var(loop.id) for loop in loops if isinstance(loop, For)}
 
 
 def element_names(rank: int) -> list[str]:
@@ -146,7 +146,6 @@ class Affine:
         for loop in loops:
             position = sets.unknown(loop_name(loop.id))
             if not isinstance(loop, For):
-                constraints.append(position.ge_set(sets.number(0)))
                 continue
             low, high = self.ranges.of(loop.var)
             start, stop = self.value(loop.start), self.value(loop.stop)
@@ -182,6 +181,17 @@ class Affine:
                     parts.append(sets.unknown(name).eq_set(value))
             self._touched[access] = sets.intersection(parts).coalesce()
         return self._touched[access]
+
+    def footprint(self, accesses: Iterable[Access], depth: int) -> Set:
+        """The elements that accesses may touch in each iteration of their `depth` outer loops."""
+        return sets.union(
+            sets.forget(self.touched(access), loop_names(access.context.loops[depth:]))
+            for access in accesses
+        )
+
+    def is_certain(self, access: Access) -> bool:
+        """Whether an access touches all of `touched`."""
+        return self.is_exact(access.context) and self.is_affine(*access.indices)
 
 
 def _arithmetic(op: str, a: Value, b: Value, rhs: e.Expr) -> Value | None:

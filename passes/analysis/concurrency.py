@@ -5,7 +5,7 @@ from __future__ import annotations
 from hcl.ir.expr import Load
 from hcl.ir.module import Module
 from hcl.ir.source import cite
-from hcl.ir.stmt import Alloc, Assert, Break, For, Let, Print, Transfer, While
+from hcl.ir.stmt import Alloc, Assert, Break, For, Let, Pop, Print, Push, Transfer, While
 from hcl.ir.walk import (
     buffers_written,
     escaping_breaks,
@@ -26,6 +26,8 @@ _NOT_IN_VECTORS = {
     Print: "a print",
     Assert: "an assert_",
     Transfer: "a transfer",
+    Push: "a push to a FIFO",
+    Pop: "a pop from a FIFO",
 }
 
 

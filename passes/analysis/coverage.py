@@ -1,25 +1,47 @@
-"""Whether statements replace the whole of a buffer, so that its old value is dead."""
+"""Which old values of a buffer some statements need: those that they do not first overwrite."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 from hcl.ir.module import Module
 from hcl.ir.stmt import Block
 from hcl.passes.analysis import sets
-from hcl.passes.analysis.accesses import collect_accesses
-from hcl.passes.analysis.affine import Affine, loop_names
+from hcl.passes.analysis.accesses import Access, collect_accesses
+from hcl.passes.analysis.affine import Affine, loop_name, loop_names
+from hcl.passes.analysis.dependences import dependence, sink_name
+from hcl.passes.analysis.sets import Set
 
 
-def overwrites(module: Module, block: Block, buffer: int) -> bool:
+def surely_written(affine: Affine, accesses: Sequence[Access], depth: int) -> Set:
     """Only a write that certainly runs, at affine indices, counts."""
+    return affine.footprint((a for a in accesses if a.is_write and affine.is_certain(a)), depth)
+
+
+def exposed_reads(affine: Affine, accesses: Sequence[Access], depth: int) -> Set:
+    """The elements that may be read before they are written, in each iteration of `depth` loops."""
+    writes = [access for access in accesses if access.is_write and affine.is_certain(access)]
+    exposed = []
+    for read in (access for access in accesses if not access.is_write):
+        remaining = affine.touched(read)
+        for write in writes:
+            if found := dependence(affine, write, read, depth):
+                covered = sets.forget(found.pairs, loop_names(write.context.loops))
+                names = {sink_name(loop): loop_name(loop) for loop in read.loop_ids}
+                remaining = remaining.subtract(sets.rename(covered, names))
+        exposed.append(sets.forget(remaining, loop_names(read.context.loops[depth:])))
+    return sets.union(exposed)
+
+
+def needs_old_value(module: Module, block: Block, buffer: int) -> bool:
+    """Whether a top-level block may read, or leave in place, anything that a buffer held before."""
+    accesses = [access for access in collect_accesses(block) if access.buffer == buffer]
+    if not accesses or not accesses[0].is_write:
+        return True
     try:
         with sets.budget("find what is overwritten"):
             affine = Affine(module)
-            written = sets.union(
-                sets.forget(affine.touched(access), loop_names(access.context.loops))
-                for access in collect_accesses(block)
-                if access.is_write and access.buffer == buffer
-                if affine.is_exact(access.context) and affine.is_affine(*access.indices)
-            )
-            return affine.elements(buffer).is_subset(written)
+            is_covered = affine.elements(buffer).is_subset(surely_written(affine, accesses, 0))
+            return not is_covered or not exposed_reads(affine, accesses, 0).is_empty()
     except sets.TooComplexError:
-        return False
+        return True

@@ -122,6 +122,22 @@ def forget(points: Set, names: Collection[str]) -> Set:
     return points.coalesce()
 
 
+def primed(points: Set, names: Sequence[str]) -> Set:
+    """The same set over a second copy of some unknowns, for comparing two of its points."""
+    return rename(points, {name: f"{name}p" for name in names})
+
+
+def before_primed(names: Sequence[str], *, or_equal: bool = False, backwards: bool = False) -> Set:
+    pairs = [(unknown(name), unknown(f"{name}p")) for name in names]
+    return lex_less([(b, a) for a, b in pairs] if backwards else pairs, or_equal=or_equal)
+
+
+def ever(events: Set, time: Sequence[str], *, ahead: bool) -> Set:
+    """The points whose event is at this time or `ahead` of it, or else at it or behind."""
+    ordered = before_primed(time, or_equal=True, backwards=not ahead)
+    return forget(primed(events, time).intersect(ordered), [f"{name}p" for name in time])
+
+
 def pieces(points: Set) -> list[Set]:
     """Disjoint convex parts."""
     return [part.to_set() for part in points.coalesce().make_disjoint().get_basic_sets()]
@@ -137,11 +153,12 @@ def _as_dimensions(points: Set, names: Sequence[str]) -> Set:
     return points
 
 
-def first(points: Set, names: Sequence[str]) -> Set:
-    """For each value of the other unknowns, the least `names` in dictionary order."""
+def first(points: Set, names: Sequence[str], *, backwards: bool = False) -> Set:
+    """For each value of the other unknowns, the least (or greatest) `names` in dictionary order."""
     if not names:
         return points
-    least = _as_dimensions(points, names).lexmin()
+    space = _as_dimensions(points, names)
+    least = space.lexmax() if backwards else space.lexmin()
     for position, name in enumerate(names):
         least = least.set_dim_name(_DIM, position, name)
     return least.move_dims(_PARAM, least.dim(_PARAM), _DIM, 0, len(names)).params().coalesce()

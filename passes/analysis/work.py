@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from hcl.ir.stmt import Block, For, While
-from hcl.ir.walk import blocks, expressions, subexpressions
+from hcl.ir.walk import all_expressions, blocks, expressions, subexpressions
 from hcl.passes.analysis.ranges import Ranges
 
 
@@ -20,3 +20,7 @@ def estimate_work(block: Block, ranges: Ranges) -> float:
             work *= high - low + 1
         total += math.inf if isinstance(stmt, While) else work
     return total
+
+
+def code_size(block: Block) -> int:
+    return sum(1 for _ in all_expressions(block))

@@ -6,23 +6,27 @@ import math
 from dataclasses import replace
 
 from hcl.ir.buffer import Banking, Buffer
-from hcl.ir.module import Module, Partition
+from hcl.ir.directives import Memory, Partition
+from hcl.ir.module import Module
 from hcl.ir.stmt import Alloc, Stmt
 from hcl.ir.walk import rewrite
 
-_ON_CHIP = ("bram", "lutram", "register")
 _SMALLEST_BLOCK_RAM_BITS = 1024
 
 
 def assign_banks(module: Module) -> Module:
     """`partition A cyclic dim 2 factor 4` becomes `banks cyclic(1, 4)` on A's on-chip buffers."""
     partitions = module.directives_of(Partition)
+    memories = {each.buffer: each.kind for each in module.directives_of(Memory)}
     used: set[int] = set()
 
     def bank(buffer: Buffer) -> Buffer:
-        if buffer.space not in (*_ON_CHIP, "port"):
+        if buffer.space in ("host", "dram"):
             return buffer
         stands_for = buffer.root if buffer.kind == "copy" else buffer.id
+        if buffer.kind == "fifo":
+            is_undecided = buffer.space == "chip"
+            return replace(buffer, space=_memory(buffer, buffer.depth)) if is_undecided else buffer
         bankings = {banking.dim: banking for banking in buffer.banking}
         for partition in (each for each in partitions if each.buffer == stands_for):
             used.add(stands_for)
@@ -30,15 +34,24 @@ def assign_banks(module: Module) -> Module:
                 bankings[dim] = _banking(partition, dim, buffer.shape[dim])
         kept = tuple(banking for _, banking in sorted(bankings.items()) if banking.factor > 1)
         buffer = replace(buffer, banking=kept)
-        return buffer if buffer.space == "port" else replace(buffer, space=_memory(buffer))
+        if buffer.space != "chip":
+            return buffer
+        used.add(stands_for)
+        space = memories.get(stands_for) or _memory(buffer, math.prod(buffer.bank_shape))
+        return replace(buffer, space=space)
 
     def bank_local(stmt: Stmt) -> Stmt:
         return replace(stmt, buffer=bank(stmt.buffer)) if isinstance(stmt, Alloc) else stmt
 
     params, body = tuple(map(bank, module.params)), rewrite(module.body, bank_local)
-    idle = (module.buffers[each.buffer].name for each in partitions if each.buffer not in used)
-    notes = (f"the partition of {name} has no effect: it lies on the host" for name in idle)
-    return replace(module.without(Partition), params=params, body=body).with_notes(*notes)
+    requests: list[Partition | Memory] = [*partitions, *module.directives_of(Memory)]
+    notes = [
+        f"the {each.keyword} of {module.buffers[each.buffer].name} has no effect: it is "
+        "not on the chip"
+        for each in requests
+        if each.buffer not in used
+    ]
+    return replace(module.without(Partition, Memory), params=params, body=body).with_notes(*notes)
 
 
 def _banking(partition: Partition, dim: int, extent: int) -> Banking:
@@ -47,8 +60,7 @@ def _banking(partition: Partition, dim: int, extent: int) -> Banking:
     return Banking(partition.kind, dim, partition.factor)
 
 
-def _memory(buffer: Buffer) -> str:
-    depth = math.prod(buffer.bank_shape)
+def _memory(buffer: Buffer, depth: int) -> str:
     if depth <= 1:
         return "register"
     return "lutram" if depth * buffer.dtype.bits < _SMALLEST_BLOCK_RAM_BITS else "bram"

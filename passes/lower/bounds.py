@@ -11,7 +11,7 @@ from hcl.ir.faults import dimension_label
 from hcl.ir.module import Module
 from hcl.ir.printer import format_access
 from hcl.ir.source import Location
-from hcl.ir.stmt import Assert, For, Stmt, Store
+from hcl.ir.stmt import Assert, For, Pop, Stmt, Store
 from hcl.ir.walk import map_expressions, rewrite, walk
 from hcl.passes.analysis.accesses import Access, collect_accesses
 from hcl.passes.analysis.ranges import Ranges, within
@@ -30,7 +30,9 @@ def check_bounds(module: Module) -> Module:
     if not unproven:
         return module
 
-    def checked(access: Load | Store, indices: Sequence[Expr], loc: Location | None) -> list[Expr]:
+    def checked(
+        access: Load | Store | Pop, indices: Sequence[Expr], loc: Location | None
+    ) -> list[Expr]:
         buffer = module.buffers[access.buffer]
         return [
             Checked(new, buffer.shape[dim], dimension_label(buffer, dim), loc=loc)
@@ -47,7 +49,7 @@ def check_bounds(module: Module) -> Module:
             return expr.with_operands(operands)
 
         new = map_expressions(stmt, check_loads)
-        if isinstance(stmt, Store) and isinstance(new, Store):
+        if isinstance(stmt, (Store, Pop)) and isinstance(new, (Store, Pop)):
             return replace(new, indices=tuple(checked(stmt, new.indices, stmt.loc)))
         return new
 

@@ -1,6 +1,6 @@
 """Builds loops that visit the points of an integer set.
 
-The loops have constant trip counts and a guard inside, which is what a pipeline can unroll.
+The loops have constant trip counts and guards inside, which is what a pipeline can unroll.
 """
 
 from __future__ import annotations
@@ -8,16 +8,22 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 from hcl.ir import make
 from hcl.ir.expr import Const, Expr
 from hcl.ir.module import Ids
 from hcl.ir.stmt import Block, For, Hint
 from hcl.passes.analysis import sets
+from hcl.passes.analysis.accesses import Context
+from hcl.passes.analysis.affine import Affine, loop_variables
 from hcl.passes.analysis.sets import Set, Value
+from hcl.passes.schedule.loops import guard_innermost
 
 # Up to this many points, a box is unrolled and its empty corners cost little.
 SMALL_BOX = 32
+
+Body: TypeAlias = Callable[[list[Expr]], Block]
 
 
 def counted_loop(ids: Ids, name: str, count: int, body: Callable[[Expr], Block]) -> Block:
@@ -37,59 +43,71 @@ class Scanner:
     variables: Mapping[str, Expr]
     label: str
 
+    @staticmethod
+    def at(affine: Affine, context: Context, ids: Ids, label: str) -> Scanner:
+        return Scanner(ids, affine.domain(context), loop_variables(context.loops), label)
+
     def scan(
-        self,
-        points: Set,
-        names: Sequence[str],
-        anchors: Sequence[Value],
-        body: Callable[[list[Expr]], Block],
+        self, points: Set, names: Sequence[str], body: Body, anchors: Sequence[Value] = ()
     ) -> Block:
         """Runs `body` at each value of `names` in the set, in no promised order.
 
         Each name is likely to keep a constant distance from its anchor.
         """
-        parts = [points]
-        if math.prod(sets.spreads(points, names)) > SMALL_BOX:
-            parts = sets.pieces(points)
-        return tuple(stmt for part in parts for stmt in self._box(part, names, anchors, body))
+        is_small = math.prod(sets.spreads(points, names)) <= SMALL_BOX
+        parts = [points] if is_small else sets.pieces(points)
+        return tuple(s for part in parts for s in self.scan_in_order(part, names, body, anchors))
 
-    def _box(
+    def scan_in_order(
         self,
         points: Set,
         names: Sequence[str],
-        anchors: Sequence[Value],
-        body: Callable[[list[Expr]], Block],
+        body: Body,
+        anchors: Sequence[Value] = (),
+        loops: Sequence[For] = (),
     ) -> Block:
+        """In dictionary order. If `loops` are given, they keep their ids and do the counting."""
         busy = sets.forget(points, names).intersect(self.given)
         if busy.is_empty():
             return ()
         sizes = sets.spreads(points, names)
         corners = [
-            _corner(sets.forget(points, set(names) - {name}), name, anchor, size)
-            for name, anchor, size in zip(names, anchors, sizes, strict=True)
+            corner(sets.forget(points, set(names) - {name}), name, size, anchors[at : at + 1])
+            for at, (name, size) in enumerate(zip(names, sizes, strict=True))
         ]
         steps = [f"k{at}" for at in range(len(names))]
-        box, placed = busy, points
-        for name, step, corner, size in zip(names, steps, corners, sizes, strict=True):
-            box = box.intersect(sets.between(sets.unknown(step), 0, size - 1))
-            placed = placed.intersect(sets.unknown(name).eq_set(corner.add(sets.unknown(step))))
+        placed = points
+        for name, step, start in zip(names, steps, corners, strict=True):
+            placed = placed.intersect(sets.unknown(name).eq_set(start.add(sets.unknown(step))))
         inside = sets.forget(placed, names)
-        origin = [sets.value_expr(corner, busy, self.variables) for corner in corners]
+        origin = [sets.value_expr(start, busy, self.variables) for start in corners]
 
-        def nest(offsets: list[Expr]) -> Block:
-            if (at := len(offsets)) < len(names):
-                name = f"{self.label}.{names[at][1:]}"
-                return counted_loop(self.ids, name, sizes[at], lambda k: nest([*offsets, k]))
-            variables = {**self.variables, **dict(zip(steps, offsets, strict=True))}
-            point = [make.add(*pair) for pair in zip(origin, offsets, strict=True)]
-            return make.guarded(sets.condition_expr(inside, box, variables), body(point))
+        def nest(offsets: list[Expr], known: Set) -> Block:
+            at = len(offsets)
+            if at == len(names):
+                return body([make.add(*pair) for pair in zip(origin, offsets, strict=True)])
+            known = known.intersect(sets.between(sets.unknown(steps[at]), 0, sizes[at] - 1))
+            wanted = sets.forget(inside, steps[at + 1 :])
 
-        return make.guarded(sets.condition_expr(busy, self.given, self.variables), nest([]))
+            def iteration(count: Expr) -> Block:
+                counts = dict(zip(steps, [*offsets, count], strict=False))
+                test = sets.condition_expr(wanted, known, {**self.variables, **counts})
+                inner = nest([*offsets, count], known.intersect(wanted))
+                # A hinted nest stays perfect, so that it can be flattened or vectorized.
+                return guard_innermost(test, inner) if loops else make.guarded(test, inner)
+
+            if not loops:
+                return counted_loop(self.ids, f"{self.label}.{at}", sizes[at], iteration)
+            counter = replace(loops[at], start=Const(0), stop=Const(sizes[at]))
+            return (replace(counter, body=iteration(counter.var)),)
+
+        test = sets.condition_expr(busy, self.given, self.variables)
+        return make.guarded(test, nest([], busy))
 
 
-def _corner(line: Set, name: str, anchor: Value, size: int) -> Value:
-    """Where a run of `size` values starts that covers `name`."""
-    for base in (anchor, sets.number(0)):
+def corner(line: Set, name: str, size: int, anchors: Sequence[Value] = ()) -> Value:
+    """Where a run of `size` values starts that covers `name`, as a function of the others."""
+    for base in (*anchors, sets.number(0)):
         span = sets.limits(line, sets.unknown(name).sub(base))
         if span is not None and span[1] - span[0] < size:
             return base.add(sets.number(span[0]))

@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from hcl.ir import stmt as s
+from hcl.ir.directives import Derive, Directive
 from hcl.ir.expr import Load, Var
-from hcl.ir.module import Directive, Module, Move, Partition, Reuse
-from hcl.ir.walk import blocks, expressions, rewrite, subexpressions, walk
+from hcl.ir.module import Module
+from hcl.ir.walk import blocks, expressions, rewrite, subexpressions, targets, walk
 
 
 def remove_dead_code(module: Module) -> Module:
@@ -25,7 +26,7 @@ def remove_dead_code(module: Module) -> Module:
         for stage in module.stages.values()
         if stage.name and stage.id not in result.stages and _stores(stage)
     ]
-    return replace(result, directives=_surviving_directives(result)).with_notes(*dropped)
+    return replace(result, directives=surviving_directives(result)).with_notes(*dropped)
 
 
 def _stores(stage: s.Stage) -> bool:
@@ -38,7 +39,7 @@ def _has_effect(stmt: s.Stmt, live: set[int]) -> bool:
             return target in live
         case s.Let():
             return stmt.id in live
-    return isinstance(stmt, (s.Print, s.Assert))
+    return isinstance(stmt, (s.Print, s.Assert, s.Push, s.Pop))
 
 
 def _live_ids(module: Module) -> set[int]:
@@ -56,6 +57,7 @@ def _live_ids(module: Module) -> set[int]:
                 live.add(stmt.id)
             elif isinstance(stmt, s.Transfer):
                 live.add(stmt.source)
+            live.update(targets(stmt))
             for expr in subexpressions(*expressions(stmt)):
                 if isinstance(expr, (Load, Var)):
                     live.add(expr.buffer if isinstance(expr, Load) else expr.id)
@@ -68,16 +70,13 @@ def _live_ids(module: Module) -> set[int]:
     return live | {buffer.root for buffer in module.buffers.values() if buffer.id in live}
 
 
-def _surviving_directives(module: Module) -> tuple[Directive, ...]:
-    known = {None, *module.buffers, *module.loops, *module.stages}
-    kept: list[Directive] = []
+def surviving_directives(module: Module) -> tuple[Directive, ...]:
+    """Those that name nothing which is gone."""
+    known = {*module.buffers, *module.loops, *module.stages}
+    kept = []
     for directive in module.directives:
-        match directive:
-            case Reuse() if {directive.source, directive.loop} <= known:
+        if all(node_id in known for _, node_id in directive.references()):
+            kept.append(directive)
+            if isinstance(directive, Derive):
                 known.add(directive.id)
-                kept.append(directive)
-            case Partition() if directive.buffer in known:
-                kept.append(directive)
-            case Move() if {directive.buffer, directive.stage} <= known:
-                kept.append(directive)
     return tuple(kept)

@@ -1,6 +1,6 @@
-"""The memory primitives. Each attaches a directive, so they commute; lowering carries them out.
+"""The primitives that attach a directive, which lowering carries out.
 
-A call refuses only what no later call could repair.
+A call refuses what is wrong already and no later call could repair; lowering checks the rest.
 """
 
 from __future__ import annotations
@@ -8,46 +8,116 @@ from __future__ import annotations
 from dataclasses import replace
 
 from hcl.ir.buffer import Buffer
-from hcl.ir.errors import ArgumentError, ScheduleError
-from hcl.ir.module import Directive, Module, Move, Partition, Reuse
-from hcl.ir.source import Location, cite
+from hcl.ir.directives import (
+    ComputeAt,
+    Derive,
+    Directive,
+    Layout,
+    Memory,
+    Move,
+    Offload,
+    Partition,
+    Reuse,
+    StoreAt,
+    Stream,
+)
+from hcl.ir.errors import ArgumentError, ArgumentTypeError, ScheduleError
+from hcl.ir.module import Module
+from hcl.ir.source import cite
 from hcl.ir.stmt import Alloc, For, While
-from hcl.ir.walk import walk
-from hcl.passes.schedule.loops import find_loop
-
-
-def _attach(module: Module, directive: Directive) -> Module:
-    if directive in module.directives:
-        return module
-    return replace(module, directives=(*module.directives, directive))
+from hcl.ir.walk import buffers_read, walk
+from hcl.passes.lower.layout import new_shape
 
 
 def tensor_behind(module: Module, buffer_id: int) -> Buffer:
-    """A buffer, or the tensor that a reserved reuse buffer will hold part of."""
-    sources = {reuse.id: reuse.source for reuse in module.directives_of(Reuse)}
+    """A buffer, or the tensor that a reserved buffer will hold part of."""
+    sources = {each.id: each.source for each in module.directives_of(Derive)}
     while buffer_id in sources:
         buffer_id = sources[buffer_id]
     return module.buffers[buffer_id]
 
 
-def reuse_at(
-    module: Module, source: int, loop_id: int, name: str, loc: Location | None = None
-) -> tuple[Module, int]:
-    """Returns the module and the id that the reuse buffer will have."""
-    from hcl.passes.lower.reuse.chains import check_request
+def add_directive(module: Module, directive: Directive) -> Module:
+    """Repeating a call is harmless. A Derive's id is the module's next."""
+    if directive in module.directives and not isinstance(directive, Layout):
+        return module
+    kept = tuple(each for each in module.directives if not _supersedes(directive, each))
+    result = replace(module, directives=(*kept, directive))
+    if isinstance(directive, Derive):
+        result = replace(result, next_id=directive.id + 1)
+    check_directive(result, directive)
+    return result
 
-    find_loop(module, loop_id)
-    reuse = Reuse(module.next_id, name, source, loop_id, loc=loc)
-    module = replace(_attach(module, reuse), next_id=module.next_id + 1)
-    check_request(module, reuse)
-    return module, reuse.id
+
+def _supersedes(new: Directive, old: Directive) -> bool:
+    if isinstance(new, (ComputeAt, StoreAt, Offload)) and isinstance(old, type(new)):
+        return new.stage == old.stage
+    if isinstance(new, Stream) and isinstance(old, Stream):
+        return (new.buffer, new.consumer) == (old.buffer, old.consumer)
+    return isinstance(new, Memory) and isinstance(old, Memory) and new.buffer == old.buffer
 
 
-def partition(module: Module, directive: Partition) -> Module:
-    buffer = tensor_behind(module, directive.buffer)
-    if directive.dim > len(buffer.shape):
+def check_directive(module: Module, directive: Directive) -> None:
+    reserved = {each.id: each for each in module.directives_of(Derive)}
+    for kind, node_id in directive.references():
+        if (
+            kind == "buffer"
+            and node_id in reserved
+            and not isinstance(directive, (Partition, Memory))
+        ):
+            if not (isinstance(directive, Reuse) and isinstance(reserved[node_id], Reuse)):
+                raise ArgumentTypeError(
+                    f"{directive.keyword} takes a tensor, not {reserved[node_id].name}, which "
+                    f"{reserved[node_id].keyword} made",
+                    directive.loc,
+                )
+    match directive:
+        case Reuse():
+            from hcl.passes.lower.reuse.chains import check_request
+
+            check_request(module, directive)
+        case Derive():
+            _check_local_copy(module, directive)
+        case Partition():
+            _check_partition(module, directive)
+        case Layout():
+            _stored_shape(module, directive.buffer)
+        case Move():
+            _check_move(module, directive)
+        case Stream():
+            tensor, stage = module.buffers[directive.buffer], module.stages[directive.consumer]
+            if tensor.id not in buffers_read((stage,)):
+                raise ScheduleError(
+                    f"cannot stream {tensor.name} to {stage.name}: that stage does not read it",
+                    directive.loc,
+                )
+
+
+def _check_local_copy(module: Module, directive: Derive) -> None:
+    from hcl.passes.lower.localize import served_accesses
+
+    served_accesses(module, directive)
+    for other in module.directives_of(Derive):
+        if other.id != directive.id and not isinstance(other, Reuse):
+            if (other.source, other.loop) == (directive.source, directive.loop):
+                raise ScheduleError(
+                    f"{other.name}{cite(other.loc)} holds this tensor there already", directive.loc
+                )
+
+
+def _stored_shape(module: Module, buffer_id: int) -> tuple[int, ...]:
+    buffer = tensor_behind(module, buffer_id)
+    shape = buffer.shape
+    for layout in (each for each in module.directives_of(Layout) if each.buffer == buffer_id):
+        shape = new_shape(shape, layout, buffer.name)
+    return shape
+
+
+def _check_partition(module: Module, directive: Partition) -> None:
+    if directive.dim > (rank := len(_stored_shape(module, directive.buffer))):
+        name = tensor_behind(module, directive.buffer).name
         raise ArgumentError(
-            f"cannot partition dimension {directive.dim}: {buffer.name} has {len(buffer.shape)} "
+            f"cannot partition dimension {directive.dim}: {name} has {rank} "
             "(dimensions count from 1, and 0 means all)",
             directive.loc,
         )
@@ -60,21 +130,13 @@ def partition(module: Module, directive: Partition) -> Module:
                 "partition each dimension once",
                 directive.loc,
             )
-    return _attach(module, directive)
 
 
-def move(module: Module, directive: Move) -> Module:
-    buffer = tensor_behind(module, directive.buffer)
-    loops = (loop for loop in walk(module.body) if isinstance(loop, (For, While)))
-    is_local = any(
-        isinstance(stmt, Alloc) and stmt.buffer.id == buffer.id
-        for loop in loops
-        for stmt in walk(loop.body)
-    )
-    if is_local or buffer.id != directive.buffer:
-        raise ScheduleError(
-            f"cannot move {buffer.name if is_local else 'a reuse buffer'}: it lives inside a loop, "
-            "and goes wherever that loop runs",
-            directive.loc,
-        )
-    return _attach(module, directive)
+def _check_move(module: Module, move: Move) -> None:
+    for loop in (stmt for stmt in walk(module.body) if isinstance(stmt, (For, While))):
+        if any(isinstance(stmt, Alloc) and stmt.buffer.id == move.buffer for stmt in loop.body):
+            raise ScheduleError(
+                f"cannot move {module.buffers[move.buffer].name}: it lives inside a loop, and goes "
+                "wherever that loop runs",
+                move.loc,
+            )

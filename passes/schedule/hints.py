@@ -9,6 +9,7 @@ from hcl.ir.module import Module
 from hcl.ir.stmt import For, Hint
 from hcl.ir.walk import path_to, replace_loop, walk
 from hcl.passes.schedule.loops import find_loop
+from hcl.passes.schedule.outline import check_outlinable
 
 CONCURRENT_HINTS = ("parallel", "vectorize")
 
@@ -21,7 +22,12 @@ def add_hint(module: Module, loop_id: int, hint: Hint) -> Module:
             f"cannot unroll {loop.name} fully: its trip count is not a constant; give a factor",
             hint.loc,
         )
-    module = replace(module, body=replace_loop(module.body, loop_id, (loop.with_hint(hint),)))
+    if hint.kind == "outline":
+        check_outlinable((loop,), loop.name)
+    module = replace(
+        module,
+        body=replace_loop(module.body, loop_id, (replace(loop, hints=loop.hints_with(hint)),)),
+    )
     if hint.kind in CONCURRENT_HINTS:
         _check(module, loop, hint)
     return module

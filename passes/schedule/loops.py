@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from hcl.ir import make
 from hcl.ir.buffer import Buffer
+from hcl.ir.directives import Directive, Reuse
 from hcl.ir.errors import ScheduleError
-from hcl.ir.expr import Expr, Load
-from hcl.ir.module import Ids, Module, Replaced, Reuse
+from hcl.ir.expr import TRUE, Const, Expr, Load
+from hcl.ir.module import Ids, Module, Replaced
 from hcl.ir.source import Location, cite
 from hcl.ir.stmt import Alloc, Block, Break, For, If, Let, Stage, Stmt, Store, While
 from hcl.ir.types import BOOL, INDEX
@@ -24,8 +26,10 @@ from hcl.ir.walk import (
     subexpressions,
     substitute,
 )
+from hcl.passes.analysis.ranges import Ranges
 
 _LARGEST_COPIED_EXPRESSION = 32
+_LARGEST_INFERRED_EXTENT = 1 << 24
 
 
 def find_loop(module: Module, loop_id: int) -> For:
@@ -65,6 +69,20 @@ def loop_band(module: Module, loop_ids: Sequence[int], primitive: str) -> list[F
     return [loop for loop in band if isinstance(loop, For)]
 
 
+def handed_on(
+    directives: Sequence[Directive], loop_id: int, successors: Sequence[int]
+) -> tuple[Directive, ...]:
+    """A window spans a whole sweep, so passes to the outer loop; the rest go once an iteration."""
+
+    def change(directive: Any) -> Directive:
+        heir = successors[0 if isinstance(directive, Reuse) else -1]
+        is_affected = ("loop", loop_id) in directive.references()
+        changed: Directive = replace(directive, loop=heir) if is_affected else directive
+        return changed
+
+    return tuple(map(change, directives))
+
+
 def supersede(
     module: Module,
     old: Sequence[For],
@@ -75,17 +93,16 @@ def supersede(
     ids: Ids,
     loc: Location | None,
 ) -> Module:
-    """Put `new` in place of a nest. Breaks and reuse buffers pass to the first successor."""
+    """Put `new` in place of a nest. Breaks pass to the first successor."""
     gone = {loop.id for loop in old}
 
     def retarget(stmt: Stmt) -> Stmt:
         leaves_old = isinstance(stmt, Break) and stmt.target in gone
         return Break(successors[0], loc=stmt.loc) if leaves_old else stmt
 
-    directives = tuple(
-        replace(each, loop=successors[0]) if isinstance(each, Reuse) and each.loop in gone else each
-        for each in module.directives
-    )
+    directives = module.directives
+    for loop_id in gone:
+        directives = handed_on(directives, loop_id, successors)
     records = (Replaced(loop.id, loop.name, primitive, tuple(successors), loc=loc) for loop in old)
     return replace(
         module,
@@ -98,12 +115,33 @@ def supersede(
 
 def guard_innermost(condition: Expr, body: Block) -> Block:
     """Guard a block below its perfectly nested loops, which so stay perfectly nested."""
+    if condition == TRUE:
+        return body
     match body:
         case (For() as loop,) if is_pure(loop.start, loop.stop):
             return (replace(loop, body=guard_innermost(condition, loop.body)),)
         case (If(inner, then, ()) as guard,) if is_pure(inner):
             return (If(make.logical("and", condition, inner), then, loc=guard.loc),)
     return make.guarded(condition, body)
+
+
+def known_span(ranges: Ranges, loop: For, request: str) -> tuple[int, int]:
+    low, high = ranges.of(loop.var)
+    if loop.extent is None and high - low > _LARGEST_INFERRED_EXTENT:
+        raise ScheduleError(f"{request}: {loop.name} has no bound that is known before the run")
+    return low, high
+
+
+def rectangular(loop: For, ranges: Ranges, request: str) -> For:
+    """The same iterations, from constant bounds that are never empty and a guard."""
+    if not is_pure(loop.start, loop.stop):
+        raise ScheduleError(f"{request}: the bounds of {loop.name} depend on data")
+    low, high = known_span(ranges, loop, request)
+    inside = [make.compare("ge", loop.var, loop.start)] if loop.start != Const(low) else []
+    body = guard_innermost(
+        make.all_of([*inside, make.compare("lt", loop.var, loop.stop)]), loop.body
+    )
+    return replace(loop, start=Const(low), stop=Const(high + 1), body=body)
 
 
 @dataclass(frozen=True, slots=True)

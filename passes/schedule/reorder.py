@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from hcl.ir import make
 from hcl.ir.errors import ScheduleError
-from hcl.ir.expr import Const, Expr, Load
+from hcl.ir.expr import Expr, Load
 from hcl.ir.module import Ids, Module
 from hcl.ir.source import cite
 from hcl.ir.stmt import Alloc, Block, For, Stage
@@ -15,7 +15,6 @@ from hcl.ir.walk import (
     buffers_read,
     buffers_written,
     escaping_breaks,
-    is_pure,
     nest,
     path_to,
     replace_loop,
@@ -29,9 +28,7 @@ from hcl.passes.analysis.accesses import Access, collect_accesses, context_of
 from hcl.passes.analysis.affine import Affine
 from hcl.passes.analysis.dependences import dependences, explain, source_first
 from hcl.passes.analysis.ranges import Ranges
-from hcl.passes.schedule.loops import Layers, cloned_nest, guard_innermost, loop_band, peel
-
-_LARGEST_INFERRED_EXTENT = 1 << 24
+from hcl.passes.schedule.loops import Layers, cloned_nest, known_span, loop_band, peel, rectangular
 
 
 def reorder(module: Module, loop_ids: Sequence[int]) -> Module:
@@ -78,13 +75,7 @@ def _peel_band(
         layers.append(layer := peel(loops[-1].body, inner.id, ids))
         loop = layer.loop
         if variables(loop.start, loop.stop) & set(order[order.index(loop.id) :]):
-            if not is_pure(loop.start, loop.stop):
-                raise ScheduleError(f"{request}: the bounds of {loop.name} depend on data")
-            low, high = _span(ranges, loop, request)
-            inside = [make.compare("ge", loop.var, loop.start)] if loop.start != Const(low) else []
-            inside.append(make.compare("lt", loop.var, loop.stop))
-            body = guard_innermost(make.all_of(inside), loop.body)
-            loop = replace(loop, start=Const(low), stop=Const(high + 1), body=body)
+            loop = rectangular(loop, ranges, request)
         loops.append(loop)
     changing = buffers_written(band[0].body) | {a.buffer.id for x in layers for a in x.allocs}
     for loop in loops:
@@ -92,13 +83,6 @@ def _peel_band(
             if isinstance(expr, Load) and expr.buffer in changing:
                 raise ScheduleError(f"{request}: the nest changes the bounds of {loop.name}")
     return loops, layers
-
-
-def _span(ranges: Ranges, loop: For, request: str) -> tuple[int, int]:
-    low, high = ranges.of(loop.var)
-    if loop.extent is None and high - low > _LARGEST_INFERRED_EXTENT:
-        raise ScheduleError(f"{request}: {loop.name} has no bound that is known before the run")
-    return low, high
 
 
 def _check(
@@ -160,7 +144,9 @@ def _distribute(
             if len(users) == 1 and depths[users[0]] == count:
                 parts[users[0]] = (alloc, *parts[users[0]])
                 continue
-            spans = [] if buffer.data else [_span(ranges, loop, request) for loop in loops[:count]]
+            spans = (
+                [] if buffer.data else [known_span(ranges, loop, request) for loop in loops[:count]]
+            )
             offsets = zip(loops, spans, strict=False)
             extra_indices[buffer.id] = tuple(make.sub(f.var, low) for f, (low, _) in offsets)
             shape = (*buffer.shape, *(high - low + 1 for low, high in spans))

@@ -11,6 +11,8 @@ from hcl.ir.walk import is_pure, nest, substitute
 from hcl.passes.analysis.linear import linearize
 from hcl.passes.schedule.loops import find_loop, guard_innermost, supersede
 
+_OUTER_HINTS = ("parallel", "outline")
+
 
 def split(
     module: Module,
@@ -45,7 +47,7 @@ def split(
     outer_stop, inner_stop = (Const(size), rest) if outer_size else (rest, Const(size))
 
     def part(suffix: str, stop: Expr, is_outer: bool) -> For:
-        hints = tuple(hint for hint in loop.hints if (hint.kind == "parallel") == is_outer)
+        hints = tuple(hint for hint in loop.hints if (hint.kind in _OUTER_HINTS) == is_outer)
         name = f"{loop.name}.{suffix}"
         return For(ids.fresh(), name, Const(0), stop, (), loop.reduction, hints, loc=loop.loc)
 

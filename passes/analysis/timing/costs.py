@@ -47,7 +47,7 @@ class Costs:
         return Cost(max(1, math.ceil(cycles * _REFERENCE_CLOCK_NS / self.clock_ns)))
 
     def read_cycles(self, buffer: Buffer) -> int:
-        if buffer.space == "dram":
+        if buffer.space == "dram" and not buffer.depth:
             return self.device.latency["dram"]
         return 0 if ports(buffer) is None else 1
 
@@ -95,8 +95,8 @@ class Costs:
 def ports(buffer: Buffer) -> int | None:
     """Accesses that one bank serves in a cycle, or None for registers, which serve any number.
 
-    DRAM has one port for reads and another for writes.
+    DRAM and FIFOs have one port for reads and another for writes.
     """
-    if buffer.space == "dram":
+    if buffer.space == "dram" or buffer.kind == "fifo":
         return 1
     return None if math.prod(buffer.bank_shape) <= 1 else 2

@@ -127,7 +127,15 @@ class Graph:
                 self.private.add(buffer.id)
                 self._contents.pop(buffer.id, None)
             case s.Store():
-                self._store(self._module.buffers[stmt.buffer], exprs[:-1], exprs[-1], guards)
+                data = self._value(exprs[-1], guards)
+                self._store(self._module.buffers[stmt.buffer], exprs[:-1], data, guards)
+            case s.Push():
+                inputs = _present([self._value(exprs[0], guards), *guards.values()])
+                self._add(Operation(FREE, inputs, self._module.buffers[stmt.fifo], is_write=True))
+            case s.Pop():
+                fifo = self._module.buffers[stmt.fifo]
+                data = self._add(Operation(FREE, _present(list(guards.values())), fifo))
+                self._store(self._module.buffers[stmt.buffer], exprs, data, guards)
             case _:
                 for expr in exprs:
                     self._value(expr, guards)
@@ -208,10 +216,9 @@ class Graph:
         self,
         buffer: Buffer,
         indices: Sequence[e.Expr],
-        value: e.Expr,
+        data: Operation | None,
         guards: Mapping[e.Expr, Operation | None],
     ) -> None:
-        data = self._value(value, guards)
         address, key, inputs = self._locate(indices, guards)
         if conditions := _present(list(guards.values())):
             data = self._add(Operation(self._costs.chained("logic"), _present([data, *conditions])))

@@ -128,7 +128,7 @@ def _carried_dependences(
     loads: defaultdict[int, list[Operation]] = defaultdict(list)
     stores: list[Operation] = []
     for operation in graph.operations:
-        if operation.buffer is not None and operation.buffer.id not in graph.private:
+        if operation.address and operation.buffer and operation.buffer.id not in graph.private:
             (stores if operation.is_write else loads[operation.buffer.id]).append(operation)
     distances = _Distances(module, loops, copies)
     found = []

@@ -76,25 +76,38 @@ class LoopTiming:
 
 @dataclass(frozen=True, slots=True)
 class Timing:
-    # One for each device scope.
-    kernels: tuple[Region, ...]
+    # One for each device scope, with the host's loop that starts it again and again, if any.
+    kernels: tuple[tuple[Region, int | None], ...]
     notes: tuple[str, ...]
 
     def cycles(self, counts: Counts) -> int:
-        return sum(kernel.cycles(1, counts) - bool(kernel.loops) for kernel in self.kernels)
+        starts = ((k, 1 if loop is None else counts("iteration", loop)) for k, loop in self.kernels)
+        return sum(kernel.cycles(n, counts) - n * bool(kernel.loops) for kernel, n in starts)
 
 
 def analyse_timing(module: Module, costs: Costs) -> Timing:
     analysis = _Analysis(module, costs)
-    scopes = [stmt for stmt in walk(module.body) if isinstance(stmt, s.OnDevice)]
-    kernels = tuple(analysis.region(scope.body, module.name) for scope in scopes)
-    on_device = {
-        stmt.id for scope in scopes for stmt in walk(scope.body) if isinstance(stmt, s.For)
-    }
+    scopes = list(_device_scopes(module.body, module.name, None))
+    kernels = tuple((analysis.region(body, stage), loop) for body, stage, loop in scopes)
+    on_device = {stmt.id for body, _, _ in scopes for stmt in walk(body) if isinstance(stmt, s.For)}
     for loop in module.loops.values():
         if loop.hint("pipeline") and loop.id not in on_device:
             analysis.notes.append(f"the pipeline of {loop.name} has no effect: it runs on the host")
     return Timing(kernels, tuple(analysis.notes))
+
+
+def _device_scopes(
+    block: s.Block, stage: str, loop: int | None
+) -> Iterator[tuple[s.Block, str, int | None]]:
+    for stmt in block:
+        if isinstance(stmt, s.OnDevice):
+            yield stmt.body, stage, loop
+            continue
+        name = stmt.name if isinstance(stmt, s.Stage) and stmt.name else stage
+        for inner in blocks(stmt):
+            yield from _device_scopes(
+                inner, name, stmt.id if isinstance(stmt, (s.For, s.While)) else loop
+            )
 
 
 class _Analysis:

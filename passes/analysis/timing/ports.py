@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 from itertools import product
 
 from hcl.passes.analysis.ranges import Ranges
+from hcl.passes.analysis.timing.costs import ports
 from hcl.passes.analysis.timing.graph import Operation
 
 
@@ -31,7 +32,7 @@ def bank_classes(access: Operation, ranges: Ranges) -> tuple[Hashable, list[tupl
 
 def channel(access: Operation) -> tuple[int, bool]:
     assert access.buffer is not None
-    return access.buffer.id, access.buffer.space == "dram" and access.is_write
+    return access.buffer.id, ports(access.buffer) == 1 and access.is_write
 
 
 def busiest_bank(accesses: Sequence[Operation], ranges: Ranges) -> int:

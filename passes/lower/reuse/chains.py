@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from hcl.ir.buffer import Buffer
+from hcl.ir.directives import Reuse
 from hcl.ir.errors import ScheduleError
-from hcl.ir.module import Module, Reuse
+from hcl.ir.module import Module
 from hcl.ir.source import cite
 from hcl.ir.stmt import Alloc, For, If, Stage, Stmt
 from hcl.ir.walk import escaping_breaks, is_pure, path_to, variables, walk
 from hcl.passes.analysis import sets
-from hcl.passes.analysis.accesses import Access, Loop, collect_accesses, context_of
+from hcl.passes.analysis.accesses import Access, accesses_in, shared_loops
 from hcl.passes.analysis.affine import Affine, loop_name, loop_names
 from hcl.passes.lower.reuse.window import Window, find_window
 from hcl.passes.schedule.directives import tensor_behind
@@ -38,11 +39,6 @@ class Chain:
 
 def refusal(reuse: Reuse, tensor: Buffer, reason: str) -> ScheduleError:
     return ScheduleError(f"cannot reuse {tensor.name}: {reason}", reuse.loc)
-
-
-def accesses_in(module: Module, loop_id: int) -> list[Access]:
-    loop = module.loops[loop_id]
-    return collect_accesses(loop.body, context_of(path_to(module.body, loop_id)).inside(loop))
 
 
 def served_reads(affine: Affine, accesses: Sequence[Access], root: int, loop: int) -> list[Access]:
@@ -116,7 +112,7 @@ def _require_reuse(affine: Affine, reuse: Reuse, tensor: Buffer, *, in_any_order
     if not _is_read_twice(affine, reads, reuse.loop, in_any_order):
         better = [
             loop.name
-            for loop in _common_loops(reads)
+            for loop in shared_loops(reads)
             if isinstance(loop, For) and _is_read_twice(affine, reads, loop.id, in_any_order=False)
         ]
         advice = f"Reuse along {' or '.join(better)}" if better else "Remove this reuse_at"
@@ -125,10 +121,6 @@ def _require_reuse(affine: Affine, reuse: Reuse, tensor: Buffer, *, in_any_order
             tensor,
             f"nothing to reuse: no two iterations of {name} read the same element. {advice}",
         )
-
-
-def _common_loops(reads: Sequence[Access]) -> list[Loop]:
-    return [f for f in reads[0].context.loops if all(f.id in read.loop_ids for read in reads)]
 
 
 def find_chains(module: Module, *, first_level_only: bool) -> list[Chain]:
@@ -179,7 +171,7 @@ def _resolve(affine: Affine, levels: Sequence[Reuse], stop_at_last_level: bool) 
         raise refusal(levels[0], source, f"it is made anew in each iteration of {first.name}")
 
     spine: list[For] = []
-    for stmt in path_to((first,), _common_loops(reads)[-1].id):
+    for stmt in path_to((first,), shared_loops(reads)[-1].id):
         if reason := _interruption(affine, stmt):
             if last.id not in [loop.id for loop in spine]:
                 raise refusal(levels[-1], source, reason)

@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hcl.ir import make
-from hcl.ir.buffer import Buffer
+from hcl.ir.directives import Reuse
 from hcl.ir.expr import Const, Expr, Load
-from hcl.ir.module import Ids, Module, Reuse
+from hcl.ir.module import Ids, Module
 from hcl.ir.stmt import Alloc, Block, For, Stmt, Store
 from hcl.ir.walk import rewrite, rewrite_expressions
 from hcl.passes.analysis import sets
 from hcl.passes.analysis.affine import Affine, element_names, loop_variables
 from hcl.passes.analysis.sets import Value
+from hcl.passes.lower.folding import folded_indices, folded_shape
 from hcl.passes.lower.reuse.chains import find_chains
 from hcl.passes.lower.reuse.plan import Level, Plan, plan_chain
 from hcl.passes.lower.reuse.retime import retime
@@ -65,16 +66,13 @@ class _Builder:
 
     def _alloc(self, level: Level) -> Alloc:
         reuse, source = level.reuse, self._source
-        shape = tuple(slots.size for slots in level.slots)
-        space = source.space and ("host" if source.space == "host" else "bram")
-        buffer = Buffer(reuse.id, reuse.name, source.dtype, shape, "reuse", source.root, space)
-        return Alloc(replace(buffer, loc=reuse.loc), loc=reuse.loc)
+        shape = folded_shape(level.slots)
+        return Alloc(source.derived(reuse.id, reuse.name, "reuse", shape, reuse.loc), loc=reuse.loc)
 
     def _load(self, level: Level | None, element: Sequence[Expr]) -> Load:
         if level is None:
             return Load(self._source.id, tuple(element), self._source.dtype)
-        slots = (slots.slot(index) for slots, index in zip(level.slots, element, strict=True))
-        return Load(level.reuse.id, tuple(slots), self._source.dtype)
+        return Load(level.reuse.id, folded_indices(level.slots, element), self._source.dtype)
 
     def _redirect(self, expr: Expr) -> Expr:
         is_source = isinstance(expr, Load) and expr.buffer == self._source.id
@@ -97,7 +95,7 @@ class _Builder:
             return (Store(slot.buffer, slot.indices, value, loc=level.reuse.loc),)
 
         anchors = [self._anchor(dim) for dim in range(len(self._elements))]
-        return self._scanner(level).scan(level.fills, self._elements, anchors, fill)
+        return self._scanner(level).scan(level.fills, self._elements, fill, anchors)
 
     def _shifts(self, level: Level) -> Block:
         if (shift := level.shift) is None:
@@ -119,4 +117,4 @@ class _Builder:
             return counted_loop(self._ids, f"{level.reuse.name}.shift", size - 1, move)
 
         names, anchors = [self._elements[dim] for dim in dims], list(map(self._anchor, dims))
-        return self._scanner(level).scan(shift.times, names, anchors, shift_lane)
+        return self._scanner(level).scan(shift.times, names, shift_lane, anchors)

@@ -16,30 +16,17 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hcl.ir import make
-from hcl.ir.expr import Const, Expr, Var
-from hcl.ir.module import Reuse
+from hcl.ir.directives import Reuse
+from hcl.ir.expr import Var
 from hcl.ir.source import cite
 from hcl.passes.analysis import sets
-from hcl.passes.analysis.accesses import Access, Loop
+from hcl.passes.analysis.accesses import Access, Loop, accesses_in
 from hcl.passes.analysis.affine import Affine, element_names, loop_name, loop_names
 from hcl.passes.analysis.dependences import dependence, explain
-from hcl.passes.analysis.linear import Linear, linearize
+from hcl.passes.analysis.linear import Linear
 from hcl.passes.analysis.sets import Set, Value
-from hcl.passes.lower.reuse.chains import Chain, accesses_in, served_reads
-
-
-@dataclass(frozen=True, slots=True)
-class Slots:
-    """Along one dimension, index `e` lies in slot `e - base` or, with no base, in `e mod size`."""
-
-    size: int
-    base: Linear | None
-
-    def slot(self, index: Expr) -> Expr:
-        if self.base is None:
-            return make.binary("mod", index, Const(self.size))
-        return (linearize(index) - self.base).expr()
+from hcl.passes.lower.folding import Slots
+from hcl.passes.lower.reuse.chains import Chain, served_reads
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,10 +60,7 @@ def plan_chain(affine: Affine, chain: Chain, largest_shift_register: float) -> P
     reads = served_reads(affine, accesses, chain.source.root, chain.levels[-1].loop)
     loops = reads[0].context.loops[: reads[0].loop_ids.index(chain.spine[-1]) + 1]
     iterations = affine.iterations(loops)
-    served = sets.union(
-        sets.forget(affine.touched(read), loop_names(read.context.loops[len(loops) :]))
-        for read in reads
-    )
+    served = affine.footprint(reads, len(loops))
     touches = served
     if chain.window is not None:
         sides = zip(element_names(len(chain.window)), chain.window, strict=True)
@@ -111,14 +95,9 @@ class _LevelPlanner:
         self._touches = touches
         self._needed = sets.forget(reads, inner)
         self._fills = sets.first(touches.intersect(self._needed), inner)
-        self._live = self._ever(self._fills, "le_set").intersect(self._ever(reads, "ge_set"))
-
-    def _ever(self, events: Set, when: str) -> Set:
-        """The (o, t, e) for which e has an event up to, or from, iteration t."""
-        now = self._inner[0]
-        events = sets.rename(sets.forget(events, self._inner[1:]), {now: "then"})
-        ordered = getattr(sets.unknown("then"), when)(sets.unknown(now))
-        return sets.forget(events.intersect(ordered), ["then"])
+        filled, read = (sets.forget(events, inner[1:]) for events in (self._fills, reads))
+        now = inner[:1]
+        self._live = sets.ever(filled, now, ahead=False).intersect(sets.ever(read, now, ahead=True))
 
     def plan(self, largest_shift_register: float) -> Level:
         sizes = sets.spreads(self._live, self._elements)

@@ -1,0 +1,56 @@
+"""The kinds of value that primitives take."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, TypeAlias
+
+from hcl.ir.errors import ArgumentError, ScheduleError
+from hcl.reductions import ReduceAxis
+from hcl.trace.handles import Axis
+
+AxisLike: TypeAlias = Axis | ReduceAxis | int
+
+_LARGEST_AMOUNT = 1 << 40
+
+
+class Partition(IntEnum):
+    Complete = 0
+    Block = 1
+    Cyclic = 2
+
+
+class IO(IntEnum):
+    DMA = 0
+    Stream = 1
+
+
+@dataclass(frozen=True)
+class ThreadAxis:
+    name: str
+
+
+def thread_axis(name: str = "") -> ThreadAxis:
+    """A dimension of a grid of threads, such as "blockIdx.x", for `bind`."""
+    return ThreadAxis(str(name))
+
+
+def whole_number(value: object, role: str, least: int) -> int:
+    if not isinstance(value, numbers.Integral) or not least <= int(value) < _LARGEST_AMOUNT:
+        raise ArgumentError(f"{role} must be an integer from {least} up, not {value!r}")
+    return int(value)
+
+
+def listed(value: object) -> list[Any]:
+    return list(value) if isinstance(value, (list, tuple)) else [value]
+
+
+def instances(*id_lists: Sequence[Any]) -> list[tuple[Any, ...]]:
+    """Pairs up the ids that handles have in each call of a `def_`; a single id goes with all."""
+    count = max(map(len, id_lists), default=0)
+    if any(len(ids) not in (1, count) for ids in id_lists):
+        raise ScheduleError("these handles stand for different numbers of loops or tensors")
+    return [tuple(ids[at % len(ids)] for ids in id_lists) for at in range(count)]

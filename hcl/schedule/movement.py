@@ -1,0 +1,66 @@
+"""The many forms of `Schedule.to`, each turned into directives."""
+
+from __future__ import annotations
+
+from hcl.ir.directives import Memory, Move, Offload, Stream
+from hcl.ir.errors import ArgumentError, ArgumentTypeError
+from hcl.ir.source import user_location
+from hcl.platforms import Device
+from hcl.schedule.arguments import instances
+from hcl.schedule.stages import StageSchedule
+from hcl.schedule.state import State
+from hcl.trace.handles import BufferHandle
+from hcl.trace.tensors import Tensor
+
+
+def send(
+    state: State, subject: object, destination: object, axis: object, streamed: bool, depth: int
+) -> None:
+    if not isinstance(destination, Device):
+        _stream(state, subject, destination, depth)
+    elif isinstance(subject, (Tensor, BufferHandle)) and axis in (0, None):
+        _move(state, subject, destination, streamed)
+    else:
+        _offload(state, subject, destination, axis)
+
+
+def _move(state: State, tensor: Tensor | BufferHandle, device: Device, streamed: bool) -> None:
+    loc, params = user_location(), {param.id for param in state.module.params}
+    version = tensor.as_of if isinstance(tensor, BufferHandle) else None
+    stages = (None,) if version is None else state.stage_ids(version)
+    for buffer, stage in instances(state.buffers(tensor), stages):
+        if device.on_chip_memory is not None:
+            state.add(Memory(buffer, device.on_chip_memory, loc=loc))
+        # A local tensor that is given an on-chip memory is already where its stages are.
+        if device.on_chip_memory is None or buffer in params:
+            state.add(Move(buffer, device.place, stage, streamed, loc=loc))
+
+
+def _offload(state: State, subject: object, device: Device, axis: object) -> None:
+    stage = StageSchedule(state, state.stage(subject))
+    if device.place != "device" or device.memory is not None:
+        raise ArgumentError(
+            "a stage is offloaded to a platform's xcel; to move data, name a tensor"
+        )
+    # Depth k is the body of the k-th loop, and depth 0 the whole stage.
+    loop = axis - 1 if isinstance(axis, int) else axis
+    loops = [None] if axis in (0, None) else stage.loops(loop)  # type: ignore[arg-type]
+    for stage_id, loop_id in instances(state.stage_ids(stage.stage), loops):
+        state.add(Offload(stage_id, loop_id, loc=user_location()))
+
+
+def _stream(state: State, tensor: object, destination: object, depth: int) -> None:
+    if destination is None or isinstance(destination, (str, int)):
+        raise ArgumentTypeError(
+            f"to() needs a device, a memory or a stage to go to, not {destination!r}"
+        )
+    consumer = state.stage(destination)
+    if isinstance(tensor, BufferHandle) and tensor.as_of is not None:
+        # Two versions of one tensor may be given in either order: the later stage reads.
+        position = list(state.module.stages).index
+        if isinstance(destination, BufferHandle):
+            consumer = max(
+                consumer, tensor.as_of, key=lambda each: position(state.stage_ids(each)[0])
+            )
+    for buffer, stage in instances(state.buffers(tensor), state.stage_ids(consumer)):
+        state.add(Stream(buffer, stage, depth, loc=user_location()))

@@ -1,0 +1,260 @@
+"""`s[stage]`: the primitives that act on one stage and its loops."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Sequence
+
+from hcl.ir.directives import ComputeAt, Inline, StoreAt
+from hcl.ir.errors import APIError, ArgumentError, ArgumentTypeError, ScheduleError
+from hcl.ir.module import Module
+from hcl.ir.source import user_location
+from hcl.ir.stmt import Hint, Stage
+from hcl.ir.walk import path_to
+from hcl.passes.schedule.fuse import fuse
+from hcl.passes.schedule.hints import add_hint
+from hcl.passes.schedule.loops import find_loop
+from hcl.passes.schedule.outline import add_stage_hint
+from hcl.passes.schedule.rfactor import rfactor
+from hcl.passes.schedule.skew import skew
+from hcl.passes.schedule.split import split
+from hcl.reductions import ReduceAxis
+from hcl.schedule.arguments import AxisLike, ThreadAxis, instances, whole_number
+from hcl.schedule.record import primitive
+from hcl.schedule.state import State
+from hcl.trace.handles import Axis, BufferHandle, StageHandle
+
+
+class StageSchedule:
+    def __init__(self, state: State, stage: StageHandle) -> None:
+        self._state, self.stage = state, stage
+
+    @property
+    def op(self) -> StageHandle:
+        return self.stage
+
+    @property
+    def axis(self) -> list[Axis]:
+        return self.stage.axis
+
+    @property
+    def name(self) -> str:
+        return self.stage.name
+
+    def __repr__(self) -> str:
+        return f"<schedule of stage {self.name}>"
+
+    def axis_at(self, position: int) -> Axis:
+        if not -len(self.axis) <= position < len(self.axis):
+            raise ArgumentError(
+                f"the stage {self.name} has {len(self.axis)} axes, and no axis {position}"
+            )
+        return self.axis[position]
+
+    def loops(self, axis: AxisLike) -> list[int]:
+        """The ids of the loops of this stage that an axis stands for."""
+        state, module = self._state, self._state.module
+        handle: object = self.axis_at(int(axis)) if isinstance(axis, numbers.Integral) else axis
+        if not isinstance(handle, (Axis, ReduceAxis)):
+            raise ArgumentTypeError(f"expected an axis, such as {self.name}.axis[0], not {axis!r}")
+        candidates = state.ids(handle.key, Axis(handle.key, handle.name))
+        # A stage that is computed at another's loop shares that stage's loops, and lends its own.
+        family = set(state.stage_ids(self.stage))
+        for _ in module.directives_of(ComputeAt):
+            for move in module.directives_of(ComputeAt):
+                around = {s.id for s in path_to(module.body, move.loop) if isinstance(s, Stage)}
+                family |= {move.stage, *around} if family & {move.stage, *around} else set()
+        for stages in (set(state.stage_ids(self.stage)), family):
+            paths = {loop: path_to(module.body, loop) for loop in candidates}
+            own = [
+                n
+                for n, path in paths.items()
+                if any(isinstance(s, Stage) and s.id in stages for s in path)
+            ]
+            if own:
+                state.looked_up[handle.key] = own
+                return own
+        for loop in candidates:
+            find_loop(module, loop)
+        raise ScheduleError(f"the axis {handle.name} is not a loop of the stage {self.name}")
+
+    def _rewrite(
+        self, axes: Sequence[AxisLike], change: Callable[..., tuple[Module, *tuple[int, ...]]]
+    ) -> list[Axis]:
+        """Apply `change` to the module and each axis's loop. Returns the loops that it made."""
+        state, made = self._state, []
+        for loops in instances(*map(self.loops, axes)):
+            state.module, *new = change(state.module, *loops)
+            made.append(new)
+        return [
+            Axis(state.new_key(ids), state.module.loops[ids[0]].name)
+            for ids in zip(*made, strict=True)
+        ]
+
+    @primitive
+    def split(
+        self,
+        parent: AxisLike,
+        factor: int | None = None,
+        nparts: int | None = None,
+        mode: str = "transform",
+    ) -> tuple[Axis, Axis] | None:
+        """Returns (outer, inner). `factor` is the inner extent and `nparts` the outer."""
+        if (factor is None) == (nparts is None):
+            raise ArgumentError("split takes either factor or nparts")
+        if mode not in ("transform", "annotate"):
+            raise ArgumentError(f'mode is "transform" or "annotate", not {mode!r}')
+        is_outer = factor is None
+        size = whole_number(nparts, "nparts", 1) if is_outer else whole_number(factor, "factor", 1)
+        if mode == "annotate":
+            self.loops(parent)
+            return None
+        return self._split(parent, size, is_outer=is_outer)
+
+    def _split(self, axis: AxisLike, size: int, *, is_outer: bool) -> tuple[Axis, Axis]:
+        loc = user_location()
+        outer, inner = self._rewrite(
+            [axis], lambda m, loop: split(m, loop, size, outer_size=is_outer, loc=loc)
+        )
+        return outer, inner
+
+    @primitive
+    def tile(
+        self, x_parent: AxisLike, y_parent: AxisLike, x_factor: int, y_factor: int
+    ) -> tuple[Axis, ...]:
+        """Makes the nest xo, yo, xi, yi, and returns (xo, xi, yo, yi)."""
+        xo, xi = self._split(x_parent, whole_number(x_factor, "x_factor", 1), is_outer=False)
+        yo, yi = self._split(y_parent, whole_number(y_factor, "y_factor", 1), is_outer=False)
+        self.reorder(xo, yo, xi, yi)
+        return xo, xi, yo, yi
+
+    @primitive
+    def fuse(self, *axes: AxisLike) -> Axis:
+        """Merge adjacent loops, outermost first, into one."""
+        if not axes:
+            raise ArgumentError("fuse takes the loops to merge")
+        return self._rewrite(axes, lambda module, *loops: fuse(module, loops, user_location()))[0]
+
+    @primitive
+    def reorder(self, *axes: AxisLike) -> None:
+        """The listed loops take, in this order, the positions that they held."""
+        from hcl.passes.schedule.reorder import reorder
+
+        self._rewrite(axes, lambda module, *loops: (reorder(module, loops),))
+
+    @primitive
+    def skew(self, outer: AxisLike, inner: AxisLike, factor: int = 1) -> Axis:
+        """Shift `inner` by `factor` times `outer`. Returns the loop that replaces `inner`."""
+        amount, loc = whole_number(factor, "factor", -(1 << 20)), user_location()
+        return self._rewrite([outer, inner], lambda m, i, j: skew(m, i, j, amount, loc))[0]
+
+    @primitive
+    def rfactor(self, axis: AxisLike) -> BufferHandle:
+        """Give each iteration of a reduction loop its own partial result, and return that buffer.
+
+        The loop can then be run in parallel, vectorized, or pipelined without waiting for itself.
+        """
+        state, made = self._state, []
+        for loop in self.loops(axis):
+            state.module, buffer = rfactor(state.module, loop, user_location())
+            made.append(buffer)
+        return BufferHandle(state.new_key(made), state.module.buffers[made[0]].name)
+
+    def _hint(self, axis: AxisLike | None, kind: str, amount: int = 0) -> None:
+        state, hint = self._state, Hint(kind, amount, loc=user_location())
+        if axis is None:
+            for stage in state.stage_ids(self.stage):
+                state.module = add_stage_hint(state.module, stage, hint)
+        else:
+            self._rewrite([axis], lambda module, loop: (add_hint(module, loop, hint),))
+
+    def _loop_hint(self, axis: AxisLike, kind: str, amount: int = 0) -> None:
+        self.loops(axis)
+        self._hint(axis, kind, amount)
+
+    @primitive
+    def unroll(self, var: AxisLike, factor: int = 0) -> None:
+        """Copy the body `factor` times, or for 0 once for each iteration."""
+        self._loop_hint(var, "unroll", whole_number(factor, "factor", 0))
+
+    @primitive
+    def pipeline(self, var: AxisLike, initiation_interval: int = 1) -> None:
+        """Start an iteration every `initiation_interval` cycles; loops inside are unrolled."""
+        self._loop_hint(
+            var, "pipeline", whole_number(initiation_interval, "initiation_interval", 1)
+        )
+
+    @primitive
+    def parallel(self, var: AxisLike) -> None:
+        """Run the iterations on threads. None may touch an element that another writes."""
+        self._loop_hint(var, "parallel")
+
+    @primitive
+    def vectorize(self, var: AxisLike) -> None:
+        """Run the iterations in the lanes of vector instructions."""
+        self._loop_hint(var, "vectorize")
+
+    @primitive
+    def bind(self, ivar: AxisLike, thread_ivar: ThreadAxis | str) -> None:
+        """Map a loop to a dimension of a grid of threads, which on a CPU is `parallel`."""
+        if not isinstance(thread_ivar, (ThreadAxis, str, numbers.Integral)):
+            raise ArgumentTypeError(f"expected a result of hcl.thread_axis, not {thread_ivar!r}")
+        self._loop_hint(ivar, "parallel")
+
+    @primitive
+    def dataflow(self, var: AxisLike | None = None) -> None:
+        """Let synthesis overlap the stages inside this one, or inside one of its loops."""
+        self._hint(var, "dataflow")
+
+    @primitive
+    def systolic(self) -> None:
+        """Mark the stage for a systolic array, on a target that has one."""
+        self._hint(None, "systolic")
+
+    @primitive
+    def stencil(
+        self, burst_width: int = 512, unroll_factor: int = 1, num_iteration: int = 1
+    ) -> None:
+        """Mark the stage for a stencil compiler, on a target that has one."""
+        whole_number(burst_width, "burst_width", 1)
+        whole_number(num_iteration, "num_iteration", 1)
+        self._hint(None, "stencil", whole_number(unroll_factor, "unroll_factor", 1))
+
+    @primitive
+    def outline(self, axis: AxisLike | None = None, unify: object = None) -> StageHandle:
+        """Emit the stage, or one of its loops, as a function. Equal functions are emitted once."""
+        if unify is not None and not isinstance(unify, bool):
+            self._state.stage(unify)
+        self._hint(axis, "outline")
+        return self._state.alias(self.stage, self._state.stage_ids(self.stage))
+
+    @primitive
+    def compute_at(self, parent: object, axis: AxisLike) -> None:
+        """Run this stage inside a loop of `parent`, for the region that each iteration needs."""
+        state = self._state
+        loops = StageSchedule(state, state.stage(parent)).loops(axis)
+        for stage, loop in instances(state.stage_ids(self.stage), loops):
+            state.add(ComputeAt(stage, loop, loc=user_location()))
+        state.try_moves()
+
+    @primitive
+    def store_at(self, parent: object = None, axis: AxisLike | None = None) -> None:
+        """Keep what `compute_at` computed for an iteration of an outer loop, or for good.
+
+        Each element is then computed once, and the storage is folded to what is still needed.
+        """
+        state = self._state
+        if axis is not None and parent is None:
+            raise APIError("store_at takes the stage that the axis belongs to")
+        owner = self if parent is None else StageSchedule(state, state.stage(parent))
+        loops: Sequence[int | None] = [None] if axis is None else owner.loops(axis)
+        for stage, loop in instances(state.stage_ids(self.stage), loops):
+            state.add(StoreAt(stage, loop, loc=user_location()))
+        state.try_moves()
+
+    @primitive
+    def compute_inline(self) -> None:
+        """Compute each element wherever it is read, and keep none."""
+        for stage in self._state.stage_ids(self.stage):
+            self._state.add(Inline(stage, loc=user_location()))
+        self._state.try_moves()

@@ -1,0 +1,334 @@
+"""Carries out `compute_at` and `store_at`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hcl.ir.directives import ComputeAt, Layout, Move, StoreAt, Stream
+from hcl.ir.errors import IRError, ScheduleError
+from hcl.ir.expr import Const, Expr
+from hcl.ir.module import Ids, Module
+from hcl.ir.source import cite
+from hcl.ir.stmt import Alloc, Block, For, Stage
+from hcl.ir.verifier import verify_module
+from hcl.ir.walk import (
+    buffers_read,
+    buffers_written,
+    clone,
+    escaping_breaks,
+    map_blocks,
+    path_to,
+    prepend_to_loop,
+    replace_loop,
+    replace_stage,
+    rewrite_accesses,
+    substitute,
+    variables,
+    without_allocs,
+)
+from hcl.passes.analysis import sets
+from hcl.passes.analysis.accesses import CONSOLE, Access, Context, collect_accesses
+from hcl.passes.analysis.affine import Affine, loop_names, loop_variables
+from hcl.passes.analysis.coverage import exposed_reads
+from hcl.passes.analysis.dependences import dependence, explain
+from hcl.passes.analysis.sets import Set
+from hcl.passes.lower.attach.regions import conflicts, due
+from hcl.passes.lower.attach.site import Piece, Site, survey
+from hcl.passes.lower.folding import fold, folded_indices, folded_shape
+from hcl.passes.lower.scan import Scanner
+from hcl.passes.schedule.loops import handed_on
+
+
+def attach_stages(module: Module) -> Module:
+    """Move each stage into its loop, consumers first, since their regions decide the rest.
+
+        for x: B[x] = f(x)                    for x:
+        for x: C[x] = B[x] + B[x + 1]   ->      alloc B[2]
+                                                for k in range(0, 2): B[k] = f(x + k)
+                                                C[x] = B[0] + B[1]
+
+    A stage that only this loop reads is computed afresh, in a buffer just large enough. One whose
+    results are needed elsewhere runs each iteration once, when it is first needed.
+    """
+    stores = {request.stage: request for request in module.directives_of(StoreAt)}
+    requests = module.directives_of(ComputeAt)
+    for stage in stores.keys() - {request.stage for request in requests}:
+        name = module.stages[stage].name
+        raise ScheduleError(f"store_at needs a compute_at for {name} too", stores[stage].loc)
+    position = {stage: at for at, stage in enumerate(module.stages)}
+    drivers: dict[int, int] = {}
+    for request in sorted(requests, key=lambda each: -position[each.stage]):
+        with sets.budget("infer the region of this compute_at", request.loc):
+            module = _attach(module, request, stores.get(request.stage), drivers)
+    return _without_single_trips(module.without(ComputeAt, StoreAt), drivers)
+
+
+def _attach(
+    module: Module, request: ComputeAt, store: StoreAt | None, drivers: dict[int, int]
+) -> Module:
+    if request.stage not in module.stages or request.loop not in module.loops:
+        return module
+    affine = Affine(module)
+    if (site := survey(affine, request)) is None:
+        return module
+    mover = _Mover(affine, site, drivers)
+    can_repeat = mover.can_repeat()
+    if can_repeat and mover.is_private():
+        moved = mover.on_demand(store)
+    else:
+        obstacle = mover.obstacle()
+        if can_repeat and (obstacle or (store and store.loop) or mover.is_concurrent()):
+            module, copy = mover.with_private_copy()
+            return _attach(module, replace(request, stage=copy), store, drivers)
+        if obstacle:
+            raise site.refuse(obstacle)
+        if store and store.loop is not None:
+            raise ScheduleError(
+                f"cannot store {site.stage.name} in a loop: it updates a tensor that outlives it",
+                store.loc,
+            )
+        moved = mover.once_each()
+    try:
+        verify_module(moved)
+    except IRError as error:
+        raise site.refuse(f"it uses what is not yet declared there ({error.message})") from None
+    return moved
+
+
+class _Mover:
+    def __init__(self, affine: Affine, site: Site, drivers: dict[int, int]) -> None:
+        self._affine, self._module, self._site, self._drivers = affine, affine.module, site, drivers
+        self._ids = Ids(affine.module.next_id)
+        self._written = sorted({access.buffer for access in site.accesses if access.is_write})
+        self._passed = collect_accesses(site.passed, site.outside)
+        self._elsewhere = replace_stage(self._module.body, site.stage.id, ())
+
+    def _conflict(self, ours: Sequence[Access], theirs: Sequence[Access]) -> bool:
+        depth = self._site.depth
+        return not conflicts(self._affine, (ours, depth), (theirs, depth)).is_empty()
+
+    def can_repeat(self) -> bool:
+        """Whether running an iteration again, inside the loop, would give the same values."""
+        site, written = self._site, set(self._written)
+        if not site.is_forward or CONSOLE in written or written & buffers_written(self._elsewhere):
+            return False
+        if not any(access.buffer in written for access in site.consumers):
+            return False
+        if self._conflict(
+            [a for a in site.accesses if a.buffer not in written], [*self._passed, *site.consumers]
+        ):
+            return False
+        # Nothing may show through from before the stage, as it does where a parameter is updated.
+        accesses = collect_accesses((site.stage, site.holder), site.outside)
+        return all(
+            exposed_reads(
+                self._affine, [a for a in accesses if a.buffer == param.id], site.depth
+            ).is_empty()
+            for param in self._module.params
+            if param.id in written
+        )
+
+    def is_private(self) -> bool:
+        """Whether the loop is all that needs what the stage writes."""
+        module, loop = self._module, self._site.loop
+        others = buffers_read(replace_loop(self._elsewhere, loop.id, (replace(loop, body=()),)))
+        others |= {param.id for param in module.params}
+        others |= {
+            each.buffer for each in module.directives if isinstance(each, (Move, Layout, Stream))
+        }
+        return others.isdisjoint(self._written)
+
+    def is_concurrent(self) -> bool:
+        """Whether iterations that run at once would share some of the stage's."""
+        loops = self._site.inside.loops[self._site.depth :]
+        if not any(
+            isinstance(f, For) and (f.hint("parallel") or f.hint("vectorize")) for f in loops
+        ):
+            return False
+        regions = due(self._affine, self._site, needed_only=True)
+        return any(not each.is_subset(sets.first(each, loop_names(loops))) for each in regions)
+
+    def _is_unconditional(self, depth: int) -> bool:
+        """Whether the loop's body runs at every iteration of its domain, once `depth` loops do."""
+        inside, outside = self._site.inside, self._site.outside
+        loops, guards = inside.loops[depth:], inside.guards[len(outside.guards) :]
+        may_stop = any(escaping_breaks(loop.body) for loop in loops) or escaping_breaks(
+            self._site.passed
+        )
+        return not may_stop and self._affine.is_exact(Context(loops, guards))
+
+    def obstacle(self) -> str | None:
+        """Why the stage's iterations cannot each run once, inside the loop."""
+        site = self._site
+        if not self._is_unconditional(site.depth):
+            return f"its results are needed even where the body of {site.loop.name} is skipped"
+        if not self._conflict(site.accesses, self._passed):
+            return None
+        parts = (site.stage, *site.passed) if site.is_forward else (*site.passed, site.stage)
+        accesses = collect_accesses(parts, site.outside)
+        split = len(collect_accesses((site.stage,) if site.is_forward else site.passed))
+        found = next(
+            each
+            for first in accesses[:split]
+            for second in accesses[split:]
+            if first.buffer == second.buffer and (first.is_write or second.is_write)
+            if (each := dependence(self._affine, first, second, site.depth))
+        )
+        return (
+            f"{explain(self._affine, found)}, and the move would swap them. "
+            "Compute it at the stage in between, or move that stage to this loop too"
+        )
+
+    def with_private_copy(self) -> tuple[Module, int]:
+        """Leaves the stage for its other users, and gives the loop a copy of it to attach."""
+        module, site = self._module, self._site
+        declared = {alloc.buffer.id for alloc in site.allocs}
+        buffers = [module.buffers[each] for each in self._written if each not in declared]
+        allocs = [Alloc(replace(b, kind="copy", origin=b.root, optional=False)) for b in buffers]
+        copy, fresh = clone((*allocs, site.stage), self._ids.fresh)
+        reading = rewrite_accesses(site.loop.body, lambda b, at: (fresh.get(b, b), at))
+        body = replace_loop(module.body, site.loop.id, (replace(site.loop, body=reading),))
+        body = _beside(body, site, copy, ())
+        return replace(module, body=body, next_id=self._ids.next), fresh[site.stage.id]
+
+    def _run(self, regions: Sequence[Set], context: Context) -> Stage:
+        """The stage, restricted to some iterations of each piece."""
+        site = self._site
+        scanner = Scanner.at(self._affine, context, self._ids, site.stage.name)
+        body: Block = ()
+        for piece, region in zip(site.pieces, regions, strict=True):
+
+            def iteration(point: list[Expr], piece: Piece = piece) -> Block:
+                for loop, position in zip(piece.loops, point, strict=True):
+                    outer = [f.id for f in context.loops if f.id in variables(position)]
+                    self._drivers.setdefault(loop.id, (outer or [site.loop.id])[-1])
+                return substitute(
+                    piece.body, {f.id: at for f, at in zip(piece.loops, point, strict=True)}
+                )
+
+            body += scanner.scan_in_order(region, piece.names, iteration, loops=piece.loops)
+        return replace(site.stage, body=body)
+
+    def _store_depth(self, store: StoreAt | None) -> int:
+        """How many loops lie around the stage's buffers."""
+        site = self._site
+        loop_ids = [loop.id for loop in site.inside.loops]
+        if store is None:
+            return len(loop_ids)
+        if store.loop is not None and store.loop not in loop_ids:
+            raise ScheduleError(
+                f"cannot store {site.stage.name} at {self._module.loops[store.loop].name}: "
+                f"that loop is not around {site.loop.name}, where it is "
+                f"computed{cite(site.request.loc)}",
+                store.loc,
+            )
+        depth = max(site.depth, 0 if store.loop is None else loop_ids.index(store.loop) + 1)
+        if depth < len(loop_ids) and not self._is_unconditional(depth):
+            raise ScheduleError(
+                f"cannot keep {site.stage.name} between iterations of {site.loop.name}, "
+                "since some may be skipped; remove this store_at",
+                store.loc,
+            )
+        return depth
+
+    def on_demand(self, store: StoreAt | None) -> Module:
+        """Computes what the loop needs and has not kept, in buffers folded to what it keeps."""
+        affine, module, site = self._affine, self._module, self._site
+        depth, loops = self._store_depth(store), site.inside.loops
+        time = loop_names(loops[depth:])
+        regions = [sets.first(each, time) for each in due(affine, site, needed_only=True)]
+        slots = {}
+        for buffer in self._written:
+            parts = [
+                affine.footprint((a for a in site.consumers if a.buffer == buffer), len(loops))
+            ]
+            for piece, region in zip(site.pieces, regions, strict=True):
+                own = [access for access in piece.accesses if access.buffer == buffer]
+                touched = affine.footprint(own, site.depth + len(piece.loops)).intersect(region)
+                parts.append(sets.forget(touched, piece.names))
+            used = sets.union(parts)
+            live = sets.ever(used, time, ahead=False).intersect(sets.ever(used, time, ahead=True))
+            live = live.intersect(affine.domain(site.inside))
+            rank = len(module.buffers[buffer].shape)
+            slots[buffer] = fold(live, rank, time, loop_variables(loops[:depth]))
+
+        inner = rewrite_accesses(
+            (self._run(regions, site.inside), *site.loop.body),
+            lambda b, at: (b, folded_indices(slots[b], at) if b in slots else at),
+        )
+        folded = (replace(module.buffers[b], shape=folded_shape(slots[b])) for b in slots)
+        unchanged = (alloc for alloc in site.allocs if alloc.buffer.id not in slots)
+        allocs = (*unchanged, *(Alloc(buffer, loc=buffer.loc) for buffer in folded))
+        body = replace_loop(self._elsewhere, site.loop.id, (replace(site.loop, body=inner),))
+        body = without_allocs(body, slots)
+        if depth == site.depth:
+            body = _beside(body, site, allocs, ())
+        else:
+            body = prepend_to_loop(body, loops[depth - 1].id, allocs)
+        return replace(module, body=body, next_id=self._ids.next)
+
+    def once_each(self) -> Module:
+        """Runs each iteration when it falls due, and those that never do beside the loop's nest."""
+        affine, site = self._affine, self._site
+        time = loop_names(site.inside.loops[site.depth :])
+        regions = due(affine, site, needed_only=False)
+        inner = self._run(
+            [sets.first(r, time, backwards=not site.is_forward) for r in regions], site.inside
+        )
+        leftovers = [
+            affine.iterations(piece.loops)
+            .intersect(affine.domain(site.outside))
+            .subtract(sets.forget(region, time))
+            for piece, region in zip(site.pieces, regions, strict=True)
+        ]
+        outer = self._run(leftovers, site.outside)
+        rest = clone((outer,), self._ids.fresh)[0] if outer.body else ()
+        used = {access.buffer for access in site.accesses}
+        late = [s for s in site.passed if isinstance(s, Alloc) and s.buffer.id in used]
+        late = [] if site.is_forward else late
+        statements = (inner, *site.loop.body) if site.is_forward else (*site.loop.body, inner)
+        body = replace_loop(self._elsewhere, site.loop.id, (replace(site.loop, body=statements),))
+        body = without_allocs(body, {alloc.buffer.id for alloc in late})
+        body = _beside(body, site, *(((), rest) if site.is_forward else (rest, ())))
+        declared = (*late, *site.allocs)
+        return replace(
+            self._module, body=_declare_first(body, site, declared), next_id=self._ids.next
+        )
+
+
+def _around(block: Block, site: Site, skipped: int, before: Block, after: Block) -> Block:
+    """Puts statements around the one that is `skipped` steps out from the loop."""
+    target = path_to(block, site.loop.id)[-1 - skipped]
+
+    def insert(inner: Block) -> Block:
+        parts = ((*before, s, *after) if s is target else (map_blocks(s, insert),) for s in inner)
+        return tuple(stmt for part in parts for stmt in part)
+
+    return insert(block)
+
+
+def _beside(block: Block, site: Site, before: Block, after: Block) -> Block:
+    return _around(block, site, site.holder_steps, before, after)
+
+
+def _declare_first(block: Block, site: Site, allocs: Block) -> Block:
+    """In the block that the stage shared with the loop, so that later statements see them too."""
+    return _around(block, site, site.block_steps, allocs, ())
+
+
+def _without_single_trips(module: Module, drivers: dict[int, int]) -> Module:
+    """A loop left with one iteration hands its hints and directives to the one that drives it."""
+    for loop_id in [each for each in reversed(module.loops) if each in drivers]:
+        loop = module.loops[loop_id]
+        if loop.extent != 1 or drivers[loop_id] not in module.loops:
+            continue
+        body = replace_loop(module.body, loop_id, substitute(loop.body, {loop_id: Const(0)}))
+        driver = replace(module, body=body).loops[drivers[loop_id]]
+        for hint in loop.hints:
+            driver = replace(driver, hints=driver.hints_with(hint))
+        directives = handed_on(module.directives, loop_id, [driver.id])
+        module = replace(
+            module, body=replace_loop(body, driver.id, (driver,)), directives=directives
+        )
+    return module

@@ -1,0 +1,146 @@
+"""Where a stage stands, where it is to go, and what it would pass on the way."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from hcl.ir.directives import ComputeAt
+from hcl.ir.errors import ScheduleError
+from hcl.ir.source import cite
+from hcl.ir.stmt import Alloc, Block, For, Let, Stage, Stmt
+from hcl.ir.walk import blocks, escaping_breaks, path_to, replace_loop, walk
+from hcl.passes.analysis.accesses import (
+    Access,
+    Context,
+    accesses_in,
+    body_context,
+    collect_accesses,
+    context_of,
+)
+from hcl.passes.analysis.affine import Affine, loop_names
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Piece:
+    """One statement of the stage: a perfect nest whose iterations can be run apart."""
+
+    loops: tuple[For, ...]
+    body: Block
+    accesses: Sequence[Access]
+
+    @property
+    def names(self) -> list[str]:
+        return loop_names(self.loops)
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    request: ComputeAt
+    stage: Stage
+    loop: For
+    # The context of the block that holds both the stage and the loop, and that of the loop's body.
+    outside: Context
+    inside: Context
+    # The outermost statement around the loop, within that block, that is not a mere stage.
+    holder: Stmt
+    # How many statements out from the loop the holder is, and the block's own statement.
+    holder_steps: int
+    block_steps: int
+    is_forward: bool
+    # What the stage would change places with, the loop's own body aside.
+    passed: Block
+    # What the stage declares for its pieces to share.
+    allocs: tuple[Alloc, ...]
+    pieces: tuple[Piece, ...]
+    consumers: Sequence[Access]
+
+    @property
+    def depth(self) -> int:
+        return len(self.outside.loops)
+
+    @property
+    def accesses(self) -> list[Access]:
+        return [access for piece in self.pieces for access in piece.accesses]
+
+    def refuse(self, reason: str) -> ScheduleError:
+        return refusal(self.request, self.stage, self.loop, reason)
+
+
+def refusal(request: ComputeAt, stage: Stage, loop: For, reason: str) -> ScheduleError:
+    return ScheduleError(f"cannot compute {stage.name} at {loop.name}: {reason}", request.loc)
+
+
+def survey(affine: Affine, request: ComputeAt) -> Site | None:
+    """None if the stage is in that loop's body already."""
+    module = affine.module
+    stage, loop = module.stages[request.stage], module.loops[request.loop]
+    here, there = path_to(module.body, stage.id), path_to(module.body, loop.id)
+    shared = sum(a is b for a, b in zip(here, there, strict=False))
+    if shared == len(here):
+        raise refusal(request, stage, loop, f"that loop lies inside {stage.name}")
+    if not all(isinstance(stmt, Stage) for stmt in here[shared:]):
+        reason = "it lies inside another loop or branch, which it cannot leave"
+        raise refusal(request, stage, loop, reason)
+    if shared == len(there):
+        return None
+    candidates = blocks(here[shared - 1]) if shared else (module.body,)
+    block = next(each for each in candidates if any(stmt is here[shared] for stmt in each))
+    if not any(stmt is there[shared] for stmt in block):
+        raise refusal(request, stage, loop, "they lie in different branches")
+
+    level = next(at for at in range(shared, len(there)) if not isinstance(there[at], Stage))
+    holder = there[level]
+    sequence = list(_opened(block, [*here[:-1], *there[:level]]))
+    start, end = (next(at for at, s in enumerate(sequence) if s is x) for x in (stage, holder))
+    between = sequence[min(start, end) + 1 : max(start, end)]
+    passed = (*between, *replace_loop((holder,), loop.id, (replace(loop, body=()),)))
+    if leaving := escaping_breaks((stage,)):
+        raise refusal(request, stage, loop, f"a break_ or return_{cite(leaving[0].loc)} leaves it")
+    outside = context_of(here[: shared + 1])
+    allocs, pieces = _pieces(affine, stage, outside)
+    return Site(
+        request,
+        stage,
+        loop,
+        outside,
+        inside=body_context(module, loop.id),
+        holder=holder,
+        holder_steps=len(there) - 1 - level,
+        block_steps=len(there) - 1 - shared,
+        is_forward=start < end,
+        passed=passed,
+        allocs=allocs,
+        pieces=pieces,
+        consumers=accesses_in(module, loop.id),
+    )
+
+
+def _opened(block: Block, scopes: Sequence[Stmt]) -> Iterator[Stmt]:
+    for stmt in block:
+        if isinstance(stmt, Stage) and any(stmt is scope for scope in scopes):
+            yield from _opened(stmt.body, scopes)
+        else:
+            yield stmt
+
+
+def _pieces(
+    affine: Affine, stage: Stage, outside: Context
+) -> tuple[tuple[Alloc, ...], tuple[Piece, ...]]:
+    allocs = tuple(stmt for stmt in stage.body if isinstance(stmt, Alloc))
+    statements = [stmt for stmt in stage.body if not isinstance(stmt, Alloc)]
+    parts: list[Block] = [(stmt,) for stmt in statements]
+    if escaping_breaks(stage.body) or any(isinstance(stmt, Let) for stmt in statements):
+        parts = [tuple(statements)]
+    pieces = []
+    for part in parts:
+        loops, body = [], part
+        while len(body) == 1 and isinstance(loop := body[0], For):
+            if escaping_breaks(loop.body) or not affine.is_affine(loop.start, loop.stop):
+                break
+            loops.append(loop)
+            body = loop.body
+        own = {each.buffer.id for each in walk(part) if isinstance(each, Alloc)}
+        shared = [access for access in collect_accesses(part, outside) if access.buffer not in own]
+        pieces.append(Piece(tuple(loops), body, shared))
+    return allocs, tuple(pieces)

@@ -1,0 +1,204 @@
+"""`compute_inline`: computing an element wherever it is read, and keeping none."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from hcl.ir import make
+from hcl.ir.buffer import Buffer
+from hcl.ir.directives import Inline
+from hcl.ir.errors import ScheduleError
+from hcl.ir.expr import TRUE, Const, Expr, Load, Var, lazy_condition
+from hcl.ir.module import Ids, Module
+from hcl.ir.source import cite
+from hcl.ir.stmt import Alloc, Assert, Block, For, Let, Stage, Stmt, Store, While
+from hcl.ir.walk import (
+    all_expressions,
+    clone,
+    escaping_breaks,
+    expressions,
+    is_pure,
+    map_expressions,
+    path_to,
+    replace_stage,
+    rewrite,
+    rewrite_expr,
+    subexpressions,
+    substitute,
+    substitution,
+    walk,
+    without_allocs,
+)
+from hcl.passes.analysis import sets
+from hcl.passes.analysis.accesses import collect_accesses, context_of
+from hcl.passes.analysis.affine import Affine
+from hcl.passes.analysis.dependences import common_loops, dependence, explain
+
+# A larger formula goes before the statement that reads it, so that expressions stay shallow.
+_LARGEST_SUBSTITUTED = 40
+_DEEPEST_SUBSTITUTED = 48
+_MOST_NODES = 500_000
+
+
+@dataclass(frozen=True, slots=True)
+class _Formula:
+    buffer: Buffer
+    # The variable for each dimension, or None for a scalar's constant index.
+    indices: tuple[int | None, ...]
+    setup: Block
+    value: Expr
+
+
+def inline_stages(module: Module) -> Module:
+    """`B[i] = 2 * A[i]; C[i] = B[i] + B[i + 1]` becomes `C[i] = 2 * A[i] + 2 * A[i + 1]`."""
+    position = {stage: at for at, stage in enumerate(module.stages)}
+    for request in sorted(module.directives_of(Inline), key=lambda each: position[each.stage]):
+        name = module.stages[request.stage].name
+
+        def refuse(reason: str, request: Inline = request, name: str = name) -> ScheduleError:
+            return ScheduleError(f"cannot inline {name}: {reason}", request.loc)
+
+        formula = _formula(module, request)
+        if isinstance(formula, str):
+            raise refuse(formula)
+        with sets.budget("check this compute_inline", request.loc):
+            if reason := _obstacle(module, request, formula):
+                raise refuse(reason)
+        module = _Inliner(module, formula).run(request)
+        if sum(1 for _ in all_expressions(module.body)) > _MOST_NODES:
+            raise refuse("the program would grow too large; use compute_at for some stages")
+    return module.without(Inline)
+
+
+def _formula(module: Module, request: Inline) -> _Formula | str:
+    body, loops = module.stages[request.stage].body, []
+    while len(body) == 1 and isinstance(loop := body[0], For):
+        loops.append(loop)
+        body = loop.body
+    store = body[-1] if body else None
+    if not isinstance(store, Store) or escaping_breaks(body):
+        return "it does not give each element by one formula, in loops that are still its own"
+    buffer = module.buffers[store.buffer]
+    extents = {loop.var: (loop.start, loop.stop) for loop in loops}
+    for index, size in zip(store.indices, buffer.shape, strict=True):
+        bounds = extents.pop(index, None) if isinstance(index, Var) else (index, Const(1))
+        if bounds != (Const(0), Const(size)):
+            return (
+                f"its loops do not simply sweep {buffer.name}; inline it or schedule it, not both"
+            )
+    if extents:
+        return f"it writes each element of {buffer.name} several times"
+    indices = tuple(index.id if isinstance(index, Var) else None for index in store.indices)
+    return _Formula(buffer, indices, body[:-1], store.value)
+
+
+def _obstacle(module: Module, request: Inline, formula: _Formula) -> str | None:
+    stage, buffer = module.stages[request.stage], formula.buffer
+    own_ids = {s.id for s in walk([stage]) if isinstance(s, (For, Stage))} | {buffer.id}
+    for directive in module.directives:
+        if directive != request and any(n in own_ids for _, n in directive.references()):
+            return f"{directive.keyword}{cite(directive.loc)} needs its loops or its tensor"
+    if hinted := [s for s in walk([stage]) if isinstance(s, (For, Stage)) and s.hints]:
+        hint = hinted[0].hints[0]
+        return f"{hint.kind}{cite(hint.loc)} needs its loops"
+    path = path_to(module.body, stage.id)
+    outside, scope = (
+        context_of(path),
+        next((s for s in reversed(path) if not isinstance(s, Stage)), None),
+    )
+    everything = collect_accesses(module.body)
+    local = {stmt.buffer.id for stmt in walk(formula.setup) if isinstance(stmt, Alloc)}
+    (start,) = [a for a in everything if a.is_write and a.buffer == buffer.id][:1]
+    own = collect_accesses((stage,), outside)
+    first = start.order - (len(own) - 1)
+    if sum(a.is_write and a.buffer == buffer.id for a in everything) > 1:
+        return f"another statement writes {buffer.name} too"
+    if any(a.buffer not in local and (a.is_write or a.buffer == buffer.id) for a in own[:-1]):
+        return "it does more than compute its element from other tensors"
+    uses = [a for a in everything if a.buffer == buffer.id and not a.is_write]
+    inside = (
+        sum(a.buffer == buffer.id and not a.is_write for a in collect_accesses((scope,)))
+        if scope
+        else len(uses)
+    )
+    if inside < len(uses) or any(use.order < start.order for use in uses):
+        return f"{buffer.name} is read where the stage may not have run"
+
+    affine, depth = Affine(module), len(outside.loops)
+    inputs = [a for a in everything[first : start.order] if a.buffer not in local]
+    for write in (a for a in everything[start.order + 1 :] if a.is_write):
+        if any(write.order < use.order or len(common_loops(write, use)) > depth for use in uses):
+            for read in (each for each in inputs if each.buffer == write.buffer):
+                if found := dependence(affine, read, write, depth):
+                    return f"{explain(affine, found)}, before {buffer.name} is last read"
+    return None
+
+
+class _Inliner:
+    def __init__(self, module: Module, formula: _Formula) -> None:
+        self._module, self._formula, self._ids = module, formula, Ids(module.next_id)
+        self._is_small = not formula.setup and _size(formula.value) <= _LARGEST_SUBSTITUTED
+        self._before: list[Stmt] = []
+
+    def run(self, request: Inline) -> Module:
+        module, buffer = self._module, self._formula.buffer
+        self._loc = request.loc
+        body = rewrite(module.body, self._statement)
+        if buffer not in module.params:
+            body = without_allocs(replace_stage(body, request.stage, ()), [buffer.id])
+        return replace(module, body=body, next_id=self._ids.next)
+
+    def _statement(self, stmt: Stmt) -> Block:
+        self._before = []
+        is_deep = max(map(_depth, expressions(stmt)), default=0) > _DEEPEST_SUBSTITUTED
+        new = map_expressions(
+            stmt, lambda expr: self._expr(expr, TRUE, self._is_small and not is_deep)
+        )
+        if self._before and (isinstance(stmt, While) or (isinstance(stmt, Assert) and stmt.values)):
+            name = self._formula.buffer.name
+            raise ScheduleError(
+                f"cannot inline {name}: a while_ or an assert_{cite(stmt.loc)} reads it", self._loc
+            )
+        return (*self._before, new)
+
+    def _expr(self, expr: Expr, reached: Expr, in_place: bool) -> Expr:
+        operands: list[Expr] = []
+        for position, operand in enumerate(expr.operands):
+            guard = reached
+            if (holds := lazy_condition(expr, position)) is not None:
+                guard = make.logical(
+                    "and", reached, operands[0] if holds else make.negate(operands[0])
+                )
+            operands.append(self._expr(operand, guard, in_place))
+        if isinstance(expr, Load) and expr.buffer == self._formula.buffer.id:
+            return self._element(operands, reached, in_place and is_pure(*operands))
+        return expr.with_operands(operands)
+
+    def _element(self, indices: Sequence[Expr], reached: Expr, in_place: bool) -> Expr:
+        formula, ids = self._formula, self._ids
+        # An index that may fail its check is evaluated whether or not the formula uses it.
+        lets = {at: Let(ids.fresh(), i) for at, i in enumerate(indices) if not is_pure(i)}
+        values = {
+            var: lets[at].var if at in lets else indices[at]
+            for at, var in enumerate(formula.indices)
+            if var is not None
+        }
+        if in_place:
+            return rewrite_expr(formula.value, substitution(values))
+        buffer = formula.buffer
+        cell = Buffer(ids.fresh(), buffer.name, buffer.dtype, (1,), "temporary", loc=buffer.loc)
+        steps, _ = clone((*formula.setup, Store(cell.id, (Const(0),), formula.value)), ids.fresh)
+        self._before += [
+            Alloc(cell),
+            *make.guarded(reached, (*lets.values(), *substitute(steps, values))),
+        ]
+        return Load(cell.id, (Const(0),), buffer.dtype)
+
+
+def _size(expr: Expr) -> int:
+    return sum(1 for _ in subexpressions(expr))
+
+
+def _depth(expr: Expr) -> int:
+    return 1 + max(map(_depth, expr.operands), default=0)

@@ -1,0 +1,78 @@
+"""`reshape` and `reform`: how a tensor lies in memory. This follows all reasoning about indices."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from hcl.ir import make
+from hcl.ir.buffer import Buffer
+from hcl.ir.directives import Layout
+from hcl.ir.errors import LayoutError
+from hcl.ir.expr import Expr
+from hcl.ir.module import Module
+from hcl.ir.stmt import Alloc, Stmt
+from hcl.ir.storage import cell_dtype
+from hcl.ir.walk import rewrite, rewrite_accesses
+
+
+def new_shape(shape: tuple[int, ...], layout: Layout, name: str) -> tuple[int, ...]:
+    if layout.order:
+        if sorted(layout.order) != list(range(len(shape))):
+            raise LayoutError(
+                f"cannot reform {name}: it has {len(shape)} dimensions, not {len(layout.order)}",
+                layout.loc,
+            )
+        return tuple(shape[dim] for dim in layout.order)
+    if not layout.shape or math.prod(layout.shape) != math.prod(shape):
+        raise LayoutError(
+            f"cannot reshape {name} from {shape} to {layout.shape}: the sizes differ", layout.loc
+        )
+    return layout.shape
+
+
+def apply_layouts(module: Module) -> Module:
+    """With shape (4, 6) for (24,), `A[i]` becomes `A[i // 6, i % 6]`, in A and in its copies."""
+    for layout in module.directives_of(Layout):
+        module = _apply(module, layout)
+    return module.without(Layout)
+
+
+def _apply(module: Module, layout: Layout) -> Module:
+    tensor = module.buffers[layout.buffer]
+    shape = new_shape(tensor.shape, layout, tensor.name)
+    affected = {
+        buffer.id
+        for buffer in module.buffers.values()
+        if buffer.root == tensor.id
+        and buffer.kind in ("tensor", "copy")
+        and buffer.shape == tensor.shape
+    }
+
+    def change_buffer(buffer: Buffer) -> Buffer:
+        if buffer.id not in affected:
+            return buffer
+        data = buffer.data
+        if data is not None and layout.order:
+            cells = np.frombuffer(data, cell_dtype(buffer.dtype)).reshape(buffer.shape)
+            data = cells.transpose(layout.order).tobytes()
+        return replace(buffer, shape=shape, data=data, banking=())
+
+    def change_access(buffer: int, indices: tuple[Expr, ...]) -> tuple[int, tuple[Expr, ...]]:
+        if buffer not in affected:
+            return buffer, indices
+        if layout.order:
+            return buffer, tuple(indices[dim] for dim in layout.order)
+        offset = make.row_major(indices, tensor.shape)
+        strides = (max(math.prod(shape[dim + 1 :]), 1) for dim in range(len(shape)))
+        first, *rest = (make.binary("floordiv", offset, stride) for stride in strides)
+        wrapped = (make.binary("mod", i, max(n, 1)) for i, n in zip(rest, shape[1:], strict=True))
+        return buffer, (first, *wrapped)
+
+    def change_alloc(stmt: Stmt) -> Stmt:
+        return replace(stmt, buffer=change_buffer(stmt.buffer)) if isinstance(stmt, Alloc) else stmt
+
+    body = rewrite(rewrite_accesses(module.body, change_access), change_alloc)
+    return replace(module, params=tuple(map(change_buffer, module.params)), body=body)

@@ -1,0 +1,109 @@
+"""`buffer_at` and `cache_read`: a local copy of what one iteration of a loop touches."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from hcl.ir.buffer import Buffer
+from hcl.ir.directives import BufferAt, CacheRead, Derive
+from hcl.ir.errors import ScheduleError
+from hcl.ir.expr import Expr, Load
+from hcl.ir.module import Ids, Module
+from hcl.ir.source import cite
+from hcl.ir.stmt import Alloc, Assert, Block, Store
+from hcl.ir.walk import (
+    escaping_breaks,
+    replace_loop,
+    rewrite_accesses,
+    walk,
+)
+from hcl.passes.analysis import sets
+from hcl.passes.analysis.accesses import Access, accesses_in, body_context
+from hcl.passes.analysis.affine import Affine, element_names, loop_variables
+from hcl.passes.analysis.coverage import exposed_reads, surely_written
+from hcl.passes.lower.folding import fold, folded_indices, folded_shape
+from hcl.passes.lower.scan import Scanner
+
+
+def localize(module: Module) -> Module:
+    """Outer loops first, so that an inner buffer fills from an outer one.
+
+        for i:                                for i:
+          for k: for j: C[i, j] += ...   ->     for j: T[j] = C[i, j]
+                                                for k: for j: T[j] += ...
+                                                for j: C[i, j] = T[j]
+
+    Only what may be read before it is written is copied in, and only what is written goes back.
+    """
+    position = {node: at for at, node in enumerate([*module.loops, *module.buffers])}
+    requests = [*module.directives_of(BufferAt), *module.directives_of(CacheRead)]
+    for request in sorted(requests, key=lambda r: (position[r.loop], position.get(r.source, r.id))):
+        with sets.budget(f"derive this {request.keyword}", request.loc):
+            module = _localize(module, request)
+    return module.without(BufferAt, CacheRead)
+
+
+def served_accesses(module: Module, request: Derive) -> tuple[Buffer, list[Access]]:
+    """The copy of the tensor that the loop uses, and its accesses to it."""
+    loop, tensor = module.loops[request.loop], module.buffers[request.source]
+    is_write = isinstance(request, BufferAt)
+
+    def refuse(reason: str) -> ScheduleError:
+        verb = "buffer" if is_write else "cache"
+        return ScheduleError(f"cannot {verb} {tensor.name} at {loop.name}: {reason}", request.loc)
+
+    declared = {stmt.buffer.id for stmt in walk(loop.body) if isinstance(stmt, Alloc)}
+    accesses = [
+        access
+        for access in accesses_in(module, loop.id)
+        if access.indices and access.buffer not in declared
+        if module.buffers[access.buffer].root == tensor.root
+        if module.buffers[access.buffer].kind != "reuse"
+    ]
+    wanted = [access for access in accesses if access.is_write == is_write]
+    if not wanted:
+        raise refuse(
+            f"that loop never {'writes' if is_write else 'reads'} it; choose a loop "
+            "around those that do"
+        )
+    accesses = [access for access in accesses if access.buffer == wanted[0].buffer]
+    if any(access.is_write for access in accesses):
+        stops = [s for s in walk(loop.body) if isinstance(s, Assert) and not s.raises]
+        if leaving := [*escaping_breaks(loop.body), *stops]:
+            raise refuse(f"an iteration may end{cite(leaving[0].loc)} before it writes back")
+    return module.buffers[wanted[0].buffer], accesses
+
+
+def _localize(module: Module, request: Derive) -> Module:
+    source, accesses = served_accesses(module, request)
+    affine, ids = Affine(module), Ids(module.next_id)
+    loop, context = module.loops[request.loop], body_context(module, request.loop)
+    depth, rank = len(context.loops), len(source.shape)
+    written = affine.footprint((access for access in accesses if access.is_write), depth)
+    # Whatever goes back must hold its old value unless it is certainly replaced.
+    needed = written.subtract(surely_written(affine, accesses, depth))
+    needed = needed.union(exposed_reads(affine, accesses, depth)).coalesce()
+    slots = fold(affine.footprint(accesses, depth), rank, (), loop_variables(context.loops))
+    kind = "write" if isinstance(request, BufferAt) else "tile"
+    local = source.derived(request.id, request.name, kind, folded_shape(slots), request.loc)
+
+    def copy_in(at: list[Expr]) -> Block:
+        value = Load(source.id, tuple(at), source.dtype)
+        return (Store(local.id, folded_indices(slots, at), value, loc=request.loc),)
+
+    def copy_out(at: list[Expr]) -> Block:
+        value = Load(local.id, folded_indices(slots, at), source.dtype)
+        return (Store(source.id, tuple(at), value, loc=request.loc),)
+
+    scanner = Scanner.at(affine, context, ids, request.name)
+    body = (
+        Alloc(local, loc=request.loc),
+        *scanner.scan(needed, element_names(rank), copy_in),
+        *rewrite_accesses(
+            loop.body,
+            lambda b, at: (local.id, folded_indices(slots, at)) if b == source.id else (b, at),
+        ),
+        *scanner.scan(written, element_names(rank), copy_out),
+    )
+    body = replace_loop(module.body, loop.id, (replace(loop, body=body),))
+    return replace(module, body=body, next_id=ids.next)

@@ -1,0 +1,47 @@
+"""Checks the tensors that cross between host and device as streams, which cannot be addressed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from hcl.ir.errors import ScheduleError
+from hcl.ir.module import Module
+from hcl.ir.stmt import Transfer
+from hcl.passes.analysis import sets
+from hcl.passes.analysis.accesses import Access, collect_accesses
+from hcl.passes.analysis.affine import Affine, element_names, loop_names
+from hcl.passes.analysis.order import first_swap, is_once_each
+
+
+def check_streamed(module: Module) -> Module:
+    """The device must touch every element of such a tensor once, in row-major order."""
+    kernels = tuple(stmt for stmt in module.body if not isinstance(stmt, Transfer))
+    accesses = collect_accesses(kernels)
+    for buffer in (each for each in module.buffers.values() if each.space == "dram" and each.depth):
+        with sets.budget("prove the order of this stream", buffer.loc):
+            problem = _problem(Affine(module), [a for a in accesses if a.buffer == buffer.id])
+        if problem is not None:
+            raise ScheduleError(
+                f"cannot move {module.buffers[buffer.root].name} as a stream: {problem}. "
+                "Add a reuse_at or a partition, which keep it on chip, or use IO.DMA",
+                buffer.loc,
+            )
+    return module
+
+
+def _problem(affine: Affine, accesses: Sequence[Access]) -> str | None:
+    if len(accesses) != 1:
+        return f"the device accesses it in {len(accesses)} places"
+    (access,) = accesses
+    if not access.indices:
+        return None
+    touched, time = affine.touched(access), loop_names(access.context.loops)
+    if not affine.is_certain(access):
+        return "which elements the device touches depends on data"
+    if not affine.elements(access.buffer).is_subset(sets.forget(touched, time)):
+        return "the device skips some elements"
+    if not is_once_each(touched, time):
+        return "the device touches some elements twice"
+    if first_swap(touched, time, element_names(len(access.indices))) is not None:
+        return "the device does not go through it in row-major order"
+    return None

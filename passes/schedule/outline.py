@@ -1,0 +1,53 @@
+"""Stage hints, and grouping stages so that they are emitted as one function."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hcl.ir.errors import ScheduleError
+from hcl.ir.module import Module
+from hcl.ir.source import Location, cite
+from hcl.ir.stmt import Alloc, Block, Hint, Stage
+from hcl.ir.walk import escaping_breaks, map_blocks, replace_stage
+
+
+def add_stage_hint(module: Module, stage_id: int, hint: Hint) -> Module:
+    stage = module.stages[stage_id]
+    if hint.kind == "outline":
+        check_outlinable((stage,), stage.name)
+    hinted = replace(stage, hints=stage.hints_with(hint))
+    return replace(module, body=replace_stage(module.body, stage_id, (hinted,)))
+
+
+def check_outlinable(block: Block, name: str) -> None:
+    if leaving := escaping_breaks(block):
+        raise ScheduleError(
+            f"cannot outline {name}: a break_ or return_{cite(leaving[0].loc)} leaves it"
+        )
+
+
+def outline(module: Module, stage_ids: Sequence[int], loc: Location | None) -> tuple[Module, int]:
+    """Returns the module and the stage that holds all of some neighbouring stages."""
+    hint = Hint("outline", loc=loc)
+    if len(set(stage_ids)) == 1:
+        return add_stage_hint(module, stage_ids[0], hint), stage_ids[0]
+    group_id = module.next_id
+    names = ", ".join(module.stages[each].name for each in stage_ids)
+
+    def group(block: Block) -> Block:
+        places = [at for at, s in enumerate(block) if isinstance(s, Stage) and s.id in stage_ids]
+        if not places:
+            return tuple(map_blocks(stmt, group) for stmt in block)
+        span = block[places[0] : places[-1] + 1]
+        allocs = [stmt for stmt in span if isinstance(stmt, Alloc)]
+        if len(places) != len(set(stage_ids)) or len(span) != len(places) + len(allocs):
+            raise ScheduleError(
+                f"cannot outline {names} together: list stages that follow each other"
+            )
+        members = tuple(stmt for stmt in span if isinstance(stmt, Stage))
+        check_outlinable(members, names)
+        whole = Stage(group_id, "_".join(each.name for each in members), members, (hint,), loc=loc)
+        return (*block[: places[0]], *allocs, whole, *block[places[-1] + 1 :])
+
+    return replace(module, body=group(module.body), next_id=group_id + 1), group_id

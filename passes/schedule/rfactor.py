@@ -1,0 +1,99 @@
+"""Giving each iteration of a reduction loop its own partial result, to make them independent."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from hcl.ir import make
+from hcl.ir.buffer import Buffer
+from hcl.ir.errors import ScheduleError
+from hcl.ir.expr import Binary, Const, Expr, Load
+from hcl.ir.module import Ids, Module
+from hcl.ir.source import Location
+from hcl.ir.stmt import Alloc, For, Let, Store
+from hcl.ir.walk import (
+    escaping_breaks,
+    is_pure,
+    nest,
+    replace_loop,
+    rewrite_accesses,
+    variables,
+    walk,
+)
+from hcl.passes.analysis.accesses import Access, accesses_in, body_context
+from hcl.passes.analysis.accumulation import identity
+from hcl.passes.analysis.ranges import Ranges, within
+from hcl.passes.schedule.loops import find_loop, known_span
+
+
+def rfactor(module: Module, loop_id: int, loc: Location | None = None) -> tuple[Module, int]:
+    """Returns the module and the buffer of partial results.
+
+    for ro: for ri: acc += A[ro, ri]    ->    for k: partial[k] = 0
+                                              for ro: for ri: partial[ri] += A[ro, ri]
+                                              for k: acc += partial[k]
+    """
+    loop, ranges = find_loop(module, loop_id), Ranges(module.body)
+    request = f"cannot rfactor {loop.name}"
+    context = body_context(module, loop_id)
+    updates = (a for a in accesses_in(module, loop_id) if a.is_write)
+    update = next((a for a in updates if _reduces_over(module, a, loop)), None)
+    if update is None or update.accumulates is None:
+        raise ScheduleError(
+            f"{request}: it is not the loop of a sum, product, min, max or bitwise reduction "
+            "whose running value nothing else uses"
+        )
+    root = loop
+    for outer in reversed(context.loops[:-1]):
+        if not isinstance(outer, For) or not _reduces_over(module, update, outer):
+            break
+        root = outer
+
+    buffer, ids = module.buffers[update.buffer], Ids(module.next_id)
+    low, high = known_span(ranges, loop, request)
+    inside = {stmt.id for stmt in walk([root]) if isinstance(stmt, (For, Let))}
+    moving = [dim for dim, index in enumerate(update.indices) if variables(index) & inside]
+    shape = (*(buffer.shape[dim] for dim in moving), high - low + 1)
+    partial = Buffer(ids.fresh(), f"{buffer.name}.partial", buffer.dtype, shape, loc=loc)
+
+    def redirect(accessed: int, indices: tuple[Expr, ...]) -> tuple[int, tuple[Expr, ...]]:
+        if accessed != buffer.id:
+            return accessed, indices
+        return partial.id, (*(indices[dim] for dim in moving), make.sub(loop.var, low))
+
+    def over_partial() -> tuple[list[For], tuple[Expr, ...]]:
+        loops = [For(ids.fresh(), partial.name, Const(0), Const(size), ()) for size in shape]
+        return loops, tuple(each.var for each in loops)
+
+    loops, at = over_partial()
+    start = nest(loops, (Store(partial.id, at, identity(update.accumulates, buffer.dtype)),))
+    loops, at = over_partial()
+    own = tuple(at[moving.index(d)] if d in moving else i for d, i in enumerate(update.indices))
+    total = Binary(
+        update.accumulates, Load(buffer.id, own, buffer.dtype), Load(partial.id, at, buffer.dtype)
+    )
+    # A guard may have kept the steps from an element that does not exist.
+    tests = (
+        make.logical("and", make.compare("ge", index, 0), make.compare("lt", index, extent))
+        for dim, (index, extent) in enumerate(zip(own, buffer.shape, strict=True))
+        if dim not in moving and not within(ranges.of(index), (0, extent - 1))
+    )
+    finish = make.guarded(make.all_of(tests), nest(loops, (Store(buffer.id, own, total, loc=loc),)))
+    main = replace_loop((root,), loop_id, (replace(loop, reduction=False),))
+    new = (Alloc(partial, loc=loc), *start, *rewrite_accesses(main, redirect), *finish)
+    return replace(
+        module, body=replace_loop(module.body, root.id, new), next_id=ids.next
+    ), partial.id
+
+
+def _reduces_over(module: Module, update: Access, loop: For) -> bool:
+    """Whether a loop only accumulates into a buffer, at indices that it does not move."""
+    if update.accumulates is None or escaping_breaks((loop,)) or not is_pure(*update.indices):
+        return False
+    if any(isinstance(s, Alloc) and s.buffer.id == update.buffer for s in walk(loop.body)):
+        return False
+    return loop.id not in variables(*update.indices) and all(
+        (access.accumulates, access.indices) == (update.accumulates, update.indices)
+        for access in accesses_in(module, loop.id)
+        if access.buffer == update.buffer
+    )
