@@ -134,6 +134,13 @@ class Value(Operand):
     def __repr__(self) -> str:
         return f"<traced {self.dtype} value>"
 
+    def __copy__(self) -> Value:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Value:
+        """A value never changes, and a copy of its graph would read copies of its tensors."""
+        return self
+
     def __iter__(self) -> NoReturn:
         raise APIError("a traced value is one number, not a sequence; read its bits with [k]")
 
@@ -144,8 +151,7 @@ class Value(Operand):
         bits.write_bits(self, key, new)
 
     def __getattr__(self, name: str) -> Any:
-        # Plain `self.dtype` would come back here for a copy whose slots are still empty.
-        dtype = object.__getattribute__(self, "dtype")
+        dtype = self.dtype
         if name == "v" and not (isinstance(dtype, Struct) and name in dtype.dtype_dict):
             return self
         if isinstance(dtype, Struct) and not name.startswith("__"):

@@ -1,3 +1,4 @@
+import copy
 import itertools
 import math
 import operator
@@ -120,6 +121,13 @@ def test_a_numpy_scalar_on_the_left_is_refused(number):
 def test_python_cannot_read_a_traced_value(use):
     with pytest.raises(hcl.APIError, match="traced value"):
         use(element("int8"))
+
+
+def test_a_copied_value_reads_the_same_tensor(target):
+    assert evaluate(target, lambda x: copy.deepcopy([copy.copy(x), x + 1]), ("int8", [4])) == [
+        [4],
+        [5],
+    ]
 
 
 @pytest.mark.parametrize("operand", ["1", None, [1], 1j])

@@ -144,7 +144,8 @@ class Program:
         self.binary(self.random.choice(["<<", ">>"]), (a, count))
 
     def cast(self):
-        a = self._pick()
+        number = self.random.choice([self._integer(8), self._integer(70), self._float()])
+        a = self._literal(number) if self.random.random() < 0.2 else self._pick()
         t = self.random.choice([*(self._format() for _ in range(5)), INDEX, self._pick().format])
         self._add(f"hcl.cast(T('{t}'), {a.text})", t, lambda x: oracle.convert(x, t), a)
 
