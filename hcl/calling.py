@@ -23,51 +23,55 @@ class Signature:
         self._name, self._params = module.name, module.params
         written = buffers_written(module.body)
         self._written = [param.id in written for param in module.params]
+        self._outputs = [at for at, is_written in enumerate(self._written) if is_written]
 
     def call(self, run: Callable[[Sequence[Cells]], None], arguments: Sequence[object]) -> None:
         """Nothing is written until every argument has been checked."""
         arguments = self._completed(arguments)
-        cells = [
-            _cells(*triple) for triple in zip(self._params, arguments, self._written, strict=True)
-        ]
-        self._separate(arguments, cells)
+        cells = list(map(_cells, self._params, arguments, self._written))
+        memory = [each.cells if isinstance(each, Array) else each for each in arguments]
+        self._separate(memory, cells)
         run(cells)
-        for param, argument, result, written in zip(
-            self._params, arguments, cells, self._written, strict=True
-        ):
-            if written and isinstance(argument, np.ndarray) and result is not argument:
-                is_converted = _is_converted(param.dtype)
-                values = from_cells(result, param.dtype) if is_converted else result
-                argument[...] = values.reshape(argument.shape)
+        for at in self._outputs:
+            array, dtype, result = memory[at], self._params[at].dtype, cells[at]
+            if isinstance(array, np.ndarray) and result is not array:
+                if isinstance(arguments[at], np.ndarray) and _is_converted(dtype):
+                    result = from_cells(result, dtype)
+                array[...] = result.reshape(array.shape)
 
     def _completed(self, arguments: Sequence[object]) -> Sequence[object]:
+        """Adds scratch arrays for the optional parameters that were left out, the last first."""
         params = self._params
         if len(arguments) == len(params):
             return arguments
-        if len(arguments) != sum(not param.optional for param in params):
-            names = ", ".join(param.name for param in params)
+        optional = [at for at, param in enumerate(params) if param.optional]
+        if not 0 < (missing := len(params) - len(arguments)) <= len(optional):
+            names = ", ".join(f"[{p.name}]" if p.optional else p.name for p in params)
             raise APIError(
                 f"{self._name} takes {len(params)} arguments ({names}), not {len(arguments)}"
             )
-        given = iter(arguments)
-        return [Array(np.zeros(p.shape), p.dtype) if p.optional else next(given) for p in params]
+        completed = list(arguments)
+        for at in optional[-missing:]:
+            completed.insert(at, Array(np.zeros(params[at].shape, np.uint8), params[at].dtype))
+        return completed
 
-    def _separate(self, arguments: Sequence[object], cells: list[Cells]) -> None:
+    def _separate(self, memory: Sequence[object], cells: list[Cells]) -> None:
         """An input that shares memory with an output is read as it was when the call began."""
-        memory = [each.cells if isinstance(each, Array) else each for each in arguments]
-        for output in (at for at, written in enumerate(self._written) if written):
+        for output in self._outputs:
             for other, array in enumerate(memory):
                 if other == output or not isinstance(array, np.ndarray):
                     continue
                 if not np.may_share_memory(memory[output], array):
                     continue
+                first, second = sorted((output, other))
                 if not self._written[other]:
                     cells[other] = cells[other].copy()
+                elif self._params[second].optional:
+                    # `f(a, a)` for a program that updates its input and returns it.
+                    cells[second] = cells[second].copy()
                 elif np.shares_memory(memory[output], array):
-                    first, second = (self._params[at].name for at in sorted((output, other)))
-                    raise APIError(
-                        f"{first} and {second} are both written, so they cannot share memory"
-                    )
+                    names = f"{self._params[first].name} and {self._params[second].name}"
+                    raise APIError(f"{names} are both written, so they cannot share memory")
 
 
 def _is_converted(dtype: Type) -> bool:
@@ -93,6 +97,8 @@ def _cells(param: Buffer, argument: object, is_written: bool) -> Cells:
                 f'make it with hcl.asarray(data, "{param.dtype}")'
             )
         return argument.cells
+    if isinstance(argument, np.ndarray) and argument.ndim == 0 and not is_written:
+        argument = argument.item()
     if isinstance(argument, np.ndarray):
         return _ndarray_cells(param, argument, is_written)
     if not isinstance(argument, (int, float, np.number, np.bool_)) or param.shape != (1,):

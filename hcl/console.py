@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hcl.dsl import for_, if_
+from hcl.dsl import if_
 from hcl.ir import make
 from hcl.ir.errors import APIError
 from hcl.ir.expr import FALSE, Expr
@@ -14,7 +14,9 @@ from hcl.ir.source import user_location
 from hcl.ir.stmt import Assert, Print
 from hcl.ir.types import FixedPoint, Float, Type
 from hcl.trace import operators
+from hcl.trace.bodies import loop_variable, recording_loop
 from hcl.trace.flatten import flatten
+from hcl.trace.handles import new_axis
 from hcl.trace.state import current_trace
 from hcl.trace.tensors import View
 from hcl.trace.values import to_value
@@ -44,7 +46,10 @@ def _emit(format: str, *vals: object) -> None:
 
 def _print_tensor(tensor: View) -> None:
     _emit("[")
-    with for_(0, len(tensor), name="print") as index:
+    trace, bounds = current_trace(), [operators.to_index(end) for end in (0, len(tensor))]
+    index = loop_variable("print", *bounds)
+    # The user wrote no such loop, so it is no stage's axis.
+    with recording_loop(trace, new_axis(trace, "print", owners=()), index, bounds):
         with if_(index > 0):
             _emit(", " if len(tensor.shape) == 1 else ",\n")
         if len(tensor.shape) == 1:
@@ -60,11 +65,14 @@ def print(vals: object = (), format: str = "", *, format_str: str = "") -> None:
     if isinstance(vals, str) and not format:
         _emit(vals)
         return
-    if format and not isinstance(vals, View):
-        _emit(format, *_listed(vals))
+    items = _listed(vals)
+    # In a list, a tensor of one element stands for that element.
+    are_tensors = [isinstance(x, View) and (x is vals or x.shape != (1,)) for x in items]
+    if format and not any(are_tensors):
+        _emit(format, *items)
         return
-    for each in _listed(vals):
-        if isinstance(each, View) and (each is vals or each.shape != (1,)):
+    for each, is_tensor in zip(items, are_tensors, strict=True):
+        if is_tensor and isinstance(each, View):
             _print_tensor(each)
             _emit("\n")
         else:

@@ -8,19 +8,21 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import reduce
 from typing import Any
 
+from hcl.functions import def_ as def_
 from hcl.ir import make
 from hcl.ir.errors import APIError, DSLError, HCLError, StatementError
 from hcl.ir.expr import FALSE, TRUE, Const, Expr
 from hcl.ir.source import user_location
 from hcl.ir.stmt import Break, Hint, If, While
-from hcl.ir.types import INDEX, Type
+from hcl.ir.types import Type
 from hcl.passes.analysis.ranges import hull
 from hcl.trace import operators
 from hcl.trace.bodies import evaluated_now, loop_variable, recording_loop
 from hcl.trace.branches import Branch, Branches
 from hcl.trace.flatten import flatten
-from hcl.trace.handles import StageHandle, new_axis, new_stage, recording_stage
-from hcl.trace.state import Frame, checked_name, current_trace
+from hcl.trace.handles import Axis, StageHandle, new_axis, new_stage, recording_stage
+from hcl.trace.nodes import Symbol
+from hcl.trace.state import Frame, Trace, checked_name, current_trace
 from hcl.trace.values import Value
 from hcl.types import TypeLike, dtype_to_hcl
 
@@ -48,25 +50,20 @@ def not_(x: object) -> Value:
 
 
 @contextmanager
-def _branch(keyword: str, cond: object = None) -> Iterator[None]:
+def _branch(keyword: str, cond: object = True) -> Iterator[None]:
     trace, loc = current_trace(), user_location()
     entries = trace.frames[-1].entries
     chain = Branches()
     if keyword != "if_":
-        if (
-            not entries
-            or not isinstance(last := entries[-1], Branches)
-            or last.otherwise is not None
-        ):
+        last = entries[-1] if entries else None
+        if not isinstance(last, Branches) or last.otherwise is not None:
             raise StatementError(f"{keyword} must come straight after an if_ or elif_ block")
         # It goes back afterwards, behind any tensor that this branch declares.
         chain = last
         entries.pop()
     try:
         with trace.record() as setup:
-            condition = (
-                TRUE if keyword == "else_" else flatten(trace, [operators.to_condition(cond)])[0]
-            )
+            (condition,) = flatten(trace, [operators.to_condition(cond)])
         with trace.record() as body:
             yield
         if keyword == "else_":
@@ -137,28 +134,36 @@ def _for(
         axis = new_axis(trace, label)
         if for_type != "serial":
             trace.wishes.append((axis.key, Hint(for_type, loc=user_location())))
-        if stride.raw_span == (1, 1):
-            variable = loop_variable(label, first, last)
-            with recording_loop(trace, axis, variable, [first, last]):
-                yield variable
-            return
-        # Any other step counts iterations from 0 and scales the count.
-        origin, pace = (evaluated_now(trace, each.ir_node) for each in (first, stride))
-        distance = make.sub(last.ir_node, origin)
-        if isinstance(pace, Const):
-            distance = make.add(distance, int(pace.value) - (1 if pace.value > 0 else -1))
-        count = Value(make.binary("floordiv", distance, pace, user_location()))
-        variable = Value(
-            loop_variable(label, first, last).ir_node, INDEX, hull(first.raw_span, last.raw_span)
-        )
-        with recording_loop(
-            trace,
-            axis,
-            variable,
-            [operators.to_index(0), count],
-            position=lambda counter: make.add(origin, make.mul(counter, pace)),
-        ):
+        with _counting(trace, axis, first, last, stride) as variable:
             yield variable
+
+
+@contextmanager
+def _counting(
+    trace: Trace, axis: Axis, first: Value, last: Value, stride: Value
+) -> Iterator[Value]:
+    if stride.raw_span == (1, 1):
+        variable = loop_variable(axis.name, first, last)
+        with recording_loop(trace, axis, variable, [first, last]):
+            yield variable
+        return
+    # Any other step counts iterations from 0 and scales the count.
+    origin, pace = (evaluated_now(trace, each.ir_node) for each in (first, stride))
+    distance = make.sub(last.ir_node, origin)
+    if isinstance(pace, Const):
+        distance = make.add(distance, int(pace.value) - (1 if pace.value > 0 else -1))
+    bounds = [
+        operators.to_index(0),
+        Value(make.binary("floordiv", distance, pace, user_location())),
+    ]
+    symbol = Symbol(axis.name, loc=user_location())
+    variable = Value(symbol, span=hull(first.raw_span, last.raw_span))
+
+    def position(counter: Expr) -> Expr:
+        return make.add(origin, make.mul(counter, pace))
+
+    with recording_loop(trace, axis, variable, bounds, position=position):
+        yield variable
 
 
 @contextmanager

@@ -20,15 +20,16 @@ from hcl.trace import operators
 from hcl.trace.bodies import record_body
 from hcl.trace.flatten import flatten
 from hcl.trace.handles import BufferHandle, StageHandle, recording_stage
-from hcl.trace.keys import Key, Keys, unique_key
+from hcl.trace.keys import Keys, unique_key
 from hcl.trace.nodes import Computed, Storage, Symbol
 from hcl.trace.state import Frame, Trace, checked_name, current_trace, session
-from hcl.trace.tensors import View
+from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value, to_value
 from hcl.trace.widening import common_type
 from hcl.types import TypeLike, dtype_to_hcl, stored_type
 
 _LARGEST_REPEATED_ARGUMENT = 8
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
 def def_(
@@ -44,7 +45,13 @@ def def_(
     """
     if callable(shapes):
         raise APIError("def_ takes arguments: write @hcl.def_() or @hcl.def_([shapes])")
+    if shapes is not None and not all(isinstance(s, (tuple, list)) for s in _as_list(shapes)):
+        raise APIError(f"def_ takes a list of shapes, such as [(10,), ()], not {shapes!r}")
     return lambda body: Function(body, shapes, dtypes, ret_dtype, name, arg_names)
+
+
+def _as_list(items: object) -> list[Any]:
+    return list(items) if isinstance(items, (tuple, list)) else [items]
 
 
 class Function:
@@ -57,19 +64,34 @@ class Function:
         name: str | None,
         arg_names: Sequence[str] | None,
     ) -> None:
-        functools.update_wrapper(self, body)
+        functools.update_wrapper(self, body, updated=())
         self.body = body
         self.name = checked_name(name or getattr(body, "__name__", "function"))
         self.signature = inspect.signature(body)
-        self.shapes, self.arg_names = shapes, arg_names
-        self.dtypes = dtypes
+        self.shapes, self.dtypes, self.arg_names = shapes, dtypes, arg_names
         self.ret_dtype = None if ret_dtype is None else dtype_to_hcl(ret_dtype)
         trace = session.function
         self.key = unique_key() if trace is None else trace.keys.next("function", self.name)
+        kinds = {each.name: each.kind for each in self.signature.parameters.values()}
+        self._positional = [name for name, kind in kinds.items() if kind in _POSITIONAL]
+        if inspect.Parameter.VAR_POSITIONAL not in kinds.values():
+            self.declarations(len(self._positional))
         # The latest call's. Every call has the same keys, so a primitive reaches them all.
-        self.stage = StageHandle(self.key, self.name)
-        if all(each.kind != each.VAR_POSITIONAL for each in self.signature.parameters.values()):
-            self.declarations(len(self.signature.parameters))
+        self.stage = self.new_stage(len(arg_names or self._positional))
+        if trace is not None:
+            trace.functions.append(self.stage)
+            trace.retypeable |= {self.key, *(each.key for each in self.stage.parameters.values())}
+
+    def new_stage(self, count: int) -> StageHandle:
+        """A handle for a call with this many arguments."""
+        stage = StageHandle(self.key, self.name, is_function=True)
+        for name in self.parameter_names(count):
+            stage.parameters[name] = BufferHandle((*self.key, "parameter", name), name, stage)
+        return stage
+
+    def parameter_names(self, count: int) -> list[str]:
+        names = self.arg_names or self._positional
+        return [*names, *(f"arg{position}" for position in range(len(names), count))]
 
     def declarations(self, count: int) -> list[tuple[tuple[int, ...] | None, Type | None]]:
         """The declared shape and type of each parameter."""
@@ -90,7 +112,7 @@ class Function:
             for shape, dtype in zip(shapes, dtypes, strict=True)
         ]
 
-    def __call__(self, *arguments: object, **keywords: object) -> Value | None:
+    def __call__(self, *arguments: object, **keywords: object) -> Any:
         try:
             bound = self.signature.bind(*arguments, **keywords)
         except TypeError as error:
@@ -112,84 +134,107 @@ class _Call:
 
     def __init__(self, function: Function, trace: Trace, bound: inspect.BoundArguments) -> None:
         self._function, self._trace = function, trace
-        self._stage = function.stage = StageHandle(function.key, function.name)
         # What the caller evaluates, and the variables that stand for it inside.
         self._arguments: list[Expr] = []
-        self._inside: dict[Symbol, Var] = {}
+        self._inside: list[Var] = []
+        # The tensor that the caller passed, by the address of its parameter.
+        self._passed: dict[int, View] = {}
+        self._frame = Frame(owns_tensors=True, is_function=True)
         self._result_id = trace.ids.fresh()
+        self._dtype = trace.override(function.key) or function.ret_dtype
         self._returned: list[Type] = []
+        self._tensors: View | tuple[View, ...] | None = None
         self._is_used = False
 
-        own_names = list(function.signature.parameters)
-        names = function.arg_names or [*own_names, *(f"arg{n}" for n in range(len(bound.args)))]
-        declared = function.declarations(len(bound.args))
-        parameters = [
-            self._parameter(name, argument, *declaration)
-            for name, argument, declaration in zip(names, bound.args, declared, strict=False)
-        ]
-        self._dtype = trace.override(function.key) or function.ret_dtype
         outer_keys, trace.keys = trace.keys, Keys(function.key)
         try:
-            with trace.binding(self._inside), trace.record() as call:
-                with recording_stage(trace, self._stage):
-                    with trace.record(Frame(owns_tensors=True, is_function=True)) as frame:
-                        body, self._always_returns = record_body(
-                            trace, lambda: function.body(*parameters, **bound.kwargs), self._deliver
-                        )
-                        trace.emit(*body)
-                    trace.emit(*frame.block)
+            with trace.record() as call:
+                self._record(bound)
         finally:
             trace.keys = outer_keys
         self._block = call.block
+
+    def _record(self, bound: inspect.BoundArguments) -> None:
+        function, trace, count = self._function, self._trace, len(bound.args)
+        declared = zip(function.declarations(count), function.parameter_names(count), strict=True)
+        function.stage = function.new_stage(count)
+        with recording_stage(trace, function.stage):
+            # The parameters that `_by_value` binds go out of scope here.
+            with trace.record(self._frame), trace.binding({}):
+                parameters = [
+                    self._parameter(function.stage.parameters[name], argument, *declaration)
+                    for argument, (declaration, name) in zip(bound.args, declared, strict=True)
+                ]
+                body, self._always_returns = record_body(
+                    trace, lambda: function.body(*parameters, **bound.kwargs), self._deliver
+                )
+                trace.emit(*body)
+            trace.emit(*self._frame.block)
 
     def _by_value(self, name: str, value: Value) -> Value:
         node = value.ir_node
         if not isinstance(node, Const):
             self._arguments.append(node)
             node = Symbol(name, node.dtype, loc=user_location())
-            self._inside[node] = Var(self._trace.ids.fresh(), node.dtype)
+            self._inside.append(Var(self._trace.ids.fresh(), node.dtype))
+            self._trace.bindings[node] = self._inside[-1]
         return Value(node, value.dtype, value.raw_span)
 
     def _parameter(
-        self, name: str, argument: object, shape: tuple[int, ...] | None, dtype: Type | None
+        self,
+        handle: BufferHandle,
+        argument: object,
+        shape: tuple[int, ...] | None,
+        dtype: Type | None,
     ) -> Value | View:
-        key: Key = (*self._function.key, "parameter", name)
-        self._stage.parameters[name] = BufferHandle(key, name, self._stage)
-        dtype = self._trace.override(key) or dtype
-        if shape == () or (shape is None and not isinstance(argument, View)):
+        name, dtype = handle.name, self._trace.override(handle.key) or dtype
+        if shape == () or (shape in (None, (1,)) and not isinstance(argument, View)):
             value = to_value(argument) if dtype is None else operators.convert(argument, dtype)
-            return self._by_value(name, value)
-        if shape == (1,) and not isinstance(argument, View):
-            argument = scalar(argument, dtype=dtype or to_value(argument).dtype)
+            value = self._by_value(name, value)
+            return scalar(value, dtype=value.dtype) if shape == (1,) else value
         if not isinstance(argument, View) or shape not in (None, argument.shape):
             given = f"shape {argument.shape}" if isinstance(argument, View) else "a single value"
             raise APIError(
                 f"{name} of {self._function.name} has shape {shape}, and was given {given}"
             )
-        self._trace.symbols[key].append(self._trace.buffer_id(argument.storage))
+        self._trace.symbols[handle.key].append(self._trace.buffer_id(argument.storage))
         prefix = [self._by_value(name, index) for index in argument.prefix]
-        return View(argument.storage, dtype or argument.dtype, prefix)
+        view = View(argument.storage, dtype or argument.dtype, prefix)
+        self._passed[id(view)] = argument
+        return view
 
     def _deliver(self, result: object) -> None:
-        # `return hcl.mutate(...)` and `return hcl.update(...)` give no value.
+        # `return hcl.mutate(...)` gives no value.
         if isinstance(result, StageHandle):
             return
-        if isinstance(result, View) and result.shape != (1,):
-            if (
-                self._trace.buffer_id(result.storage) < self._result_id
-                or result.storage.is_placeholder
-            ):
-                return
-            raise APIError(f"{self._function.name} returns a tensor; write it to a parameter")
+        if any(isinstance(each, View) and each.shape != (1,) for each in _as_list(result)):
+            self._deliver_tensors(result)
+            return
         value = to_value(result) if self._dtype is None else operators.convert(result, self._dtype)
         self._returned.append(value.dtype)
         (tree,) = flatten(self._trace, [operators.node_as(value, value.dtype)])
         self._trace.emit(Store(self._result_id, (Const(0),), tree, loc=user_location()))
 
-    def result(self) -> Value | None:
+    def _deliver_tensors(self, result: object) -> None:
+        name, tensors = self._function.name, []
+        for each in _as_list(result):
+            if id(each) not in self._passed and not isinstance(each, Tensor):
+                raise APIError(f"{name} may return one value or whole tensors, not {each!r}")
+            self._trace.outlive(each.storage, self._frame)
+            tensors.append(self._passed.get(id(each), each))
+        if self._tensors is not None:
+            if list(map(id, tensors)) != list(map(id, _as_list(self._tensors))):
+                raise APIError(f"every return of {name} must give the same tensors")
+        self._tensors = tensors[0] if isinstance(result, View) else tuple(tensors)
+
+    def result(self) -> Value | View | tuple[View, ...] | None:
         if not self._returned:
             self._emit(None, flatten(self._trace, self._arguments))
-            return None
+            return self._tensors
+        if self._tensors is not None:
+            raise APIError(
+                f"{self._function.name} returns a value in one place, a tensor in another"
+            )
         dtype = functools.reduce(lambda a, b: a if a == b else common_type(a, b), self._returned)
         local = {stmt.buffer.id for stmt in walk(self._block) if isinstance(stmt, Alloc)}
         has_effects = bool(buffers_written(self._block) - local - {self._result_id})
@@ -205,12 +250,10 @@ class _Call:
         block = self._block
         if cell is not None:
             block = self._storing_to(block, cell)
-        variables = list(self._inside.values())
+        passed = {var.id: each for var, each in zip(self._inside, arguments, strict=True)}
         # Arguments that are plain arithmetic go straight in, so that analyses see the indices.
-        direct = {v.id: a for v, a in zip(variables, arguments, strict=True) if _is_simple(a)}
-        lets = (
-            Let(v.id, a) for v, a in zip(variables, arguments, strict=True) if v.id not in direct
-        )
+        direct = {var: each for var, each in passed.items() if _is_simple(each)}
+        lets = (Let(var, each) for var, each in passed.items() if var not in direct)
         block = (*lets, *substitute(block, direct))
         if self._is_used:
             block, fresh = clone(block, trace.ids.fresh)

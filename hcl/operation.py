@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import inspect
 import math
 import numbers
@@ -14,7 +15,7 @@ from hcl.ir.errors import APIError
 from hcl.ir.expr import Const, Expr
 from hcl.ir.source import user_location
 from hcl.ir.stmt import For
-from hcl.ir.walk import free_variables, nest
+from hcl.ir.walk import free_variables, nest, replace_loop
 from hcl.trace import bits, operators
 from hcl.trace.bodies import evaluated_now, loop_variable, record_body
 from hcl.trace.handles import StageHandle, new_axis, new_stage, recording_stage
@@ -24,6 +25,11 @@ from hcl.trace.state import Frame, Trace, checked_name, current_trace, session
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value, to_value
 from hcl.types import TypeLike, dtype_to_hcl, settings, stored_type
+
+_DEFINED_ELSEWHERE = (
+    *("asarray", "cast_np", "match", "pack", "unpack"),
+    *("max", "min", "reduce_axis", "reducer", "sum"),
+)
 
 
 def init(init_dtype: TypeLike = "int32", raise_assert_exception: bool = True) -> None:
@@ -55,10 +61,10 @@ def _input_name(name: str | None, kind: str) -> str:
 
 
 def placeholder(
-    shape: tuple[int, ...], name: str | None = None, dtype: TypeLike | None = None
+    shape: Sequence[int], name: str | None = None, dtype: TypeLike | None = None
 ) -> Tensor:
     """A parameter of the program. Shape () is a scalar, treated as (1,)."""
-    element, shape = dtype_to_hcl(dtype), _shape(shape)
+    element, shape = dtype_to_hcl(dtype), _shape(tuple(shape) if isinstance(shape, list) else shape)
     if session.function is not None:
         # No caller can supply a tensor that the function declares, so it is scratch memory.
         return compute(shape, lambda *_: 0, name, element)
@@ -91,14 +97,13 @@ def _index_names(fcompute: Callable[..., object], rank: int) -> list[str]:
         raise APIError(f"the body of a stage is a function of its indices, not {fcompute!r}")
     try:
         signature = inspect.signature(fcompute)
-        signature.bind(*range(rank))
-    except TypeError:
-        raise APIError(
-            f"the body must take one index for each of the {rank} dimensions, and it "
-            f"takes {signature}"
-        ) from None
     except ValueError:
         return [f"i{dim}" for dim in range(rank)]
+    try:
+        signature.bind(*range(rank))
+    except TypeError:
+        wanted = f"one index for each of the {rank} dimensions"
+        raise APIError(f"the body must take {wanted}, and it takes {signature}") from None
     positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
     names = [each.name for each in signature.parameters.values() if each.kind in positional]
     return [*names[:rank], *(f"i{dim}" for dim in range(len(names), rank))]
@@ -113,7 +118,7 @@ def _loops(
     indices = [loop_variable(n, to_value(0), stop) for n, stop in zip(names, stops, strict=True)]
     loops, bindings = [], {}
     for name, stop, index in zip(names, stops, indices, strict=True):
-        loop_id = trace.new_id(new_axis(trace, name, owner=stage).key)
+        loop_id = trace.new_id(new_axis(trace, name, owners=[stage]).key)
         end = evaluated_now(trace, stop.ir_node)
         loops.append(For(loop_id, name, Const(0), end, (), loc=user_location()))
         assert isinstance(index.ir_node, Symbol)
@@ -138,9 +143,8 @@ def _fill(
             dims = [dim for dim, loop in enumerate(loops) if loop.name.startswith("_")]
             if len(dims) != len(value.shape) or result_loops:
                 raise APIError(
-                    f"the body returns the whole of {value.name}, of shape "
-                    f"{value.shape}; index it, "
-                    f"or start the names of {len(value.shape)} of the body's parameters with _"
+                    f"the body returns the whole of {value.name}, of shape {value.shape}; index "
+                    f"it, or start the names of {len(value.shape)} of the body's parameters with _"
                 )
             result_loops.extend(loops[dim] for dim in dims)
             with trace.record() as store:
@@ -155,8 +159,10 @@ def _fill(
                     raise APIError(f"the body of {stage.name} returns no value")
                 target[indices] = 0
             trace.emit(*body)
-        if free_variables(frame.block).keys() & {loop.id for loop in result_loops}:
-            raise APIError("a parameter whose name starts with _ may only index the result")
+        if result_loops:
+            used = free_variables(replace_loop(frame.block, result_loops[0].id, ()))
+            if any(loop.id in used for loop in result_loops):
+                raise APIError("a parameter whose name starts with _ may only index the result")
         trace.emit(*nest([loop for loop in loops if loop not in result_loops], frame.block))
 
 
@@ -196,6 +202,9 @@ def update(tensor: View, fcompute: Callable[..., object], name: str | None = Non
         raise APIError(f"update takes a tensor, not {tensor!r}")
     stage = new_stage(current_trace(), name or f"{tensor.name}_updated", "update")
     _fill(tensor, stage, fcompute, is_new=False)
+    if isinstance(tensor, Tensor) and tensor.storage.is_placeholder:
+        # It has no loops of its own, and `s[tensor]` is the stage that last wrote it.
+        tensor.stage.axis = stage.axis
     return tensor
 
 
@@ -232,8 +241,13 @@ def scalar(
 
 def copy(x: object, name: str | None = None, dtype: TypeLike | None = None) -> Tensor:
     """A writable tensor with the elements of a tensor, whose type it keeps, or of an array."""
-    source = x if isinstance(x, View) else const_tensor(x, name and f"{name}.data", dtype)
-    return compute(source.shape, lambda *index: source[index], name, dtype or source.dtype)
+    source = x if isinstance(x, View) else const_tensor(x, dtype=dtype)
+    tensor, stage = _declare(source.shape, name, dtype or source.dtype, "copy")
+    if source is not x and tensor.dtype != source.dtype:
+        # A scheme changed the type, and the data must not pass through the declared one.
+        source = const_tensor(x, dtype=tensor.dtype)
+    _fill(tensor, stage, lambda *index: source[index], is_new=True)
+    return tensor
 
 
 def cast(dtype: TypeLike, expr: object) -> Value:
@@ -252,3 +266,10 @@ def bitcast(x: object, dst_dtype: TypeLike, name: str | None = None) -> Any:
 def select(cond: object, true_val: object, false_val: object) -> Value:
     """One of two values. Only the chosen one is evaluated."""
     return operators.select(cond, true_val, false_val)
+
+
+def __getattr__(name: str) -> Any:
+    """HeteroCL keeps these here too. Their modules import this one, so they are found late."""
+    if name not in _DEFINED_ELSEWHERE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module("hcl"), name)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,8 +17,9 @@ from hcl.ir.verifier import verify_module
 from hcl.operation import compute
 from hcl.passes.opt.dead_code import remove_dead_code
 from hcl.passes.schedule.hints import add_hint
-from hcl.trace.handles import StageHandle
+from hcl.trace.handles import StageHandle, by_name
 from hcl.trace.keys import Key, unique_key
+from hcl.trace.nodes import Storage
 from hcl.trace.state import Trace, session, tracing
 from hcl.trace.tensors import Tensor, View
 from hcl.types import stored_type
@@ -73,30 +74,37 @@ def _trace_function(
     holder = getattr(func, "__func__", func)
     key = getattr(holder, "__dict__", {}).setdefault("_hcl_program", unique_key())
     trace = Trace(key, overrides)
-    params = [_as_input(tensor, trace.override(tensor.storage.key)) for tensor in inputs]
-    _check_arity(func, params)
-    optional = set()
-    with tracing(trace):
-        for param in params:
-            trace.adopt(param.storage)
-        result = func(*params)
-        has_results = result is not None and not isinstance(result, StageHandle)
-        for tensor in _listed(result, "results") if has_results else []:
-            trace.buffer_id(tensor.storage)
-            repeats = any(tensor.storage is param.storage for param in params)
-            if repeats or tensor.storage in trace.adopted:
-                tensor = _copy_of(tensor)
-            if repeats:
-                optional.add(tensor.storage.key)
-            params.append(tensor)
-    program = _finish(trace, params, optional, name)
-    for handle in (*inputs, *(stage.public for stage in trace.stages if stage.is_named)):
+    _check_arity(func, inputs)
+    with tracing(trace), ExitStack() as stack:
+        for tensor in inputs:
+            stack.enter_context(_as_input(tensor, trace.override(tensor.storage.key)))
+            trace.adopt(tensor.storage)
+        params, optional = _parameters(trace, inputs, func(*inputs))
+        program = _finish(trace, params, optional, name)
+    attributes: dict[str, object] = {tensor.name: tensor for tensor in inputs}
+    attributes |= by_name(trace.functions)
+    attributes |= by_name(stage for stage in trace.stages if stage.is_named)
+    for attribute, handle in {**attributes, "_hcl_stages": trace.stages}.items():
+        # Some callables take no attributes.
         with suppress(AttributeError, TypeError):
-            if not handle.name.startswith("__"):
-                setattr(holder, handle.name, handle)
-    with suppress(AttributeError, TypeError):
-        holder._hcl_stages = trace.stages  # type: ignore[union-attr]
+            if not attribute.startswith("__"):
+                setattr(holder, attribute, handle)
     return program
+
+
+def _parameters(
+    trace: Trace, inputs: Sequence[Tensor], result: object
+) -> tuple[list[Tensor], set[Storage]]:
+    """The inputs, then the results; and those results that only repeat an earlier parameter."""
+    params, optional = list(inputs), set()
+    has_results = result is not None and not isinstance(result, StageHandle)
+    for tensor in _listed(result, "results") if has_results else []:
+        trace.buffer_id(tensor.storage)
+        repeats = any(tensor.storage is param.storage for param in params)
+        params.append(_copy_of(tensor) if repeats or tensor.storage in trace.adopted else tensor)
+        if repeats:
+            optional.add(params[-1].storage)
+    return params, optional
 
 
 def _check_arity(func: Callable[..., object], params: Sequence[Tensor]) -> None:
@@ -108,11 +116,21 @@ def _check_arity(func: Callable[..., object], params: Sequence[Tensor]) -> None:
         return
 
 
-def _as_input(tensor: Tensor, dtype: Type | None) -> Tensor:
-    if dtype is None and tensor.storage.data is None:
-        return tensor
-    dtype = dtype or tensor.dtype
-    return Tensor(replace(tensor.storage, dtype=stored_type(dtype), data=None), dtype)
+@contextmanager
+def _as_input(tensor: Tensor, dtype: Type | None) -> Iterator[None]:
+    """Gives an input a scheme's type, and takes a constant's data from it, for one trace.
+
+    The tensor itself changes, since a function may reach it by closure and not as an argument.
+    """
+    declared = {"storage": tensor.storage, "dtype": tensor.dtype}
+    if dtype is not None or tensor.storage.data is not None:
+        dtype = dtype or tensor.dtype
+        storage = replace(tensor.storage, dtype=stored_type(dtype), data=None)
+        vars(tensor).update(storage=storage, dtype=dtype)
+    try:
+        yield
+    finally:
+        vars(tensor).update(declared)
 
 
 def _copy_of(tensor: View) -> Tensor:
@@ -121,11 +139,11 @@ def _copy_of(tensor: View) -> Tensor:
     return result
 
 
-def _finish(trace: Trace, tensors: Sequence[Tensor], optional: set[Key], name: str) -> Program:
+def _finish(trace: Trace, tensors: Sequence[Tensor], optional: set[Storage], name: str) -> Program:
     params = {}
     for tensor in tensors:
         buffer = tensor.storage.buffer(trace.buffer_id(tensor.storage))
-        params[buffer.id] = replace(buffer, data=None, optional=tensor.storage.key in optional)
+        params[buffer.id] = replace(buffer, data=None, optional=tensor.storage in optional)
     unlisted = {trace.buffer_id(storage): storage for storage in trace.adopted}
     unlisted = {buffer: storage for buffer, storage in unlisted.items() if buffer not in params}
     body = [Alloc(storage.buffer(buffer), loc=storage.loc) for buffer, storage in unlisted.items()]
@@ -136,10 +154,8 @@ def _finish(trace: Trace, tensors: Sequence[Tensor], optional: set[Key], name: s
 
     if missing := {buffer: each for buffer, each in unlisted.items() if each.data is None}:
         for used in (missing[n] for n in remove_dead_code(module).buffers if n in missing):
-            raise APIError(
-                f"the placeholder {used.name}{cite(used.loc)} is used, and is "
-                "not among the inputs; add it to the list"
-            )
+            problem = "is used, and is not among the inputs; add it to the list"
+            raise APIError(f"the placeholder {used.name}{cite(used.loc)} {problem}")
     present = {*module.buffers, *module.loops, *module.stages}
     found = {key: [each for each in ids if each in present] for key, ids in trace.symbols.items()}
     symbols = {key: tuple(ids) for key, ids in found.items() if ids}

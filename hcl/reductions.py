@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from hcl.ir import make
 from hcl.ir.errors import APIError
-from hcl.ir.expr import Const, Expr
+from hcl.ir.expr import TRUE, Const, Expr
 from hcl.ir.source import user_location
 from hcl.ir.types import INT32, FixedPoint, Float, Type, fixed, is_integer
 from hcl.operation import copy
@@ -18,8 +18,9 @@ from hcl.trace import operators
 from hcl.trace.bodies import loop_variable, record_body, recording_loop
 from hcl.trace.flatten import flatten
 from hcl.trace.handles import new_axis
+from hcl.trace.invariants import has_effects, lift_invariants, symbols_used
 from hcl.trace.keys import Key, unique_key
-from hcl.trace.nodes import Computed, Storage
+from hcl.trace.nodes import Computed, Storage, Symbol
 from hcl.trace.state import checked_name, current_trace, session
 from hcl.trace.tensors import View
 from hcl.trace.values import Value, to_value
@@ -40,8 +41,14 @@ class ReduceAxis(Value):
         for slot, value in zip(ReduceAxis.__slots__, ((start, stop), key, name), strict=True):
             object.__setattr__(self, slot, value)
 
+    @property
+    def is_never_empty(self) -> bool:
+        return self.bounds[0].raw_span[1] < self.bounds[1].raw_span[0]
+
 
 Axes: TypeAlias = ReduceAxis | Sequence[ReduceAxis]
+# Takes the new value, then the accumulator.
+_Combine: TypeAlias = Callable[[Any, Any], object]
 
 
 def reduce_axis(lower: object, upper: object, name: str | None = None) -> ReduceAxis:
@@ -55,7 +62,10 @@ def _listed(axis: object) -> list[ReduceAxis]:
     axes = list(axis) if isinstance(axis, (list, tuple)) else [axis]
     checked = [each for each in axes if isinstance(each, ReduceAxis)]
     if len(checked) != len(axes) or len(set(map(id, axes))) != len(axes):
-        raise APIError("axis must be a result of hcl.reduce_axis, or a list of different ones")
+        raise APIError(
+            "axis must be a result of hcl.reduce_axis, or a list of different ones; "
+            "to compare two values, use hcl.maximum or hcl.minimum"
+        )
     return checked
 
 
@@ -64,51 +74,87 @@ def _sweep(axes: Sequence[ReduceAxis], where: Expr, step: Callable[[], None]) ->
     trace = current_trace()
     with ExitStack() as stack:
         for axis in axes:
-            loop = recording_loop(
-                trace, new_axis(trace, axis.name), axis, axis.bounds, reduces=axis.key
-            )
-            stack.enter_context(loop)
+            handle = new_axis(trace, axis.name)
+            stack.enter_context(recording_loop(trace, handle, axis, axis.bounds, reduces=axis.key))
         (condition,) = flatten(trace, [where])
         with trace.record() as frame:
             step()
         trace.emit(*make.guarded(condition, frame.block))
 
 
-def _reduction(
-    init: object,
-    freduce: Callable[[Any, Any], object],
-    expr: object,
-    axis: Axes,
-    where: object,
-    name: str,
-    dtype: Type,
-) -> Value:
-    axes, condition, start = (
-        _listed(axis),
-        operators.to_condition(where),
-        operators.convert(init, dtype),
-    )
+def _folding(
+    start: Value, combine: _Combine, term: object, axes: Sequence[ReduceAxis], where: Expr
+) -> Callable[[Storage], None]:
+    """What records the reduction, each time that a statement uses its value."""
 
-    def emit(cell: Storage, _: Sequence[Expr]) -> None:
-        trace, total = current_trace(), View(cell, dtype)
+    def emit(cell: Storage) -> None:
+        trace, total = current_trace(), View(cell, start.dtype)
 
         def deliver(value: object) -> None:
             total.v = value
 
         def step() -> None:
-            trace.emit(*record_body(trace, lambda: freduce(expr, total.v), deliver)[0])
+            trace.emit(*record_body(trace, lambda: combine(term, total.v), deliver)[0])
 
         total.v = start
-        _sweep(axes, condition, step)
+        _sweep(axes, where, step)
 
-    return Value(
-        Computed(checked_name(name), (), emit, stored_type(dtype), loc=user_location()), dtype
+    return emit
+
+
+def _built_in(
+    start: Value, combine: _Combine, term: Value, axis: Axes, where: object, name: str
+) -> Value:
+    """A reduction whose `combine` is plain arithmetic, so that all it depends on is known."""
+    axes, condition = _listed(axis), operators.to_condition(where)
+    variables = {each.ir_node for each in axes}
+    parts = [condition, *(bound.ir_node for each in axes for bound in each.bounds)]
+    effects = has_effects([term.ir_node, *parts])
+    lifted: dict[Symbol, Expr] = {}
+    if condition == TRUE and not effects and all(each.is_never_empty for each in axes):
+        node, lifted = lift_invariants(term.ir_node, variables)
+        term = Value(node, term.dtype, term.raw_span)
+    used = symbols_used([term.ir_node, *parts])
+    # A bound is evaluated outside its own loop, where the same axis may belong to another.
+    symbols = (used[id(term.ir_node)] | used[id(condition)]) - variables - lifted.keys()
+    symbols = symbols.union(*(used[id(bound)] for bound in parts[1:]))
+    fold = _folding(start, combine, term, axes, condition)
+
+    def emit(cell: Storage, arguments: Sequence[Expr]) -> None:
+        with current_trace().binding(dict(zip(lifted, arguments, strict=True))):
+            fold(cell)
+
+    node = Computed(
+        checked_name(name),
+        tuple(lifted.values()),
+        emit,
+        stored_type(start.dtype),
+        has_effects=effects,
+        symbols=symbols,
+        loc=user_location(),
     )
+    return Value(node, start.dtype)
+
+
+def _user_defined(
+    start: Value, combine: _Combine, term: object, axis: Axes, where: object, name: str
+) -> Value:
+    fold = _folding(start, combine, term, _listed(axis), operators.to_condition(where))
+    # `combine` is not traced until the value is used, and may do anything.
+    node = Computed(
+        checked_name(name),
+        (),
+        lambda cell, _: fold(cell),
+        stored_type(start.dtype),
+        has_effects=True,
+        loc=user_location(),
+    )
+    return Value(node, start.dtype)
 
 
 def reducer(
     init: object = None,
-    freduce: Callable[[Any, Any], object] | None = None,
+    freduce: _Combine | None = None,
     dtype: TypeLike | None = None,
     name: str | None = None,
     *,
@@ -134,8 +180,8 @@ def reducer(
         name, dtype = name or default_name, dtype or default_dtype
         value = expr if isinstance(expr, (View, tuple, list)) else to_value(expr)
         if not isinstance(start, View) or start.shape == (1,):
-            accumulator = dtype_to_hcl(dtype or INT32)
-            return _reduction(start, combine, value, axis, where, name or "reduce", accumulator)
+            first = operators.convert(start, dtype_to_hcl(dtype or INT32))
+            return _user_defined(first, combine, value, axis, where, name or "reduce")
         trace, total = current_trace(), copy(start, name, dtype)
 
         def step() -> None:
@@ -153,9 +199,8 @@ def _accumulator_type(value: Value, dtype: TypeLike | None) -> Type:
     own, default = value.dtype, settings.default_type
     whole = default if is_integer(default) and default.bits > INT32.bits else INT32
     if isinstance(own, FixedPoint):
-        return fixed(
-            True, builtins.max(whole.bits + own.fracs, own.bits + (not own.signed)), own.fracs
-        )
+        bits = builtins.max(whole.bits + own.fracs, own.bits + (not own.signed))
+        return fixed(True, bits, own.fracs)
     return own if isinstance(own, Float) else whole
 
 
@@ -178,7 +223,7 @@ def sum(
             return Value(make.add(total.ir_node, operators.node_as(term, accumulator)))
         return total + term
 
-    return _reduction(0, add, value, axis, where, name or "sum", accumulator)
+    return _built_in(operators.convert(0, accumulator), add, value, axis, where, name or "sum")
 
 
 def _extreme(
@@ -188,9 +233,7 @@ def _extreme(
     own = stored_type(_accumulator_type(value, dtype))
     lowest, highest = (-math.inf, math.inf) if isinstance(own, Float) else (own.lowest, own.highest)
     start = Value(Const(lowest if op == "max" else highest, own))
-    return _reduction(
-        start, lambda x, best: operators.binary(op, best, x), value, axis, where, name, own
-    )
+    return _built_in(start, lambda x, best: operators.binary(op, best, x), value, axis, where, name)
 
 
 def max(

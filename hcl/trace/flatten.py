@@ -3,6 +3,7 @@
 A shared node, and every 32nd level of a deep one, becomes a Let before the statement. A Let
 from inside a lazy arm keeps that arm's condition, `let t = select(taken, value, 0)`, so nothing
 is evaluated that the program would skip, and statements never nest on account of an expression.
+A large node that several arms share is evaluated once, if any of them is taken.
 """
 
 from __future__ import annotations
@@ -15,12 +16,12 @@ from typing import TypeAlias
 
 from hcl.ir import make
 from hcl.ir.errors import APIError
-from hcl.ir.expr import TRUE, Checked, Const, Expr, Load, Var, lazy_condition
+from hcl.ir.expr import FALSE, TRUE, Checked, Const, Expr, Load, Var, lazy_condition
 from hcl.ir.source import cite, user_location
 from hcl.ir.stmt import Let
 from hcl.ir.walk import may_divide_by_zero
 from hcl.trace.keys import unique_key
-from hcl.trace.nodes import Computed, Read, Storage, Symbol
+from hcl.trace.nodes import Computed, Read, Storage, Symbol, operands_first
 from hcl.trace.state import Trace
 
 _DEEPEST_TREE = 32
@@ -31,13 +32,19 @@ _MOST_COPIES = 2_000_000
 
 @dataclass(eq=False, slots=True)
 class _Arm:
-    """The part of an expression that is evaluated when `condition` has the value `holds`."""
+    """The part of an expression that is evaluated when `condition` has the value `holds`.
+
+    One with `members`, which lie inside its parent, is evaluated when any of them is.
+    """
 
     parent: _Arm | None = None
     condition: Expr = TRUE
     holds: bool = True
     children: dict[tuple[int, bool], _Arm] = field(default_factory=dict)
     taken: Expr | None = None
+    members: Sequence[_Arm] = ()
+    # The arms whose conditions say whether a member is evaluated, outermost first.
+    deciders: Sequence[_Arm] = ()
 
     def child(self, condition: Expr, holds: bool) -> _Arm:
         return self.children.setdefault((id(condition), holds), _Arm(self, condition, holds))
@@ -58,59 +65,48 @@ def flatten(trace: Trace, roots: Sequence[Expr]) -> list[Expr]:
     return _Flattener(trace, roots).run()
 
 
-def _operands_first(roots: Sequence[Expr]) -> list[Expr]:
-    order: list[Expr] = []
-    seen: set[int] = set()
-    pending = [(root, False) for root in reversed(roots)]
-    while pending:
-        node, is_finished = pending.pop()
-        if is_finished:
-            order.append(node)
-        elif id(node) not in seen:
-            seen.add(id(node))
-            pending.append((node, True))
-            pending.extend((operand, False) for operand in reversed(node.operands))
-    return order
-
-
 class _Flattener:
     def __init__(self, trace: Trace, roots: Sequence[Expr]) -> None:
         self._trace, self._roots = trace, roots
         self._top = _Arm(taken=TRUE)
         self._repeated: dict[int, Expr] = {}
-        self._homes: dict[int, set[_Arm]] = {}
+        self._heights: dict[int, int] = {}
+        self._large: set[int] = set()
+        self._unsafe: set[int] = set()
+        self._homes: dict[int, list[_Arm]] = {}
         self._uses: Counter[_Copy] = Counter()
         self._built: dict[_Copy, tuple[Expr, int]] = {}
-        self._reads_keep_their_place = False
+        self._has_effects = False
 
     def run(self) -> list[Expr]:
-        order = _operands_first(self._roots)
-        self._place(order, self._survey(order))
+        order = operands_first(self._roots)
+        self._survey(order)
+        self._place(order)
         return [self._build(root) for root in self._roots]
 
-    def _survey(self, order: Sequence[Expr]) -> set[int]:
-        """Builds what is cheap to repeat. Returns the large nodes that are safe anywhere."""
+    def _survey(self, order: Sequence[Expr]) -> None:
+        """Measures each node, and builds those that are cheap to repeat."""
         sizes: dict[int, int] = {}
-        unsafe: set[int] = set()
         for node in order:
             operands = [id(operand) for operand in node.operands]
+            self._heights[id(node)] = 1 + max((self._heights[x] for x in operands), default=0)
             sizes[id(node)] = min(1 + sum(sizes[each] for each in operands), _MOST_COPIES)
-            may_fail = isinstance(node, (Computed, Checked)) or may_divide_by_zero(node)
-            if may_fail or (isinstance(node, Read) and not node.is_safe) or unsafe & {*operands}:
-                unsafe.add(id(node))
-            elif not isinstance(node, Read) and sizes[id(node)] <= _LARGEST_REPEATED:
+            if sizes[id(node)] > _LARGEST_REPEATED or isinstance(node, Computed):
+                self._large.add(id(node))
+            if _may_fail(node) or not self._unsafe.isdisjoint(operands):
+                self._unsafe.add(id(node))
+            elif not isinstance(node, Read) and id(node) not in self._large:
                 if all(each in self._repeated for each in operands):
                     parts = [self._repeated[each] for each in operands]
                     self._repeated[id(node)] = self._assemble(node, parts, self._top)
-            self._reads_keep_their_place |= isinstance(node, Computed) and node.has_effects
-        return {node for node, size in sizes.items() if size > _LARGEST_REPEATED} - unsafe
+            self._has_effects |= isinstance(node, Computed) and node.has_effects
 
     def _requests(self, node: Expr, arm: _Arm) -> Iterator[tuple[Expr, _Arm]]:
         for position, operand in enumerate(node.operands):
             holds = lazy_condition(node, position)
             yield operand, arm if holds is None else arm.child(node.operands[0], holds)
 
-    def _place(self, order: Sequence[Expr], movable: set[int]) -> None:
+    def _place(self, order: Sequence[Expr]) -> None:
         """Chooses the arms in which each node is evaluated: as few as keep it lazy."""
         wanted: defaultdict[int, list[_Arm]] = defaultdict(list)
         for root in self._roots:
@@ -118,9 +114,9 @@ class _Flattener:
         for node in reversed(order):
             if id(node) in self._repeated:
                 continue
-            homes = _outermost(set(wanted[id(node)]))
-            if len(homes) > 1 and id(node) in movable:
-                homes = {_enclosing(homes)}
+            homes = _outermost(wanted[id(node)])
+            if len(homes) > 1 and id(node) in self._large:
+                homes = self._joined(node, homes)
             self._homes[id(node)] = homes
             self._uses.update(self._copy(node, arm) for arm in wanted.pop(id(node)))
             if len(self._uses) > _MOST_COPIES:
@@ -129,10 +125,25 @@ class _Flattener:
                 for operand, arm in self._requests(node, home):
                     wanted[id(operand)].append(arm)
 
+    def _joined(self, node: Expr, arms: list[_Arm]) -> list[_Arm]:
+        """One arm in place of several, where there is one, so that copies do not multiply."""
+        around = _enclosing(arms)
+        if id(node) not in self._unsafe:
+            return [around]
+        deciders: dict[_Arm, None] = {}
+        for arm in arms:
+            for each in reversed(list(takewhile(lambda x: x is not around, arm.outwards()))):
+                deciders |= dict.fromkeys(each.deciders if each.members else [each])
+        # Their conditions must run before the node. A lower one cannot be waiting for it.
+        tallest = max(self._heights[id(each.condition)] for each in deciders)
+        if self._has_effects or tallest >= self._heights[id(node)]:
+            return arms
+        return [_Arm(around, members=arms, deciders=list(deciders))]
+
     def _copy(self, node: Expr, arm: _Arm) -> _Copy:
         homes = self._homes[id(node)]
         if len(homes) == 1:
-            return id(node), next(iter(homes))
+            return id(node), homes[0]
         return id(node), next(outer for outer in arm.outwards() if outer in homes)
 
     def _result(self, node: Expr, arm: _Arm) -> tuple[Expr, int] | None:
@@ -149,6 +160,9 @@ class _Flattener:
                 pending.pop()
                 continue
             copy = self._copy(node, arm)
+            if (undecided := self._undecided(copy[1])) is not None:
+                pending.append(undecided)
+                continue
             requests = list(self._requests(node, copy[1]))
             results = [self._result(*request) for request in requests]
             if None in results:
@@ -157,13 +171,24 @@ class _Flattener:
             parts = [result for result in results if result is not None]
             tree = self._assemble(node, [part for part, _ in parts], copy[1])
             depth = 1 + max((depth for _, depth in parts), default=0)
-            is_pinned = self._reads_keep_their_place and isinstance(node, Read)
+            # A call may write what was read to its left.
+            is_pinned = self._has_effects and isinstance(node, Read)
             if self._uses[copy] > 1 or depth >= _DEEPEST_TREE or is_pinned:
-                tree, depth = self._let(tree, self._taken(copy[1])), 1
+                # Guarding a long chain of selects costs more than evaluating what cannot fail.
+                is_free = id(node) in self._large and id(node) not in self._unsafe
+                tree, depth = self._let(tree, TRUE if is_free else self._taken(copy[1])), 1
             self._built[copy] = tree, depth
         result = self._result(root, self._top)
         assert result is not None
         return result[0]
+
+    def _undecided(self, arm: _Arm) -> tuple[Expr, _Arm] | None:
+        """The next condition to build before it is known whether a joined arm is evaluated."""
+        for each in arm.deciders if arm.taken is None else ():
+            assert each.parent is not None
+            if self._result(each.condition, each.parent) is None:
+                return each.condition, each.parent
+        return None
 
     def _assemble(self, node: Expr, operands: Sequence[Expr], arm: _Arm) -> Expr:
         trace = self._trace
@@ -200,33 +225,54 @@ class _Flattener:
         unknown = list(takewhile(lambda each: each.taken is None, arm.outwards()))
         for each in reversed(unknown):
             assert each.parent is not None and each.parent.taken is not None
-            if (condition := self._repeated.get(id(each.condition))) is None:
-                copy = self._copy(each.condition, each.parent)
-                assert copy[1].taken is not None
-                condition = self._let(self._built[copy][0], copy[1].taken)
-                self._built[copy] = condition, 1
-            condition = condition if each.holds else make.negate(condition)
-            each.taken = self._let(make.logical("and", each.parent.taken, condition), TRUE)
+            if each.members:
+                taken: Expr = FALSE
+                for member in each.members:
+                    taken = self._let(make.logical("or", taken, self._taken(member)), TRUE)
+            else:
+                condition = self._condition(each.condition, each.parent)
+                condition = condition if each.holds else make.negate(condition)
+                taken = self._let(make.logical("and", each.parent.taken, condition), TRUE)
+            each.taken = taken
         assert arm.taken is not None
         return arm.taken
 
+    def _condition(self, node: Expr, arm: _Arm) -> Expr:
+        """A condition that is built, in a form that may be used again."""
+        if id(node) in self._repeated:
+            return self._repeated[id(node)]
+        copy = self._copy(node, arm)
+        self._built[copy] = self._let(self._built[copy][0], self._taken(copy[1])), 1
+        return self._built[copy][0]
 
-def _outermost(arms: set[_Arm]) -> set[_Arm]:
-    """The fewest arms that are evaluated just when one of `arms` is."""
-    if len(arms) == 1:
-        return arms
+
+def _may_fail(node: Expr) -> bool:
+    if isinstance(node, Read):
+        return not node.is_safe
+    return isinstance(node, (Computed, Checked)) or may_divide_by_zero(node)
+
+
+def _outermost(wanted: Sequence[_Arm]) -> list[_Arm]:
+    """The fewest arms that are evaluated just when one of `wanted` is."""
+    # A dict keeps their order, and so the program's text, the same from run to run.
+    arms = dict.fromkeys(wanted)
     pending = list(arms)
+    if len(arms) == 1:
+        return pending
     while pending:
         arm = pending.pop()
         if (parent := arm.parent) is None:
-            return {arm}
+            return [arm]
         if parent not in arms and parent.children.get((id(arm.condition), not arm.holds)) in arms:
-            arms.add(parent)
-            pending.append(parent)
-    return {arm for arm in arms if arm.parent is None or arms.isdisjoint(arm.parent.outwards())}
+            if not arm.members:
+                arms[parent] = None
+                pending.append(parent)
+    return [
+        arm for arm in arms if arm.parent is None or arms.keys().isdisjoint(arm.parent.outwards())
+    ]
 
 
-def _enclosing(arms: set[_Arm]) -> _Arm:
+def _enclosing(arms: Sequence[_Arm]) -> _Arm:
     first, *others = arms
     shared = set(first.outwards()).intersection(*(other.outwards() for other in others))
     return next(arm for arm in first.outwards() if arm in shared)

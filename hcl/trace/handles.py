@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -49,14 +49,19 @@ class StageHandle:
     Its attributes are its nested stages, its named loops, and the tensors that it uses.
     """
 
-    def __init__(self, key: Key, name: str, *, is_named: bool = True) -> None:
-        self.key, self.name, self.is_named = key, name, is_named
+    def __init__(
+        self, key: Key, name: str, *, is_named: bool = True, is_function: bool = False
+    ) -> None:
+        self.key, self.name, self.is_named, self.is_function = key, name, is_named, is_function
+        self.enclosing_stages: tuple[StageHandle, ...] = ()
         self.axis: list[Axis] = []
         self.substages: list[StageHandle] = []
         self.parameters: dict[str, BufferHandle] = {}
         # What users hold for this stage: for a compute, its tensor.
         self.public: Any = self
-        self.writers_of_inputs: list[StageHandle] = []
+        # A set that keeps its order.
+        self.writers_of_inputs: dict[StageHandle, None] = {}
+        # True for those that it writes.
         self.tensors_used: dict[Storage, bool] = {}
 
     @property
@@ -79,9 +84,8 @@ class StageHandle:
     def note_access(self, storage: Storage, trace: Trace, *, is_write: bool) -> None:
         if storage not in self.tensors_used:
             writer = trace.last_writers.get(storage) or storage.first_writer
-            is_outside = writer is not self and writer not in self.descendants()
-            if writer is not None and is_outside and writer not in self.writers_of_inputs:
-                self.writers_of_inputs.append(writer)
+            if writer is not None and self not in (writer, *writer.enclosing_stages):
+                self.writers_of_inputs[writer] = None
         self.tensors_used[storage] = is_write or self.tensors_used.get(storage, False)
 
     def __getattr__(self, name: str) -> Any:
@@ -92,7 +96,7 @@ class StageHandle:
             members[storage.name] = BufferHandle(storage.key, storage.name, self)
         members |= self.parameters
         members |= {axis.name: axis for axis in reversed(self.axis)}
-        members |= {stage.name: stage.public for stage in reversed(self.descendants())}
+        members |= by_name(self.descendants())
         if name not in members:
             known = ", ".join(sorted(members)) or "nothing"
             raise UnknownMemberError(f"the stage {self.name} has no {name!r}; it has {known}")
@@ -100,6 +104,12 @@ class StageHandle:
 
     def __repr__(self) -> str:
         return f"<stage {self.name}>"
+
+
+def by_name(stages: Iterable[StageHandle]) -> dict[str, Any]:
+    """Of several stages with one name, the least nested has it, and of those the last."""
+    deepest_first = sorted(stages, key=lambda stage: -len(stage.enclosing_stages))
+    return {stage.name: stage.public for stage in deepest_first}
 
 
 def new_stage(trace: Trace, name: str | None, kind: str) -> StageHandle:
@@ -111,7 +121,7 @@ def new_stage(trace: Trace, name: str | None, kind: str) -> StageHandle:
 def recording_stage(trace: Trace, handle: StageHandle) -> Iterator[int]:
     """Wraps what is recorded inside in a Stage, whose id it yields."""
     loc, stage_id = user_location(), trace.new_id(handle.key)
-    parent = trace.open_stages[-1] if trace.open_stages else None
+    handle.enclosing_stages = tuple(trace.open_stages)
     trace.open_stages.append(handle)
     try:
         with trace.record() as frame:
@@ -120,14 +130,16 @@ def recording_stage(trace: Trace, handle: StageHandle) -> Iterator[int]:
         trace.open_stages.pop()
     trace.emit(Stage(stage_id, handle.name, frame.block, loc=loc))
     trace.stages.append(handle)
-    if parent is not None:
-        parent.substages.append(handle)
+    if trace.open_stages:
+        trace.open_stages[-1].substages.append(handle)
     trace.last_writers |= {used: handle for used, wrote in handle.tensors_used.items() if wrote}
 
 
-def new_axis(trace: Trace, name: str, *, owner: StageHandle | None = None) -> Axis:
-    """A loop of `owner` alone or, like a reduction or a `for_`, of every stage around it."""
+def new_axis(trace: Trace, name: str, *, owners: Iterable[StageHandle] | None = None) -> Axis:
+    """A loop of `owners`, or else of every stage around it in the same function."""
     axis = Axis(trace.keys.next("loop", name), name)
-    for stage in [owner] if owner else trace.open_stages:
+    for stage in reversed(trace.open_stages) if owners is None else owners:
         stage.axis.append(axis)
+        if stage.is_function:
+            break
     return axis

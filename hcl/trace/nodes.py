@@ -88,8 +88,30 @@ class Computed(_Traced):
     arguments: tuple[Expr, ...]
     emit: Callable[[Storage, Sequence[Expr]], None]
     dtype: Type = INDEX
+    # Whether its statements may print, assert, or write to a tensor that outlives them.
     has_effects: bool = field(default=False, kw_only=True)
+    # The variables that its statements use, besides those in the arguments.
+    symbols: frozenset[Expr] = field(default=frozenset(), kw_only=True)
 
     @property
     def operands(self) -> tuple[Expr, ...]:
         return self.arguments
+
+    def with_operands(self, operands: Sequence[Expr]) -> Expr:
+        return replace(self, arguments=tuple(operands))
+
+
+def operands_first(roots: Sequence[Expr]) -> list[Expr]:
+    """Each node of a graph once, after its operands."""
+    order: list[Expr] = []
+    seen: set[int] = set()
+    pending = [(root, False) for root in reversed(roots)]
+    while pending:
+        node, is_finished = pending.pop()
+        if is_finished:
+            order.append(node)
+        elif id(node) not in seen:
+            seen.add(id(node))
+            pending.append((node, True))
+            pending.extend((operand, False) for operand in reversed(node.operands))
+    return order

@@ -54,6 +54,8 @@ class Trace:
         self.bindings: dict[Symbol, Expr] = {}
         self.open_stages: list[StageHandle] = []
         self.stages: list[StageHandle] = []
+        # One for each `def_` that the program defines, called or not.
+        self.functions: list[StageHandle] = []
         self.last_writers: dict[Storage, StageHandle] = {}
         # Placeholders and constants, which belong to no program until one uses them.
         self.adopted: list[Storage] = []
@@ -67,9 +69,7 @@ class Trace:
         """Collects statements in `frame.block`. After an exception they are dropped."""
         frame = frame or Frame()
         if len(self.frames) >= MAX_NESTING:
-            raise APIError(
-                f"statements nest more than {MAX_NESTING} deep; does a def_ call itself?"
-            )
+            raise APIError(f"statements nest more than {MAX_NESTING} deep")
         self.frames.append(frame)
         try:
             yield frame
@@ -124,22 +124,26 @@ class Trace:
     def buffer_id(self, storage: Storage, loc: Location | None = None) -> int:
         if storage not in self._buffers:
             if not storage.is_placeholder and storage.data is None:
-                raise APIError(
-                    f"the tensor {storage.name}{cite(storage.loc)} was computed in "
-                    "another program; "
-                    "compute it in this one, or list it among the inputs",
-                    loc,
-                )
+                problem = "was computed in another program; compute it here, or make it an input"
+                raise APIError(f"the tensor {storage.name}{cite(storage.loc)} {problem}", loc)
             self.adopt(storage)
         buffer_id, frame = self._buffers[storage]
         if not frame.is_open:
-            raise APIError(
-                f"the tensor {storage.name}{cite(storage.loc)} ended with the loop or "
-                "function that "
-                "declared it; declare it outside",
-                loc,
-            )
+            problem = "ended with the loop or function that declared it; declare it outside"
+            raise APIError(f"the tensor {storage.name}{cite(storage.loc)} {problem}", loc)
         return buffer_id
+
+    def outlive(self, storage: Storage, frame: Frame) -> None:
+        """If a tensor would end with this open frame, hands it to the frame around."""
+        buffer_id = self.buffer_id(storage)
+        if self._buffers[storage][1] is not frame:
+            return
+        around = self.frames[: self.frames.index(frame)]
+        heir = next(each for each in reversed(around) if each.owns_tensors)
+        alloc = next(e for e in frame.entries if isinstance(e, Alloc) and e.buffer.id == buffer_id)
+        frame.entries.remove(alloc)
+        heir.entries.append(alloc)
+        self._buffers[storage] = buffer_id, heir
 
     def note_access(self, storage: Storage, *, is_write: bool) -> None:
         for stage in self.open_stages:

@@ -17,17 +17,27 @@ from hcl.trace.handles import Axis, StageHandle
 from hcl.trace.nodes import Read, Storage
 from hcl.trace.state import current_trace
 from hcl.trace.values import Operand, Value
+from hcl.types import Struct
 
 
 class View(Operand):
     """A tensor whose first indices are fixed. One of shape (1,) also stands for its element."""
 
+    storage: Storage
+    dtype: Type
+    prefix: tuple[Value, ...]
+
     def __init__(self, storage: Storage, dtype: Type, prefix: Sequence[Value] = ()) -> None:
-        self.storage, self.dtype, self.prefix = storage, dtype, tuple(prefix)
+        # Not by assignment, which would store to a struct field of the same name.
+        vars(self).update(storage=storage, dtype=dtype, prefix=tuple(prefix))
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.storage.shape[len(self.prefix) :]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     @property
     def name(self) -> str:
@@ -39,15 +49,31 @@ class View(Operand):
 
     @property
     def v(self) -> Value:
-        if self.shape != (1,):
-            raise TensorError(f".v is for scalars, and {self.name} has shape {self.shape}")
-        return self._element([*self.prefix, operators.to_index(0)])
+        return self._element(self._only_element())
 
     @v.setter
     def v(self, new: object) -> None:
-        write_back = self.v.write_back
-        assert write_back is not None
-        write_back(new)
+        self._store(self._only_element(), new)
+
+    def _only_element(self) -> list[Value]:
+        if self.shape != (1,):
+            raise TensorError(f".v is for scalars, and {self.name} has shape {self.shape}")
+        return [*self.prefix, operators.to_index(0)]
+
+    def _is_field(self, name: str) -> bool:
+        dtype = self.__dict__.get("dtype")
+        return isinstance(dtype, Struct) and name in dtype.dtype_dict
+
+    def __getattr__(self, name: str) -> Any:
+        if self._is_field(name):
+            return getattr(self.as_value(), name)
+        raise AttributeError(f"a tensor has no attribute {name!r}")
+
+    def __setattr__(self, name: str, new: object) -> None:
+        if self._is_field(name):
+            setattr(self.as_value(), name, new)
+        else:
+            super().__setattr__(name, new)
 
     def as_value(self) -> Value:
         if self.shape != (1,):
@@ -130,18 +156,16 @@ class View(Operand):
 class Tensor(View):
     """An array in the program. A computed one is also the stage that computes it."""
 
+    stage: StageHandle
+
     def __init__(self, storage: Storage, dtype: Type, stage: StageHandle | None = None) -> None:
         """Without a `stage`, the tensor comes from the caller or is a constant."""
         super().__init__(storage, dtype)
-        self.stage = stage or StageHandle(storage.key, storage.name)
+        vars(self).update(stage=stage or StageHandle(storage.key, storage.name))
         if stage is None:
             storage.first_writer = self.stage
         else:
             stage.public = self
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
 
     @property
     def axis(self) -> list[Axis]:
@@ -162,6 +186,6 @@ class Tensor(View):
         return self.stage.input_stages
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") or "stage" not in self.__dict__:
-            raise AttributeError(name)
+        if name.startswith("__") or "stage" not in self.__dict__ or self._is_field(name):
+            return super().__getattr__(name)
         return getattr(self.stage, name)
