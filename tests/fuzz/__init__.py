@@ -1,0 +1,1 @@
+"""A differential fuzzer: random schedules of random programs, against the unscheduled program."""

@@ -1,0 +1,370 @@
+"""Draws calls one at a time, looking at the schedule so far so that most of them make sense."""
+
+import itertools
+import math
+import random
+from collections import defaultdict
+
+from hcl.ir.directives import ComputeAt
+from hcl.ir.expr import Load
+from hcl.ir.stmt import For, Stage
+from hcl.ir.walk import all_expressions, buffers_read, buffers_written, path_to, variables
+from tests.fuzz.calls import Call
+
+# How often a draw ignores what it knows, to reach the refusals and what they should have caught.
+_WILD = 0.1
+# Calls that are likely to follow another, because they build on it or must cope with it.
+_SEQUELS = {
+    "split": ["reorder", "reorder", "fuse", "vectorize", "parallel", "compute_at", "reuse_at"],
+    "tile": ["compute_at", "cache_read", "buffer_at", "fuse", "reuse_at"],
+    "skew": ["reorder"],
+    "rfactor": ["parallel", "vectorize", "reorder"],
+    "compute_at": ["store_at", "store_at", "compute_at", "split"],
+    "reuse_at": ["reuse_chain", "reuse_chain", "reuse_chain", "partition", "to_fifo"],
+    "reuse_chain": ["reuse_chain", "partition", "pipeline", "to_stream", "to_fifo"],
+    "reorder": ["buffer_at", "reuse_at", "vectorize"],
+    "to_xcel": ["to_host", "to_fifo"],
+    "to_fifo": ["to_fifo", "reuse_at"],
+}
+WEIGHTS = {
+    "split": 9,
+    "tile": 5,
+    "fuse": 6,
+    "reorder": 9,
+    "skew": 3,
+    "rfactor": 5,
+    "unroll": 2,
+    "pipeline": 2,
+    "parallel": 4,
+    "vectorize": 4,
+    "bind": 1,
+    "outline": 2,
+    "compute_at": 12,
+    "store_at": 8,
+    "compute_inline": 4,
+    "reuse_at": 12,
+    "reuse_chain": 10,
+    "buffer_at": 4,
+    "cache_read": 4,
+    "partition": 3,
+    "reshape": 2,
+    "reform": 3,
+    "replace": 5,
+    "to_xcel": 2,
+    "to_host": 2,
+    "to_memory": 2,
+    "to_stream": 2,
+    "to_offload": 2,
+    "to_fifo": 6,
+}
+
+
+def _stage(name):
+    return f"s.stage({name!r})"
+
+
+def _tensor(name):
+    return f"s.tensor({name!r})"
+
+
+class _NoChoiceError(Exception):
+    """The program has nothing that this primitive could apply to."""
+
+
+class Drawer:
+    """Yields calls. The caller makes each on the script before it asks for the next."""
+
+    def __init__(self, script, seed):
+        self.script, self.rng = script, random.Random(f"schedule {seed}")
+        module = script.schedule.module
+        stages = [stmt for stmt in module.body if isinstance(stmt, Stage)]
+        self.stage_ids = {stage.name: stage.id for stage in stages}
+        self.axes = {
+            name: [
+                f"{_stage(name)}.axis[{n}]" for n in range(len(script.schedule.stage(name).axis))
+            ]
+            for name in self.stage_ids
+        }
+        used = {n for stage in stages for n in buffers_read(stage.body)} | {
+            param.id for param in module.params
+        }
+        inner = {n for n, b in module.buffers.items() if b.kind != "tensor" or b.shape == (1,)}
+        self.tensors = {module.buffers[n].name: module.buffers[n] for n in sorted(used - inner)}
+        self.params = [param.name for param in module.params if param.name in self.tensors]
+        self.reads = {stage.name: self._named(buffers_read(stage.body)) for stage in stages}
+        self.writes = {stage.name: self._named(buffers_written(stage.body)) for stage in stages}
+        # (handle, rank) of each derived buffer; (handle, tensor, stage, axis) of each reuse buffer.
+        self.buffers, self.reuses = [], []
+        self.focus = self.rng.choice(list(self.stage_ids))
+        self.handles = (f"h{n}" for n in itertools.count())
+
+    def __iter__(self):
+        rng, label = self.rng, None
+        for _ in range(rng.randint(1, 6)):
+            call = None
+            while call is None:
+                if label in _SEQUELS and rng.random() < 0.5:
+                    label = rng.choice(_SEQUELS[label])
+                else:
+                    label = rng.choices(list(WEIGHTS), list(WEIGHTS.values()))[0]
+                try:
+                    call = getattr(self, label)()
+                except _NoChoiceError:
+                    label = None
+            yield call
+
+    def _named(self, ids):
+        return [name for name, buffer in self.tensors.items() if buffer.id in ids]
+
+    def pick(self, choices, preferred=None):
+        """One of `choices`; nearly always a preferred one, if a test for that is given."""
+        choices = list(choices)
+        if preferred and self.rng.random() > _WILD:
+            choices = list(filter(preferred, choices))
+        if not choices:
+            raise _NoChoiceError
+        return self.rng.choice(choices)
+
+    def stage(self):
+        """Mostly the stage of the last call, since calls on one stage interact most."""
+        if self.rng.random() < 0.4:
+            self.focus = self.pick(self.stage_ids)
+        return self.focus
+
+    def made(self, handle):
+        return handle in self.script.names or handle.startswith("s.")
+
+    def loops(self, stage):
+        """The live axes of a stage and their loops, outermost first."""
+        module = self.script.schedule.module
+        ids = {a: self.script.loop_id(stage, a) for a in self.axes[stage] if self.made(a)}
+        by_id = {loop: axis for axis, loop in ids.items()}
+        return {by_id[n]: loop for n, loop in module.loops.items() if n in by_id}
+
+    def axis(self, stage, preferred=lambda loop: True):
+        if self.rng.random() < 0.02:
+            return self.pick(filter(self.made, self.axes[stage]))
+        loops = self.loops(stage)
+        return self.pick(loops, lambda axis: preferred(loops[axis]))
+
+    def band(self, stage, count, adjacent):
+        axes = list(self.loops(stage))
+        if len(axes) < count:
+            raise _NoChoiceError
+        if adjacent and self.rng.random() > _WILD:
+            start = self.rng.randint(0, len(axes) - count)
+            return axes[start : start + count]
+        return [axes[n] for n in sorted(self.rng.sample(range(len(axes)), count))]
+
+    def loop_call(self, primitive, stage, axes, *extra, new_axes=0, factors=()):
+        results = tuple(itertools.islice(self.handles, new_axes))
+        self.axes[stage] += results
+        arguments = ", ".join(map(str, [*axes, *factors, *extra]))
+        source = f"{_stage(stage)}.{primitive}({arguments})"
+        return Call(primitive, source, results, stage, tuple(axes), factors)
+
+    def hint(self, primitive, *extra):
+        stage = self.stage()
+        return self.loop_call(primitive, stage, [self.axis(stage)], *extra)
+
+    def split(self):
+        stage = self.stage()
+        size = f"{self.pick(['factor', 'factor', 'nparts'])}={self.pick([1, 2, 2, 2, 3, 3, 4, 9])}"
+        return self.loop_call("split", stage, [self.axis(stage)], size, new_axes=2)
+
+    def tile(self):
+        stage = self.stage()
+        axes = self.band(stage, 2, adjacent=True)[:: self.pick([1] * 9 + [-1])]
+        factors = self.pick([2, 2, 3, 4]), self.pick([1, 2, 2, 3, 4])
+        return self.loop_call("tile", stage, axes, new_axes=4, factors=factors)
+
+    def fuse(self):
+        stage = self.stage()
+        axes = self.band(stage, self.pick([2, 2, 2, 3]), adjacent=True)
+        return self.loop_call("fuse", stage, axes, new_axes=1)
+
+    def reorder(self):
+        stage = self.stage()
+        axes = self.band(stage, self.pick([2, 2, 3, 3, 4]), adjacent=False)
+        order = self.pick(list(itertools.permutations(axes))[1:])
+        return self.loop_call("reorder", stage, order)
+
+    def skew(self):
+        stage = self.stage()
+        axes = self.band(stage, 2, adjacent=True)
+        return self.loop_call("skew", stage, axes, self.pick([1, 1, 1, 2, -1]), new_axes=1)
+
+    def rfactor(self):
+        stage = self.stage()
+        axis, handle = self.axis(stage, lambda loop: loop.reduction), next(self.handles)
+        self.buffers.append((handle, 1))
+        return Call("rfactor", f"{_stage(stage)}.rfactor({axis})", (handle,))
+
+    def unroll(self):
+        return self.hint("unroll", self.pick([0, 0, 2, 3]))
+
+    def pipeline(self):
+        return self.hint("pipeline", self.pick([1, 1, 2]))
+
+    def parallel(self):
+        return self.hint("parallel")
+
+    def vectorize(self):
+        return self.hint("vectorize")
+
+    def bind(self):
+        return self.hint("bind", "hcl.thread_axis('blockIdx.x')")
+
+    def outline(self):
+        stage, names = self.stage(), list(self.stage_ids)
+        form = self.pick(["stage", "loop", "group"])
+        if form == "group":
+            group = names[names.index(stage) :][:2]
+            return Call("outline", f"s.outline([{', '.join(map(_stage, group))}])")
+        axis = self.axis(stage) if form == "loop" else ""
+        return Call("outline", f"{_stage(stage)}.outline({axis})")
+
+    def feeds(self, pair):
+        return bool(set(self.writes[pair[0]]) & set(self.reads[pair[1]]))
+
+    def moves(self):
+        return self.script.schedule.module.directives_of(ComputeAt)
+
+    def compute_at(self):
+        moved = {move.stage for move in self.moves()}
+        producer, self.focus = self.pick(
+            itertools.combinations(self.stage_ids, 2),
+            lambda pair: self.feeds(pair) and self.stage_ids[pair[0]] not in moved,
+        )
+        axis = self.axis(self.focus, lambda loop: not loop.reduction or self.rng.random() < 0.3)
+        return Call("compute_at", f"{_stage(producer)}.compute_at({_stage(self.focus)}, {axis})")
+
+    def store_at(self):
+        move, module = self.pick(self.moves()), self.script.schedule.module
+        names = {n: name for name, n in self.stage_ids.items()}
+        path = path_to(module.body, move.loop)
+        around = {stmt.id for stmt in path if isinstance(stmt, For)}
+        parent = self.pick(names[s.id] for s in path if isinstance(s, Stage) and s.id in names)
+        place = ""
+        if self.rng.random() < 0.5:
+            place = f"{_stage(parent)}, {self.axis(parent, lambda loop: loop.id in around)}"
+        return Call("store_at", f"{_stage(names[move.stage])}.store_at({place})")
+
+    def compute_inline(self):
+        stage = self.pick(self.stage_ids, lambda n: n in self.tensors and n not in self.params)
+        return Call("compute_inline", f"{_stage(stage)}.compute_inline()")
+
+    def overlaps(self, loop, tensor):
+        """Whether the reads of a tensor look as if iterations of the loop share them."""
+        by_dim = defaultdict(set)
+        for load in all_expressions(loop.body):
+            if isinstance(load, Load) and load.buffer == self.tensors[tensor].id:
+                for dim, index in enumerate(load.indices):
+                    by_dim[dim].add(index)
+        driven = [each for each in by_dim.values() if loop.id in variables(*each)]
+        slides = any(len(each) > 1 or len(variables(*each)) > 1 for each in driven)
+        return slides or (bool(by_dim) and not driven)
+
+    def derive(self, label, primitive, target, tensor, stage, axis):
+        handle, self.focus = next(self.handles), stage
+        self.buffers.append((handle, len(self.tensors[tensor].shape)))
+        if primitive == "reuse_at":
+            self.reuses.append((handle, tensor, stage, axis))
+        return Call(label, f"s.{primitive}({target}, {_stage(stage)}, {axis})", (handle,))
+
+    def reuse_at(self):
+        stage = self.stage()
+        loops = self.loops(stage)
+        taken = {each[1:3] for each in self.reuses if self.made(each[0])}
+        tensor, axis = self.pick(
+            itertools.product(self.reads[stage], loops),
+            lambda pair: (
+                (pair[0], stage) not in taken
+                and (not loops[pair[1]].reduction or self.rng.random() < 0.2)
+                and self.overlaps(loops[pair[1]], pair[0])
+            ),
+        )
+        return self.derive("reuse_at", "reuse_at", _tensor(tensor), tensor, stage, axis)
+
+    def reuse_chain(self):
+        handle, tensor, stage, outer = self.pick([r for r in self.reuses if self.made(r[0])][-1:])
+        loops = self.loops(stage)
+        axes = list(loops)
+        inside = axes[axes.index(outer) + 1 :] if outer in axes else axes
+        axis = self.pick(axes, lambda a: a in inside and self.overlaps(loops[a], tensor))
+        return self.derive("reuse_chain", "reuse_at", handle, tensor, stage, axis)
+
+    def localize(self, primitive, tensors):
+        stage = self.stage()
+        tensor = self.pick(tensors[stage])
+        return self.derive(primitive, primitive, _tensor(tensor), tensor, stage, self.axis(stage))
+
+    def buffer_at(self):
+        return self.localize("buffer_at", self.writes)
+
+    def cache_read(self):
+        return self.localize("cache_read", self.reads)
+
+    def partition(self):
+        targets = [(_tensor(name), len(buffer.shape)) for name, buffer in self.tensors.items()]
+        target, rank = self.pick(targets + 3 * [b for b in self.buffers if self.made(b[0])])
+        kind = self.pick(["Complete", "Block", "Cyclic", "Cyclic"])
+        options = f"dim={self.rng.randint(0, rank)}, factor={self.pick([0, 2, 2, 3])}"
+        return Call("partition", f"s.partition({target}, hcl.Partition.{kind}, {options})")
+
+    def reshape(self):
+        tensor, shape = self.pick(self.tensors), []
+        size = self.tensors[tensor].size
+        for _ in range(self.rng.randint(0, 2)):
+            rest = size // math.prod(shape)
+            shape.append(self.pick(n for n in range(1, rest + 1) if rest % n == 0))
+        shape.append(size // math.prod(shape))
+        return Call("reshape", f"s.reshape({_tensor(tensor)}, {tuple(shape)})")
+
+    def local_tensors(self):
+        return [name for name in self.tensors if name not in self.params]
+
+    def reform(self):
+        tensor = self.pick(n for n in self.local_tensors() if len(self.tensors[n].shape) == 4)
+        return Call("reform", f"s.reform({_tensor(tensor)}, 'nhwc')")
+
+    def replace(self):
+        def is_alike(pair):
+            old, new = (self.tensors[name] for name in pair)
+            return old is not new and (old.shape, old.dtype) == (new.shape, new.dtype)
+
+        old, new = self.pick(itertools.product(self.local_tensors(), self.tensors), is_alike)
+        return Call("replace", f"s.replace({_tensor(old)}, {_tensor(new)})")
+
+    def version(self, uses):
+        """A tensor that some stage reads or writes, now and then as of that stage."""
+        stage = self.pick(uses)
+        tensor = self.pick(uses[stage])
+        is_versioned = self.rng.random() < 0.2
+        return f"s.tensor({tensor!r}, as_of={_stage(stage)})" if is_versioned else _tensor(tensor)
+
+    def to_xcel(self):
+        return Call("to_xcel", f"s.to({self.version(self.reads)}, board.xcel)")
+
+    def to_host(self):
+        return Call("to_host", f"s.to({self.version(self.writes)}, board.host)")
+
+    def to_memory(self):
+        memory = self.pick(["HBM[1]", "DRAM", "PLRAM", "BRAM", "URAM", "LUTRAM"])
+        return Call("to_memory", f"s.to({_tensor(self.pick(self.tensors))}, board.xcel.{memory})")
+
+    def to_stream(self):
+        tensor = self.pick(self.tensors, self.params.__contains__)
+        side = "xcel" if tensor in ("A", "B") else "host"
+        return Call("to_stream", f"s.to({_tensor(tensor)}, board.{side}, mode=hcl.IO.Stream)")
+
+    def to_offload(self):
+        stage = self.stage()
+        depth = self.rng.randint(0, min(2, len(self.script.schedule.stage(stage).axis)))
+        return Call("to_offload", f"s.to({_stage(stage)}, board.xcel, axis={depth})")
+
+    def to_fifo(self):
+        stage = self.stage()
+        tensor = self.pick(self.reads[stage], lambda name: name not in self.writes[stage])
+        depth = self.pick(["", "", "", ", fifo_depth=1", ", fifo_depth=64"])
+        return Call("to_fifo", f"s.to({_tensor(tensor)}, {_stage(stage)}{depth})")
