@@ -126,6 +126,8 @@ class Compiled:
         stdout, stderr = (each.decode(errors="replace") for each in (done.stdout, done.stderr))
         stderr = _HEADER_SHIFT.sub("", stderr)
         assert "runtime error" not in stderr, stderr
+        # The headers only warn of a stream that is read while empty, or left with elements.
+        assert "Hls::stream" not in stdout, stdout[:2000]
         assert may_fail or (done.returncode, stderr) == (0, ""), stderr
         result, data = Result([], [], stdout, stderr, done.returncode), path.read_bytes()
         for param in self.modules[at].params if done.returncode == 0 else ():
@@ -135,6 +137,30 @@ class Compiled:
             values = from_cells(storage.encode(raw, param.dtype), param.dtype)
             result.arrays.append(values.reshape(param.shape))
         return result
+
+
+class Batch:
+    """Functions that make schedules. Each is added beside its test, and all compile at once."""
+
+    def __init__(self):
+        self._programs = []
+
+    def add(self, program):
+        self._programs.append(program)
+        return program
+
+    def compile(self):
+        modules = []
+        for program in self._programs:
+            hcl.init()
+            modules.append(hcl.lower(program()))
+        self._compiled = Compiled(modules)
+
+    def text(self, program):
+        return self._compiled.texts[self._programs.index(program)]
+
+    def run(self, program, *inputs):
+        return self._compiled.run(self._programs.index(program), *inputs)
 
 
 def _caller(at, module):

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from hcl.codegen.hls.literals import initializer
 from hcl.codegen.hls.types import ctype_of
 from hcl.ir import storage
 from hcl.ir.buffer import Buffer
 from hcl.ir.expr import Load
-from hcl.ir.stmt import Alloc, Block, Store
+from hcl.ir.stmt import Alloc, Block, Pop, Store
 from hcl.ir.walk import all_expressions, is_pure, walk
 
 _LARGEST_STACK_BYTES = 1 << 16
 _DATA_COLUMNS = 88
+_MEMORIES = ("bram", "lutram", "uram")
 # `textwrap` breaks at spaces, so those inside one element hide as this character meanwhile.
 _GLUE = "\0"
 
@@ -22,22 +23,35 @@ _GLUE = "\0"
 def scalar_buffers(body: Block) -> set[int]:
     """The one-element locals that need no subscript, since theirs cannot fail."""
     statements = list(walk(body))
-    accesses = (n for n in (*statements, *all_expressions(body)) if isinstance(n, (Load, Store)))
+    nodes = (*statements, *all_expressions(body))
+    accesses = (node for node in nodes if isinstance(node, (Load, Store, Pop)))
     checked = {access.buffer for access in accesses if not is_pure(*access.indices)}
     local = (stmt.buffer for stmt in statements if isinstance(stmt, Alloc))
-    return {buffer.id for buffer in local if buffer.size == 1 and buffer.space != "dram"} - checked
+    return {b.id for b in local if b.size == 1 and b.space != "dram" and b.kind != "fifo"} - checked
 
 
-def declarator(buffer: Buffer, name: str, is_scalar: bool = False) -> str:
+def _declarator(buffer: Buffer, name: str, is_scalar: bool) -> str:
+    if buffer.kind == "fifo":
+        return f"hls::stream<{ctype_of(buffer.dtype)}> {name}"
     # C++ has no arrays of no elements.
     extents = "" if is_scalar else "".join(f"[{max(extent, 1)}]" for extent in buffer.shape)
     return f"{ctype_of(buffer.dtype)} {name}{extents}"
 
 
+def parameter(buffer: Buffer, name: str, is_scalar: bool, is_written: bool) -> str:
+    if buffer.kind == "fifo" or (is_scalar and is_written):
+        return _declarator(buffer, f"&{name}", is_scalar)
+    return ("" if is_written else "const ") + _declarator(buffer, name, is_scalar)
+
+
 def declaration(buffer: Buffer, name: str, is_scalar: bool) -> list[str]:
-    head = declarator(buffer, name, is_scalar)
+    """Without the `static` that `is_static` asks for."""
+    head = _declarator(buffer, name, is_scalar)
+    if buffer.kind == "fifo":
+        # C simulation's warnings call a stream by this name.
+        return [f'{head}("{name}");']
     if buffer.data is None:
-        return [f"static {head};" if _is_static(buffer) else f"{head};"]
+        return [f"{head};"]
     values = [initializer(v, buffer.dtype) for v in storage.decode(buffer.data, buffer.dtype)]
     lines = values if is_scalar else _braced(values, buffer.shape)
     lines[0] = f"static const {head} = {lines[0]}"
@@ -45,7 +59,10 @@ def declaration(buffer: Buffer, name: str, is_scalar: bool) -> list[str]:
     return lines
 
 
-def _is_static(buffer: Buffer) -> bool:
+def is_static(buffer: Buffer) -> bool:
+    """Whether a writable array is kept off the stack."""
+    if buffer.kind == "fifo" or buffer.data is not None:
+        return False
     # Shifts and transfers copy elements that nothing wrote; static ones are defined at no cost.
     copies_unwritten = buffer.kind == "reuse" or buffer.space in ("host", "dram")
     is_large = buffer.size * storage.cell_bytes(buffer.dtype) > _LARGEST_STACK_BYTES
@@ -75,10 +92,23 @@ def partition_pragmas(buffer: Buffer, name: str) -> list[str]:
     ]
 
 
-def interface_pragmas(dram_names: Sequence[str]) -> list[str]:
-    """Each buffer gets its own bundle, so that their bursts can overlap."""
+def storage_pragmas(buffer: Buffer, name: str) -> list[str]:
+    if buffer.kind == "fifo":
+        return [f"stream variable={name} depth={max(buffer.depth, 1)}"]
+    if buffer.space not in _MEMORIES:
+        return []
+    kind = "ram_2p" if buffer.data is None else "rom_2p"
+    return [f"bind_storage variable={name} type={kind} impl={buffer.space}"]
+
+
+def interface_pragmas(buffers: Mapping[str, Buffer], scalars: Sequence[str]) -> list[str]:
+    """For a kernel's parameters, by name. With a bundle each, their bursts can overlap."""
+    streams = [name for name, buffer in buffers.items() if buffer.depth]
+    mapped = [name for name, b in buffers.items() if b.space == "dram" and not b.depth]
     ports = [
-        f"interface m_axi port={name} offset=slave bundle=gmem{number}"
-        for number, name in enumerate(dram_names)
+        *(f"m_axi port={name} offset=slave bundle=gmem{at}" for at, name in enumerate(mapped)),
+        *(f"axis port={name}" for name in streams),
+        *(f"s_axilite port={name} bundle=control" for name in scalars),
     ]
-    return [*ports, "interface s_axilite port=return bundle=control"] if ports else []
+    control = ["s_axilite port=return bundle=control"] if ports else []
+    return [f"interface {port}" for port in (*ports, *control)]

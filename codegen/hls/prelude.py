@@ -23,6 +23,7 @@ _HEADERS = {
     "string": r"std::string",
     "ap_int.h": r"\bap_u?int<",
     "ap_fixed.h": r"\bap_u?fixed<",
+    "hls_stream.h": r"\bhls::stream<",
 }
 _STRING_OR_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*"|//.*')
 _HELPER_CALL = re.compile(r"\bhcl::(\w+)")

@@ -4,34 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 
 from hcl.codegen.hls import buffers
 from hcl.codegen.hls.code import Binding, Code, convert
 from hcl.codegen.hls.expressions import Expressions
+from hcl.codegen.hls.function import Function
 from hcl.codegen.hls.literals import comment
+from hcl.codegen.hls.markers import Dataflow, Remark, is_function
 from hcl.codegen.hls.names import Names
 from hcl.codegen.hls.printing import printf_arguments
 from hcl.codegen.hls.types import BOOL, INT, CType, ctype_of, signed_type_for
 from hcl.ir import make, types
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer
-from hcl.ir.expr import Var
+from hcl.ir.expr import Expr, Var
 from hcl.ir.module import Module
 from hcl.ir.walk import is_pure, walk
 from hcl.passes.analysis.ranges import Ranges
-
-
-@dataclass(frozen=True, slots=True)
-class Function:
-    name: str
-    buffers: tuple[Buffer, ...]
-    body: s.Block
-    on_device: bool
-    # The host's variables that a kernel reads.
-    variables: tuple[Var, ...] = ()
-    # Whether it returns false when a quiet assertion fails, so that its caller stops too.
-    returns_status: bool = False
 
 
 def variable_type(var: Var, ranges: Ranges) -> CType:
@@ -40,7 +29,7 @@ def variable_type(var: Var, ranges: Ranges) -> CType:
     return BOOL if var.dtype == types.BOOL else ctype_of(var.dtype)
 
 
-def _spelled(ctype: CType) -> str:
+def spelled(ctype: CType) -> str:
     return "int" if ctype == INT else str(ctype)
 
 
@@ -51,25 +40,29 @@ class Statements:
         self,
         module: Module,
         function: Function,
-        kernels: Mapping[s.Block, Function],
+        callees: Mapping[s.Stmt, Function],
         names: Names,
+        labels: Names,
         expressions: Expressions,
     ) -> None:
-        """`kernels` has the function to call for the body of each device scope."""
+        """`callees` has the function for each device scope or stage that prints as a call."""
         self.lines: list[str] = []
-        self._module, self._function, self._kernels = module, function, kernels
-        self._names, self._expressions = names, expressions
-        self._labels = Names()
+        self._module, self._function, self._callees = module, function, callees
+        self._names, self._labels, self._expressions = names, labels, expressions
         self._depth = 1
         self._loops: list[int] = []
         # The label after each loop or stage that a `goto` leaves, by its id.
         self._exits: dict[int, str] = {}
         self._exit_names: dict[int, str] = {}
-        expressions.scalars |= buffers.scalar_buffers(function.body)
+        # The streams that this function has declared and that are still in scope.
+        self._fifos: list[str] = []
 
     def block(self, block: s.Block) -> None:
+        outer_fifos = len(self._fifos)
+        overlaps = any(isinstance(stmt, Dataflow) for stmt in block)
         for stmt in block:
-            self._statement(stmt)
+            self._statement(stmt, overlaps)
+        del self._fifos[outer_fifos:]
 
     def line(self, text: str) -> None:
         self.lines.append("  " * self._depth + text)
@@ -79,15 +72,20 @@ class Statements:
             for pragma in pragmas:
                 self.line(f"#pragma HLS {pragma}")
 
-    def _statement(self, stmt: s.Stmt) -> None:
+    def _statement(self, stmt: s.Stmt, overlaps: bool) -> None:
         expressions = self._expressions
         match stmt:
-            case s.Store():
-                self._store(stmt)
+            case s.Store(buffer, indices, value):
+                self._store(buffer, indices, expressions.assigned(value, ctype_of(value.dtype)))
+            case s.Pop(fifo, buffer, indices):
+                self._store(buffer, indices, f"{expressions.buffers[fifo]}.read()")
+            case s.Push(fifo, value):
+                element = expressions.assigned(value, ctype_of(value.dtype))
+                self.line(f"{expressions.buffers[fifo]}.write({element});")
             case s.Let():
                 self._let(stmt)
             case s.Alloc(local):
-                self._alloc(local)
+                self._alloc(local, overlaps)
             case s.For():
                 self._for(stmt)
             case s.While():
@@ -97,18 +95,26 @@ class Statements:
                     self.block(stmt.body)
             case s.If():
                 self._if(stmt)
+            case s.Stage() if is_function(stmt):
+                self._call(self._callees[stmt])
             case s.Stage():
                 self._stage(stmt)
             case s.Break(target):
                 self._break(target)
+            case s.OnDevice(body) if self._function.on_device:
+                self.block(body)
             case s.OnDevice():
-                self._on_device(stmt)
+                self._call(self._callees[stmt])
             case s.Transfer():
                 self._transfer(stmt)
             case s.Print():
                 self._print(stmt)
             case s.Assert():
                 self._assert(stmt)
+            case Dataflow():
+                self.pragmas(["dataflow"])
+            case Remark(text):
+                self.line(comment(text))
             case _:
                 raise TypeError(f"not a statement: {stmt!r}")
 
@@ -161,14 +167,14 @@ class Statements:
             self._exits[target] = self._labels.declare(self._exit_names[target])
         self.line(f"goto {self._exits[target]};")
 
-    def _store(self, store: s.Store) -> None:
-        ctype = ctype_of(store.value.dtype)
-        target = self._expressions.element(store.buffer, store.indices)
+    def _store(self, buffer: int, indices: tuple[Expr, ...], value: str) -> None:
+        ctype = ctype_of(self._module.buffers[buffer].dtype)
+        target = self._expressions.element(buffer, indices)
         if self.lines and self.lines[-1].lstrip() == f"{ctype} {target};":
-            if store.buffer in self._expressions.scalars:
+            if buffer in self._expressions.scalars:
                 # A scalar's first value joins its declaration.
                 target = self.lines.pop().strip(" ;")
-        self.line(f"{target} = {self._expressions.assigned(store.value, ctype)};")
+        self.line(f"{target} = {value};")
 
     def _let(self, let: s.Let) -> None:
         expressions = self._expressions
@@ -178,20 +184,30 @@ class Statements:
         bounds = expressions.ranges.of(let.var) if types.is_integer(let.var.dtype) else None
         expressions.variables[let.id] = Code(name, ctype, bounds)
 
-    def _alloc(self, buffer: Buffer) -> None:
+    def _alloc(self, buffer: Buffer, is_channel: bool) -> None:
         name = self._expressions.buffers[buffer.id] = self._names.declare(buffer.name)
         is_scalar = buffer.id in self._expressions.scalars
-        for line in buffers.declaration(buffer, name, is_scalar):
+        lines = buffers.declaration(buffer, name, is_scalar)
+        if buffers.is_static(buffer) and is_channel:
+            # Dataflow takes no static channel, and the simulation's stack is still too small.
+            with self._simulation_only():
+                self.line("static")
+        elif buffers.is_static(buffer):
+            lines[0] = f"static {lines[0]}"
+        for line in lines:
             self.line(line)
         if not is_scalar:
             self.pragmas(buffers.partition_pragmas(buffer, name))
+            self.pragmas(buffers.storage_pragmas(buffer, name))
+        if buffer.kind == "fifo":
+            self._fifos.append(name)
 
     def _for(self, loop: s.For) -> None:
         expressions, ranges = self._expressions, self._expressions.ranges
         ctype = signed_type_for(ranges.of(loop.start), ranges.of(loop.stop))
         with self._names.scope():
             name = self._names.declare(loop.name)
-            setup = f"{_spelled(ctype)} {name} = {expressions.assigned(loop.start, ctype)}"
+            setup = f"{spelled(ctype)} {name} = {expressions.assigned(loop.start, ctype)}"
             if is_pure(loop.stop):
                 bound = expressions.value(loop.stop)
                 is_plain = bound.ctype.is_native and bound.ctype.signed
@@ -232,15 +248,22 @@ class Statements:
         else:
             self.block(stage.body)
 
-    def _on_device(self, scope: s.OnDevice) -> None:
-        if self._function.on_device:
-            self.block(scope.body)
-            return
-        kernel, expressions = self._kernels[scope.body], self._expressions
-        arguments = [expressions.buffers[buffer.id] for buffer in kernel.buffers]
-        arguments += [expressions.variables[var.id].text for var in kernel.variables]
-        invocation = f"{kernel.name}({', '.join(arguments)})"
-        self.line(f"if (!{invocation}) return;" if kernel.returns_status else f"{invocation};")
+    def _call(self, callee: Function) -> None:
+        expressions = self._expressions
+        arguments = [expressions.buffers[buffer.id] for buffer in callee.buffers]
+        arguments += [expressions.variables[var.id].text for var in callee.variables]
+        invocation = f"{callee.name}({', '.join(arguments)})"
+        if callee.returns_status:
+            with self._braces(f"if (!{invocation})"):
+                self._give_up()
+        else:
+            self.line(f"{invocation};")
+
+    def _give_up(self) -> None:
+        # In hardware, what is left in a FIFO would be there for the next call.
+        for fifo in self._fifos:
+            self.line(f"while (!{fifo}.empty()) {fifo}.read();")
+        self.line("return false;" if self._function.returns_status else "return;")
 
     def _transfer(self, transfer: s.Transfer) -> None:
         """Consecutive addresses under a pipelined innermost loop, from which HLS infers a burst."""
@@ -254,7 +277,7 @@ class Statements:
                     subscripts += "[0]"
                     continue
                 i, label = self._names.numbered("i"), self._labels.declare(f"copy_{target_name}")
-                counter = _spelled(signed_type_for((0, extent)))
+                counter = spelled(signed_type_for((0, extent)))
                 head = f"{label}: for ({counter} {i} = 0; {i} < {extent}; {i}++)"
                 loops.enter_context(self._braces(head))
                 subscripts += f"[{i}]"
@@ -282,7 +305,7 @@ class Statements:
         else:
             with self._braces(head):
                 self._print(check)
-                self.line("return false;" if self._function.returns_status else "return;")
+                self._give_up()
 
 
 def _loop_pragmas(loop: s.For) -> Iterator[str]:

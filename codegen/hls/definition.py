@@ -1,0 +1,70 @@
+"""One function as text: its signature, the pragmas for its parameters, and its body."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from hcl.codegen.hls.buffers import interface_pragmas, parameter, partition_pragmas
+from hcl.codegen.hls.code import Code
+from hcl.codegen.hls.expressions import Expressions
+from hcl.codegen.hls.function import Function
+from hcl.codegen.hls.names import Names, Positions
+from hcl.codegen.hls.statements import Statements, spelled, variable_type
+from hcl.ir.module import Module
+from hcl.ir.stmt import Stmt
+from hcl.ir.types import is_integer
+from hcl.ir.walk import buffers_written
+
+_COLUMNS = 100
+
+
+def definition(
+    module: Module, function: Function, callees: Mapping[Stmt, Function], expressions: Expressions
+) -> str:
+    taken = (callee.name for callee in callees.values())
+    names = Names(taken, expected=(buffer.name for buffer in module.buffers.values()))
+    statements = Statements(module, function, callees, names, Names(), expressions)
+    parameters = _fill(module, function, statements, names, expressions)
+    opening = f"{'bool' if function.returns_status else 'void'} {function.name}("
+    signature = f"{opening}{', '.join(parameters)}) {{"
+    if len(signature) > _COLUMNS:
+        signature = opening + f",\n{' ' * len(opening)}".join(parameters) + ") {"
+    return "\n".join([signature, *statements.lines, "}"])
+
+
+def form(
+    module: Module, function: Function, callees: Mapping[Stmt, Function], expressions: Expressions
+) -> tuple[str, ...]:
+    """The parameters and lines without names or stage titles: equal forms do the same thing."""
+    names = Positions()
+    statements = Statements(module, function, callees, names, Positions(), expressions)
+    parameters = _fill(module, function, statements, names, expressions)
+    lines = map(str.strip, statements.lines)
+    return (*parameters, *(line for line in lines if line and not line.startswith("// Stage ")))
+
+
+def _fill(
+    module: Module, function: Function, body: Statements, names: Names, expressions: Expressions
+) -> list[str]:
+    """Prints the body, and returns the parameters."""
+    written = buffers_written(function.body)
+    parameters, ports, scalars, partitions = [], {}, [], []
+    for buffer in function.buffers:
+        shown = module.buffers[buffer.root] if buffer.space == "dram" else buffer
+        name = expressions.buffers[buffer.id] = names.declare(shown.name)
+        is_scalar = buffer.id in expressions.scalars
+        parameters.append(parameter(buffer, name, is_scalar, buffer.id in written))
+        partitions += partition_pragmas(buffer, name)
+        ports[name] = buffer
+    for var in function.variables:
+        ctype, loop = variable_type(var, expressions.ranges), module.loops.get(var.id)
+        scalars.append(names.declare(loop.name) if loop else names.numbered("t"))
+        bounds = expressions.ranges.of(var) if is_integer(var.dtype) else None
+        expressions.variables[var.id] = Code(scalars[-1], ctype, bounds)
+        parameters.append(f"{spelled(ctype)} {scalars[-1]}")
+    body.pragmas(["inline off"] if function.is_stage else interface_pragmas(ports, scalars))
+    body.pragmas(partitions)
+    body.block(function.body)
+    if function.returns_status:
+        body.line("return true;")
+    return parameters

@@ -1,0 +1,24 @@
+"""Statements and hints that only this back end puts in the IR, on the way to text."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from hcl.ir.stmt import Hint, Stage, Stmt
+
+# A stage that is a function for the sake of dataflow. Unlike an outlined one, it is never shared.
+TASK = Hint("task")
+
+
+@dataclass(frozen=True, slots=True)
+class Dataflow(Stmt):
+    """Overlaps the calls in the rest of its block."""
+
+
+@dataclass(frozen=True, slots=True)
+class Remark(Stmt):
+    text: str
+
+
+def is_function(stage: Stage) -> bool:
+    return any(hint.kind in ("outline", TASK.kind) for hint in stage.hints)
