@@ -12,6 +12,7 @@ from unittest.mock import patch
 import numpy as np
 
 import hcl
+from hcl.ir.directives import Layout
 from hcl.ir.interpreter import Interpreter
 from hcl.ir.verifier import verify_module
 from hcl.ir.walk import path_to, walk
@@ -74,15 +75,23 @@ def _notes(error):
 
 
 def _verified_passes():
+    """Targets share their first passes, so each runs, and is verified, once for each input."""
+
     def verified(name, run):
+        history = []
+
         def checked(module):
+            for earlier, result in history:
+                if earlier.body is module.body and earlier == module:
+                    return result
             result = run(module)
             try:
-                if result is not module:
+                if result != module:
                     verify_module(result)
             except hcl.IRError as error:
                 error.add_note(f"after {name}")
                 raise
+            history.append((module, result))
             return result
 
         return checked
@@ -134,7 +143,7 @@ class _Case:
         if not accepted:
             return
         outcome.is_accepted, outcome.printed = True, accepted[-1][2]
-        self.check_runs(*builds)
+        self.check_runs(accepted[-1][1], *builds)
         if "round trips" in self.extras:
             self.check_round_trips([call for call, _, _ in accepted], builds)
 
@@ -179,12 +188,12 @@ class _Case:
             return None
 
     def results(self, name, module, run):
-        """Parameters are flat here, since `reshape` changes the shapes that the caller passes."""
+        """Each parameter's final value, flat and in the unscheduled program's order."""
         self.activity = f"run on {name}"
-        pairs = zip(self.inputs, module.params, strict=True)
-        arrays = [cells.reshape(param.shape).copy() for cells, param in pairs]
+        layouts = [_layout(module, param) for param in self.unscheduled.params]
+        arrays = [cells[at].copy() for cells, at in zip(self.inputs, layouts, strict=True)]
         run(arrays)
-        return [array.ravel() for array in arrays]
+        return [a.ravel()[at.argsort(None)] for a, at in zip(arrays, layouts, strict=True)]
 
     def compare(self, name, module, run):
         results = self.results(name, module, run)
@@ -193,15 +202,15 @@ class _Case:
                 detail = f"{param.name} is\n{got}\nand should be\n{want}"
                 raise _MismatchError(f"wrong value on {name}", detail)
 
-    def check_runs(self, simulator, cpu):
+    def check_runs(self, scheduled, simulator, cpu):
         plain, lowered = self.unscheduled, simulator.module
         self.expected = self.results("the oracle", plain, Interpreter(plain).run)
         has_reuse = any(buffer.kind == "reuse" for buffer in lowered.buffers.values())
         # The "interpreter" target runs this same lowered module, but keeps its counts to itself.
         interpreter = FetchTracer(lowered, self.gathered) if has_reuse else Interpreter(lowered)
-        self.compare("interpreter", lowered, interpreter.run)
-        self.compare("fpga-sim", lowered, lambda arrays: simulator(*arrays))
-        self.compare("cpu", cpu.module, lambda arrays: cpu(*arrays))
+        self.compare("interpreter", scheduled, interpreter.run)
+        self.compare("fpga-sim", scheduled, lambda arrays: simulator(*arrays))
+        self.compare("cpu", scheduled, lambda arrays: cpu(*arrays))
         self.outcome.checks += sorted(self.extras) + ["single fetch"] * has_reuse
         if has_reuse and interpreter.refetches:
             raise _MismatchError("fetched twice in one sweep", interpreter.refetches[0])
@@ -238,6 +247,17 @@ class _Case:
         for name, copy in (("saved file", replayed), ("printed text", executed)):
             if copy.module != schedule.module or str(copy) != str(schedule):
                 raise _MismatchError(f"a schedule's {name} gives another", f"{copy}\n{copy.module}")
+
+
+def _layout(module, param):
+    """Which element the caller puts where, after `reshape` and `reform`."""
+    places = np.arange(param.size).reshape(param.shape)
+    for layout in module.directives_of(Layout):
+        if layout.buffer == param.id:
+            places = (
+                places.transpose(layout.order) if layout.order else places.reshape(layout.shape)
+            )
+    return places
 
 
 def _nest_has_vectors(module, loop_id):

@@ -6,9 +6,17 @@ import random
 from collections import defaultdict
 
 from hcl.ir.directives import ComputeAt
-from hcl.ir.expr import Load
+from hcl.ir.expr import Binary, Load
 from hcl.ir.stmt import For, Stage
-from hcl.ir.walk import all_expressions, buffers_read, buffers_written, path_to, variables
+from hcl.ir.walk import (
+    all_expressions,
+    buffers_read,
+    buffers_written,
+    path_to,
+    subexpressions,
+    variables,
+    walk,
+)
 from tests.fuzz.calls import Call
 
 # How often a draw ignores what it knows, to reach the refusals and what they should have caught.
@@ -32,7 +40,7 @@ WEIGHTS = {
     "fuse": 6,
     "reorder": 9,
     "skew": 3,
-    "rfactor": 5,
+    "rfactor": 9,
     "unroll": 2,
     "pipeline": 2,
     "parallel": 4,
@@ -42,14 +50,14 @@ WEIGHTS = {
     "compute_at": 12,
     "store_at": 8,
     "compute_inline": 4,
-    "reuse_at": 12,
-    "reuse_chain": 10,
+    "reuse_at": 24,
+    "reuse_chain": 30,
     "buffer_at": 4,
     "cache_read": 4,
     "partition": 3,
     "reshape": 2,
-    "reform": 3,
-    "replace": 5,
+    "reform": 6,
+    "replace": 8,
     "to_xcel": 2,
     "to_host": 2,
     "to_memory": 2,
@@ -65,6 +73,10 @@ def _stage(name):
 
 def _tensor(name):
     return f"s.tensor({name!r})"
+
+
+def _divides(*indices):
+    return any(isinstance(e, Binary) and e.op == "floordiv" for e in subexpressions(*indices))
 
 
 class _NoChoiceError(Exception):
@@ -119,8 +131,10 @@ class Drawer:
     def pick(self, choices, preferred=None):
         """One of `choices`; nearly always a preferred one, if a test for that is given."""
         choices = list(choices)
-        if preferred and self.rng.random() > _WILD:
-            choices = list(filter(preferred, choices))
+        if preferred:
+            likely = list(filter(preferred, choices))
+            if self.rng.random() > (_WILD if likely else _WILD / 8):
+                choices = likely
         if not choices:
             raise _NoChoiceError
         return self.rng.choice(choices)
@@ -262,7 +276,8 @@ class Drawer:
                 for dim, index in enumerate(load.indices):
                     by_dim[dim].add(index)
         driven = [each for each in by_dim.values() if loop.id in variables(*each)]
-        slides = any(len(each) > 1 or len(variables(*each)) > 1 for each in driven)
+        taps = {stmt.id for stmt in walk(loop.body) if isinstance(stmt, For) and stmt.reduction}
+        slides = any(len(each) > 1 or variables(*each) & taps or _divides(*each) for each in driven)
         return slides or (bool(by_dim) and not driven)
 
     def derive(self, label, primitive, target, tensor, stage, axis):
@@ -284,6 +299,9 @@ class Drawer:
                 and self.overlaps(loops[pair[1]], pair[0])
             ),
         )
+        if self.rng.random() < 0.5:
+            # The outermost loop leaves room for a chain.
+            axis = next((a for a in loops if self.overlaps(loops[a], tensor)), axis)
         return self.derive("reuse_at", "reuse_at", _tensor(tensor), tensor, stage, axis)
 
     def reuse_chain(self):
@@ -321,11 +339,8 @@ class Drawer:
         shape.append(size // math.prod(shape))
         return Call("reshape", f"s.reshape({_tensor(tensor)}, {tuple(shape)})")
 
-    def local_tensors(self):
-        return [name for name in self.tensors if name not in self.params]
-
     def reform(self):
-        tensor = self.pick(n for n in self.local_tensors() if len(self.tensors[n].shape) == 4)
+        tensor = self.pick(n for n in self.tensors if len(self.tensors[n].shape) == 4)
         return Call("reform", f"s.reform({_tensor(tensor)}, 'nhwc')")
 
     def replace(self):
@@ -333,7 +348,8 @@ class Drawer:
             old, new = (self.tensors[name] for name in pair)
             return old is not new and (old.shape, old.dtype) == (new.shape, new.dtype)
 
-        old, new = self.pick(itertools.product(self.local_tensors(), self.tensors), is_alike)
+        local = [name for name in self.tensors if name not in self.params]
+        old, new = self.pick(itertools.product(local, self.tensors), is_alike)
         return Call("replace", f"s.replace({_tensor(old)}, {_tensor(new)})")
 
     def version(self, uses):

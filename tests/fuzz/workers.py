@@ -1,5 +1,6 @@
 """Runs cases in forked processes, so that a crash or a hang is reported with its seed."""
 
+import gc
 import multiprocessing
 import signal
 import time
@@ -12,6 +13,8 @@ TIME_LIMIT_SECONDS = 30
 
 def _serve(connection):
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Passes make many short-lived nodes and few cycles.
+    gc.set_threshold(50_000)
     while True:
         seed, calls = connection.recv()
         connection.send(run_case(seed, calls, connection.send))

@@ -1,0 +1,165 @@
+"""A short seeded campaign, and proof that the fuzzer sees the faults that it is there to find."""
+
+import os
+import signal
+import time
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+import hcl
+from hcl.codegen.sim.fpga import FpgaSimulator
+from hcl.passes.lower.folding import Slots
+from hcl.passes.lower.reuse import insert
+from tests.fuzz import campaign
+from tests.fuzz.__main__ import main
+from tests.fuzz.legality import is_legal
+from tests.fuzz.programs import draw_inputs, trace
+from tests.fuzz.schedules import Drawer
+from tests.fuzz.workers import Worker
+
+
+def test_a_short_campaign_finds_no_failure(capsys):
+    assert main(["--accepted", "150", "--jobs", "2"]) == 0, capsys.readouterr().out
+
+
+def test_a_seed_gives_the_same_case_in_every_process():
+    assert list(campaign.outcomes(range(4))) == list(campaign.outcomes(range(4), jobs=2))
+
+
+def test_show_prints_the_program_and_the_schedule(capsys):
+    outcome = next(each for each in campaign.outcomes(range(20)) if each.is_accepted)
+    main(["--show", str(outcome.seed)])
+    printed = capsys.readouterr().out
+    assert str(trace(outcome.seed)[0].module) in printed
+    assert outcome.printed in printed
+
+
+def catch(monkeypatch, primitive, target, fault):
+    """The first failure under a planted fault, shrunk. Without the fault, that case must pass."""
+    # Drawing little but the primitive at fault keeps the search short.
+    weights = {primitive: 20, "split": 1, "unroll": 1}
+    with monkeypatch.context() as planted:
+        planted.setattr("tests.fuzz.schedules.WEIGHTS", weights)
+        planted.setattr("tests.fuzz.schedules._SEQUELS", {})
+        planted.setattr(target, fault)
+        with closing(campaign.outcomes(range(200))) as stream:
+            found = next((outcome for outcome in stream if outcome.failure), None)
+        assert found, "the fault went unnoticed"
+        found = campaign.shrink(found)
+    with Worker() as worker:
+        assert worker.run(found.seed, found.calls).failure is None
+    assert primitive in [call.label for call in found.calls]
+    return found
+
+
+def test_catches_a_reuse_buffer_one_row_short(monkeypatch):
+    plan_chain = insert.plan_chain
+
+    def one_row_short(*arguments):
+        plan = plan_chain(*arguments)
+        level, *later = plan.levels
+        rows, *others = level.slots
+        if others and rows.size > 1 and (level.shift is None or level.shift.dim == 0):
+            # As a ring, so that no index leaves the buffer and only values can tell.
+            level = replace(level, slots=(Slots(rows.size - 1, None), *others), shift=None)
+        return replace(plan, levels=(level, *later))
+
+    found = catch(monkeypatch, "reuse_at", f"{insert.__name__}.plan_chain", one_row_short)
+    assert found.failure.cause.startswith("wrong value")
+
+
+def test_catches_a_skipped_legality_check(monkeypatch):
+    found = catch(monkeypatch, "reorder", "hcl.passes.schedule.reorder._check", lambda *_: None)
+    assert found.failure.cause == "reorder: accepted, but illegal by enumeration"
+
+
+def test_catches_a_dropped_remainder_guard(monkeypatch):
+    guard = "hcl.passes.schedule.split.guard_innermost"
+    found = catch(monkeypatch, "split", guard, lambda _, body: body)
+    assert [call.label for call in found.calls] == ["split"]
+
+
+def test_catches_a_reuse_buffer_that_reads_go_around(monkeypatch):
+    redirect = f"{insert.__name__}._Builder._redirect"
+    found = catch(monkeypatch, "reuse_at", redirect, lambda _, expr: expr)
+    assert found.failure.cause == "fetched twice in one sweep"
+
+
+def test_catches_a_simulator_that_miscounts(monkeypatch):
+    row = FpgaSimulator._buffer_row
+
+    def miscounted(simulator, buffer):
+        counted = row(simulator, buffer)
+        return {**counted, "reads": counted["reads"] + (buffer.kind == "tile")}
+
+    target = "hcl.codegen.sim.fpga.FpgaSimulator._buffer_row"
+    found = catch(monkeypatch, "cache_read", target, miscounted)
+    assert found.failure.cause == "fpga-sim and the interpreter count differently"
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        (lambda *_: os.kill(os.getpid(), signal.SIGKILL), "crash: SIGKILL"),
+        (lambda *_: time.sleep(60), "hang"),
+    ],
+    ids=["crash", "hang"],
+)
+def test_a_lost_process_is_reported_with_its_seed_and_calls(monkeypatch, fault, cause):
+    monkeypatch.setattr(Drawer, "__iter__", lambda drawer: iter([drawer.pipeline()]))
+    monkeypatch.setattr(hcl, "build", fault)
+    with Worker(time_limit=2) as worker:
+        outcome = worker.run(7)
+    assert (outcome.seed, outcome.failure.cause) == (7, cause)
+    assert [call.label for call in outcome.calls] == ["pipeline"]
+
+
+@pytest.mark.parametrize(
+    ("offset", "legal"),
+    [
+        ((0, 0), {"reorder", "tile", "parallel i", "parallel j", "vectorize j"}),
+        ((-1, 0), {"reorder", "tile", "parallel j", "vectorize j"}),
+        ((0, -1), {"reorder", "tile", "parallel i"}),
+        ((0, 1), {"reorder", "tile", "parallel i", "vectorize j"}),
+        ((-1, 1), {"parallel j", "vectorize j"}),
+    ],
+)
+def test_enumeration_agrees_with_textbook_dependences(offset, legal):
+    def kernel(A):
+        with hcl.for_(1, 5, tag="rows") as i, hcl.for_(1, 5) as j:
+            A[i, j] = A[i + offset[0], j + offset[1]] * 2
+
+    module = hcl.create_schedule([hcl.placeholder((6, 6), "A")], kernel).module
+    i, j = module.loops
+    requests = {
+        "reorder": [j, i],
+        "tile": [i, j],
+        "parallel i": [i],
+        "parallel j": [j],
+        "vectorize j": [j],
+    }
+    inputs = draw_inputs(module, 0)
+    assert legal == {
+        name
+        for name, loops in requests.items()
+        if is_legal(module, name.split()[0], loops, (2, 2), inputs)
+    }
+
+
+@pytest.mark.parametrize(("scale", "commutes"), [(1, True), (2, False)])
+def test_enumeration_lets_accumulations_commute_and_keeps_scalars_private(scale, commutes):
+    def kernel(A):
+        with hcl.for_(0, 3, tag="rows") as i:
+            total = hcl.scalar(0)
+            with hcl.for_(0, 3) as j, hcl.for_(0, 3) as k:
+                total.v = (total.v if scale == 1 else total.v * scale) + A[i, j, k]
+            A[i, 0, 0] = total.v
+
+    module = hcl.create_schedule([hcl.placeholder((3, 3, 3), "A")], kernel).module
+    (i, *_, j, k), inputs = module.loops, draw_inputs(module, 0)
+    assert is_legal(module, "reorder", [k, j], (), inputs) == commutes
+    assert is_legal(module, "reorder", [j, i], (), inputs)
+    assert is_legal(module, "parallel", [i], (), inputs)
+    assert not is_legal(module, "parallel", [j], (), inputs)
