@@ -27,6 +27,7 @@ TEXT_TARGETS = ("vhls", "llvm-ir", "ir")
 _PASSES = {"cpu": CPU, "llvm-ir": CPU}
 _OTHER_COMPILERS = ("ihls", "aocl", "xocl", "shls", "soda")
 _DEFAULT_CLOCK_NS = 10.0
+SHORTEST_CLOCK_NS = 0.1
 
 
 class Executable:
@@ -141,8 +142,10 @@ def _simulator(module: Module, device: str | None, clock_ns: float | None) -> Ex
     from hcl.passes.analysis.timing.costs import Costs
 
     clock = _DEFAULT_CLOCK_NS if clock_ns is None else clock_ns
-    if not isinstance(clock, (int, float)) or not 0.1 <= clock < math.inf:
-        raise ArgumentError(f"clock_ns is a period in nanoseconds, from 0.1 up, not {clock!r}")
+    if not isinstance(clock, (int, float)) or not SHORTEST_CLOCK_NS <= clock < math.inf:
+        raise ArgumentError(
+            f"clock_ns is a period in nanoseconds, from {SHORTEST_CLOCK_NS} up, not {clock!r}"
+        )
     fpga = load_fpga(DEFAULT_FPGA if device is None else device)
     simulator = FpgaSimulator(module, Costs(fpga, float(clock)))
     return Executable(module, "fpga-sim", simulator.run, simulator.report)

@@ -53,7 +53,7 @@ def verify(
     scheduled: Executable = build(schedule, target, **options)
     reference: Executable = build(_unscheduled(schedule))
     params = scheduled.module.params
-    given = _given(params, inputs or {})
+    given = named_arrays(params, inputs or {})
     for attempt, span in enumerate(_RANGES, start=1):
         try:
             expected = _arguments(params, given, span, seed)
@@ -87,14 +87,18 @@ def _unscheduled(schedule: Schedule | Module) -> Module:
     return replace(module, body=rewrite(module.body, plain), directives=layouts)
 
 
-def _given(params: Sequence[Buffer], inputs: Mapping[str, object]) -> dict[int, Array]:
+def named_arrays(params: Sequence[Buffer], inputs: Mapping[str, object]) -> dict[int, Array]:
+    """Inputs by name, converted to the types of their parameters and keyed by their ids."""
     given = {}
     for name, data in inputs.items():
         named = [param for param in params if param.name == name]
         if len(named) != 1:
             names = ", ".join(param.name for param in params)
             raise APIError(f"{len(named) or 'no'} parameters are named {name!r}; they are {names}")
-        given[named[0].id] = Array(data, named[0].dtype)
+        param, array = named[0], Array(data, named[0].dtype)
+        if (array.shape or (1,)) != param.shape:
+            raise APIError(f"{name} has shape {param.shape}, and was given shape {array.shape}")
+        given[param.id] = array
     return given
 
 

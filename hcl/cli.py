@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import argparse
+import math
 import os
 import sys
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 import hcl
-from hcl.building import RUNNABLE_TARGETS, TEXT_TARGETS, lower
+from hcl.building import RUNNABLE_TARGETS, SHORTEST_CLOCK_NS, TEXT_TARGETS, lower
+from hcl.checking import named_arrays
 from hcl.codegen.files import write_whole
-from hcl.ir.device import load_fpga
-from hcl.ir.errors import DeviceError, HCLError
+from hcl.ir.device import DEFAULT_FPGA, load_fpga
+from hcl.ir.errors import HCLError
 from hcl.ir.source import user_location
 from hcl.loading import UsageError, load_input, load_program
 
@@ -65,7 +67,17 @@ def _build(options: argparse.Namespace) -> None:
     if options.output is None:
         sys.stdout.write(text)
     else:
-        write_whole(Path(options.output) / _FILE_NAMES[options.target], text)
+        with _as_wrong_call():
+            write_whole(Path(options.output) / _FILE_NAMES[options.target], text)
+
+
+@contextmanager
+def _as_wrong_call() -> Iterator[None]:
+    """For errors that the command's own arguments cause."""
+    try:
+        yield
+    except HCLError as error:
+        raise UsageError(error.message) from None
 
 
 def _run(options: argparse.Namespace) -> None:
@@ -73,20 +85,23 @@ def _run(options: argparse.Namespace) -> None:
         raise UsageError("--device and --clock-ns are for -t fpga-sim")
     if options.report and Path(options.report).suffix.lower() not in (".html", ".htm", ".json"):
         raise UsageError("the name after --report ends in .html or .json")
-    try:
-        if options.device is not None:
-            load_fpga(options.device)
-    except DeviceError as error:
-        raise UsageError(error.message) from None
+    if options.clock_ns is not None and not SHORTEST_CLOCK_NS <= options.clock_ns < math.inf:
+        raise UsageError(f"--clock-ns is a period in nanoseconds, from {SHORTEST_CLOCK_NS} up")
+    with _as_wrong_call():
+        load_fpga(DEFAULT_FPGA if options.device is None else options.device)
     inputs = dict(map(load_input, options.input))
     program = load_program(options.program)
+    params = lower(program, options.target).params if inputs else ()
+    with _as_wrong_call():
+        named_arrays(params, inputs)
     with redirect_stdout(sys.stderr if options.json else sys.stdout):
         built = hcl.verify(
             program, options.target, inputs=inputs, device=options.device, clock_ns=options.clock_ns
         )
     report = built.report()
     if options.report:
-        report.save(options.report)
+        with _as_wrong_call():
+            report.save(options.report)
     if options.json:
         sys.stdout.write(report.to_json())
     else:

@@ -31,6 +31,8 @@ _LARGEST_ON_STACK = 4096
 _STACK_BUDGET = 64 * 1024
 _MOST_LANES = 64
 _VECTOR_BITS = 512
+# No vector unit has wider lanes, and LLVM takes seconds to split them up.
+_WIDEST_LANE = 128
 # LLVM's time grows faster than the code does, so longer loops are unrolled only this far.
 _MOST_UNROLLED = 256
 # Starting a thread costs about as much as this many operations.
@@ -343,6 +345,8 @@ class Emitter(ExpressionEmitter):
 
 def _lane_count(loop: s.For) -> int:
     """A short loop is one vector. A long one fills a register with its narrowest elements."""
+    if any(expr.dtype.bits > _WIDEST_LANE for expr in all_expressions(loop.body)):
+        return 1
     if loop.extent is not None and loop.extent <= _MOST_LANES:
         return loop.extent
     stored = (stmt.value for stmt in walk(loop.body) if isinstance(stmt, s.Store))

@@ -45,10 +45,7 @@ def primitive(method: F) -> F:
         except TypeError as error:
             raise APIError(f"{method.__name__}: {error}") from None
         with state.atomically():
-            count = len(state.calls)
             result = method(self, *arguments, **keywords)
-            # The primitives that this one used are part of it.
-            del state.calls[count:]
             entry = {"call": method.__name__, "arguments": _encode(state, arguments)}
             if keywords:
                 entry["keywords"] = {key: _encode(state, each) for key, each in keywords.items()}

@@ -125,7 +125,7 @@ class StageSchedule:
         """Makes the nest xo, yo, xi, yi, and returns (xo, xi, yo, yi)."""
         xo, xi = self._split(x_parent, whole_number(x_factor, "x_factor", 1), is_outer=False)
         yo, yi = self._split(y_parent, whole_number(y_factor, "y_factor", 1), is_outer=False)
-        self.reorder(xo, yo, xi, yi)
+        self._reorder([xo, yo, xi, yi])
         return xo, xi, yo, yi
 
     @primitive
@@ -138,6 +138,9 @@ class StageSchedule:
     @primitive
     def reorder(self, *axes: AxisLike) -> None:
         """The listed loops take, in this order, the positions that they held."""
+        self._reorder(axes)
+
+    def _reorder(self, axes: Sequence[AxisLike]) -> None:
         from hcl.passes.schedule.reorder import reorder
 
         self._rewrite(axes, lambda module, *loops: (reorder(module, loops),))

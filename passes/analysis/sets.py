@@ -169,6 +169,10 @@ def least(points: Set, name: str) -> Value:
     return _as_dimensions(points, [name]).dim_min(0).coalesce()
 
 
+def greatest(points: Set, name: str) -> Value:
+    return _as_dimensions(points, [name]).dim_max(0).coalesce()
+
+
 def limits(points: Set, value: Value) -> tuple[int, int] | None:
     """The least and greatest `value` over a set, unless that is empty or unbounded."""
     points = points.intersect(unknown("limit").eq_set(value))

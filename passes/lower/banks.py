@@ -26,7 +26,9 @@ def assign_banks(module: Module) -> Module:
         stands_for = buffer.root if buffer.kind == "copy" else buffer.id
         if buffer.kind == "fifo":
             is_undecided = buffer.space == "chip"
-            return replace(buffer, space=_memory(buffer, buffer.depth)) if is_undecided else buffer
+            used.add(buffer.id)
+            space = memories.get(buffer.id) or _memory(buffer, buffer.depth)
+            return replace(buffer, space=space) if is_undecided else buffer
         bankings = {banking.dim: banking for banking in buffer.banking}
         for partition in (each for each in partitions if each.buffer == stands_for):
             used.add(stands_for)

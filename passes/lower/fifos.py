@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 
 from hcl.ir import make
 from hcl.ir.buffer import Buffer
-from hcl.ir.directives import Stream
+from hcl.ir.directives import Memory, Stream
 from hcl.ir.errors import ScheduleError
 from hcl.ir.expr import Const, Expr, Load
 from hcl.ir.module import Ids, Module
 from hcl.ir.source import cite
-from hcl.ir.stmt import Alloc, Block, For, Let, Pop, Push, Stage, Stmt, Store
+from hcl.ir.stmt import Alloc, Block, For, Let, OnDevice, Pop, Push, Stage, Stmt, Store
 from hcl.ir.walk import (
     blocks,
     buffers_read,
@@ -92,6 +92,10 @@ class _Fifo:
         self._outside = context_of(self._path)
         self._depth = len(self._outside.loops)
         self._elements = element_names(len(self._tensor.shape))
+        if any(isinstance(stmt, OnDevice) for stmt in walk(self._consumer.body)):
+            raise self._refuse(
+                "the host starts that stage many times, and a FIFO ends with a start"
+            )
         self._source, self._reads = self._find_reads()
 
     def _refuse(self, reason: str) -> ScheduleError:
@@ -290,10 +294,11 @@ def _without_tensor(module: Module, tensor_id: int) -> Module:
     copies = [b for b in module.buffers.values() if b.origin == tensor_id and b.kind == "copy"]
     if tensor in module.params or copies or tensor_id in buffers_read(module.body):
         return module
-    if any(
-        ("buffer", tensor_id) in each.references() for each in module.without(Stream).directives
-    ):
-        return module
+    for directive in module.without(Stream).directives:
+        if ("buffer", tensor_id) in directive.references() and not isinstance(directive, Memory):
+            note = f"the {directive.keyword} of {tensor.name} has no effect: FIFOs replace it"
+            kept = tuple(each for each in module.directives if each is not directive)
+            module = replace(module, directives=kept).with_notes(note)
     fifo = next(b for b in module.buffers.values() if b.origin == tensor_id and b.kind == "fifo")
 
     def change(stmt: Stmt) -> Stmt | Block:

@@ -111,4 +111,5 @@ def corner(line: Set, name: str, size: int, anchors: Sequence[Value] = ()) -> Va
         span = sets.limits(line, sets.unknown(name).sub(base))
         if span is not None and span[1] - span[0] < size:
             return base.add(sets.number(span[0]))
-    return sets.least(line, name)
+    ends = sets.least(line, name), sets.greatest(line, name).sub(sets.number(size - 1))
+    return min(ends, key=lambda end: end.n_piece())

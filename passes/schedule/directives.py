@@ -9,6 +9,8 @@ from dataclasses import replace
 
 from hcl.ir.buffer import Buffer
 from hcl.ir.directives import (
+    BufferAt,
+    CacheRead,
     ComputeAt,
     Derive,
     Directive,
@@ -71,20 +73,22 @@ def check_directive(module: Module, directive: Directive) -> None:
                     f"{reserved[node_id].keyword} made",
                     directive.loc,
                 )
+    # A stage that is to be moved or inlined takes its accesses along; lowering checks them then.
+    accesses_stay = not any(isinstance(each, (ComputeAt, Inline)) for each in module.directives)
     match directive:
-        case Reuse():
+        case Reuse() if accesses_stay:
             from hcl.passes.lower.reuse.chains import check_request
 
             check_request(module, directive)
-        case Derive():
-            _check_local_copy(module, directive)
+        case BufferAt() | CacheRead():
+            _check_local_copy(module, directive, accesses_stay)
         case Partition():
             _check_partition(module, directive)
         case Layout():
             _stored_shape(module, directive.buffer)
         case Move():
             _check_move(module, directive)
-        case Stream():
+        case Stream() if accesses_stay:
             tensor, stage = module.buffers[directive.buffer], module.stages[directive.consumer]
             if tensor.id not in buffers_read((stage,)):
                 raise ScheduleError(
@@ -93,10 +97,11 @@ def check_directive(module: Module, directive: Directive) -> None:
                 )
 
 
-def _check_local_copy(module: Module, directive: Derive) -> None:
+def _check_local_copy(module: Module, directive: Derive, accesses_stay: bool) -> None:
     from hcl.passes.lower.localize import served_accesses
 
-    served_accesses(module, directive)
+    if accesses_stay:
+        served_accesses(module, directive)
     for other in module.directives_of(Derive):
         if other.id != directive.id and not isinstance(other, Reuse):
             if (other.source, other.loop) == (directive.source, directive.loop):

@@ -62,7 +62,7 @@ def rfactor(module: Module, loop_id: int, loc: Location | None = None) -> tuple[
         return partial.id, (*(indices[dim] for dim in moving), make.sub(loop.var, low))
 
     def over_partial() -> tuple[list[For], tuple[Expr, ...]]:
-        loops = [For(ids.fresh(), partial.name, Const(0), Const(size), ()) for size in shape]
+        loops = [For(ids.fresh(), "part", Const(0), Const(size), ()) for size in shape]
         return loops, tuple(each.var for each in loops)
 
     loops, at = over_partial()

@@ -196,6 +196,7 @@ class _Mover:
         """The stage, restricted to some iterations of each piece."""
         site = self._site
         scanner = Scanner.at(self._affine, context, self._ids, site.stage.name)
+        taken = {loop.name for loop in context.loops if isinstance(loop, For)}
         body: Block = ()
         for piece, region in zip(site.pieces, regions, strict=True):
 
@@ -207,7 +208,11 @@ class _Mover:
                     piece.body, {f.id: at for f, at in zip(piece.loops, point, strict=True)}
                 )
 
-            body += scanner.scan_in_order(region, piece.names, iteration, loops=piece.loops)
+            loops = [
+                replace(f, name=f"{site.stage.name}.{f.name}") if f.name in taken else f
+                for f in piece.loops
+            ]
+            body += scanner.scan_in_order(region, piece.names, iteration, loops=loops)
         return replace(site.stage, body=body)
 
     def _store_depth(self, store: StoreAt | None) -> int:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 from hcl.ir.buffer import Buffer
 from hcl.ir.directives import Reuse
@@ -60,7 +60,7 @@ def check_request(module: Module, reuse: Reuse) -> None:
         if other.id != reuse.id and tensor_behind(module, other.source).id == tensor.id:
             _check_pair(module, other, reuse, tensor)
     with sets.budget("find what can be reused", reuse.loc):
-        _require_reuse(Affine(module), reuse, tensor, in_any_order=True)
+        _require_reuse(Affine(module), reuse, tensor)
 
 
 def _check_pair(module: Module, earlier: Reuse, reuse: Reuse, tensor: Buffer) -> None:
@@ -86,21 +86,21 @@ def _encloses(module: Module, outer: int, inner: int) -> bool:
     return outer != inner and bool(path_to((module.loops[outer],), inner))
 
 
-def _is_read_twice(affine: Affine, reads: Sequence[Access], loop: int, in_any_order: bool) -> bool:
-    """Whether two iterations of a loop read one element, within one run of the loop or in any."""
+def _is_read_twice(affine: Affine, reads: Sequence[Access], loop: int) -> bool:
+    """Whether two iterations of a loop read one element, whatever the other loops are at.
 
-    def unknowns_to_forget(read: Access) -> list[str]:
-        at = read.loop_ids.index(loop)
-        names = loop_names(read.context.loops)
-        return names[at + 1 :] + (names[:at] if in_any_order else [])
-
-    touched = sets.union(sets.forget(affine.touched(r), unknowns_to_forget(r)) for r in reads)
+    So a reorder cannot change the answer, and a diagonal window counts along both of its axes.
+    """
+    touched = sets.union(
+        sets.forget(affine.touched(read), set(loop_names(read.context.loops)) - {loop_name(loop)})
+        for read in reads
+    )
     later = sets.unknown(loop_name(loop)).lt_set(sets.unknown("later"))
     again = sets.rename(touched, {loop_name(loop): "later"})
     return not touched.intersect(again).intersect(later).is_empty()
 
 
-def _require_reuse(affine: Affine, reuse: Reuse, tensor: Buffer, *, in_any_order: bool) -> None:
+def _require_reuse(affine: Affine, reuse: Reuse, tensor: Buffer) -> None:
     module = affine.module
     name = module.loops[reuse.loop].name
     accesses = accesses_in(module, reuse.loop)
@@ -109,11 +109,11 @@ def _require_reuse(affine: Affine, reuse: Reuse, tensor: Buffer, *, in_any_order
         is_read = any(a.buffer == tensor.id and not a.is_write for a in accesses)
         reason = "only at indices that depend on data" if is_read else "nowhere"
         raise refusal(reuse, tensor, f"nothing to reuse: the loop {name} reads it {reason}")
-    if not _is_read_twice(affine, reads, reuse.loop, in_any_order):
+    if not _is_read_twice(affine, reads, reuse.loop):
         better = [
             loop.name
             for loop in shared_loops(reads)
-            if isinstance(loop, For) and _is_read_twice(affine, reads, loop.id, in_any_order=False)
+            if isinstance(loop, For) and _is_read_twice(affine, reads, loop.id)
         ]
         advice = f"Reuse along {' or '.join(better)}" if better else "Remove this reuse_at"
         raise refusal(
@@ -127,6 +127,9 @@ def find_chains(module: Module, *, first_level_only: bool) -> list[Chain]:
     """Every chain, in an order that depends on the program and not on the order of calls."""
     directives = module.directives_of(Reuse)
     follower = {reuse.source: reuse for reuse in directives}
+    for earlier, later in combinations(directives, 2):
+        if (tensor := tensor_behind(module, later.source)) == tensor_behind(module, earlier.source):
+            _check_pair(module, earlier, later, tensor)
     affine = Affine(module)
     chains = []
     for head in (reuse for reuse in directives if reuse.source in module.buffers):
@@ -155,10 +158,7 @@ def _check_levels(affine: Affine, levels: Sequence[Reuse]) -> None:
                 "Reuse at the outer loop first",
             )
     for level in levels:
-        for other in module.directives_of(Reuse):
-            if other.id < level.id and tensor_behind(module, other.source).id == tensor.id:
-                _check_pair(module, other, level, tensor)
-        _require_reuse(affine, level, tensor, in_any_order=False)
+        _require_reuse(affine, level, tensor)
 
 
 def _resolve(affine: Affine, levels: Sequence[Reuse], stop_at_last_level: bool) -> Chain:

@@ -1,0 +1,130 @@
+"""The text form: it round-trips, version 1 keeps opening, and every fault has a line."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import hcl
+from hcl.ir.expr import Const
+from tests.support import run
+
+VERSION_1 = (Path(__file__).parent / "version1.hcl").read_text()
+
+
+def module_text(*lines):
+    return "\n".join(["hcl 1", 'module "m" next @99', "param A@1: int32[4]", *lines, "end"])
+
+
+def test_version_1_prints_as_it_was_read():
+    assert str(hcl.parse(VERSION_1)) == VERSION_1
+
+
+def test_version_1_runs(target, capsys):
+    _, out, again = run(hcl.parse(VERSION_1), target, np.arange(24).reshape(4, 6))
+    assert (out.tolist(), again.tolist()) == ([15, 45, 15, 45], [1.25])
+    assert capsys.readouterr().out == "2;14;"
+
+
+@pytest.mark.parametrize(
+    "retype",
+    [
+        lambda text: "\ufeff" + text,
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", "\r"),
+        lambda text: text.replace("  ", "\t"),
+        lambda text: "# a title\n\n" + text.replace(" {\n", " {  # why\n\n"),
+        str.rstrip,
+    ],
+)
+def test_files_as_people_save_them(retype):
+    assert hcl.parse(retype(VERSION_1)) == hcl.parse(VERSION_1)
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.text(min_size=1) | st.sampled_from(["end", "for", "a@1", "inf", "1e5", '"', "\\", "#"]))
+def test_any_name_stays_text(name):
+    A = hcl.placeholder((2,), name)
+    module = hcl.create_schedule(
+        [A], lambda A: hcl.compute((2,), lambda i: A[i], name), name
+    ).module
+    assert hcl.parse(str(module)) == module
+
+
+@pytest.mark.parametrize("value", [0.0, -0.0, math.inf, -math.inf, math.nan, 1e-320, 1e300, 0.1])
+def test_floats_round_trip_by_bits(value):
+    module = hcl.create_schedule([hcl.scalar(value, dtype="float64")]).module
+    assert hcl.parse(str(module)) == module
+    assert Const(value, hcl.Float(64)) != Const(1.0 if math.isnan(value) else -value, hcl.Float(64))
+
+
+def test_a_long_integer_round_trips():
+    module = hcl.create_schedule([hcl.scalar(-(3**1200), dtype=hcl.Int(2047))]).module
+    assert hcl.parse(str(module)) == module
+
+
+def test_ids_decide_and_labels_do_not():
+    module = hcl.parse(module_text("param B@2: int32[4]", "B@1[0] = 5:int32"))
+    assert [array[0] for array in run(module, "cpu")] == [5, 0]
+
+
+@pytest.mark.parametrize(
+    "line, message",
+    [
+        ("A@1[0] = 1:int32 $", r"unexpected '\$'"),
+        ("A@1[0] = 1:int8", "A holds int32, not int8"),
+        ("A@1[0, 0] = 1:int32", "A takes 1 indices"),
+        ("A@1[0:int32] = 1:int32", "an index must have type index"),
+        ("A@7[0] = 1:int32", "buffer @7 is not in scope"),
+        ("A@1[0] = 1:int32 + 1:int8", "the right operand must have type int32"),
+        ("A@1[0] = 4294967296:int32", "not a int32 value"),
+        ("A@1[0] = 1.5:int32", "not a value of type int32"),
+        ("A@1[0] = sqrt(1:int32)", "int32 has no sqrt"),
+        ("A@1[0] = banana(1:int32)", "'banana' is not a type"),
+        ("for i@2 in range(0, 4) { } A@1[i@2] = 0:int32", "variable @2 is not in scope"),
+        ("for i@1 in range(0, 4) { }", "id @1 is defined twice"),
+        ("for i@100 in range(0, 4) { }", "not below the module's next"),
+        ("for i@2 in range(0, 4) quickly { }", "quickly is not one of"),
+        ("break i@2", "break is not inside"),
+        ("if 1 { }", "a condition must have type uint1"),
+        ('print("%d %d", 1)', "this format takes 2 values"),
+        ('alloc K@2: int8[2] data "00"', "data must have 2 bytes"),
+        ('alloc K@2: int8[1] data "00" K@2[0] = 1:int8', "K is read-only"),
+        ("push A@1, 1:int32", "nothing else, reach a FIFO"),
+        ("schedule reuse_at(id=W@3, source=A@1, loop=i@2)", "there is no loop @2"),
+        ("schedule partition(buffer=A@1)", "partition needs kind"),
+        ("schedule partition(buffer=A@1, kind=striped)", "kind is one of"),
+        ("schedule partition(buffer=3, kind=block)", "cannot take this buffer"),
+        ("A@1[0] = " + "neg(" * 5000 + "1:int32" + ")" * 5000, "too deep"),
+        ("A@1[0] = 1:int32" + " + 1:int32" * 200, "too deep"),
+        ("if 1:uint1 {" * 150 + "}" * 150, "nest more than 100 deep"),
+    ],
+    ids=lambda value: value[:40],
+)
+def test_a_fault_is_named_with_its_line(line, message):
+    with pytest.raises(hcl.IRError, match=message) as error:
+        hcl.parse(module_text(line), "m.hcl")
+    assert (error.value.loc.file, error.value.loc.line) == ("m.hcl", 4)
+
+
+def test_no_access_crosses_between_host_and_device():
+    text = 'hcl 1\nmodule "m" next @9 placed\nparam A@1: int32[4] in host\n'
+    with pytest.raises(hcl.IRError, match="the device reaches A in host with no transfer"):
+        hcl.parse(text + "device { A@1[0] = 0:int32 }\nend")
+
+
+@pytest.mark.parametrize(
+    "text, message",
+    [
+        ("", "starts with the line 'hcl 1'"),
+        (VERSION_1.replace("hcl 1", "hcl 2"), "version 2.*upgrade hcl"),
+        (VERSION_1.removesuffix("end\n"), "stops before the module's 'end'"),
+    ],
+    ids=["empty", "newer", "cut short"],
+)
+def test_a_file_that_is_not_whole_version_1(text, message):
+    with pytest.raises(hcl.IRError, match=message):
+        hcl.parse(text)

@@ -1,0 +1,76 @@
+"""Rules about the code base as a whole, and about what gets installed."""
+
+import ast
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+LAYERS = ("ir", "passes", "codegen")
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_point_one_way(layer):
+    allowed = tuple(f"hcl.{lower}" for lower in LAYERS[: LAYERS.index(layer) + 1])
+    for path in (ROOT / layer).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, (ast.Import, ast.ImportFrom)):
+                names = (
+                    [node.module]
+                    if isinstance(node, ast.ImportFrom)
+                    else [a.name for a in node.names]
+                )
+                own = [name for name in names if name.partition(".")[0] == "hcl"]
+                assert all(name.startswith(allowed) for name in own), f"{path} imports {own}"
+
+
+def test_slow_libraries_load_on_first_use():
+    code = "import hcl, sys; print(sorted({'islpy', 'llvmlite', 'lark'} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "[]\n"
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+)
+def test_every_snippet_in_the_docs_runs_and_every_link_resolves(
+    page, tmp_path, monkeypatch, capsys
+):
+    """A `text` block straight after a `python` block is what that block prints."""
+    monkeypatch.chdir(tmp_path)
+    text, names = page.read_text(), {}
+    for code, printed in re.findall(
+        r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", text, re.M | re.S
+    ):
+        exec(compile(code, page.name, "exec"), names)
+        out = capsys.readouterr().out
+        assert not printed or out.strip() == printed.strip()
+    for link in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", text):
+        assert (page.parent / link).exists(), link
+
+
+def test_the_wheel_holds_two_packages_and_runs_the_example_elsewhere(tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    unwanted = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__", "tests")
+    shutil.copytree(ROOT, source, symlinks=True, ignore=unwanted)
+    build = "from setuptools import build_meta; build_meta.build_wheel('..')"
+    subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
+    (wheel,) = tmp_path.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(site)
+    assert sorted(p.name for p in site.iterdir() if p.suffix != ".dist-info") == ["hcl", "heterocl"]
+
+    # The current folder comes first on the path, ahead of any other install.
+    (site / "codegen.py").write_text("raise SystemExit('shadowed')")
+    example = shutil.copy(ROOT / "examples" / "conv3x3.py", tmp_path)
+
+    def python(*arguments):
+        return subprocess.check_output([sys.executable, *arguments], cwd=site, text=True)
+
+    assert python("-c", "import heterocl.ir; print(heterocl.ir.__file__)").startswith(str(site))
+    (tmp_path / "conv.hcl").write_text(python("-m", "hcl", "build", example, "-t", "ir"))
+    assert "2,073,600" in python("-m", "hcl", "run", tmp_path / "conv.hcl")
