@@ -14,6 +14,7 @@ from hcl.ir.directives import (
     ComputeAt,
     Derive,
     Directive,
+    Inline,
     Layout,
     Memory,
     Move,
