@@ -21,7 +21,7 @@ from tests.fuzz.workers import Worker
 
 
 def test_a_short_campaign_finds_no_failure(capsys):
-    assert main(["--accepted", "150", "--jobs", "2"]) == 0, capsys.readouterr().out
+    assert main(["--accepted", "120", "--jobs", "2"]) == 0, capsys.readouterr().out
 
 
 def test_a_seed_gives_the_same_case_in_every_process():

@@ -21,7 +21,7 @@ from tests.fuzz.calls import Script
 from tests.fuzz.legality import JUDGED, is_legal
 from tests.fuzz.programs import draw_inputs, trace
 from tests.fuzz.schedules import Drawer
-from tests.fuzz.traffic import FetchTracer, predicted_counts
+from tests.fuzz.traffic import FetchTracer, predicted_counts, promised_reads
 
 # The share of the cases that gets each slow check.
 _SHARES = {"optimizer": 0.1, "isl counts": 0.25, "round trips": 0.05}
@@ -207,7 +207,8 @@ class _Case:
         self.expected = self.results("the oracle", plain, Interpreter(plain).run)
         has_reuse = any(buffer.kind == "reuse" for buffer in lowered.buffers.values())
         # The "interpreter" target runs this same lowered module, but keeps its counts to itself.
-        interpreter = FetchTracer(lowered, self.gathered) if has_reuse else Interpreter(lowered)
+        promised = promised_reads(scheduled, self.gathered)
+        interpreter = FetchTracer(lowered, promised) if has_reuse else Interpreter(lowered)
         self.compare("interpreter", scheduled, interpreter.run)
         self.compare("fpga-sim", scheduled, lambda arrays: simulator(*arrays))
         self.compare("cpu", scheduled, lambda arrays: cpu(*arrays))

@@ -5,9 +5,11 @@ from collections import Counter, defaultdict
 
 import islpy as isl
 
+from hcl.ir.directives import Reuse
 from hcl.ir.expr import Load
 from hcl.ir.interpreter import Interpreter
-from hcl.ir.stmt import Alloc, For, Pop, Store, Transfer
+from hcl.ir.stmt import Alloc, For, Pop, Stage, Store, Transfer
+from hcl.ir.walk import path_to
 from hcl.passes.analysis import sets
 from hcl.passes.analysis.accesses import collect_accesses
 from hcl.passes.analysis.affine import Affine
@@ -41,15 +43,26 @@ def _size(points):
     return space.count_val().to_python()
 
 
+def promised_reads(scheduled, gathered):
+    """Each tensor and stage of a reuse_at. No window can serve a gather, so those are left out."""
+    promised = set()
+    for reuse in scheduled.directives_of(Reuse):
+        tensor = scheduled.buffers.get(reuse.source)
+        if tensor and tensor.name not in gathered:
+            stages = [s for s in path_to(scheduled.body, reuse.loop) if isinstance(s, Stage)]
+            promised.add((tensor.id, stages[-1].id))
+    return promised
+
+
 class FetchTracer(Interpreter):
     """Notes each element that one sweep of a reuse loop fetches twice.
 
     An element is followed by a tag, since folded storage puts many elements at one address.
     """
 
-    def __init__(self, module, gathered):
+    def __init__(self, module, promised):
         super().__init__(module)
-        self.refetches, self._gathered = [], gathered
+        self.refetches, self._promised, self._stage = [], promised, None
         self._tags, self._fresh = defaultdict(dict), itertools.count()
         # The reuse buffers that await their loop, and what each running sweep has fetched.
         self._declared, self._sweeps = [], {}
@@ -63,7 +76,10 @@ class FetchTracer(Interpreter):
             target = super()._run(stmt)
             self._sweeps = {n: tags for n, tags in self._sweeps.items() if n not in begun}
             return target
+        outside = self._stage
+        self._stage = stmt.id if isinstance(stmt, Stage) else outside
         target = super()._run(stmt)
+        self._stage = outside
         if isinstance(stmt, (Store, Pop)):
             self._note_write(stmt)
         elif isinstance(stmt, Transfer):
@@ -95,14 +111,11 @@ class FetchTracer(Interpreter):
     def _note_read(self, source, offset, load):
         buffers, stmt = self.module.buffers, self._statement
         filled = buffers[stmt.buffer] if isinstance(stmt, Store) and stmt.value is load else None
-        if filled and filled.id in self._sweeps and filled.root == source.root:
-            sweeps = [] if filled is source else [filled.id]
-        elif source.kind not in ("tensor", "copy") or (filled and filled.root == source.root):
-            sweeps = []
-        elif buffers[source.root].name in self._gathered:
-            # No window can serve an index that depends on data.
-            sweeps = []
-        else:
+        sweeps = []
+        if filled and filled.root == source.root:
+            if filled.id in self._sweeps and filled is not source:
+                sweeps = [filled.id]
+        elif source.kind in ("tensor", "copy") and (source.root, self._stage) in self._promised:
             # A read that goes around the buffer is a fetch too.
             sweeps = [n for n in self._sweeps if buffers[n].root == source.root][-1:]
         for sweep in sweeps:
