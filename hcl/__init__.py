@@ -88,6 +88,7 @@ from hcl.types import (
     get_bitwidth,
     get_fractional_bitwidth,
 )
+from hcl.types import settings as config
 
 __version__ = "0.1.0"
 
@@ -146,6 +147,7 @@ __all__ = [
     "ceil",
     "clamp",
     "compute",
+    "config",
     "const_tensor",
     "copy",
     "cos",

@@ -32,6 +32,15 @@ class _Settings:
     default_type: Type = INT32
     raise_assert_exception: bool = True
 
+    @property
+    def init_dtype(self) -> Type:
+        """HeteroCL's older dialect sets the default type as `hcl.config.init_dtype`."""
+        return self.default_type
+
+    @init_dtype.setter
+    def init_dtype(self, dtype: TypeLike) -> None:
+        self.default_type = dtype_to_hcl(dtype)
+
 
 settings = _Settings()
 

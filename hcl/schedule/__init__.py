@@ -1,5 +1,6 @@
 """Schedules. Each primitive resolves its handles to ids and hands them to a pass."""
 
+from hcl.dsl import Stage
 from hcl.schedule.arguments import IO, Partition, ThreadAxis, thread_axis
 from hcl.schedule.custom import Primitive, register_primitive
 from hcl.schedule.stages import StageSchedule
@@ -10,6 +11,7 @@ __all__ = [
     "Partition",
     "Primitive",
     "Schedule",
+    "Stage",
     "StageSchedule",
     "ThreadAxis",
     "create_schedule",

@@ -62,7 +62,8 @@ class View(Operand):
 
     def _is_field(self, name: str) -> bool:
         dtype = self.__dict__.get("dtype")
-        return isinstance(dtype, Struct) and name in dtype.dtype_dict
+        is_own = name in self.__dict__ or hasattr(type(self), name) or name in ("prefix", "stage")
+        return isinstance(dtype, Struct) and name in dtype.dtype_dict and not is_own
 
     def __getattr__(self, name: str) -> Any:
         if self._is_field(name):

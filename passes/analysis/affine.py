@@ -174,6 +174,7 @@ class Affine:
 
     def touched(self, access: Access) -> Set:
         """The pairs of an iteration and an element, in range, that an access may touch."""
+        sets.next_question()
         if access not in self._touched:
             parts = [self.domain(access.context), self.elements(access.buffer)]
             for name, index in zip(element_names(len(access.indices)), access.indices, strict=True):

@@ -22,7 +22,8 @@ from hcl.ir.source import Location
 Set: TypeAlias = isl.Set
 Value: TypeAlias = isl.PwAff
 
-MAX_OPERATIONS = 30_000_000
+# For one question. It is a few seconds of isl's hardest work, and far more than usual ones take.
+MAX_OPERATIONS = 400_000
 _PARAM, _DIM = isl.dim_type.param, isl.dim_type.set
 # isl's one context is not thread-safe.
 _LOCK = threading.RLock()
@@ -50,6 +51,11 @@ def budget(task: str, loc: Location | None = None) -> Iterator[None]:
             ) from error
         finally:
             isl.DEFAULT_CONTEXT.set_max_operations(0)
+
+
+def next_question() -> None:
+    """Renews the budget, so that a program is not refused merely for raising many questions."""
+    isl.DEFAULT_CONTEXT.reset_operations()
 
 
 def _budget_is_spent() -> bool:
@@ -88,7 +94,11 @@ def intersection(parts: Iterable[Set]) -> Set:
 
 
 def union(parts: Iterable[Set]) -> Set:
-    return reduce(lambda a, b: a.union(b).coalesce(), parts, nothing())
+    result = nothing()
+    for part in parts:
+        next_question()
+        result = result.union(part).coalesce()
+    return result
 
 
 def between(value: Value, low: int, high: int) -> Set:
@@ -144,6 +154,7 @@ def pieces(points: Set) -> list[Set]:
 
 
 def _as_dimensions(points: Set, names: Sequence[str]) -> Set:
+    next_question()
     points = points.from_params()
     for count, name in enumerate(names):
         if (position := points.find_dim_by_name(_PARAM, name)) < 0:
@@ -197,7 +208,10 @@ def example(points: Set, order: Sequence[str] = ()) -> dict[str, int]:
     """One point of a set that is not empty: the least by `order`, where there is a least."""
     names = [*order, *(name for name in names_in(points) if name not in order)]
     space = _as_dimensions(points, names)
-    point = (space.lexmin() if space.is_bounded() else space).sample_point()
+    for at in range(len(order)):
+        if (low := space.dim_min_val(at)).is_int():
+            space = space.fix_val(_DIM, at, low)
+    point = space.sample_point()
     return {name: point.get_coordinate_val(_DIM, at).to_python() for at, name in enumerate(names)}
 
 
@@ -220,6 +234,7 @@ def value_expr(value: Value, given: Set, variables: Mapping[str, Expr]) -> Expr:
 
 
 def _aligned(a: Set, b: Set) -> tuple[Set, Set]:
+    next_question()
     a = a.align_params(b.get_space())
     return a, b.align_params(a.get_space())
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from hcl.ir.buffer import Buffer
-from hcl.ir.directives import Memory, Move, Offload, Partition, Stream
+from hcl.ir.directives import Derive, Memory, Move, Offload, Partition, Stream
 from hcl.ir.errors import ScheduleError
 from hcl.ir.module import Ids, Module
 from hcl.ir.source import cite
@@ -261,6 +261,14 @@ class _Copies:
                 "Offload an outer loop, or the whole stage",
                 offload.loc,
             )
+        for request in self._module.directives_of(Derive):
+            if path_to(outer, request.loop):
+                raise ScheduleError(
+                    f"cannot offload the body of {loop.name}: "
+                    f"{request.name}{cite(request.loc)} would "
+                    "have to last from one start of the device to the next. Offload an outer loop",
+                    offload.loc,
+                )
         dram = {buffer: self._in_dram[buffer].id for buffer in shared}
         kernel = rewrite_accesses(_locals_in(loop.body, "chip"), lambda b, at: (dram.get(b, b), at))
         return replace_loop(body, loop.id, (replace(loop, body=(OnDevice(kernel),)),))

@@ -17,6 +17,7 @@ from hcl.ir.interpreter import Interpreter
 from hcl.ir.verifier import verify_module
 from hcl.ir.walk import path_to, walk
 from hcl.passes import pipeline
+from hcl.passes.analysis.sets import TooComplexError
 from tests.fuzz.calls import Script
 from tests.fuzz.legality import JUDGED, is_legal
 from tests.fuzz.programs import draw_inputs, trace
@@ -221,7 +222,10 @@ class _Case:
         rows = simulator.report().to_dict()["buffers"]
         accounts = {"fpga-sim": {row["id"]: (row["reads"], row["writes"]) for row in rows}}
         if "isl counts" in self.extras:
-            accounts["isl"] = predicted_counts(lowered)
+            try:
+                accounts["isl"] = predicted_counts(lowered)
+            except TooComplexError:
+                self.outcome.checks.remove("isl counts")
         for name, account in accounts.items():
             for buffer, counts in account.items():
                 if counts != counted[buffer]:

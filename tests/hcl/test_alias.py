@@ -55,3 +55,10 @@ def test_what_does_not_exist_fails_under_the_name_that_was_asked_for():
     with pytest.raises(ModuleNotFoundError, match=r"heterocl\.tvm"):
         importlib.import_module("heterocl.tvm")
     assert not hasattr(heterocl.operation, "missing")
+
+
+def test_the_older_dialect_sets_the_default_type_through_config():
+    from heterocl.schedule import Stage
+
+    hcl.config.init_dtype = "float32"
+    assert (hcl.placeholder((1,)).dtype, Stage) == (hcl.Float(), hcl.Stage)

@@ -107,3 +107,9 @@ def test_select_keeps_a_struct_and_comparison_sees_its_word(target):
 
     columns = (PAIR, [0xFF01, 0x0202, 5]), (PAIR, [0x0103, 0x0104, 5])
     assert evaluate(target, results, *columns) == [[1, 4, 5], [0, 0, 1]]
+
+
+def test_a_field_may_share_its_name_with_an_attribute_of_tensors(target):
+    pair = hcl.scalar((1, 2), dtype=hcl.Struct({"v": "uint4", "stage": "uint4"}))
+    out = hcl.compute((2,), lambda i: hcl.select(i == 0, pair.v.v, pair.v.stage))
+    assert run(hcl.create_schedule([out]), target)[0].tolist() == [1, 2]

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from hcl.ir.errors import ScheduleError
 from hcl.ir.module import Module
 from hcl.ir.stmt import For
 from hcl.ir.walk import is_pure, variables
@@ -155,7 +156,10 @@ class _Distances:
         if not moving:
             return 1
         if moving not in self._known:
-            self._known[moving] = self._solve(moving)
+            try:
+                self._known[moving] = self._solve(moving)
+            except ScheduleError:  # Too intricate for isl, so assume the worst, as a tool would.
+                self._known[moving] = 1
         return self._known[moving]
 
     def _solve(self, pairs: Sequence[tuple[Linear, Linear]]) -> int | None:

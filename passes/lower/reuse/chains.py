@@ -91,13 +91,14 @@ def _is_read_twice(affine: Affine, reads: Sequence[Access], loop: int) -> bool:
 
     So a reorder cannot change the answer, and a diagonal window counts along both of its axes.
     """
-    touched = sets.union(
-        sets.forget(affine.touched(read), set(loop_names(read.context.loops)) - {loop_name(loop)})
-        for read in reads
-    )
-    later = sets.unknown(loop_name(loop)).lt_set(sets.unknown("later"))
-    again = sets.rename(touched, {loop_name(loop): "later"})
-    return not touched.intersect(again).intersect(later).is_empty()
+    name, seen = loop_name(loop), sets.nothing()
+    differs = sets.unknown(name).ne_set(sets.unknown(f"{name}p"))
+    for read in reads:
+        touched = sets.forget(affine.touched(read), set(loop_names(read.context.loops)) - {name})
+        seen = sets.union([seen, sets.primed(touched, [name])])
+        if not touched.intersect(differs).is_disjoint(seen):
+            return True
+    return False
 
 
 def _require_reuse(affine: Affine, reuse: Reuse, tensor: Buffer) -> None:

@@ -20,13 +20,16 @@ from hcl.ir.directives import Reuse
 from hcl.ir.expr import Var
 from hcl.ir.source import cite
 from hcl.passes.analysis import sets
-from hcl.passes.analysis.accesses import Access, Loop, accesses_in
+from hcl.passes.analysis.accesses import Access, Context, Loop, accesses_in
 from hcl.passes.analysis.affine import Affine, element_names, loop_name, loop_names
 from hcl.passes.analysis.dependences import dependence, explain
 from hcl.passes.analysis.linear import Linear
 from hcl.passes.analysis.sets import Set, Value
 from hcl.passes.lower.folding import Slots
 from hcl.passes.lower.reuse.chains import Chain, served_reads
+
+# With more reads than this, the whole window is fetched: the exact set has too many corners.
+_MOST_EXACT_READS = 25
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,13 +63,23 @@ def plan_chain(affine: Affine, chain: Chain, largest_shift_register: float) -> P
     reads = served_reads(affine, accesses, chain.source.root, chain.levels[-1].loop)
     loops = reads[0].context.loops[: reads[0].loop_ids.index(chain.spine[-1]) + 1]
     iterations = affine.iterations(loops)
-    served = affine.footprint(reads, len(loops))
-    touches = served
-    if chain.window is not None:
+    if chain.window is None:
+        touches = served = affine.footprint(reads, len(loops))
+    else:
         sides = zip(element_names(len(chain.window)), chain.window, strict=True)
         box = (sets.between(_offset(affine, e, side.start), 0, side.width - 1) for e, side in sides)
         touches = sets.intersection([iterations, *box])
-        assert served.is_subset(touches)
+        if len(reads) <= _MOST_EXACT_READS:
+            served = affine.footprint(reads, len(loops))
+        else:
+            guards = [
+                g for g in reads[0].context.guards if all(g in r.context.guards for r in reads)
+            ]
+            running = sets.forget(
+                affine.domain(Context(loops, tuple(guards))),
+                loop_names(reads[0].context.loops[len(loops) :]),
+            )
+            served = sets.intersection([touches, running, affine.elements(chain.source.id)])
 
     levels: list[Level] = []
     for reuse in reversed(chain.levels):
