@@ -314,30 +314,9 @@ class Emitter(ExpressionEmitter):
         worker.b.fall_into(EXIT)
         private = {f"%r{at}": regions[at].size for at in range(first_private, len(regions))}
         given += [(name, "ptr", name) for name in private]
-
-        layout = f"{{ {', '.join(kind for _, kind, _ in given)} }}"
-        environment, task = b.stack_for(layout), Builder(unit.declarations)
-        arguments = []
-        for at, (name, kind, value) in enumerate(given):
-            b.line(f"store {kind} {value}, ptr {b.member(layout, environment, at)}")
-            loaded = task.assign(f"load {kind}, ptr {task.member(layout, '%environment', at)}")
-            if name in private:
-                loaded = task.assign(
-                    f"getelementptr [{private[name]} x i8], ptr {loaded}, i64 %worker"
-                )
-            arguments.append(f"{kind} {loaded}")
-        number, span = len(unit.definitions), "i64 %from, i64 %to"
-        task.line(f"call void @range{number}({', '.join(arguments)}, {span})")
-        parameters = ", ".join(
-            f"{kind}{' noalias' * (kind == 'ptr' and name != '%state')} {name}"
-            for name, kind, _ in given
+        unit.definitions += threads.fork(
+            b, worker.b, len(unit.definitions), given, private, start, stop
         )
-        unit.definitions += [
-            worker.b.define(f"internal void @range{number}({parameters}, {span}) noinline #0"),
-            task.define(f"internal void @task{number}(ptr %environment, {span}, i64 %worker)"),
-        ]
-        job = f"ptr @task{number}, ptr {environment}, {start}, {stop}"
-        b.line(f"call void @hcl_parallel({job}, ptr %state)")
         site = b.value(f"load i64, ptr {b.word('%state', Slot.FAULT_SITE)}", INDEX)
         with b.when(b.compare("ne", site, 0)):
             b.jump(EXIT)

@@ -23,7 +23,7 @@ from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.work import code_size, estimate_work
 
 # Optimising an operation takes LLVM far longer than running it this many times unoptimised.
-_LEAST_OPTIMIZED_WORK = 500
+_LEAST_OPTIMIZED_REPETITIONS = 500
 _OUTPUT = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_void_p)
 
 
@@ -41,7 +41,7 @@ class Kernel:
     def __init__(self, module: Module, program: Program) -> None:
         self.program = program
         repetitions = estimate_work(module.body, Ranges(module.body)) / (1 + code_size(module.body))
-        optimize = repetitions >= _LEAST_OPTIMIZED_WORK
+        optimize = repetitions >= _LEAST_OPTIMIZED_REPETITIONS
         self._native = compile_native(program.text, optimize=optimize)
         self._own_regions = program.regions[len(module.params) :]
         self._state_type = ctypes.c_int64 * (len(Slot) + len(program.regions))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 from hcl.codegen.cpu.builder import Builder, Val, constant, scalar_type
 from hcl.ir.expr import DIVISIONS, SHIFTS
-from hcl.ir.types import INDEX, Float, Type, integer
+from hcl.ir.types import INDEX, Float, integer
+from hcl.passes.analysis.accumulation import identity
 
 _FLOAT_INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil"}
 # Past these widths one instruction becomes hundreds, so it is compiled once and called.
@@ -147,22 +147,14 @@ def _by_lane(b: Builder, scalar_function: Callable[..., Val], *operands: Val) ->
     return result
 
 
-def _identity(op: str, dtype: Type) -> Val:
-    if isinstance(dtype, Float):
-        return constant({"add": -0.0, "mul": 1.0, "min": math.inf, "max": -math.inf}[op], dtype)
-    return constant(
-        {"mul": 1, "and": -1, "min": dtype.highest, "max": dtype.lowest}.get(op, 0), dtype
-    )
-
-
 def reduce_lanes(b: Builder, op: str, terms: Val, active: Val | None) -> Val:
     """Combine the active lanes of a vector."""
-    identity = _identity(op, terms.dtype)
+    neutral = constant(identity(op, terms.dtype).value, terms.dtype)
     if active is not None:
-        terms = b.select(active, terms, identity)
+        terms = b.select(active, terms, neutral)
     if isinstance(terms.dtype, Float):
         if op in ("min", "max"):
             return b.across(f"f{op}imum", terms)
-        return b.across(f"f{op}", terms, identity)
+        return b.across(f"f{op}", terms, neutral)
     sign = "s" if terms.dtype.signed else "u"
     return b.across(sign + op if op in ("min", "max") else op, terms)

@@ -4,7 +4,10 @@ Threads are made for each loop and take chunks from a shared counter. With no po
 call, there is nothing to break across `fork`.
 """
 
+from collections.abc import Mapping, Sequence
+
 from hcl.codegen.cpu.abi import MAX_THREADS, Slot
+from hcl.codegen.cpu.builder import Builder, Val
 
 _CHUNKS_PER_THREAD = 16
 
@@ -97,3 +100,37 @@ done:
   ret void
 }}
 """
+
+
+def fork(
+    caller: Builder,
+    worker: Builder,
+    number: int,
+    given: Sequence[tuple[str, str, str]],
+    private: Mapping[str, int | None],
+    start: Val,
+    stop: Val,
+) -> list[str]:
+    """Has `caller` run `worker`, a function of `%from` and `%to`, on threads. Returns definitions.
+
+    `given` has the name inside, the type and the caller's value of each thing that the worker
+    needs. Those in `private` are scratch memory, with so many bytes for each thread.
+    """
+    layout = f"{{ {', '.join(kind for _, kind, _ in given)} }}"
+    environment, task = caller.stack_for(layout), Builder(caller.declarations)
+    arguments, parameters = [], []
+    for at, (name, kind, value) in enumerate(given):
+        caller.line(f"store {kind} {value}, ptr {caller.member(layout, environment, at)}")
+        loaded = task.assign(f"load {kind}, ptr {task.member(layout, '%environment', at)}")
+        if name in private:
+            loaded = task.assign(f"getelementptr [{private[name]} x i8], ptr {loaded}, i64 %worker")
+        arguments.append(f"{kind} {loaded}")
+        parameters.append(f"{kind}{' noalias' * (kind == 'ptr' and name != '%state')} {name}")
+    span = "i64 %from, i64 %to"
+    task.line(f"call void @range{number}({', '.join(arguments)}, {span})")
+    job = f"ptr @task{number}, ptr {environment}, {start}, {stop}"
+    caller.line(f"call void @hcl_parallel({job}, ptr %state)")
+    return [
+        worker.define(f"internal void @range{number}({', '.join(parameters)}, {span}) noinline #0"),
+        task.define(f"internal void @task{number}(ptr %environment, {span}, i64 %worker)"),
+    ]

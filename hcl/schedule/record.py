@@ -1,4 +1,4 @@
-"""A schedule as data: each call is recorded as JSON values, which print as Python and replay.
+"""A schedule as data: each call is recorded as JSON values.
 
 Handles are recorded by name and position, so the calls apply to any trace of the same program.
 """
@@ -7,28 +7,21 @@ from __future__ import annotations
 
 import functools
 import inspect
-import json
 import keyword
 import numbers
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from enum import IntEnum
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from itertools import chain, count
+from typing import Any, TypeVar, cast
 
-from hcl.ir.errors import APIError, HCLError, ScheduleError
-from hcl.ir.source import Location
-from hcl.platforms import Device, Platform
+from hcl.ir.errors import APIError
+from hcl.platforms import Device
 from hcl.reductions import ReduceAxis
-from hcl.schedule.arguments import IO, Partition, ThreadAxis
+from hcl.schedule.arguments import ThreadAxis
 from hcl.schedule.state import State
 from hcl.trace.handles import Axis, BufferHandle, StageHandle
 from hcl.trace.tensors import Tensor
-
-if TYPE_CHECKING:
-    from hcl.schedule.whole import Schedule
-
-FORMAT, VERSION = "hcl-schedule", 1
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -51,7 +44,7 @@ def primitive(method: F) -> F:
                 entry["keywords"] = {key: _encode(state, each) for key, each in keywords.items()}
             if isinstance(stage := vars(self).get("stage"), StageHandle):
                 entry["on"] = _encode(state, stage)
-            if handles := _handles_in(result):
+            if handles := handles_in(result):
                 entry["results"] = [_name(state, handle) for handle in handles]
                 entry["returns_several"] = isinstance(result, (tuple, list))
             state.calls.append(entry)
@@ -61,7 +54,7 @@ def primitive(method: F) -> F:
     return cast(F, call)
 
 
-def _handles_in(result: object) -> list[Any]:
+def handles_in(result: object) -> list[Any]:
     items = result if isinstance(result, (tuple, list)) else [result]
     return [item for item in items if isinstance(item, (Axis, BufferHandle, StageHandle))]
 
@@ -70,12 +63,10 @@ def _name(state: State, handle: Axis | BufferHandle | StageHandle) -> str:
     stem = re.sub(r"[^A-Za-z0-9]+", "_", handle.name).strip("_")
     if not stem.isidentifier() or keyword.iskeyword(stem) or stem in ("s", "hcl"):
         stem = f"handle_{stem}"
-    name = next(
-        n
-        for k in range(len(state.handles) + 1)
-        if (n := f"{stem}_{k + 1}" if k else stem) not in state.handles
+    candidates = chain([stem], (f"{stem}_{number}" for number in count(2)))
+    name = state.results[handle.key] = next(
+        n for n in candidates if n not in state.results.values()
     )
-    state.results[handle.key], state.handles[name] = name, handle
     return name
 
 
@@ -133,127 +124,3 @@ def _encode_axis(state: State, axis: Axis | ReduceAxis) -> dict[str, Any]:
         if loops[0] in state.program.symbols.get(each.key, ())
     )
     return {"axis": position, "of": _encode(state, stage)}
-
-
-def as_python(calls: Sequence[dict[str, Any]]) -> str:
-    """The calls, on a schedule named `s`."""
-
-    def text(value: Any) -> str:
-        match value:
-            case list():
-                return f"[{', '.join(map(text, value))}]"
-            case {"result": name}:
-                return str(name)
-            case {"stage": name, "index": index}:
-                return f"s.stage({name!r}{f', {index}' if index else ''})"
-            case {"tensor": name, "index": index}:
-                version = f", as_of={text(value['as_of'])}" if "as_of" in value else ""
-                return f"s.tensor({name!r}{f', {index}' if index else ''}{version})"
-            case {"axis": position, "of": stage}:
-                return f"{text(stage)}.axis[{position}]"
-            case {"device": place, "memory": memory}:
-                side = "host" if place == "host" else "xcel"
-                return f"hcl.Platform.aws_f1.{side}{f'.{memory}' if memory else ''}"
-            case {"partition": name} | {"io": name}:
-                return f"hcl.{'IO' if 'io' in value else 'Partition'}.{name}"
-            case {"thread_axis": name}:
-                return f"hcl.thread_axis({name!r})"
-        return repr(value)
-
-    lines = []
-    for entry in calls:
-        owner = text(entry["on"]) if "on" in entry else "s"
-        owner = f"s[{owner}]" if "result" in entry.get("on", ()) else owner
-        named = (f"{key}={text(each)}" for key, each in entry.get("keywords", {}).items())
-        call = f"{owner}.{entry['call']}({', '.join([*map(text, entry['arguments']), *named])})"
-        results = ", ".join(entry.get("results", ()))
-        if entry.get("returns_several") and len(entry["results"]) == 1:
-            results = f"({results},)"
-        lines.append(f"{results} = {call}" if results else call)
-    return "\n".join(lines)
-
-
-def as_json(calls: Sequence[dict[str, Any]]) -> str:
-    """One call a line, so that a change to a schedule is a small diff."""
-    body = ",\n".join(f"    {json.dumps(entry)}" for entry in calls)
-    return f'{{\n  "format": "{FORMAT}",\n  "version": {VERSION},\n  "calls": [\n{body}\n  ]\n}}\n'
-
-
-def read_calls(path: Path) -> list[Any]:
-    try:
-        contents = json.loads(path.read_bytes())
-    except OSError as error:
-        raise APIError(f"cannot read {path}: {error.strerror}") from None
-    except json.JSONDecodeError as error:
-        where = Location(str(path), error.lineno, error.colno)
-        raise APIError(f"this is not valid JSON: {error.msg}", where) from None
-    except (ValueError, RecursionError) as error:
-        raise APIError(f"cannot read {path} as JSON: {error}") from None
-    if not isinstance(contents, dict) or contents.get("format") != FORMAT:
-        raise APIError(f'{path} is not a schedule: it lacks "format": "{FORMAT}"')
-    if contents.get("version") != VERSION:
-        raise APIError(
-            f"{path} is a schedule of version {contents.get('version')!r}, and this hcl reads "
-            f"version {VERSION}; upgrade hcl"
-        )
-    if not isinstance(calls := contents.get("calls"), list):
-        raise APIError(f'{path} has no list of "calls"')
-    return calls
-
-
-def replay(schedule: Schedule, calls: Sequence[Any], source: str) -> None:
-    """Only built-in primitives are called, whatever the file says."""
-    results: dict[str, Any] = {}
-
-    def value_of(value: Any) -> Any:
-        match value:
-            case list():
-                return [value_of(each) for each in value]
-            case {"result": str(name)} if name in results:
-                return results[name]
-            case {"stage": str(name), "index": int(index)}:
-                return schedule.stage(name, index)
-            case {"tensor": str(name), "index": int(index)}:
-                return schedule.tensor(name, index, as_of=value_of(value.get("as_of")))
-            case {"axis": int(position), "of": stage}:
-                return schedule[value_of(stage)].axis_at(position)
-            case {"device": "host" | "device" as place, "memory": str() | None as memory}:
-                device = Platform.aws_f1.host if place == "host" else Platform.aws_f1.xcel
-                return device if memory is None else device.memory_named(memory)
-            case {"partition": str(name)} if name in Partition.__members__:
-                return Partition[name]
-            case {"io": str(name)} if name in IO.__members__:
-                return IO[name]
-            case {"thread_axis": str(name)}:
-                return ThreadAxis(name)
-            case dict():
-                raise APIError(f"cannot understand the argument {json.dumps(value)}")
-        return value
-
-    for number, entry in enumerate(calls, start=1):
-        try:
-            match entry:
-                case {"call": str(name), "arguments": list(arguments), **rest} if _is_well_formed(
-                    rest
-                ):
-                    owner = schedule[value_of(rest["on"])] if "on" in rest else schedule
-                case _:
-                    raise APIError("it is not a well-formed call")
-            if not getattr(getattr(type(owner), name, None), "is_primitive", False):
-                raise APIError(f"{name!r} is not a primitive")
-            keywords = {key: value_of(each) for key, each in entry.get("keywords", {}).items()}
-            made = _handles_in(getattr(owner, name)(*value_of(arguments), **keywords))
-            results |= zip(entry.get("results", ()), made, strict=False)
-        except HCLError as error:
-            kind = ScheduleError if isinstance(error, ScheduleError) else APIError
-            raise kind(f"call {number} of {source}: {error.message}") from None
-
-
-def _is_well_formed(fields: dict[Any, Any]) -> bool:
-    results = fields.get("results", [])
-    return (
-        fields.keys() <= {"on", "keywords", "results", "returns_several"}
-        and isinstance(fields.get("keywords", {}), dict)
-        and isinstance(results, list)
-        and all(isinstance(name, str) for name in results)
-    )

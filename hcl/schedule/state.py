@@ -26,24 +26,17 @@ class State:
         self.calls: list[dict[str, Any]] = []
         # The names, in those calls, of the handles that they returned.
         self.results: dict[Key, str] = {}
-        self.handles: dict[str, object] = {}
         # The loops that each axis was last found to mean.
         self.looked_up: dict[Key, list[int]] = {}
 
     @contextmanager
     def atomically(self) -> Iterator[None]:
         """After an exception, the schedule is as it was."""
-        before = (
-            self.module,
-            dict(self.symbols),
-            list(self.calls),
-            dict(self.results),
-            dict(self.handles),
-        )
+        before = self.module, dict(self.symbols), list(self.calls), dict(self.results)
         try:
             yield
         except BaseException:
-            self.module, self.symbols, self.calls, self.results, self.handles = before
+            self.module, self.symbols, self.calls, self.results = before
             raise
 
     def ids(self, key: Key, handle: object) -> tuple[int, ...]:

@@ -21,7 +21,7 @@ from hcl.ir.walk import walk
 from hcl.passes.pipeline import HARDWARE, run_passes
 from hcl.passes.schedule.outline import outline
 from hcl.program import Program, trace_program
-from hcl.schedule import record
+from hcl.schedule import record, saved
 from hcl.schedule.arguments import IO, AxisLike, Partition, instances, listed, whole_number
 from hcl.schedule.custom import REGISTERED
 from hcl.schedule.movement import send
@@ -95,7 +95,7 @@ class Schedule:
         return call
 
     def __str__(self) -> str:
-        return record.as_python(self._state.calls)
+        return saved.as_python(self._state.calls)
 
     def stage(self, name: str, index: int = 0) -> StageSchedule:
         """The stage of this name; `index` counts among several that share it."""
@@ -110,7 +110,7 @@ class Schedule:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the calls as JSON, which `replay` reads."""
-        write_whole(Path(path), record.as_json(self._state.calls))
+        write_whole(Path(path), saved.as_json(self._state.calls))
 
     def replay(self, source: Schedule | str | os.PathLike[str]) -> Schedule:
         """Make the calls of a saved file, or of another schedule of this program, on this one."""
@@ -118,9 +118,9 @@ class Schedule:
             raise APIError(f"replay takes a schedule or the path of a saved one, not {source!r}")
         with self._state.atomically():
             if isinstance(source, Schedule):
-                record.replay(self, list(source._state.calls), "the other schedule")
+                saved.replay(self, list(source._state.calls), "the other schedule")
             else:
-                record.replay(self, record.read_calls(Path(source)), str(source))
+                saved.replay(self, saved.read_calls(Path(source)), str(source))
         return self
 
     def _derive(

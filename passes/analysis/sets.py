@@ -188,9 +188,17 @@ def limits(points: Set, value: Value) -> tuple[int, int] | None:
     """The least and greatest `value` over a set, unless that is empty or unbounded."""
     points = points.intersect(unknown("limit").eq_set(value))
     others = [name for name in names_in(points) if name != "limit"]
-    space = _as_dimensions(points, ["limit", *others])
-    low, high = space.dim_min_val(0), space.dim_max_val(0)
-    return (low.to_python(), high.to_python()) if low.is_int() and high.is_int() else None
+    return _extremes(_as_dimensions(points, ["limit", *others]), 0)
+
+
+def _extremes(space: Set, at: int) -> tuple[int, int] | None:
+    # Asked about a whole union, isl counts a 0 for a part that turns out to be empty.
+    parts = [part.to_set() for part in space.get_basic_sets() if not part.is_empty()]
+    ends = [end for part in parts for end in (part.dim_min_val(at), part.dim_max_val(at))]
+    if not ends or not all(end.is_int() for end in ends):
+        return None
+    values = [end.to_python() for end in ends]
+    return min(values), max(values)
 
 
 def spreads(points: Set, names: Sequence[str]) -> list[int]:
@@ -208,9 +216,9 @@ def example(points: Set, order: Sequence[str] = ()) -> dict[str, int]:
     """One point of a set that is not empty: the least by `order`, where there is a least."""
     names = [*order, *(name for name in names_in(points) if name not in order)]
     space = _as_dimensions(points, names)
-    for at in range(len(order)):
-        if (low := space.dim_min_val(at)).is_int():
-            space = space.fix_val(_DIM, at, low)
+    for at in range(len(names)):
+        if span := _extremes(space, at):
+            space = space.fix_val(_DIM, at, scalar(span[0]))
     point = space.sample_point()
     return {name: point.get_coordinate_val(_DIM, at).to_python() for at, name in enumerate(names)}
 

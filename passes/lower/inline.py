@@ -96,6 +96,7 @@ def _formula(module: Module, request: Inline) -> _Formula | str:
 def _obstacle(module: Module, request: Inline, formula: _Formula) -> str | None:
     stage, buffer = module.stages[request.stage], formula.buffer
     own_ids = {s.id for s in walk([stage]) if isinstance(s, (For, Stage))} | {buffer.id}
+    own_ids |= {s.buffer.id for s in walk([stage]) if isinstance(s, Alloc)}
     for directive in module.directives:
         if directive != request and any(n in own_ids for _, n in directive.references()):
             return f"{directive.keyword}{cite(directive.loc)} needs its loops or its tensor"

@@ -1,43 +1,28 @@
-"""Decides which statements run on the accelerator, and copies data across as they need it."""
+"""Puts the accelerator's statements in device scopes, and copies data across as they need it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby
 
 from hcl.ir.buffer import Buffer
-from hcl.ir.directives import Derive, Memory, Move, Offload, Partition, Stream
+from hcl.ir.directives import Derive, Memory, Move, Offload, Partition
 from hcl.ir.errors import ScheduleError
 from hcl.ir.module import Ids, Module
 from hcl.ir.source import cite
-from hcl.ir.stmt import Alloc, Block, Let, OnDevice, Stage, Stmt, Transfer
+from hcl.ir.stmt import Alloc, Block, OnDevice, Stmt, Transfer
 from hcl.ir.walk import (
     buffers_read,
     buffers_written,
     escaping_breaks,
-    free_variables,
     path_to,
     replace_loop,
     rewrite,
     rewrite_accesses,
     walk,
 )
-
-# The writer of the value that a buffer has on entry.
-_CALLER = -1
-
-
-@dataclass(frozen=True, slots=True)
-class _Unit:
-    """Top-level statements that run in one place."""
-
-    body: Block
-    reads: frozenset[int]
-    writes: frozenset[int]
-    # The stages that it holds or lies in.
-    stages: frozenset[int]
-    in_device_scope: bool
+from hcl.passes.lower.sides import Unit, choose_places, find_units
 
 
 def place(module: Module) -> Module:
@@ -52,13 +37,9 @@ def place(module: Module) -> Module:
     """
     if module.placed:
         return module
-    allocs: list[Alloc] = []
-    consumers = {stream.consumer for stream in module.directives_of(Stream)}
-    units = _units(list(_flatten(module.body, False, allocs, consumers)))
+    allocs, units = find_units(module)
     if any(isinstance(each, (Move, Offload)) for each in module.directives):
-        params, body, next_id = _Copies(
-            module, allocs, units, _choose_places(module, units)
-        ).build()
+        params, body, next_id = _Copies(module, allocs, units, choose_places(module, units)).build()
     else:
         params, next_id = tuple(_in(param, "port") for param in module.params), module.next_id
         statements = (*allocs, *(stmt for unit in units for stmt in unit.body))
@@ -80,110 +61,11 @@ def _locals_in(block: Block, space: str) -> Block:
     return rewrite(block, change)
 
 
-def _flatten(
-    block: Block, on_device: bool, allocs: list[Alloc], named: set[int]
-) -> Iterator[_Unit]:
-    """Top-level statements, out of any scopes that merely group them. Allocs go to `allocs`."""
-    for stmt in block:
-        if isinstance(stmt, Alloc):
-            allocs.append(stmt)
-        elif isinstance(stmt, OnDevice):
-            yield from _flatten(stmt.body, True, allocs, named)
-        elif isinstance(stmt, Stage) and stmt.id not in named and _is_group(stmt):
-            for unit in _flatten(stmt.body, on_device, allocs, named):
-                yield replace(unit, stages=unit.stages | {stmt.id})
-        else:
-            stages = frozenset(each.id for each in walk([stmt]) if isinstance(each, Stage))
-            reads, writes = frozenset(buffers_read((stmt,))), frozenset(buffers_written((stmt,)))
-            yield _Unit((stmt,), reads, writes, stages, on_device)
-
-
-def _is_group(stage: Stage) -> bool:
-    only_stages = all(isinstance(stmt, (Stage, Alloc, OnDevice)) for stmt in stage.body)
-    return only_stages and not stage.hints and not escaping_breaks(stage.body)
-
-
-def _units(statements: Sequence[_Unit]) -> list[_Unit]:
-    """Joins each Let with the statements up to its last use, since only buffers can be copied."""
-    units: list[_Unit] = []
-    awaited: set[int] = set()
-    for unit in reversed(statements):
-        (stmt,) = unit.body
-        if awaited:
-            later = units.pop()
-            unit = _Unit(
-                unit.body + later.body,
-                *(unit.reads | later.reads, unit.writes | later.writes, unit.stages | later.stages),
-                unit.in_device_scope or later.in_device_scope,
-            )
-        units.append(unit)
-        awaited |= free_variables((stmt,)).keys()
-        if isinstance(stmt, Let):
-            awaited.discard(stmt.id)
-    return units[::-1]
-
-
-def _writer(move: Move, units: Sequence[_Unit], module: Module) -> int:
-    """The unit that makes the value which a Move sends."""
-    writers = [at for at, unit in enumerate(units) if move.buffer in unit.writes]
-    if move.stage is not None:
-        end = max((at for at, unit in enumerate(units) if move.stage in unit.stages), default=-1)
-        return max((at for at in writers if at <= end), default=_CALLER)
-    if move.place == "host":
-        return writers[-1] if writers else _CALLER
-    is_param = any(param.id == move.buffer for param in module.params)
-    return writers[0] if writers and not is_param else _CALLER
-
-
-def _choose_places(module: Module, units: Sequence[_Unit]) -> list[str]:
-    sent: dict[tuple[int, int], Move] = {}
-    forced: dict[int, Move] = {}
-    for move in module.directives_of(Move):
-        writer = _writer(move, units, module)
-        if writer == _CALLER and move.place == "host":
-            continue
-        sent[move.buffer, writer] = move
-        if writer != _CALLER and (other := forced.setdefault(writer, move)).place != move.place:
-            mine, theirs = (module.buffers[each.buffer].name for each in (move, other))
-            raise ScheduleError(
-                f"cannot send {mine} to the {move.place}: the stage that writes it must run on the "
-                f"{move.place}, since it sends {theirs} to the {other.place}{cite(other.loc)}. "
-                "Remove one of the two calls",
-                move.loc,
-            )
-
-    offloaded = {offload.stage for offload in module.directives_of(Offload)}
-    places: list[str | None] = []
-    last_writer: dict[int, int] = {}
-    feeders: list[set[int]] = []
-    for at, unit in enumerate(units):
-        inputs = {(buffer, last_writer.get(buffer, _CALLER)) for buffer in unit.reads | unit.writes}
-        arrives = {sent[value].place for value in inputs if value in sent}
-        feeders.append({value[1] for value in inputs - sent.keys()} - {_CALLER})
-        inherited = {places[w] for w in feeders[at] if not units[w].stages & offloaded}
-        if unit.stages & offloaded:
-            places.append("device")
-        elif at in forced:
-            places.append("device" if forced[at].place == "host" else "host")
-        elif unit.in_device_scope:
-            places.append("device")
-        elif arrives:
-            places.append("host" if "host" in arrives else "device")
-        else:
-            places.append(next((side for side in ("device", "host") if side in inherited), None))
-        last_writer |= dict.fromkeys(unit.writes, at)
-    # What no Move reaches runs beside its consumer.
-    for at in reversed(range(len(units))):
-        for writer in () if units[at].stages & offloaded else feeders[at]:
-            places[writer] = places[writer] or places[at]
-    return [side or "host" for side in places]
-
-
 class _Copies:
     """Rebuilds the body, transferring a buffer whenever the side that needs it has a stale copy."""
 
     def __init__(
-        self, module: Module, allocs: Sequence[Alloc], units: Sequence[_Unit], places: Sequence[str]
+        self, module: Module, allocs: Sequence[Alloc], units: Sequence[Unit], places: Sequence[str]
     ) -> None:
         self._module = module
         self._ids = Ids(module.next_id)
@@ -243,7 +125,7 @@ class _Copies:
         body += [transfer for param in params for transfer in self._bring(param.id, "host")]
         return tuple(_in(param, "host") for param in params), tuple(body), self._ids.next
 
-    def _offload(self, unit: _Unit) -> Offload | None:
+    def _offload(self, unit: Unit) -> Offload | None:
         return next((each for each in self._offloads if path_to(unit.body, each.loop or 0)), None)
 
     def _host_driven(self, body: Block, offload: Offload, shared: Sequence[int]) -> Block:
@@ -288,7 +170,7 @@ class _Copies:
         copy = self._in_dram[buffer].id
         return [Transfer(buffer, copy) if side == "device" else Transfer(copy, buffer)]
 
-    def _needs_old_value(self, units: Sequence[_Unit], buffer: int) -> bool:
+    def _needs_old_value(self, units: Sequence[Unit], buffer: int) -> bool:
         from hcl.passes.analysis.coverage import needs_old_value
 
         first = next(unit for unit in units if _use([unit], buffer))
@@ -310,5 +192,5 @@ class _Copies:
         )
 
 
-def _use(units: Sequence[_Unit], buffer: int) -> bool:
+def _use(units: Sequence[Unit], buffer: int) -> bool:
     return any(buffer in unit.reads or buffer in unit.writes for unit in units)

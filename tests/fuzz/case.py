@@ -105,7 +105,7 @@ def _optimizer(is_on):
     """On, small programs get LLVM's optimiser and threads. Off, they compile quickly."""
     with ExitStack() as stack:
         least = 0 if is_on else math.inf
-        stack.enter_context(patch("hcl.codegen.cpu.kernel._LEAST_OPTIMIZED_WORK", least))
+        stack.enter_context(patch("hcl.codegen.cpu.kernel._LEAST_OPTIMIZED_REPETITIONS", least))
         if is_on:
             stack.enter_context(patch("hcl.codegen.cpu.emitter._LEAST_PARALLEL_WORK", 0))
         yield

@@ -299,6 +299,6 @@ def test_types_and_values_match_the_oracle(random):
         if is_vector:
             schedule[stage].vectorize(stage.axis[1])
         for least_work in (math.inf, 0):
-            with mock.patch("hcl.codegen.cpu.kernel._LEAST_OPTIMIZED_WORK", least_work):
+            with mock.patch("hcl.codegen.cpu.kernel._LEAST_OPTIMIZED_REPETITIONS", least_work):
                 built = hcl.build(schedule, "cpu")
             check(program, built, f"cpu, vector={is_vector}, optimised={not least_work}")

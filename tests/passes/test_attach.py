@@ -214,3 +214,20 @@ def test_a_directive_on_an_inlined_stage_is_not_dropped():
     s[R].pipeline(1)
     with pytest.raises(hcl.ScheduleError, match=r"pipeline \(line \d+\) needs its loops"):
         hcl.lower(s)
+
+
+def test_inlining_would_drop_a_buffer_of_the_stage():
+    A, k = hcl.placeholder((4, 3), "A"), hcl.reduce_axis(0, 3)
+    total = hcl.compute((4,), lambda i: hcl.sum(A[i, k], axis=k), "total")
+    s = hcl.create_schedule([A, hcl.compute((4,), lambda i: total[i])])
+    s.partition(s[total].rfactor(k))
+    with pytest.raises(hcl.ScheduleError, match=r"partition \(line \d+\) needs"):
+        s[total].compute_inline()
+
+
+def test_reuse_sees_the_reads_that_inlining_brings():
+    s, R, B = blur()
+    s[R].compute_inline()
+    s.reuse_at(s.tensor("A"), s[B], 0)
+    check_blur(s)
+    assert rows(hcl.verify(s), "buffers", name="A")[0]["reads"] == 120

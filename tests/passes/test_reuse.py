@@ -208,3 +208,13 @@ def test_slots_are_proven_in_range(case):
     s, A, B = stencil((size, size), (out, out), window_sum(read))
     s.reuse_at(A, s[B], B.axis[0])
     assert "checked" not in str(hcl.lower(hcl.lower(s)))
+
+
+def test_a_large_sparse_stencil_in_tiles(target):
+    taps = [(i, j) for i in range(7) for j in range(7) if i * j % 5 != 3]
+    s, A, B = stencil((20, 20), (14, 14), lambda A, y, x: sum(A[y + i, x + j] for i, j in taps))
+    _, y, _, x = s[B].tile(0, 1, 5, 6)
+    s.reuse_at(s.reuse_at(A, s[B], y), s[B], x)
+    a = draw(20, 20)
+    want = sum(a[i : i + 14, j : j + 14] for i, j in taps)
+    np.testing.assert_array_equal(run(s, target, a)[1], want)

@@ -204,3 +204,19 @@ def test_a_gather_cannot_be_streamed():
     s.to(B, s[C])
     with pytest.raises(hcl.ScheduleError, match="depend on data"):
         hcl.lower(s)
+
+
+@pytest.mark.parametrize("primitive", ["cache_read", "to"])
+def test_nothing_on_the_chip_outlasts_a_start_of_the_device(primitive):
+    s, _, B, C, _ = chain()
+    s.to(s[C], BOARD.xcel, axis=1)
+    s.cache_read(B, s[C], 0) if primitive == "cache_read" else s.to(B, s[C])
+    with pytest.raises(hcl.ScheduleError, match="start"):
+        hcl.lower(s)
+
+
+def test_a_partition_of_a_streamed_tensor_is_noted():
+    s, _, B, C, _ = chain()
+    s.to(B, s[C]).partition(B, dim=2)
+    assert [row["kind"] for row in rows(simulate(s), "buffers", origin="B")] == ["fifo"]
+    assert hcl.lower(s).notes == ("the partition of B has no effect: FIFOs replace it",)

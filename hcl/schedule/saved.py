@@ -1,0 +1,143 @@
+"""The recorded calls of a schedule as Python text and as a JSON file, and replaying them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hcl.ir.errors import APIError, HCLError, ScheduleError
+from hcl.ir.source import Location
+from hcl.platforms import Platform
+from hcl.schedule.arguments import IO, Partition, ThreadAxis
+from hcl.schedule.record import handles_in
+
+if TYPE_CHECKING:
+    from hcl.schedule.whole import Schedule
+
+FORMAT, VERSION = "hcl-schedule", 1
+
+
+def as_python(calls: Sequence[dict[str, Any]]) -> str:
+    """The calls, on a schedule named `s`."""
+
+    def text(value: Any) -> str:
+        match value:
+            case list():
+                return f"[{', '.join(map(text, value))}]"
+            case {"result": name}:
+                return str(name)
+            case {"stage": name, "index": index}:
+                return f"s.stage({name!r}{f', {index}' if index else ''})"
+            case {"tensor": name, "index": index}:
+                version = f", as_of={text(value['as_of'])}" if "as_of" in value else ""
+                return f"s.tensor({name!r}{f', {index}' if index else ''}{version})"
+            case {"axis": position, "of": stage}:
+                return f"{text(stage)}.axis[{position}]"
+            case {"device": place, "memory": memory}:
+                side = "host" if place == "host" else "xcel"
+                return f"hcl.Platform.aws_f1.{side}{f'.{memory}' if memory else ''}"
+            case {"partition": name} | {"io": name}:
+                return f"hcl.{'IO' if 'io' in value else 'Partition'}.{name}"
+            case {"thread_axis": name}:
+                return f"hcl.thread_axis({name!r})"
+        return repr(value)
+
+    lines = []
+    for entry in calls:
+        owner = text(entry["on"]) if "on" in entry else "s"
+        owner = f"s[{owner}]" if "result" in entry.get("on", ()) else owner
+        named = (f"{key}={text(each)}" for key, each in entry.get("keywords", {}).items())
+        call = f"{owner}.{entry['call']}({', '.join([*map(text, entry['arguments']), *named])})"
+        results = ", ".join(entry.get("results", ()))
+        if entry.get("returns_several") and len(entry["results"]) == 1:
+            results = f"({results},)"
+        lines.append(f"{results} = {call}" if results else call)
+    return "\n".join(lines)
+
+
+def as_json(calls: Sequence[dict[str, Any]]) -> str:
+    """One call a line, so that a change to a schedule is a small diff."""
+    body = ",\n".join(f"    {json.dumps(entry)}" for entry in calls)
+    return f'{{\n  "format": "{FORMAT}",\n  "version": {VERSION},\n  "calls": [\n{body}\n  ]\n}}\n'
+
+
+def read_calls(path: Path) -> list[Any]:
+    try:
+        contents = json.loads(path.read_bytes())
+    except OSError as error:
+        raise APIError(f"cannot read {path}: {error.strerror}") from None
+    except json.JSONDecodeError as error:
+        where = Location(str(path), error.lineno, error.colno)
+        raise APIError(f"this is not valid JSON: {error.msg}", where) from None
+    except (ValueError, RecursionError) as error:
+        raise APIError(f"cannot read {path} as JSON: {error}") from None
+    if not isinstance(contents, dict) or contents.get("format") != FORMAT:
+        raise APIError(f'{path} is not a schedule: it lacks "format": "{FORMAT}"')
+    if contents.get("version") != VERSION:
+        raise APIError(
+            f"{path} is a schedule of version {contents.get('version')!r}, and this hcl reads "
+            f"version {VERSION}; upgrade hcl"
+        )
+    if not isinstance(calls := contents.get("calls"), list):
+        raise APIError(f'{path} has no list of "calls"')
+    return calls
+
+
+def replay(schedule: Schedule, calls: Sequence[Any], source: str) -> None:
+    """Only built-in primitives are called, whatever the file says."""
+    results: dict[str, Any] = {}
+
+    def value_of(value: Any) -> Any:
+        match value:
+            case list():
+                return [value_of(each) for each in value]
+            case {"result": str(name)} if name in results:
+                return results[name]
+            case {"stage": str(name), "index": int(index)}:
+                return schedule.stage(name, index)
+            case {"tensor": str(name), "index": int(index)}:
+                return schedule.tensor(name, index, as_of=value_of(value.get("as_of")))
+            case {"axis": int(position), "of": stage}:
+                return schedule[value_of(stage)].axis_at(position)
+            case {"device": "host" | "device" as place, "memory": str() | None as memory}:
+                device = Platform.aws_f1.host if place == "host" else Platform.aws_f1.xcel
+                return device if memory is None else device.memory_named(memory)
+            case {"partition": str(name)} if name in Partition.__members__:
+                return Partition[name]
+            case {"io": str(name)} if name in IO.__members__:
+                return IO[name]
+            case {"thread_axis": str(name)}:
+                return ThreadAxis(name)
+            case dict():
+                raise APIError(f"cannot understand the argument {json.dumps(value)}")
+        return value
+
+    for number, entry in enumerate(calls, start=1):
+        try:
+            match entry:
+                case {"call": str(name), "arguments": list(arguments), **rest} if _is_well_formed(
+                    rest
+                ):
+                    owner = schedule[value_of(rest["on"])] if "on" in rest else schedule
+                case _:
+                    raise APIError("it is not a well-formed call")
+            if not getattr(getattr(type(owner), name, None), "is_primitive", False):
+                raise APIError(f"{name!r} is not a primitive")
+            keywords = {key: value_of(each) for key, each in entry.get("keywords", {}).items()}
+            made = handles_in(getattr(owner, name)(*value_of(arguments), **keywords))
+            results |= zip(entry.get("results", ()), made, strict=False)
+        except HCLError as error:
+            kind = ScheduleError if isinstance(error, ScheduleError) else APIError
+            raise kind(f"call {number} of {source}: {error.message}") from None
+
+
+def _is_well_formed(fields: dict[Any, Any]) -> bool:
+    results = fields.get("results", [])
+    return (
+        fields.keys() <= {"on", "keywords", "results", "returns_several"}
+        and isinstance(fields.get("keywords", {}), dict)
+        and isinstance(results, list)
+        and all(isinstance(name, str) for name in results)
+    )

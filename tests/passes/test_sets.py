@@ -1,0 +1,23 @@
+import islpy as isl
+import pytest
+
+import hcl
+from hcl.passes.analysis import sets
+
+
+def test_limits_ignore_a_part_with_no_integer_point():
+    empty = "exists (a, b: 3a <= x <= 3a + 1 and 1 <= 5b - 5a + 0x <= 4)"
+    with sets.budget("test"):
+        points = isl.Set(f"[x] -> {{ : ({empty}) or 5 <= x <= 7 }}")
+        assert sets.limits(points, sets.unknown("x")) == (5, 7)
+        assert sets.example(points) == {"x": 5}
+
+
+def test_a_question_past_the_budget_is_a_refusal(monkeypatch):
+    monkeypatch.setattr(sets, "MAX_OPERATIONS", 20)
+    B = hcl.compute((8, 8), lambda y, x: y + x)
+    s = hcl.create_schedule([B])
+    with pytest.raises(hcl.ScheduleError, match="too intricate to check this reorder"):
+        s[B].reorder(1, 0)
+    monkeypatch.undo()
+    s[B].reorder(1, 0)
