@@ -104,3 +104,7 @@ class UnknownHandleError(APIError, ScheduleError):
 
 class LayoutError(ScheduleError, RuntimeError):
     """A `reshape` or `reform` that does not fit its tensor."""
+
+
+class ReaderInBetweenError(ScheduleError):
+    """A `compute_at` passes a reader of the stage, which a later call may yet move along."""

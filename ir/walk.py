@@ -121,12 +121,13 @@ def may_divide_by_zero(expr: Expr) -> bool:
     return not (isinstance(expr.rhs, Const) and expr.rhs.value)
 
 
+def may_fail(expr: Expr) -> bool:
+    return isinstance(expr, Checked) or may_divide_by_zero(expr)
+
+
 def is_pure(*roots: Expr) -> bool:
     """Whether expressions read no memory and cannot fail, so may be evaluated anywhere."""
-    return not any(
-        isinstance(expr, (Load, Checked)) or may_divide_by_zero(expr)
-        for expr in subexpressions(*roots)
-    )
+    return not any(isinstance(expr, Load) or may_fail(expr) for expr in subexpressions(*roots))
 
 
 def path_to(block: Block, target: int) -> tuple[Stmt, ...]:

@@ -69,7 +69,8 @@ PASSES: dict[str, Pass] = {
     "narrow": narrow_widths,
 }
 
-LOOP_NESTS = ("simplify", "dead-code", "bounds", "inline", "attach", "simplify")
+BEFORE_ATTACHING = ("simplify", "dead-code", "bounds", "inline")
+LOOP_NESTS = (*BEFORE_ATTACHING, "attach", "simplify")
 _MEMORY_SYSTEM = ("placement", "reuse", "localize", "fifos", "layout", "simplify", "check-streamed")
 HARDWARE = (*LOOP_NESTS, *_MEMORY_SYSTEM, "banks")
 CPU = (

@@ -20,8 +20,10 @@ P = TypeVar("P", bound=type[Primitive])
 REGISTERED: dict[str, type[Primitive]] = {}
 
 
-def register_primitive() -> Callable[[P], P]:
+def register_primitive(*mistaken: object) -> Callable[[P], P]:
     """Decorate a Primitive, to make `s.<name>(...)` call its `apply(s, ...)`."""
+    if mistaken:
+        raise APIError("write @hcl.register_primitive(), with the parentheses")
 
     def register(primitive: P) -> P:
         from hcl.schedule.whole import Schedule

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import product
+
 from hcl.ir.directives import Memory, Move, Offload, Stream
 from hcl.ir.errors import ArgumentError, ArgumentTypeError
 from hcl.ir.source import user_location
+from hcl.ir.stmt import For, Stage
+from hcl.ir.walk import buffers_read, walk
 from hcl.platforms import Device
-from hcl.schedule.arguments import instances
+from hcl.reductions import ReduceAxis
+from hcl.schedule.arguments import instances, whole_number
 from hcl.schedule.stages import StageSchedule
 from hcl.schedule.state import State
-from hcl.trace.handles import BufferHandle
+from hcl.trace.handles import Axis, BufferHandle
 from hcl.trace.tensors import Tensor
 
 
@@ -42,11 +48,24 @@ def _offload(state: State, subject: object, device: Device, axis: object) -> Non
         raise ArgumentError(
             "a stage is offloaded to a platform's xcel; to move data, name a tensor"
         )
-    # Depth k is the body of the k-th loop, and depth 0 the whole stage.
-    loop = axis - 1 if isinstance(axis, int) else axis
-    loops = [None] if axis in (0, None) else stage.loops(loop)  # type: ignore[arg-type]
+    loops: Sequence[int | None]
+    if isinstance(axis, (Axis, ReduceAxis)):
+        loops = stage.loops(axis)
+    else:
+        depth = whole_number(axis or 0, "axis", 0)
+        loops = [_loop_at(state.module.stages[n], depth) for n in state.stage_ids(stage.stage)]
     for stage_id, loop_id in instances(state.stage_ids(stage.stage), loops):
         state.add(Offload(stage_id, loop_id, loc=user_location()))
+
+
+def _loop_at(stage: Stage, depth: int) -> int | None:
+    """The loop whose body is at this depth of the nest as it now stands. Depth 0 has none."""
+    loop, body = None, stage.body
+    for level in range(depth):
+        if (loop := next((stmt for stmt in walk(body) if isinstance(stmt, For)), None)) is None:
+            raise ArgumentError(f"the loops of {stage.name} nest {level} deep, not {depth}")
+        body = loop.body
+    return None if loop is None else loop.id
 
 
 def _stream(state: State, tensor: object, destination: object, depth: int) -> None:
@@ -62,5 +81,8 @@ def _stream(state: State, tensor: object, destination: object, depth: int) -> No
             consumer = max(
                 consumer, tensor.as_of, key=lambda each: position(state.stage_ids(each)[0])
             )
-    for buffer, stage in instances(state.buffers(tensor), state.stage_ids(consumer)):
+    # Of the calls of a def_, those that are given the tensor get a FIFO.
+    pairs = list(product(dict.fromkeys(state.buffers(tensor)), state.stage_ids(consumer)))
+    reading = [(b, n) for b, n in pairs if b in buffers_read((state.module.stages[n],))]
+    for buffer, stage in reading or pairs:
         state.add(Stream(buffer, stage, depth, loc=user_location()))

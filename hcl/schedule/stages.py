@@ -52,7 +52,7 @@ class StageSchedule:
         return self.axis[position]
 
     def loops(self, axis: AxisLike) -> list[int]:
-        """The ids of the loops of this stage that an axis stands for."""
+        """The ids of the loops that an axis of this stage stands for."""
         state, module = self._state, self._state.module
         handle: object = self.axis_at(int(axis)) if isinstance(axis, numbers.Integral) else axis
         if not isinstance(handle, (Axis, ReduceAxis)):
@@ -73,7 +73,7 @@ class StageSchedule:
             ]
             if own:
                 state.looked_up[handle.key] = own
-                return own
+                return [state.driving_loop(loop) for loop in own]
         for loop in candidates:
             find_loop(module, loop)
         raise ScheduleError(f"the axis {handle.name} is not a loop of the stage {self.name}")
@@ -238,7 +238,7 @@ class StageSchedule:
         loops = StageSchedule(state, state.stage(parent)).loops(axis)
         for stage, loop in instances(state.stage_ids(self.stage), loops):
             state.add(ComputeAt(stage, loop, loc=user_location()))
-        state.try_moves()
+        state.drivers()
 
     @primitive
     def store_at(self, parent: object = None, axis: AxisLike | None = None) -> None:
@@ -253,11 +253,11 @@ class StageSchedule:
         loops: Sequence[int | None] = [None] if axis is None else owner.loops(axis)
         for stage, loop in instances(state.stage_ids(self.stage), loops):
             state.add(StoreAt(stage, loop, loc=user_location()))
-        state.try_moves()
+        state.drivers()
 
     @primitive
     def compute_inline(self) -> None:
         """Compute each element wherever it is read, and keep none."""
         for stage in self._state.stage_ids(self.stage):
             self._state.add(Inline(stage, loc=user_location()))
-        self._state.try_moves()
+        self._state.drivers()

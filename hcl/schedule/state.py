@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
-from hcl.ir.directives import ComputeAt, Directive, StoreAt
-from hcl.ir.errors import APIError, ArgumentTypeError, UnknownHandleError
-from hcl.passes.pipeline import LOOP_NESTS, run_passes
+from hcl.ir.directives import ComputeAt, Directive, Inline
+from hcl.ir.errors import APIError, ArgumentTypeError, ReaderInBetweenError, UnknownHandleError
+from hcl.ir.module import Module
+from hcl.ir.stmt import Stage
+from hcl.ir.walk import path_to
+from hcl.passes.pipeline import BEFORE_ATTACHING, run_passes
 from hcl.passes.schedule.directives import add_directive
 from hcl.program import Program
 from hcl.trace.handles import BufferHandle, StageHandle
@@ -28,6 +30,7 @@ class State:
         self.results: dict[Key, str] = {}
         # The loops that each axis was last found to mean.
         self.looked_up: dict[Key, list[int]] = {}
+        self._moved: tuple[Module, dict[int, int]] | None = None
 
     @contextmanager
     def atomically(self) -> Iterator[None]:
@@ -95,12 +98,30 @@ class State:
     def add(self, directive: Directive) -> None:
         self.module = add_directive(self.module, directive)
 
-    def try_moves(self) -> None:
-        """Carry out the moves on a copy, so that an illegal one is refused at its own call."""
-        attached = {each.stage for each in self.module.directives_of(ComputeAt)}
-        kept = tuple(
-            each
-            for each in self.module.directives
-            if not isinstance(each, StoreAt) or each.stage in attached
-        )
-        run_passes(replace(self.module, directives=kept), LOOP_NESTS)
+    def drivers(self) -> dict[int, int]:
+        """For each loop that `compute_at` leaves one iteration, the loop that drives it.
+
+        The moves are carried out on a copy, so an illegal one raises here, at its own call.
+        """
+        module = self.module
+        if not any(isinstance(each, (ComputeAt, Inline)) for each in module.directives):
+            return {}
+        if self._moved is None or self._moved[0] is not module:
+            from hcl.passes.lower.attach.move import move_stages
+
+            try:
+                drivers = move_stages(run_passes(module, BEFORE_ATTACHING))[1]
+            except ReaderInBetweenError:
+                drivers = {}
+            self._moved = module, drivers
+        return self._moved[1]
+
+    def driving_loop(self, loop: int) -> int:
+        """What an axis means once its stage has moved."""
+        moved = {each.stage for each in self.module.directives_of(ComputeAt)}
+        if not any(isinstance(s, Stage) and s.id in moved for s in path_to(self.module.body, loop)):
+            return loop
+        drivers = self.drivers()
+        while drivers.get(loop) in self.module.loops:
+            loop = drivers[loop]
+        return loop

@@ -62,6 +62,8 @@ def context_of(path: tuple[s.Stmt, ...]) -> Context:
     for outer, inner in pairwise(path):
         if isinstance(outer, (s.For, s.While)):
             context = context.inside(outer)
+        elif isinstance(outer, s.Stage) and escaping_breaks(outer.body):
+            context = replace(context, may_be_skipped=True)
         elif isinstance(outer, s.If):
             context = context.under(outer.condition, any(each is inner for each in outer.then))
     return context

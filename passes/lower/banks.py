@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from hcl.ir.buffer import Banking, Buffer
 from hcl.ir.directives import Memory, Partition
+from hcl.ir.errors import ScheduleError
 from hcl.ir.module import Module
 from hcl.ir.stmt import Alloc, Stmt
 from hcl.ir.walk import rewrite
@@ -32,6 +33,12 @@ def assign_banks(module: Module) -> Module:
         bankings = {banking.dim: banking for banking in buffer.banking}
         for partition in (each for each in partitions if each.buffer == stands_for):
             used.add(stands_for)
+            if partition.dim > len(buffer.shape):
+                raise ScheduleError(
+                    f"cannot partition dimension {partition.dim}: {buffer.name} is stored in "
+                    f"shape {buffer.shape}",
+                    partition.loc,
+                )
             for dim in [partition.dim - 1] if partition.dim else range(len(buffer.shape)):
                 bankings[dim] = _banking(partition, dim, buffer.shape[dim])
         kept = tuple(banking for _, banking in sorted(bankings.items()) if banking.factor > 1)

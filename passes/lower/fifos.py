@@ -131,7 +131,7 @@ class _Fifo:
             for block in blocks(parent) if parent else (self._module.body,):
                 ends = [n for n, stmt in enumerate(block) if stmt is self._path[at]]
                 earlier += reversed(block[: ends[0]]) if ends else ()
-            if not isinstance(parent, Stage):
+            if not isinstance(parent, Stage) or escaping_breaks(parent.body):
                 break
         return earlier
 
@@ -179,10 +179,10 @@ class _Fifo:
         raise self._refuse(problems[0] if problems else "whether it is read depends on data")
 
     def _always_runs(self, context: Context) -> bool:
-        guards = context.guards[len(self._outside.guards) :]
-        own = Context(context.loops[self._depth :], guards)
-        may_stop = any(escaping_breaks(each.body) for each in (*own.loops, self._consumer))
-        return not may_stop and self._affine.is_exact(own)
+        if not (loops := context.loops[self._depth :]):
+            return True
+        own = context_of(path_to((self._consumer,), loops[-1].id)).inside(loops[-1])
+        return self._affine.is_exact(own)
 
     def _element(self, point: dict[str, int], suffix: str = "") -> str:
         return f"{self._tensor.name}[{', '.join(str(point[e + suffix]) for e in self._elements)}]"

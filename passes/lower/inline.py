@@ -15,6 +15,7 @@ from hcl.ir.source import cite
 from hcl.ir.stmt import Alloc, Assert, Block, For, Let, Stage, Stmt, Store, While
 from hcl.ir.walk import (
     all_expressions,
+    blocks,
     clone,
     escaping_breaks,
     expressions,
@@ -104,10 +105,7 @@ def _obstacle(module: Module, request: Inline, formula: _Formula) -> str | None:
         hint = hinted[0].hints[0]
         return f"{hint.kind}{cite(hint.loc)} needs its loops"
     path = path_to(module.body, stage.id)
-    outside, scope = (
-        context_of(path),
-        next((s for s in reversed(path) if not isinstance(s, Stage)), None),
-    )
+    outside = context_of(path)
     everything = collect_accesses(module.body)
     local = {stmt.buffer.id for stmt in walk(formula.setup) if isinstance(stmt, Alloc)}
     (start,) = [a for a in everything if a.is_write and a.buffer == buffer.id][:1]
@@ -118,12 +116,8 @@ def _obstacle(module: Module, request: Inline, formula: _Formula) -> str | None:
     if any(a.buffer not in local and (a.is_write or a.buffer == buffer.id) for a in own[:-1]):
         return "it does more than compute its element from other tensors"
     uses = [a for a in everything if a.buffer == buffer.id and not a.is_write]
-    inside = (
-        sum(a.buffer == buffer.id and not a.is_write for a in collect_accesses((scope,)))
-        if scope
-        else len(uses)
-    )
-    if inside < len(uses) or any(use.order < start.order for use in uses):
+    after = collect_accesses(_certainly_after(module, path))
+    if sum(a.buffer == buffer.id and not a.is_write for a in after) < len(uses):
         return f"{buffer.name} is read where the stage may not have run"
 
     affine, depth = Affine(module), len(outside.loops)
@@ -134,6 +128,17 @@ def _obstacle(module: Module, request: Inline, formula: _Formula) -> str | None:
                 if found := dependence(affine, read, write, depth):
                     return f"{explain(affine, found)}, before {buffer.name} is last read"
     return None
+
+
+def _certainly_after(module: Module, path: tuple[Stmt, ...]) -> Block:
+    """The statements that are reached only once the last of a path has run."""
+    after: Block = ()
+    for parent, stmt in reversed(list(zip((None, *path), path, strict=False))):
+        for block in (module.body,) if parent is None else blocks(parent):
+            after += next((block[at + 1 :] for at, each in enumerate(block) if each is stmt), ())
+        if not isinstance(parent, Stage) or escaping_breaks(parent.body):
+            break
+    return after
 
 
 class _Inliner:

@@ -10,7 +10,7 @@ from hcl.ir.errors import ScheduleError
 from hcl.ir.expr import Expr, Load
 from hcl.ir.module import Ids, Module
 from hcl.ir.source import cite
-from hcl.ir.stmt import Alloc, Assert, Block, Store
+from hcl.ir.stmt import Alloc, Block, Store
 from hcl.ir.walk import (
     escaping_breaks,
     replace_loop,
@@ -68,8 +68,7 @@ def served_accesses(module: Module, request: Derive) -> tuple[Buffer, list[Acces
         )
     accesses = [access for access in accesses if access.buffer == wanted[0].buffer]
     if any(access.is_write for access in accesses):
-        stops = [s for s in walk(loop.body) if isinstance(s, Assert) and not s.raises]
-        if leaving := [*escaping_breaks(loop.body), *stops]:
+        if leaving := escaping_breaks(loop.body):
             raise refuse(f"an iteration may end{cite(leaving[0].loc)} before it writes back")
     return module.buffers[wanted[0].buffer], accesses
 

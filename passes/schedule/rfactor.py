@@ -12,6 +12,7 @@ from hcl.ir.module import Ids, Module
 from hcl.ir.source import Location
 from hcl.ir.stmt import Alloc, For, Let, Store
 from hcl.ir.walk import (
+    buffers_read,
     escaping_breaks,
     is_pure,
     nest,
@@ -91,6 +92,8 @@ def _reduces_over(module: Module, update: Access, loop: For) -> bool:
     if update.accumulates is None or escaping_breaks((loop,)) or not is_pure(*update.indices):
         return False
     if any(isinstance(s, Alloc) and s.buffer.id == update.buffer for s in walk(loop.body)):
+        return False
+    if update.buffer in buffers_read((replace(loop, body=()),)):
         return False
     return loop.id not in variables(*update.indices) and all(
         (access.accumulates, access.indices) == (update.accumulates, update.indices)

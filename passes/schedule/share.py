@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hcl.ir.errors import ScheduleError
+from hcl.ir.errors import ArgumentTypeError, ScheduleError
 from hcl.ir.expr import Load
 from hcl.ir.module import Module
 from hcl.ir.source import cite
@@ -24,6 +24,8 @@ def share_storage(module: Module, source_id: int, target_id: int) -> Module:
     That keeps all values if `source` is a mere copy of `target`, or if each element of one is done
     with before the same element of the other is first written.
     """
+    if not {source_id, target_id} <= module.buffers.keys():
+        raise ArgumentTypeError("replace takes two tensors, not buffers that a primitive made")
     source, target = module.buffers[source_id], module.buffers[target_id]
     request = f"cannot replace {source.name} with {target.name}"
     if source_id == target_id:

@@ -184,9 +184,16 @@ def test_misplaced_levels_are_refused():
         s.reuse_at(A, s[B], B.axis[0])
     with pytest.raises(hcl.DTypeError):
         s.reuse_at(B.axis[0], s[B], B.axis[0])
-    s.reuse_at(window, s[B], B.axis[0])
-    with pytest.raises(hcl.ScheduleError, match="Reuse at the outer loop first"):
-        hcl.lower(s)
+    with pytest.raises(hcl.ScheduleError, match="already slides along x"):
+        s.reuse_at(window, s[B], B.axis[1])
+
+
+@pytest.mark.parametrize("primitive, axes", [("fuse", (0, 1)), ("reorder", (1, 0))])
+def test_a_chain_survives_a_later_fuse_or_reorder(primitive, axes):
+    s, A, B = plain_window()
+    s.reuse_at(s.reuse_at(A, s[B], B.axis[0]), s[B], B.axis[1])
+    getattr(s[B], primitive)(*axes)
+    check_plain(s, 100)
 
 
 def test_threads_may_share_no_reuse_buffer(target):

@@ -175,12 +175,10 @@ class _Distances:
             source = sink = affine.iterations(self._loops)
             for dim, pair in enumerate(pairs):
                 exprs = [index.expr() for index in pair]
+                if any(var < 0 for var in variables(*exprs)):
+                    continue  # The graph's name for a Let, which may be anything.
                 written, read = (affine.value(expr) for expr in exprs)
-                if (
-                    written is not None
-                    and read is not None
-                    and min(variables(*exprs), default=1) > 0
-                ):
+                if written is not None and read is not None:
                     source = source.intersect(sets.unknown(f"e{dim}").eq_set(written))
                     sink = sink.intersect(sets.unknown(f"e{dim}").eq_set(read))
             now = affine.value(position.expr())

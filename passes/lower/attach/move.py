@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hcl.ir.directives import ComputeAt, Layout, Move, StoreAt, Stream
-from hcl.ir.errors import IRError, ScheduleError
+from hcl.ir.errors import IRError, ReaderInBetweenError, ScheduleError
 from hcl.ir.expr import Const, Expr
 from hcl.ir.module import Ids, Module
 from hcl.ir.source import cite
@@ -33,7 +33,7 @@ from hcl.passes.analysis.affine import Affine, loop_names, loop_variables
 from hcl.passes.analysis.coverage import exposed_reads
 from hcl.passes.analysis.dependences import dependence, explain
 from hcl.passes.analysis.sets import Set
-from hcl.passes.lower.attach.regions import conflicts, due
+from hcl.passes.lower.attach.regions import conflicts, due, first_overtaken
 from hcl.passes.lower.attach.site import Piece, Site, survey
 from hcl.passes.lower.folding import fold, folded_indices, folded_shape
 from hcl.passes.lower.scan import Scanner
@@ -51,17 +51,25 @@ def attach_stages(module: Module) -> Module:
     A stage that only this loop reads is computed afresh, in a buffer just large enough. One whose
     results are needed elsewhere runs each iteration once, when it is first needed.
     """
+    attached = {request.stage for request in module.directives_of(ComputeAt)}
+    for store in (each for each in module.directives_of(StoreAt) if each.stage not in attached):
+        name = module.stages[store.stage].name
+        raise ScheduleError(f"store_at needs a compute_at for {name} too", store.loc)
+    return _without_single_trips(*move_stages(module))
+
+
+def move_stages(module: Module) -> tuple[Module, dict[int, int]]:
+    """Also gives, for each moved loop that is left with one iteration, the loop that drives it."""
     stores = {request.stage: request for request in module.directives_of(StoreAt)}
     requests = module.directives_of(ComputeAt)
-    for stage in stores.keys() - {request.stage for request in requests}:
-        name = module.stages[stage].name
-        raise ScheduleError(f"store_at needs a compute_at for {name} too", stores[stage].loc)
     position = {stage: at for at, stage in enumerate(module.stages)}
     drivers: dict[int, int] = {}
     for request in sorted(requests, key=lambda each: -position[each.stage]):
         with sets.budget("infer the region of this compute_at", request.loc):
             module = _attach(module, request, stores.get(request.stage), drivers)
-    return _without_single_trips(module.without(ComputeAt, StoreAt), drivers)
+    single = {loop.id for loop in module.loops.values() if loop.extent == 1}
+    drivers = {n: driver for n, driver in drivers.items() if n in single and driver in module.loops}
+    return module.without(ComputeAt, StoreAt), drivers
 
 
 def _attach(
@@ -82,7 +90,7 @@ def _attach(
             module, copy = mover.with_private_copy()
             return _attach(module, replace(request, stage=copy), store, drivers)
         if obstacle:
-            raise site.refuse(obstacle)
+            raise obstacle
         if store and store.loop is not None:
             raise ScheduleError(
                 f"cannot store {site.stage.name} in a loop: it updates a tensor that outlives it",
@@ -151,34 +159,43 @@ class _Mover:
 
     def _is_unconditional(self, depth: int) -> bool:
         """Whether the loop's body runs at every iteration of its domain, once `depth` loops do."""
-        inside, outside = self._site.inside, self._site.outside
-        loops, guards = inside.loops[depth:], inside.guards[len(outside.guards) :]
-        may_stop = any(escaping_breaks(loop.body) for loop in loops) or escaping_breaks(
-            self._site.passed
-        )
+        site = self._site
+        loops, guards = site.inside.loops[depth:], site.inside.guards[len(site.outside.guards) :]
+        may_stop = site.may_skip_loop or escaping_breaks((*site.passed, *site.loop.body))
         return not may_stop and self._affine.is_exact(Context(loops, guards))
 
-    def obstacle(self) -> str | None:
+    def obstacle(self) -> ScheduleError | None:
         """Why the stage's iterations cannot each run once, inside the loop."""
-        site = self._site
+        site, affine = self._site, self._affine
         if not self._is_unconditional(site.depth):
-            return f"its results are needed even where the body of {site.loop.name} is skipped"
+            return site.refuse(
+                f"its results are needed even where the body of {site.loop.name} is skipped"
+            )
         if not self._conflict(site.accesses, self._passed):
             return None
-        parts = (site.stage, *site.passed) if site.is_forward else (*site.passed, site.stage)
-        accesses = collect_accesses(parts, site.outside)
-        split = len(collect_accesses((site.stage,) if site.is_forward else site.passed))
-        found = next(
-            each
-            for first in accesses[:split]
-            for second in accesses[split:]
-            if first.buffer == second.buffer and (first.is_write or second.is_write)
-            if (each := dependence(self._affine, first, second, site.depth))
+        if (other := first_overtaken(affine, site, self._when_each_runs())) is None:
+            return None
+        ours = (
+            a for a in site.accesses if a.buffer == other.buffer and (a.is_write or other.is_write)
         )
-        return (
-            f"{explain(self._affine, found)}, and the move would swap them. "
+        pairs = ((a, other) if site.is_forward else (other, a) for a in ours)
+        found = next(
+            filter(
+                None, (dependence(affine, replace(a, order=-1), b, site.depth) for a, b in pairs)
+            )
+        )
+        error = site.refuse(
+            f"{explain(affine, found)}, and the move would swap them. "
             "Compute it at the stage in between, or move that stage to this loop too"
         )
+        is_reader = site.is_forward and not other.is_write
+        return ReaderInBetweenError(error.message, error.loc) if is_reader else error
+
+    def _when_each_runs(self) -> list[Set]:
+        site = self._site
+        time = loop_names(site.inside.loops[site.depth :])
+        regions = due(self._affine, site, needed_only=False)
+        return [sets.first(region, time, backwards=not site.is_forward) for region in regions]
 
     def with_private_copy(self) -> tuple[Module, int]:
         """Leaves the stage for its other users, and gives the loop a copy of it to attach."""
@@ -277,10 +294,8 @@ class _Mover:
         """Runs each iteration when it falls due, and those that never do beside the loop's nest."""
         affine, site = self._affine, self._site
         time = loop_names(site.inside.loops[site.depth :])
-        regions = due(affine, site, needed_only=False)
-        inner = self._run(
-            [sets.first(r, time, backwards=not site.is_forward) for r in regions], site.inside
-        )
+        regions = self._when_each_runs()
+        inner = self._run(regions, site.inside)
         leftovers = [
             affine.iterations(piece.loops)
             .intersect(affine.domain(site.outside))
@@ -326,8 +341,6 @@ def _without_single_trips(module: Module, drivers: dict[int, int]) -> Module:
     """A loop left with one iteration hands its hints and directives to the one that drives it."""
     for loop_id in [each for each in reversed(module.loops) if each in drivers]:
         loop = module.loops[loop_id]
-        if loop.extent != 1 or drivers[loop_id] not in module.loops:
-            continue
         body = replace_loop(module.body, loop_id, substitute(loop.body, {loop_id: Const(0)}))
         driver = replace(module, body=body).loops[drivers[loop_id]]
         for hint in loop.hints:

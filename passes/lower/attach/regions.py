@@ -12,8 +12,8 @@ from collections.abc import Sequence
 
 from hcl.ir.expr import Var
 from hcl.passes.analysis import sets
-from hcl.passes.analysis.accesses import Access
-from hcl.passes.analysis.affine import Affine, element_names, loop_name
+from hcl.passes.analysis.accesses import Access, collect_accesses
+from hcl.passes.analysis.affine import Affine, element_names, loop_name, loop_names
 from hcl.passes.analysis.sets import Set
 from hcl.passes.lower.attach.site import Piece, Site
 
@@ -58,6 +58,29 @@ def due(affine: Affine, site: Site, *, needed_only: bool) -> list[Set]:
             parts.append(sets.forget(linked.intersect(pairs), site.pieces[other].names))
         result[at] = _closed(affine, site, piece, sets.union(parts))
     return [result[at] for at in range(len(site.pieces))]
+
+
+def first_overtaken(affine: Affine, site: Site, runs: Sequence[Set]) -> Access | None:
+    """An access outside the loop that some iteration would change places with, run when `runs` say.
+
+    One that shares outer loops with the loop keeps its order if it is late enough in those.
+    """
+    loop_ids = [loop.id for loop in site.inside.loops]
+    between = collect_accesses(site.passed[:-1], site.outside)
+    around = collect_accesses((site.holder,), site.outside)
+    own = [access.order for access in around if site.loop.id in access.loop_ids]
+    for access in (*between, *(each for each in around if site.loop.id not in each.loop_ids)):
+        shared = [n for n, other in zip(loop_ids, access.loop_ids, strict=False) if n == other]
+        time = [loop_name(loop) for loop in shared[site.depth :]]
+        is_behind = bool(time and own) and (access.order > own[0]) == site.is_forward
+        in_order = sets.before_primed(time, or_equal=is_behind, backwards=not site.is_forward)
+        for piece, run in zip(site.pieces, runs, strict=True):
+            pairs = conflicts(affine, _side(site, piece), ([access], len(shared)), time)
+            if not pairs.is_subset(
+                sets.forget(run.intersect(in_order), loop_names(site.inside.loops[site.depth :]))
+            ):
+                return access
+    return None
 
 
 def _side(site: Site, piece: Piece) -> tuple[Sequence[Access], int]:

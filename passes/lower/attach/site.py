@@ -8,8 +8,16 @@ from dataclasses import dataclass, replace
 from hcl.ir.directives import ComputeAt
 from hcl.ir.errors import ScheduleError
 from hcl.ir.source import cite
-from hcl.ir.stmt import Alloc, Block, For, Let, Stage, Stmt
-from hcl.ir.walk import blocks, escaping_breaks, path_to, replace_loop, walk
+from hcl.ir.stmt import Alloc, Assert, Block, For, Let, Stage, Stmt
+from hcl.ir.walk import (
+    all_expressions,
+    blocks,
+    escaping_breaks,
+    may_fail,
+    path_to,
+    replace_loop,
+    walk,
+)
 from hcl.passes.analysis.accesses import (
     Access,
     Context,
@@ -47,6 +55,8 @@ class Site:
     # How many statements out from the loop the holder is, and the block's own statement.
     holder_steps: int
     block_steps: int
+    # Whether a Break may leave a scope around the loop.
+    may_skip_loop: bool
     is_forward: bool
     # What the stage would change places with, the loop's own body aside.
     passed: Block
@@ -95,8 +105,14 @@ def survey(affine: Affine, request: ComputeAt) -> Site | None:
     start, end = (next(at for at, s in enumerate(sequence) if s is x) for x in (stage, holder))
     between = sequence[min(start, end) + 1 : max(start, end)]
     passed = (*between, *replace_loop((holder,), loop.id, (replace(loop, body=()),)))
-    if leaving := escaping_breaks((stage,)):
-        raise refusal(request, stage, loop, f"a break_ or return_{cite(leaving[0].loc)} leaves it")
+    left = [scope for scope in here[shared:-1] if isinstance(scope, Stage)]
+    if exits := [*escaping_breaks((stage,)), *(b for s in left for b in escaping_breaks(s.body))]:
+        reason = f"a break_ or return_{cite(exits[0].loc)} decides how much of it runs"
+        raise refusal(request, stage, loop, reason)
+    guards = [stmt for stmt in walk((*passed, loop)) if isinstance(stmt, Assert)]
+    if end < start and guards and any(map(may_fail, all_expressions((stage,)))):
+        reason = f"it may fail, and would run ahead of the assert_{cite(guards[0].loc)}"
+        raise refusal(request, stage, loop, reason)
     outside = context_of(here[: shared + 1])
     allocs, pieces = _pieces(affine, stage, outside)
     return Site(
@@ -108,6 +124,7 @@ def survey(affine: Affine, request: ComputeAt) -> Site | None:
         holder=holder,
         holder_steps=len(there) - 1 - level,
         block_steps=len(there) - 1 - shared,
+        may_skip_loop=context_of(there[shared:]).may_be_skipped,
         is_forward=start < end,
         passed=passed,
         allocs=allocs,

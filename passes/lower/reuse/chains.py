@@ -7,7 +7,7 @@ reads, so it does not matter whether placement has run, or what has been rebuilt
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations, pairwise
 
 from hcl.ir.buffer import Buffer
@@ -129,7 +129,8 @@ def find_chains(module: Module, *, first_level_only: bool) -> list[Chain]:
     directives = module.directives_of(Reuse)
     follower = {reuse.source: reuse for reuse in directives}
     for earlier, later in combinations(directives, 2):
-        if (tensor := tensor_behind(module, later.source)) == tensor_behind(module, earlier.source):
+        tensor = tensor_behind(module, later.source)
+        if earlier.source == later.source:
             _check_pair(module, earlier, later, tensor)
     affine = Affine(module)
     chains = []
@@ -138,6 +139,7 @@ def find_chains(module: Module, *, first_level_only: bool) -> list[Chain]:
         while levels[-1].id in follower:
             levels.append(follower[levels[-1].id])
         with sets.budget("find what can be reused", head.loc):
+            levels = _outermost_first(module, levels)
             _check_levels(affine, levels)
             chains.append(
                 _resolve(affine, levels[:1] if first_level_only else levels, first_level_only)
@@ -146,17 +148,22 @@ def find_chains(module: Module, *, first_level_only: bool) -> list[Chain]:
     return sorted(chains, key=lambda chain: (position[chain.spine[0]], position[chain.source.id]))
 
 
+def _outermost_first(module: Module, levels: Sequence[Reuse]) -> list[Reuse]:
+    """After a reorder, the first level still gets the outer loop."""
+    loops = sorted((level.loop for level in levels), key=lambda n: len(path_to(module.body, n)))
+    return [replace(level, loop=loop) for level, loop in zip(levels, loops, strict=True)]
+
+
 def _check_levels(affine: Affine, levels: Sequence[Reuse]) -> None:
     module = affine.module
     tensor = module.buffers[levels[0].source]
     for outer, inner in pairwise(levels):
-        if not _encloses(module, outer.loop, inner.loop):
+        if outer.loop != inner.loop and not _encloses(module, outer.loop, inner.loop):
             raise refusal(
                 inner,
                 tensor,
                 f"{inner.name} fills from {outer.name}{cite(outer.loc)}, so its loop "
-                f"{module.loops[inner.loop].name} must lie inside {module.loops[outer.loop].name}. "
-                "Reuse at the outer loop first",
+                f"{module.loops[inner.loop].name} must lie inside {module.loops[outer.loop].name}",
             )
     for level in levels:
         _require_reuse(affine, level, tensor)

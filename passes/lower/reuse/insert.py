@@ -50,7 +50,6 @@ class _Builder:
 
     def rebuild(self, body: Block) -> Block:
         plan = self._plan
-        allocs = {level.reuse.loop: self._alloc(level) for level in plan.levels}
         updates: Block = ()
         for outer, level in zip((None, *plan.levels), plan.levels, strict=False):
             updates += self._shifts(level) + self._fills(level, outer)
@@ -60,7 +59,10 @@ class _Builder:
                 return stmt
             if stmt.id == plan.chain.spine[-1]:
                 stmt = replace(stmt, body=updates + rewrite_expressions(stmt.body, self._redirect))
-            return (allocs[stmt.id], stmt) if stmt.id in allocs else stmt
+            return (
+                *(self._alloc(each) for each in plan.levels if each.reuse.loop == stmt.id),
+                stmt,
+            )
 
         return rewrite(body, rebuild_loop)
 

@@ -69,7 +69,8 @@ def plan_chain(affine: Affine, chain: Chain, largest_shift_register: float) -> P
         sides = zip(element_names(len(chain.window)), chain.window, strict=True)
         box = (sets.between(_offset(affine, e, side.start), 0, side.width - 1) for e, side in sides)
         touches = sets.intersection([iterations, *box])
-        if len(reads) <= _MOST_EXACT_READS:
+        # A stream cannot skip the corners that a sparse window leaves unread.
+        if len(reads) <= _MOST_EXACT_READS and not chain.source.depth:
             served = affine.footprint(reads, len(loops))
         else:
             guards = [
