@@ -2,32 +2,29 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from hcl.calling import Signature
-from hcl.ir.device import DEFAULT_FPGA, load_fpga
-from hcl.ir.errors import APIError, ArgumentError, HCLNotImplementedError, TargetError
+from hcl.ir.errors import APIError, HCLNotImplementedError, TargetError
 from hcl.ir.module import Module
 from hcl.ir.storage import Cells
 from hcl.ir.verifier import verify_module
 from hcl.passes.pipeline import CPU, HARDWARE, run_passes
 from hcl.platforms import Platform
 from hcl.schedule import Schedule
+from hcl.simulators import SIMULATED_TARGETS, DeviceLike, simulated_device
 from hcl.trace.state import checked_name
 
 if TYPE_CHECKING:
     from hcl.codegen.sim.report import Report
 
-RUNNABLE_TARGETS = ("cpu", "fpga-sim", "interpreter")
+RUNNABLE_TARGETS = ("cpu", *SIMULATED_TARGETS, "interpreter")
 TEXT_TARGETS = ("vhls", "llvm-ir", "ir")
 _PASSES = {"cpu": CPU, "llvm-ir": CPU}
 _OTHER_COMPILERS = ("ihls", "aocl", "xocl", "shls", "soda")
-_DEFAULT_CLOCK_NS = 10.0
-SHORTEST_CLOCK_NS = 0.1
 
 
 class Executable:
@@ -87,10 +84,17 @@ def _target_name(target: object) -> str:
     return name
 
 
-def lower(schedule: Schedule | Module, target: str | Platform | None = None) -> Module:
+def lower(
+    schedule: Schedule | Module,
+    target: str | Platform | None = None,
+    *,
+    device: DeviceLike | None = None,
+) -> Module:
     """Carry out the schedule's directives. The result prints, and builds for any target."""
-    passes = HARDWARE if target is None else _PASSES.get(_target_name(target), HARDWARE)
-    return run_passes(module_of(schedule), passes)
+    kind = "ir" if target is None else _target_name(target)
+    if simulated := simulated_device(kind, device, None):
+        return simulated.lower(module_of(schedule))
+    return run_passes(module_of(schedule), _PASSES.get(kind, HARDWARE))
 
 
 def build(
@@ -100,19 +104,18 @@ def build(
     stmt: None = None,
     top: None = None,
     *,
-    device: str | None = None,
+    device: DeviceLike | None = None,
     clock_ns: float | None = None,
 ) -> Any:
-    """An `Executable` for "cpu", "fpga-sim" or "interpreter"; a str for "vhls", "llvm-ir" or "ir".
+    """An `Executable` for a target that runs, and a str for one that is source text.
 
-    `device` and `clock_ns` describe the simulated FPGA. `name` names the emitted function.
+    `device` and `clock_ns` describe a simulated device. `name` names the emitted function.
     """
     kind = _target_name(target)
     if stmt is not None or top is not None:
         raise HCLNotImplementedError("build takes a whole schedule; leave out stmt and top")
-    if kind != "fpga-sim" and (device is not None or clock_ns is not None):
-        raise APIError(f'device and clock_ns are for target="fpga-sim", not for {kind}')
-    module = lower(schedule, kind)
+    simulated = simulated_device(kind, device, clock_ns)
+    module = simulated.lower(module_of(schedule)) if simulated else lower(schedule, kind)
     if name is not None:
         module = replace(module, name=checked_name(name))
     # Each back end is imported when asked for, since some are slow to load.
@@ -126,8 +129,9 @@ def build(
         from hcl.ir.interpreter import Interpreter
 
         return Executable(module, kind, lambda cells: Interpreter(module).run(cells))
-    if kind == "fpga-sim":
-        return _simulator(module, device, clock_ns)
+    if simulated:
+        simulator = simulated.simulator(module)
+        return Executable(module, kind, simulator.run, simulator.report)
     from hcl.codegen.cpu.emitter import emit_program
 
     if kind == "llvm-ir":
@@ -135,17 +139,3 @@ def build(
     from hcl.codegen.cpu.kernel import Kernel
 
     return Executable(module, kind, Kernel(module, emit_program(module)).run)
-
-
-def _simulator(module: Module, device: str | None, clock_ns: float | None) -> Executable:
-    from hcl.codegen.sim.fpga import FpgaSimulator
-    from hcl.passes.analysis.timing.costs import Costs
-
-    clock = _DEFAULT_CLOCK_NS if clock_ns is None else clock_ns
-    if not isinstance(clock, (int, float)) or not SHORTEST_CLOCK_NS <= clock < math.inf:
-        raise ArgumentError(
-            f"clock_ns is a period in nanoseconds, from {SHORTEST_CLOCK_NS} up, not {clock!r}"
-        )
-    fpga = load_fpga(DEFAULT_FPGA if device is None else device)
-    simulator = FpgaSimulator(module, Costs(fpga, float(clock)))
-    return Executable(module, "fpga-sim", simulator.run, simulator.report)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import math
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -11,13 +10,14 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 import hcl
-from hcl.building import RUNNABLE_TARGETS, SHORTEST_CLOCK_NS, TEXT_TARGETS, lower
+from hcl.building import RUNNABLE_TARGETS, TEXT_TARGETS, lower
 from hcl.checking import named_arrays
 from hcl.codegen.files import write_whole
-from hcl.ir.device import DEFAULT_FPGA, load_fpga
 from hcl.ir.errors import HCLError
 from hcl.ir.source import user_location
 from hcl.loading import UsageError, load_input, load_program
+from hcl.opt_command import add_opt_arguments
+from hcl.simulators import simulated_device
 
 _FILE_NAMES = {"vhls": "kernel.cpp", "llvm-ir": "kernel.ll", "ir": "kernel.hcl"}
 
@@ -44,8 +44,8 @@ def _parser() -> argparse.ArgumentParser:
     build.add_argument(
         "-o", "--output", metavar="DIR", help="write into this folder, not to stdout"
     )
-    run.add_argument("--device", metavar="D", help="the simulated FPGA; default: xc7z020")
-    run.add_argument("--clock-ns", type=float, metavar="NS", help="its clock period; default: 10")
+    run.add_argument("--device", metavar="D", help="the simulated device, or a TOML file")
+    run.add_argument("--clock-ns", type=float, metavar="NS", help="an FPGA's clock; default: 10")
     run.add_argument(
         "--input",
         action="extend",
@@ -56,6 +56,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     run.add_argument("--json", action="store_true", help="print the report as JSON")
     run.add_argument("--report", metavar="OUT.html", help="also save the report, as .html or .json")
+    add_opt_arguments(commands.add_parser("opt", help="run single passes, and print the IR"))
     return parser
 
 
@@ -81,17 +82,13 @@ def _as_wrong_call() -> Iterator[None]:
 
 
 def _run(options: argparse.Namespace) -> None:
-    if options.target != "fpga-sim" and (options.device or options.clock_ns is not None):
-        raise UsageError("--device and --clock-ns are for -t fpga-sim")
     if options.report and Path(options.report).suffix.lower() not in (".html", ".htm", ".json"):
         raise UsageError("the name after --report ends in .html or .json")
-    if options.clock_ns is not None and not SHORTEST_CLOCK_NS <= options.clock_ns < math.inf:
-        raise UsageError(f"--clock-ns is a period in nanoseconds, from {SHORTEST_CLOCK_NS} up")
     with _as_wrong_call():
-        load_fpga(DEFAULT_FPGA if options.device is None else options.device)
+        simulated_device(options.target, options.device, options.clock_ns)
     inputs = dict(map(load_input, options.input))
     program = load_program(options.program)
-    params = lower(program, options.target).params if inputs else ()
+    params = lower(program, options.target, device=options.device).params if inputs else ()
     with _as_wrong_call():
         named_arrays(params, inputs)
     with redirect_stdout(sys.stderr if options.json else sys.stdout):
