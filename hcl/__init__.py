@@ -1,6 +1,6 @@
 """hcl: declare compute stages, schedule them, then run, simulate or emit them."""
 
-from hcl import debug, op, operation, platforms, types
+from hcl import debug, op, operation, ops, platforms, types
 from hcl.arrays import Array, asarray, cast_np
 from hcl.building import Executable, build, lower
 from hcl.checking import verify
@@ -183,6 +183,7 @@ __all__ = [
     "not_",
     "op",
     "operation",
+    "ops",
     "or_",
     "pack",
     "parse",

@@ -15,6 +15,7 @@ from hcl.ir.errors import APIError
 from hcl.ir.expr import Const, Expr
 from hcl.ir.source import user_location
 from hcl.ir.stmt import For
+from hcl.ir.types import Type
 from hcl.ir.walk import free_variables, nest, replace_loop
 from hcl.trace import bits, operators
 from hcl.trace.bodies import evaluated_now, loop_variable, record_body
@@ -192,6 +193,19 @@ def compute(
     return tensor
 
 
+def compute_in_place(
+    shape: tuple[int, ...],
+    domain: tuple[int, ...],
+    step: Callable[..., object],
+    name: str,
+    dtype: Type,
+) -> Tensor:
+    """A new tensor, which `step(tensor, *index)` over `domain` must fill and may read back."""
+    tensor, stage = _declare(shape, name, dtype, "compute")
+    _sweep(stage, domain, lambda *index: step(tensor, *index))
+    return tensor
+
+
 def _takes_nothing(function: Callable[..., object]) -> bool:
     return inspect.isfunction(function) and not inspect.signature(function).parameters
 
@@ -214,15 +228,19 @@ def mutate(
     """Run `fcompute` at each index of `domain`, whose extents may be traced values."""
     if not isinstance(domain, tuple):
         raise APIError(f"a domain is a tuple, such as (10,), not {domain!r}")
+    stage = new_stage(current_trace(), name, "mutate")
+    _sweep(stage, domain, fcompute)
+    return stage
+
+
+def _sweep(stage: StageHandle, domain: tuple[Any, ...], fcompute: Callable[..., object]) -> None:
     trace = current_trace()
-    stage = new_stage(trace, name, "mutate")
     with recording_stage(trace, stage):
         loops, bindings, indices = _loops(trace, stage, domain, fcompute)
         frame = Frame(owns_tensors=True, loop=loops[-1].id if loops else None)
         with trace.binding(bindings), trace.record(frame):
             trace.emit(*record_body(trace, lambda: fcompute(*indices), lambda _: None)[0])
         trace.emit(*nest(loops, frame.block))
-    return stage
 
 
 def scalar(

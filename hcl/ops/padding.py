@@ -1,0 +1,88 @@
+"""`pad`, and the guarded read that windows share with it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from hcl.dsl import and_
+from hcl.intrin import clamp
+from hcl.ir.errors import ArgumentError
+from hcl.operation import cast, select
+from hcl.ops import arguments
+from hcl.ops.stages import At, label, stage
+from hcl.trace.tensors import Tensor, View
+from hcl.trace.values import Value, to_value
+
+
+def is_inside(source: View, at: At) -> Value:
+    """Tests only the sides that these indices can cross."""
+    tests = []
+    for index, extent in zip(map(to_value, at), source.shape, strict=True):
+        low, high = index.raw_span
+        tests += [index >= 0] if low < 0 else []
+        tests += [index < extent] if high >= extent else []
+    return and_(*tests)
+
+
+def read_or(source: View, at: At, outside: object) -> Value:
+    return select(is_inside(source, at), source[at], cast(source.dtype, outside))
+
+
+def _folded(index: Any, extent: int, mode: str) -> Any:
+    """The index inside the tensor whose element stands at one outside."""
+    if mode == "replicate":
+        return clamp(index, 0, extent - 1)
+    if mode == "reflect":
+        before, after = -index, 2 * (extent - 1) - index
+    else:
+        before, after = index + extent, index - extent
+    return select(index < 0, before, select(index >= extent, after, index))
+
+
+def pad(
+    input: View,
+    pad: Sequence[int],
+    mode: str = "constant",
+    value: object = None,
+    *,
+    name: str | None = None,
+) -> Tensor:
+    """`pad` holds the amounts before and after each dimension, from the last. Negative ones crop.
+
+    Modes are "constant", "reflect", "replicate" and "circular".
+    """
+    source = arguments.tensor(input, "input")
+    arguments.choice(mode, "mode", ("constant", "reflect", "replicate", "circular"))
+    rank = len(source.shape)
+    if not isinstance(pad, (list, tuple)) or len(pad) % 2 or len(pad) > 2 * rank:
+        raise ArgumentError(f"pad holds two amounts for up to {rank} dimensions, not {pad!r}")
+    if mode != "constant" and not (
+        value is None or (isinstance(value, (int, float)) and not value)
+    ):
+        raise ArgumentError(f'value is for mode="constant", not for {mode!r}')
+    amounts = [*(arguments.whole(each, "an amount of pad") for each in pad), *[0] * 2 * rank]
+    margins = [amounts[2 * dim : 2 * dim + 2] for dim in reversed(range(rank))]
+    for dim, (extent, margin) in enumerate(zip(source.shape, margins, strict=True)):
+        left = extent + sum(min(each, 0) for each in margin)
+        most = {"reflect": extent - 1, "circular": left, "replicate": extent and math.inf}
+        if left < 0 or max(margin) > max(most.get(mode, math.inf), 0):
+            raise ArgumentError(
+                f"cannot pad dimension {dim}, of size {extent}, by {tuple(margin)} in mode {mode!r}"
+            )
+
+    def element(at: At) -> object:
+        inner = tuple(index - before for index, (before, _) in zip(at, margins, strict=True))
+        if mode == "constant":
+            return read_or(source, inner, 0 if value is None else value)
+        folded = []
+        for index, extent, margin in zip(inner, source.shape, margins, strict=True):
+            # A circle closes over what cropping leaves.
+            first, last = (max(-each, 0) if mode == "circular" else 0 for each in margin)
+            inside = _folded(index - first, extent - first - last, mode) + first
+            folded.append(inside if max(margin) > 0 else index)
+        return source[folded]
+
+    shape = tuple(extent + sum(m) for extent, m in zip(source.shape, margins, strict=True))
+    return stage(shape, element, label(name, "pad"), source.dtype)

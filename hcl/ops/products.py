@@ -1,0 +1,53 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from hcl.ir.errors import ArgumentError
+from hcl.ops import arguments
+from hcl.ops.stages import At, broadcast, label, stage, total
+from hcl.reductions import reduce_axis
+from hcl.trace.tensors import Tensor, View
+from hcl.trace.values import Value
+from hcl.types import TypeLike, dtype_to_hcl
+
+
+def matmul(
+    input: View, other: View, *, out_dtype: TypeLike | None = None, name: str | None = None
+) -> Tensor:
+    """The product of matrices or vectors. Leading dimensions are batches, and broadcast."""
+    left, right = arguments.numeric(input, "input"), arguments.numeric(other, "other")
+    rows, columns = left.shape[-2:-1], right.shape[1:][-1:]
+    if (depth := left.shape[-1]) != right.shape[-2:][0]:
+        raise ArgumentError(f"cannot multiply shape {left.shape} by shape {right.shape}")
+    batch = arguments.broadcast_shape("the batches", left.shape[:-2], right.shape[:-2])
+    dtype = left.dtype if out_dtype is None else dtype_to_hcl(out_dtype)
+
+    def element(at: At) -> Value:
+        k, outer, own = reduce_axis(0, depth, "k"), at[: len(batch)], at[len(batch) :]
+        a = left[(*broadcast(outer, left.shape[:-2]), *own[: len(rows)], k)]
+        b = right[(*broadcast(outer, right.shape[:-2]), k, *own[len(rows) :][: len(columns)])]
+        return total(a * b, [k], dtype)
+
+    return stage((*batch, *rows, *columns) or (1,), element, label(name, "matmul"), dtype, "i j")
+
+
+def linear(
+    input: View,
+    weight: View,
+    bias: View | None = None,
+    *,
+    out_dtype: TypeLike | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """`input` times the transpose of `weight`, which is (outputs, inputs), plus `bias`."""
+    source, matrix = arguments.numeric(input, "input"), arguments.numeric(weight, "weight", 2, 2)
+    outputs, depth = arguments.shaped(matrix, "weight", (matrix.shape[0], source.shape[-1])).shape
+    offsets = arguments.optional(bias, "bias", (outputs,))
+    dtype = source.dtype if out_dtype is None else dtype_to_hcl(out_dtype)
+
+    def element(at: At) -> Value:
+        k = reduce_axis(0, depth, "k")
+        result = total(source[(*at[:-1], k)] * matrix[at[-1], k], [k], dtype)
+        return result if offsets is None else result + offsets[at[-1]]
+
+    return stage((*source.shape[:-1], outputs), element, label(name, "linear"), dtype, "i j")

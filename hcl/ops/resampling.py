@@ -1,0 +1,173 @@
+"""`interpolate`. Source positions are exact fractions, so schedules can reason about them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from hcl import reductions
+from hcl.dsl import and_
+from hcl.intrin import clamp, floor, maximum, minimum
+from hcl.ir.errors import ArgumentError
+from hcl.ir.types import INT32, Type, integer, is_integer
+from hcl.operation import cast, const_tensor
+from hcl.ops import arguments
+from hcl.ops.arguments import Sizes
+from hcl.ops.stages import At, axes_over, label, stage
+from hcl.trace.tensors import Tensor, View
+from hcl.trace.values import Value
+from hcl.trace.widening import math_type
+
+_NEAREST = ("nearest", "nearest-exact")
+_SPATIAL_RANKS = {"linear": 1, "bilinear": 2, "trilinear": 3, "bicubic": 2}
+_LARGEST_DENOMINATOR = 1 << 24
+_CUBIC_SHARPNESS = -0.75
+
+# The indices that one output position reads along a dimension, and their weights.
+_Taps: TypeAlias = list[tuple[Any, Value]]
+
+
+@dataclass(frozen=True)
+class _Scaling:
+    """One dimension. Each output step moves `step` elements through the source."""
+
+    extent: int
+    size: int
+    step: Fraction
+
+    def nearest(self, *, from_centre: bool) -> Callable[[Any], Any]:
+        numerator, denominator = self.step.as_integer_ratio()
+
+        def exact(position: Any) -> Any:
+            return (2 * position + int(from_centre)) * numerator // (2 * denominator)
+
+        # PyTorch rounds the position to a float, which now and then picks the element before.
+        places = np.arange(self.size)
+        rounded = (places.astype(np.float32) + from_centre / 2) * np.float32(float(self.step))
+        chosen = np.minimum(rounded.astype(np.int64), self.extent - 1)
+        if not from_centre and self.size in (self.extent, 2 * self.extent):
+            chosen = places // (self.size // self.extent)
+        if np.array_equal(chosen, exact(places)):
+            return exact
+        table = const_tensor(chosen, dtype=INT32)
+        return lambda position: table[position]
+
+    def taps(self, position: Any, real: Type, *, from_corner: bool, cubic: bool) -> _Taps:
+        if self.size == self.extent and not cubic:
+            return [(position, cast(real, 1))]
+        numerator, denominator = self.step.as_integer_ratio()
+        place = position * numerator
+        if not from_corner:
+            place, denominator = 2 * place + (numerator - denominator), 2 * denominator
+        place = place if cubic else maximum(place, 0)
+        base = place // denominator
+        t = cast(real, place - base * denominator) / float(denominator)
+        if cubic:
+            weights = [_far(t + 1), _near(t), _near(1 - t), _far(2 - t)]
+            return [(clamp(base + k, 0, self.extent - 1), w) for k, w in enumerate(weights, -1)]
+        return [(minimum(base + k, self.extent - 1), w) for k, w in enumerate((1 - t, t))]
+
+
+def _near(distance: Value) -> Value:
+    a = _CUBIC_SHARPNESS
+    return ((a + 2) * distance - (a + 3)) * distance * distance + 1
+
+
+def _far(distance: Value) -> Value:
+    a = _CUBIC_SHARPNESS
+    return ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a
+
+
+def _scalings(
+    extents: Sequence[int], size: object, factor: object, *, recompute: bool, from_corner: bool
+) -> list[_Scaling]:
+    if (size is None) == (factor is None):
+        raise ArgumentError("give interpolate either size or scale_factor")
+    factors: Sequence[float | None] = [None] * len(extents)
+    if size is not None:
+        sizes = arguments.sizes(size, len(extents), "size", 1)
+    else:
+        listed = arguments.each_of(factor, len(extents), "scale_factor")
+        given = [arguments.real(each, "scale_factor") for each in listed]
+        sizes = [math.floor(extent * each) for extent, each in zip(extents, given, strict=True)]
+        factors = factors if recompute else given
+    if min(*extents, *sizes) < 1:
+        raise ArgumentError(f"cannot interpolate from size {tuple(extents)} to {tuple(sizes)}")
+    scalings = []
+    for extent, count, each in zip(extents, sizes, factors, strict=True):
+        step = Fraction(extent, count) if each is None else 1 / Fraction(each)
+        if from_corner:
+            step = Fraction(extent - 1, count - 1) if count > 1 else Fraction(0)
+        scalings.append(_Scaling(extent, count, step.limit_denominator(_LARGEST_DENOMINATOR)))
+    return scalings
+
+
+def _area(source: View, at: At, scalings: Sequence[_Scaling], real: Type) -> Value:
+    """The mean of the elements that an output element overlaps."""
+    axes = axes_over([-(-each.extent // each.size) + 1 for each in scalings])
+    pairs = list(zip(at[2:], scalings, strict=True))
+    starts = [index * each.extent // each.size for index, each in pairs]
+    stops = [((index + 1) * each.extent + each.size - 1) // each.size for index, each in pairs]
+    place = [start + axis for start, axis in zip(starts, axes, strict=True)]
+    inside = and_(*(index < stop for index, stop in zip(place, stops, strict=True)))
+    count = math.prod(cast(real, stop - start) for start, stop in zip(starts, stops, strict=True))
+    return reductions.sum(cast(real, source[(*at[:2], *place)]), axes, inside) / count
+
+
+def _blend(source: View, at: At, taps: Sequence[_Taps], real: Type) -> Value:
+    if not taps:
+        return cast(real, source[at])
+    first, *rest = (weight * _blend(source, (*at, i), taps[1:], real) for i, weight in taps[0])
+    return sum(rest, first)
+
+
+def interpolate(
+    input: View,
+    size: Sizes | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    *,
+    name: str | None = None,
+) -> Tensor:
+    """Resize the dimensions after batch and channel. Integers round to the nearest that fits.
+
+    Modes are "nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic" and "area".
+    """
+    arguments.choice(mode, "mode", (*_NEAREST, *_SPATIAL_RANKS, "area"))
+    ranks = (_SPATIAL_RANKS[mode] + 2,) * 2 if mode in _SPATIAL_RANKS else (3, 5)
+    source = (arguments.tensor if mode in _NEAREST else arguments.numeric)(input, "input", *ranks)
+    if align_corners is not None and mode not in _SPATIAL_RANKS:
+        raise ArgumentError(f"align_corners is for {', '.join(_SPATIAL_RANKS)}, not for {mode}")
+    from_corner, recompute = bool(align_corners), bool(recompute_scale_factor)
+    scalings = _scalings(
+        source.shape[2:], size, scale_factor, recompute=recompute, from_corner=from_corner
+    )
+    dtype, real = source.dtype, math_type(source.dtype)
+    picks = [each.nearest(from_centre=mode != "nearest") for each in scalings if mode in _NEAREST]
+
+    def element(at: At) -> object:
+        if picks:
+            return source[(*at[:2], *(pick(i) for pick, i in zip(picks, at[2:], strict=True)))]
+        if mode == "area":
+            result = _area(source, at, scalings, real)
+        else:
+            taps = [
+                each.taps(index, real, from_corner=from_corner, cubic=mode == "bicubic")
+                for each, index in zip(scalings, at[2:], strict=True)
+            ]
+            result = _blend(source, at[:2], taps, real)
+        if not is_integer(dtype):
+            return result
+        nearest = cast(integer(True, dtype.bits + 2), floor(result + 0.5))
+        return clamp(nearest, dtype.lowest, dtype.highest)
+
+    shape = (*source.shape[:2], *(each.size for each in scalings))
+    loops = " ".join(["n", "c", *"zyx"[-len(scalings) :]])
+    return stage(shape, element, label(name, "interpolate"), dtype, loops)

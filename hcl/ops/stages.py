@@ -1,0 +1,71 @@
+"""What the operations build their stages from."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from hcl import reductions
+from hcl.ir.types import FixedPoint, Float, Type, fixed, integer, is_integer
+from hcl.operation import compute
+from hcl.ops.arguments import Shape
+from hcl.reductions import ReduceAxis, reduce_axis
+from hcl.trace.state import current_trace
+from hcl.trace.tensors import Tensor
+from hcl.trace.values import Value
+
+At: TypeAlias = tuple[Any, ...]
+
+
+def label(name: str | None, operation: str) -> str:
+    return current_trace().name(name, operation)
+
+
+def stage(
+    shape: Shape, body: Callable[[At], object], name: str, dtype: Type, loops: str = ""
+) -> Tensor:
+    """A compute whose body takes its indices as one tuple. `loops` names the innermost ones."""
+
+    def element(*at: Value) -> object:
+        return body(at)
+
+    given = loops.split()[-len(shape) :]
+    names = [*(f"i{dim}" for dim in range(len(shape) - len(given))), *given]
+    parameters = [inspect.Parameter(each, inspect.Parameter.POSITIONAL_ONLY) for each in names]
+    element.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return compute(shape, element, name, dtype)
+
+
+def replaced(at: At, dim: int, index: object) -> At:
+    return (*at[:dim], index, *at[dim + 1 :])
+
+
+def broadcast(at: At, shape: Shape) -> At:
+    """The element of a tensor of this shape that a broadcast puts at `at`."""
+    own = at[len(at) - len(shape) :]
+    return tuple(0 if extent == 1 else index for index, extent in zip(own, shape, strict=True))
+
+
+def axes_over(extents: Sequence[int]) -> list[ReduceAxis]:
+    return [reduce_axis(0, extent, f"r{at}") for at, extent in enumerate(extents)]
+
+
+def exact_sum_type(term: Type, count: int) -> Type:
+    if isinstance(term, Float):
+        return term
+    bits = term.bits + max(count - 1, 0).bit_length()
+    if isinstance(term, FixedPoint):
+        return fixed(term.signed, bits, term.fracs)
+    return integer(term.signed, bits)
+
+
+def total(term: Value, axes: Sequence[ReduceAxis], result: Type | None = None) -> Value:
+    """A sum that, cast to `result`, is rounded or wrapped just once."""
+    count = math.prod(axis.raw_span[1] + 1 for axis in axes)
+    accumulator = exact_sum_type(term.dtype, count)
+    # Wrapping at each step gives the same bits as wrapping at the end.
+    if result is not None and is_integer(result) and is_integer(term.dtype):
+        accumulator = result
+    return reductions.sum(term, axes, dtype=accumulator)
