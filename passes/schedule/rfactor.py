@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from hcl.ir import make
@@ -16,14 +17,15 @@ from hcl.ir.walk import (
     escaping_breaks,
     is_pure,
     nest,
+    path_to,
     replace_loop,
     rewrite_accesses,
     variables,
     walk,
 )
-from hcl.passes.analysis.accesses import Access, accesses_in, body_context
+from hcl.passes.analysis.accesses import Access, accesses_in, body_context, context_of
 from hcl.passes.analysis.accumulation import identity
-from hcl.passes.analysis.ranges import Ranges, within
+from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.schedule.loops import find_loop, known_span
 
 
@@ -73,18 +75,39 @@ def rfactor(module: Module, loop_id: int, loc: Location | None = None) -> tuple[
     total = Binary(
         update.accumulates, Load(buffer.id, own, buffer.dtype), Load(partial.id, at, buffer.dtype)
     )
-    # A guard may have kept the steps from an element that does not exist.
-    tests = (
-        make.logical("and", make.compare("ge", index, 0), make.compare("lt", index, extent))
-        for dim, (index, extent) in enumerate(zip(own, buffer.shape, strict=True))
-        if dim not in moving and not within(ranges.of(index), (0, extent - 1))
-    )
-    finish = make.guarded(make.all_of(tests), nest(loops, (Store(buffer.id, own, total, loc=loc),)))
+    reached = _is_reached(module, update, root, own, moving)
+    finish = nest(loops, make.guarded(reached, (Store(buffer.id, own, total, loc=loc),)))
     main = replace_loop((root,), loop_id, (replace(loop, reduction=False),))
     new = (Alloc(partial, loc=loc), *start, *rewrite_accesses(main, redirect), *finish)
     return replace(
         module, body=replace_loop(module.body, root.id, new), next_id=ids.next
     ), partial.id
+
+
+def _is_reached(
+    module: Module, update: Access, root: For, own: Sequence[Expr], moving: Sequence[int]
+) -> Expr:
+    """Whether any step goes to an element. One that none does may be unset, or not exist."""
+    from hcl.passes.analysis import sets
+    from hcl.passes.analysis.affine import Affine, element_names, loop_names, loop_variables
+
+    affine, outside = Affine(module), context_of(path_to(module.body, root.id))
+    names, shape = element_names(len(own)), module.buffers[update.buffer].shape
+    fixed = [dim for dim in range(len(own)) if dim not in moving]
+    with sets.budget("check this rfactor"):
+        hidden = [
+            *loop_names(update.context.loops[len(outside.loops) :]),
+            *(names[d] for d in fixed),
+        ]
+        reached = sets.forget(affine.touched(update), hidden)
+        given = affine.domain(outside).intersect(
+            sets.forget(affine.elements(update.buffer), hidden)
+        )
+        known = loop_variables(outside.loops) | {names[dim]: own[dim] for dim in moving}
+        tests = [sets.condition_expr(reached, given, known)]
+        for dim in (dim for dim in fixed if not affine.is_affine(own[dim])):
+            tests += [make.compare("ge", own[dim], 0), make.compare("lt", own[dim], shape[dim])]
+    return make.all_of(tests)
 
 
 def _reduces_over(module: Module, update: Access, loop: For) -> bool:
