@@ -74,6 +74,10 @@ class DivisionByZeroError(HCLError, ZeroDivisionError):
     """An integer or fixed-point divisor was zero while the program ran."""
 
 
+class DeadlockError(HCLError):
+    """On a simulated device, every unfinished stage waits for a FIFO that another must serve."""
+
+
 class ArgumentError(APIError, HCLValueError, ValueError):
     """A bad argument value, which HeteroCL programs catch under any of these names."""
 

@@ -65,7 +65,9 @@ class Costs:
             return self._of_float(op, operand.bits)
         # Addresses are only as wide as memories are deep.
         bits = 16 if operand == INDEX else operand.bits
-        constants = [int(each.value) for each in expr.operands if isinstance(each, e.Const)]
+        constants = [
+            x.value for x in expr.operands if isinstance(x, e.Const) and type(x.value) is int
+        ]
         if op in e.SHIFTS | e.DIVISIONS and not isinstance(expr.operands[1], e.Const):
             return self.chained("add", bits) if op in e.SHIFTS else Cost(bits + 3)
         if op in e.SHIFTS or op == "reverse":

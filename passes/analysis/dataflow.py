@@ -1,0 +1,120 @@
+"""Whether HLS may overlap the tasks of a block, and which FIFOs could then deadlock."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+from hcl.ir.buffer import Buffer
+from hcl.ir.stmt import Alloc, Assert, Block, Let, Stage, Stmt, Transfer
+from hcl.ir.walk import (
+    buffers_read,
+    buffers_written,
+    escaping_breaks,
+    free_variables,
+    is_pure,
+    walk,
+)
+
+# The positions of the task that writes a buffer and of the one that reads it.
+_Ends: TypeAlias = tuple[int, int]
+
+
+def may_return(block: Block) -> bool:
+    return any(isinstance(stmt, Assert) and not stmt.raises for stmt in walk(block))
+
+
+def _is_declaration(stmt: Stmt) -> bool:
+    return isinstance(stmt, Alloc) or (isinstance(stmt, Let) and is_pure(stmt.value))
+
+
+def _tasks(block: Block) -> list[Block]:
+    """Each stage, each transfer, and each run of other statements."""
+    tasks: list[Block] = []
+    for stmt in (each for each in block if not _is_declaration(each)):
+        if tasks and not any(isinstance(each, (Stage, Transfer)) for each in (tasks[-1][0], stmt)):
+            tasks[-1] += (stmt,)
+        else:
+            tasks.append((stmt,))
+    return tasks
+
+
+class Region:
+    """A block as declarations, then tasks that talk through the buffers declared there."""
+
+    def __init__(self, block: Block, buffers: Mapping[int, Buffer]) -> None:
+        self._block, self._buffers = block, buffers
+        self.declarations = tuple(filter(_is_declaration, block))
+        self.tasks = _tasks(block)
+        self._local = {stmt.buffer.id for stmt in block if isinstance(stmt, Alloc)}
+        self._written = [buffers_written(task) for task in self.tasks]
+        self.users: dict[int, list[int]] = {}
+        for at, task in enumerate(self.tasks):
+            inner = {stmt.buffer.id for stmt in walk(task) if isinstance(stmt, Alloc)}
+            for buffer in sorted((buffers_read(task) | self._written[at]) - inner):
+                self.users.setdefault(buffer, []).append(at)
+
+    def obstacle(self) -> str | None:
+        """The rule of dataflow that the block breaks, if any."""
+        if escaping_breaks(self._block) or may_return(self._block):
+            return "a stage can stop the others early"
+        values = {stmt.id for task in self.tasks for stmt in task if isinstance(stmt, Let)}
+        if any(values & free_variables(task).keys() for task in self.tasks):
+            return "a value is read from memory between the stages"
+        return next(filter(None, map(self._misuse, self.users)), None)
+
+    def _misuse(self, buffer_id: int) -> str | None:
+        buffer, users = self._buffers[buffer_id], self.users[buffer_id]
+        name = self._buffers[buffer.root].name
+        is_local = buffer_id in self._local
+        if buffer.kind == "fifo" and is_local:
+            return None if len(users) == 2 else f"{name} does not go from one stage to one other"
+        if len(users) == 1 or buffer.data is not None:
+            return None
+        if not is_local:
+            return f"{name} comes from outside, and more than one stage uses it"
+        if any(buffer_id in self._written[user] for user in users[1:]):
+            return f"more than one stage writes {name}"
+        return f"more than one stage reads {name}" if len(users) > 2 else None
+
+    def reconverging(self) -> list[Buffer]:
+        """The buffers between two tasks that some other path joins too. Only these can deadlock."""
+        channels = {
+            buffer: (users[0], users[1])
+            for buffer, users in self.users.items()
+            if len(users) == 2 and self._buffers[buffer].data is None
+        }
+        return [
+            self._buffers[buffer]
+            for buffer, ends in channels.items()
+            if _are_joined(ends, [pair for other, pair in channels.items() if other != buffer])
+        ]
+
+
+def _are_joined(ends: _Ends, channels: Sequence[_Ends]) -> bool:
+    reached, size = {ends[0]}, 0
+    while len(reached) > size:
+        size = len(reached)
+        reached |= {task for pair in channels if reached.intersection(pair) for task in pair}
+    return ends[1] in reached
+
+
+def declares_fifo(block: Block) -> bool:
+    return any(isinstance(stmt, Alloc) and stmt.buffer.kind == "fifo" for stmt in block)
+
+
+def buffers_used(block: Block) -> set[int]:
+    return buffers_read(block) | buffers_written(block)
+
+
+def sink_channels(block: Block) -> Block:
+    """Moves a buffer into the one stage that uses it, if it could be a channel there."""
+    for stage in (stmt for stmt in block if isinstance(stmt, Stage)):
+        if stage.hint("dataflow") or declares_fifo(stage.body):
+            others = tuple(stmt for stmt in block if stmt is not stage)
+            own = buffers_used((stage,)) - buffers_used(others)
+            moved = [s for s in others if isinstance(s, Alloc) and s.buffer.id in own]
+            whole = replace(stage, body=(*moved, *stage.body))
+            block = tuple(whole if s is stage else s for s in block if s not in moved)
+    return block
