@@ -5,6 +5,7 @@ A call refuses what is wrong already and no later call could repair; lowering ch
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from hcl.ir.buffer import Buffer
@@ -50,6 +51,13 @@ def add_directive(module: Module, directive: Directive) -> Module:
         result = replace(result, next_id=directive.id + 1)
     check_directive(result, directive)
     return result
+
+
+def without_moves(module: Module, stages: Collection[int]) -> Module:
+    def is_move(directive: Directive) -> bool:
+        return isinstance(directive, (ComputeAt, StoreAt, Inline)) and directive.stage in stages
+
+    return replace(module, directives=tuple(d for d in module.directives if not is_move(d)))
 
 
 def _supersedes(new: Directive, old: Directive) -> bool:
