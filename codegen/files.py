@@ -2,22 +2,72 @@
 
 from __future__ import annotations
 
+import errno
 import os
-from contextlib import suppress
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import TypeAlias
 
 from hcl.ir.errors import HCLError
+
+# Contents by file name.
+Files: TypeAlias = Mapping[str, str | bytes]
 
 
 def write_whole(path: Path, text: str) -> None:
     """If this fails, an earlier file of that name is as it was."""
-    draft = path.parent / f".{os.getpid()}.{os.urandom(4).hex()}.draft"
+    write_folder(path.parent, {path.name: text})
+
+
+def write_folder(folder: Path, files: Files) -> None:
+    """Writes every file, or else leaves the folder as it was. Other files in it are kept."""
+    path = folder
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="\n")
-        draft.replace(path)
-    except OSError as error:
-        raise HCLError(f"cannot write {path}: {error.strerror or error}") from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()
+        with ExitStack() as undo:
+            for missing in reversed(
+                [each for each in (folder, *folder.parents) if not each.exists()]
+            ):
+                missing.mkdir(exist_ok=True)
+                undo.callback(_attempt, missing.rmdir)
+            drafts = Path(tempfile.mkdtemp(prefix=".hcl-", dir=folder))
+            undo.callback(shutil.rmtree, drafts, ignore_errors=True)
+            for at, (name, contents) in enumerate(files.items()):
+                path = folder / name
+                data = (
+                    contents.encode("utf-8", "backslashreplace")
+                    if isinstance(contents, str)
+                    else contents
+                )
+                (drafts / f"{at}.new").write_bytes(data)
+            for at, name in enumerate(files):
+                path = folder / name
+                _swap(path, drafts / f"{at}.new", drafts / f"{at}.old", undo)
+            undo.pop_all()
+        shutil.rmtree(drafts, ignore_errors=True)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise HCLError(f"cannot write {path}: {cause}") from None
+
+
+def _swap(path: Path, new: Path, old: Path, undo: ExitStack) -> None:
+    """At no moment is `path` missing or partly written."""
+    if path.is_dir():
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+    if os.path.lexists(path):
+        try:
+            os.link(path, old, follow_symlinks=False)
+        except OSError:
+            shutil.copy2(path, old, follow_symlinks=False)
+        undo.callback(_attempt, lambda: old.replace(path))
+    else:
+        undo.callback(_attempt, path.unlink)
+    new.replace(path)
+
+
+def _attempt(step: Callable[[], object]) -> None:
+    """One step that cannot be undone must not stop the others, or hide the first error."""
+    with suppress(OSError):
+        step()

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from hcl.codegen.sim.report import Report
 
 RUNNABLE_TARGETS = ("cpu", *SIMULATED_TARGETS, "interpreter")
-TEXT_TARGETS = ("vhls", "llvm-ir", "ir")
+TEXT_TARGETS = ("vhls", "mlir", "llvm-ir", "ir")
 _PASSES = {"cpu": CPU, "llvm-ir": CPU}
 _OTHER_COMPILERS = ("ihls", "aocl", "xocl", "shls", "soda")
 
@@ -125,6 +125,10 @@ def build(
         from hcl.codegen.hls import emit_hls
 
         return emit_hls(replace(module, name=name or "top"))
+    if kind == "mlir":
+        from hcl.codegen.mlir import emit_mlir
+
+        return emit_mlir(replace(module, name=name or "top"))
     if kind == "interpreter":
         from hcl.ir.interpreter import Interpreter
 

@@ -19,7 +19,12 @@ from hcl.loading import UsageError, load_input, load_program
 from hcl.opt_command import add_opt_arguments
 from hcl.simulators import simulated_device
 
-_FILE_NAMES = {"vhls": "kernel.cpp", "llvm-ir": "kernel.ll", "ir": "kernel.hcl"}
+_FILE_NAMES = {
+    "vhls": "kernel.cpp",
+    "mlir": "kernel.mlir",
+    "llvm-ir": "kernel.ll",
+    "ir": "kernel.hcl",
+}
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -14,8 +14,8 @@ import pytest
 import hcl
 from hcl.arrays import from_cells, to_cells
 from hcl.codegen.hls import emit_hls
-from hcl.codegen.hls.names import identifier
 from hcl.codegen.hls.types import ctype_of
+from hcl.codegen.names import identifier
 from hcl.ir import storage
 
 # g++ knows nothing of HLS pragmas, or of the labels that name loops in HLS reports.

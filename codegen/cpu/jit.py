@@ -1,4 +1,4 @@
-"""Turns LLVM IR into a function that this process can call."""
+"""Turns LLVM IR into a function that this process can call, or into an object file."""
 
 from __future__ import annotations
 
@@ -38,13 +38,14 @@ def _engine() -> Any:
 
 
 @cache
-def _machine(optimize: bool) -> Any:
+def _machine(optimize: bool, in_process: bool = True) -> Any:
     _engine()
     return llvm.Target.from_default_triple().create_target_machine(
         cpu=llvm.get_host_cpu_name(),
         features=llvm.get_host_cpu_features().flatten(),
         opt=2 if optimize else 0,
-        jit=True,
+        jit=in_process,
+        **({} if in_process else {"reloc": "pic", "codemodel": "small"}),
     )
 
 
@@ -74,3 +75,18 @@ def compile_native(text: str, *, optimize: bool) -> NativeFunction:
         loader = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         library = loader.export_symbol(ENTRY).link(_engine(), f"hcl{next(_LIBRARY_NUMBERS)}")
         return NativeFunction(_SIGNATURE(library[ENTRY]), library)
+
+
+def host_cpu() -> str:
+    return str(llvm.get_host_cpu_name())
+
+
+def compile_object(text: str, public: str, name: str) -> bytes:
+    """An object file that exports only the function `public`, and calls it `name`."""
+    with _LOCK:
+        module = _prepared(text, optimize=True)
+        for function in module.functions:
+            if not function.is_declaration and function.name != public:
+                function.linkage, function.name = "internal", f"{name}.{function.name}"
+        module.get_function(public).name = name
+        return bytes(_machine(True, in_process=False).emit_object(module))

@@ -8,8 +8,8 @@ from hcl.codegen.hls.buffers import interface_pragmas, parameter, partition_prag
 from hcl.codegen.hls.code import Code
 from hcl.codegen.hls.expressions import Expressions
 from hcl.codegen.hls.function import Function
-from hcl.codegen.hls.names import Names, Positions
 from hcl.codegen.hls.statements import Statements, spelled, variable_type
+from hcl.codegen.names import Names, Positions
 from hcl.ir.module import Module
 from hcl.ir.stmt import Stmt
 from hcl.ir.types import is_integer

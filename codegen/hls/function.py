@@ -8,17 +8,14 @@ from dataclasses import dataclass, replace
 from hcl.codegen.hls.dataflow import may_return
 from hcl.codegen.hls.markers import is_function
 from hcl.ir.buffer import Buffer
-from hcl.ir.expr import Load, Var
+from hcl.ir.expr import Var
 from hcl.ir.module import Module
-from hcl.ir.stmt import Alloc, Block, OnDevice, Stage, Transfer
+from hcl.ir.stmt import Block, OnDevice, Stage
 from hcl.ir.walk import (
     blocks,
-    expressions,
     free_variables,
-    subexpressions,
-    targets,
-    walk,
 )
+from hcl.passes.analysis.interface import outer_buffers
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,28 +35,17 @@ class Function:
 def kernel_function(module: Module, name: str, body: Block) -> Function:
     """The schedule's parameters come first, in their order."""
     position = {buffer: at for at, buffer in enumerate(module.buffers)}
-    buffers = sorted(_outer_buffers(module, body), key=lambda b: (position[b.root], position[b.id]))
+    buffers = sorted(outer_buffers(module, body), key=lambda b: (position[b.root], position[b.id]))
     variables = tuple(free_variables(body).values())
     return Function(name, tuple(buffers), body, True, variables, may_return(body))
 
 
 def stage_function(module: Module, stage: Stage, on_device: bool) -> Function:
-    """Inputs, then outputs, in order of use: stages of one form then have one signature."""
     body = (replace(stage, name="", hints=()),)
-    filled = {targets(stmt)[-1] for stmt in walk(body) if targets(stmt)}
-    buffers = tuple(sorted(_outer_buffers(module, body), key=lambda buffer: buffer.id in filled))
+    buffers = outer_buffers(module, body)
     variables = tuple(free_variables(body).values())
     name = f"Stage_{stage.name or 'block'}"
     return Function(name, buffers, body, on_device, variables, may_return(body), is_stage=True)
-
-
-def _outer_buffers(module: Module, body: Block) -> list[Buffer]:
-    used: list[int] = []
-    for stmt in walk(body):
-        used += [e.buffer for e in subexpressions(*expressions(stmt)) if isinstance(e, Load)]
-        used += [stmt.source, stmt.target] if isinstance(stmt, Transfer) else targets(stmt)
-    local = {stmt.buffer.id for stmt in walk(body) if isinstance(stmt, Alloc)}
-    return [module.buffers[buffer] for buffer in dict.fromkeys(used) if buffer not in local]
 
 
 def calls_in(block: Block, on_device: bool) -> Iterator[Stage | OnDevice]:

@@ -10,12 +10,13 @@ from hcl.codegen.hls.expressions import Expressions
 from hcl.codegen.hls.function import Function, calls_in, kernel_function, stage_function
 from hcl.codegen.hls.literals import comment
 from hcl.codegen.hls.markers import Dataflow
-from hcl.codegen.hls.names import Names
 from hcl.codegen.hls.prelude import prelude
 from hcl.codegen.hls.tasks import plan_tasks
+from hcl.codegen.names import Names
 from hcl.ir.module import Module
 from hcl.ir.stmt import Alloc, OnDevice, Stage, Stmt
 from hcl.ir.walk import walk
+from hcl.passes.analysis.interface import has_host_part
 from hcl.passes.analysis.ranges import Ranges
 
 
@@ -45,7 +46,7 @@ class _File:
     def functions(self) -> list[str]:
         module, body = self._module, self._body
         top = self._names.declare(module.name)
-        if not any(buffer.space in ("host", "dram") for buffer in module.buffers.values()):
+        if not has_host_part(module):
             self._define(Function(top, module.params, body, on_device=True))
             return self._device_texts
         scopes = dict.fromkeys(stmt for stmt in walk(body) if isinstance(stmt, OnDevice))

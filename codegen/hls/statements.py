@@ -11,9 +11,9 @@ from hcl.codegen.hls.expressions import Expressions
 from hcl.codegen.hls.function import Function
 from hcl.codegen.hls.literals import comment
 from hcl.codegen.hls.markers import Dataflow, Remark, is_function
-from hcl.codegen.hls.names import Names
 from hcl.codegen.hls.printing import printf_arguments
 from hcl.codegen.hls.types import BOOL, INT, CType, ctype_of, signed_type_for
+from hcl.codegen.names import Names
 from hcl.ir import make, types
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer

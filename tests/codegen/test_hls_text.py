@@ -6,7 +6,7 @@ import pytest
 
 import hcl
 from hcl.codegen.hls import emit_hls
-from hcl.codegen.hls.names import Names, identifier
+from hcl.codegen.names import Names, identifier
 from tests.cases.test_reuse_cases import offloaded_blur
 from tests.hls_harness import gxx
 

@@ -1,8 +1,9 @@
-"""The user's names as C++ identifiers."""
+"""The user's names as identifiers that C, C++, MLIR and Tcl all take as they are."""
 
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -23,6 +24,13 @@ _LIBRARY_NAMES = """
     WCONTINUED WEOF WEXITED WNOHANG WNOWAIT WSTOPPED WUNTRACED
 """
 _RESERVED = frozenset((_KEYWORDS + _LIBRARY_NAMES).split())
+_MATH = "ceil cos erf exp exp2 floor fmod ldexp log log10 log2 pow sin sincos sqrt tan tanh trunc"
+_SYSTEM = """
+    calloc dprintf exit free getenv malloc memcpy memmove memset pthread_create pthread_join putchar
+    strtol sysconf
+"""
+# What compiled code may call. A function of ours with one of these names would be called instead.
+C_LIBRARY = (*_SYSTEM.split(), *(name + f for name in _MATH.split() for f in ("", "f")))
 # Each platform has its own macros and types, so these go by their look: INT_MAX, EINVAL, size_t.
 _LOOKS_RESERVED = re.compile(
     r"[A-Z][A-Z0-9]+_[0-9]*[A-Z]\w*|E[A-Z0-9]{2,}|SNAN\w*|[LP]_[a-z]{6,7}"
@@ -31,9 +39,11 @@ _LOOKS_RESERVED = re.compile(
 
 
 def identifier(name: str) -> str:
-    """`y.outer` gives `y_outer`, `2x` gives `v2x` and `int` gives `int_`."""
+    """`y.outer` gives `y_outer`, `2x` gives `v2x`, `größe` `grosse` and `int` `int_`."""
+    letters = unicodedata.normalize("NFKD", name.replace("ß", "ss"))
+    plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
     # C++ reserves a leading or a doubled underscore.
-    text = re.sub(r"[^A-Za-z0-9]+", "_", name).lstrip("_")
+    text = re.sub(r"[^A-Za-z0-9]+", "_", plain).lstrip("_")
     if not text[:1].isalpha():
         text = f"v{text}"
     is_reserved = text in _RESERVED or _LOOKS_RESERVED.fullmatch(text)

@@ -1,0 +1,44 @@
+"""What the schedule asked for, as attributes. Upstream passes ignore them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from hcl.codegen.mlir.syntax import attribute
+from hcl.ir.buffer import Buffer
+from hcl.ir.stmt import For, Hint
+
+_AMOUNTS = {"pipeline": "pipeline_ii", "unroll": "unroll_factor", "stencil": "stencil_factor"}
+
+
+def attributes(directives: Mapping[str, object]) -> str:
+    return attribute({f"hls.{key}": value for key, value in directives.items()})
+
+
+def of_hints(hints: Iterable[Hint]) -> dict[str, object]:
+    return {
+        _AMOUNTS.get(hint.kind, hint.kind) if hint.amount else hint.kind: hint.amount or True
+        for hint in hints
+    }
+
+
+def of_loop(loop: For) -> dict[str, object]:
+    return {"name": loop.name, **of_hints(loop.hints)} | (
+        {"reduction": True} if loop.reduction else {}
+    )
+
+
+def of_buffer(buffer: Buffer) -> dict[str, object]:
+    found: dict[str, object] = {"name": buffer.name, "type": str(buffer.dtype)}
+    if buffer.kind != "tensor":
+        found["kind"] = buffer.kind
+    if buffer.space is not None:
+        found["space"] = buffer.space
+    if buffer.banking:
+        found["partition"] = [
+            {"kind": banks.kind, "dim": banks.dim + 1, "factor": banks.factor}
+            for banks in buffer.banking
+        ]
+    if buffer.depth:
+        found["stream_depth"] = buffer.depth
+    return found
