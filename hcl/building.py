@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import copy
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hcl.calling import Signature
-from hcl.ir.errors import APIError, HCLNotImplementedError, TargetError
+from hcl.codegen.names import Names
+from hcl.ir.errors import APIError, TargetError
 from hcl.ir.module import Module
 from hcl.ir.storage import Cells
 from hcl.ir.verifier import verify_module
+from hcl.passes.lower.extract import extract_stage
 from hcl.passes.pipeline import CPU, HARDWARE, run_passes
 from hcl.platforms import Platform
 from hcl.schedule import Schedule
@@ -64,6 +68,22 @@ class Executable:
         return f"<{self.module.name}({params}) built for {self.target}>"
 
 
+@dataclass(frozen=True)
+class Modules:
+    """What `build` gives for `top=[...]`: one build for each stage."""
+
+    modules: list[Any]
+
+    def __call__(self) -> None:
+        """Run each project's tools on its test bench."""
+        from hcl.projects import Project
+
+        for module in self.modules:
+            if not isinstance(module, Project):
+                raise APIError("only projects run together; use each of .modules by itself")
+            module()
+
+
 def module_of(program: Schedule | Module) -> Module:
     if isinstance(program, Schedule):
         return program.module
@@ -75,7 +95,7 @@ def module_of(program: Schedule | Module) -> Module:
 
 def _target_name(target: object) -> str:
     if isinstance(target, Platform):
-        return target.build_target()
+        return "vhls"
     name = "cpu" if target is None or target == "llvm" else target
     known = (*RUNNABLE_TARGETS, *TEXT_TARGETS)
     if not isinstance(name, str) or name not in known:
@@ -102,22 +122,30 @@ def build(
     target: str | Platform | None = None,
     name: str | None = None,
     stmt: None = None,
-    top: None = None,
+    top: object = None,
     *,
     device: DeviceLike | None = None,
     clock_ns: float | None = None,
 ) -> Any:
-    """An `Executable` for a target that runs, and a str for one that is source text.
+    """An `Executable` for a target that runs, a str for source text, a `Project` for a platform.
 
-    `device` and `clock_ns` describe a simulated device. `name` names the emitted function.
+    `device` and `clock_ns` describe a simulated device, or a project's. `name` names the emitted
+    function. With outlined stages in `top`, each is built alone, and they are listed in `.modules`.
     """
     kind = _target_name(target)
-    if stmt is not None or top is not None:
-        raise HCLNotImplementedError("build takes a whole schedule; leave out stmt and top")
+    if stmt is not None:
+        raise APIError("build takes a schedule, or a module from hcl.lower; leave out stmt")
+    name = None if name is None else checked_name(name)
+    if top is not None:
+        return _build_stages(schedule, target, top, device=device, clock_ns=clock_ns)
+    if isinstance(target, Platform):
+        from hcl.projects import build_for_platform
+
+        return build_for_platform(schedule, target, name, device, clock_ns)
     simulated = simulated_device(kind, device, clock_ns)
     module = simulated.lower(module_of(schedule)) if simulated else lower(schedule, kind)
     if name is not None:
-        module = replace(module, name=checked_name(name))
+        module = replace(module, name=name)
     # Each back end is imported when asked for, since some are slow to load.
     if kind == "ir":
         return str(module)
@@ -143,3 +171,20 @@ def build(
     from hcl.codegen.cpu.kernel import Kernel
 
     return Executable(module, kind, Kernel(module, emit_program(module)).run)
+
+
+def _build_stages(
+    schedule: Schedule | Module, target: str | Platform | None, top: object, **options: Any
+) -> Modules:
+    if not isinstance(schedule, Schedule):
+        raise APIError("top names stages of a schedule, so it cannot go with a module")
+    state = schedule._state
+    stages = [state.stage(each) for each in (top if isinstance(top, (list, tuple)) else [top])]
+    modules = [extract_stage(state.module, state.stage_ids(stage)[0]) for stage in stages]
+    names, builds = Names(), []
+    for module in modules:
+        name, own_target = names.declare(module.name), copy.copy(target)
+        if isinstance(own_target, Platform):
+            own_target.project = Path(own_target.project, f"{name}.prj")
+        builds.append(build(module, own_target, name, **options))
+    return Modules(builds)

@@ -13,6 +13,7 @@ import numpy as np
 
 from hcl.arrays import Array
 from hcl.building import RUNNABLE_TARGETS, Executable, build, module_of
+from hcl.codegen.tolerances import TOLERANCES
 from hcl.ir.buffer import Buffer
 from hcl.ir.directives import Layout
 from hcl.ir.errors import (
@@ -32,8 +33,7 @@ from hcl.schedule import Schedule
 # Random integers lie in the first of these ranges on which the program does not stop:
 # the later ones suit indices and divisors.
 _RANGES = ((-128, 128), (0, 16), (1, 16), (0, 4), (1, 4), (0, 2), (1, 2), (0, 1))
-# A reordered float sum may differ by this much of the largest result.
-_TOLERANCES = {32: 1e-4, 64: 1e-10}
+FAULTS = (AssertError, BoundsError, DivisionByZeroError)
 
 
 def verify(
@@ -51,29 +51,37 @@ def verify(
     if target not in RUNNABLE_TARGETS:
         raise APIError(f"cannot run {target!r}; choose from {', '.join(RUNNABLE_TARGETS)}")
     scheduled: Executable = build(schedule, target, **options)
-    reference: Executable = build(_unscheduled(schedule))
+    reference: Executable = build(unscheduled(schedule))
     params = scheduled.module.params
     given = named_arrays(params, inputs or {})
-    for attempt, span in enumerate(_RANGES, start=1):
-        try:
-            expected = _arguments(params, given, span, seed)
-            with redirect_stdout(io.StringIO()):
-                reference(*expected)
-            break
-        except (AssertError, BoundsError, DivisionByZeroError) as error:
-            if len(given) == len(params):
-                raise
-            if attempt == len(_RANGES):
-                advice = "; no random input avoids this, so give the inputs (--input NAME=FILE.npy)"
-                raise type(error)(error.message.rstrip() + advice, error.loc) from None
-    actual = _arguments(params, given, span, seed)
+    actual, expected = example_run(reference, given, seed)
     scheduled(*actual)
     for param, got, want in zip(params, actual, expected, strict=True):
         _compare(param, got, want, target)
     return scheduled
 
 
-def _unscheduled(schedule: Schedule | Module) -> Module:
+def example_run(
+    reference: Executable, given: Mapping[int, Array], seed: int = 0
+) -> tuple[list[Array], list[Array]]:
+    """Each argument before and after a call that did not stop. Those not `given` are random."""
+    params = reference.module.params
+    for span in _RANGES:
+        after = _arguments(params, given, span, seed)
+        try:
+            with redirect_stdout(io.StringIO()):
+                reference(*after)
+        except FAULTS as error:
+            if len(given) == len(params):
+                raise
+            fault = error
+        else:
+            return _arguments(params, given, span, seed), after
+    advice = "; no random input avoids this, so give the inputs (--input NAME=FILE.npy)"
+    raise type(fault)(fault.message.rstrip() + advice, fault.loc)
+
+
+def unscheduled(schedule: Schedule | Module) -> Module:
     """Layouts stay, since they decide the shapes that the caller passes."""
 
     def plain(stmt: Stmt) -> Stmt:
@@ -136,7 +144,7 @@ def _compare(param: Buffer, got: Array, want: Array, target: str) -> None:
     same = got.cells == want.cells
     if isinstance(param.dtype, Float):
         scale = np.abs(want.cells[np.isfinite(want.cells)]).max(initial=0)
-        tolerance = _TOLERANCES[param.dtype.bits] * scale
+        tolerance = TOLERANCES[param.dtype.bits] * scale
         same = np.isclose(got.cells, want.cells, rtol=0, atol=tolerance, equal_nan=True)
     if not same.all():
         at = tuple(np.argwhere(~same)[0].tolist())

@@ -7,35 +7,30 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 
 import hcl
-from hcl.building import RUNNABLE_TARGETS, TEXT_TARGETS, lower
+from hcl.building import RUNNABLE_TARGETS, lower
 from hcl.checking import named_arrays
-from hcl.codegen.files import write_whole
+from hcl.codegen.files import write_folder
+from hcl.exporting import EXPORT_TARGETS, hls_project, project_settings, target_files
 from hcl.ir.errors import HCLError
 from hcl.ir.source import user_location
 from hcl.loading import UsageError, load_input, load_program
 from hcl.opt_command import add_opt_arguments
 from hcl.simulators import simulated_device
 
-_FILE_NAMES = {
-    "vhls": "kernel.cpp",
-    "mlir": "kernel.mlir",
-    "llvm-ir": "kernel.ll",
-    "ir": "kernel.hcl",
-}
-
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="hcl", description="Build and run hcl programs.")
     parser.add_argument("--version", action="version", version=f"hcl {hcl.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    build = commands.add_parser("build", help="emit a program as source text")
+    build = commands.add_parser("build", help="emit a program as source text, or as a project")
     run = commands.add_parser("run", help="run a program, check its results and print a report")
-    for command, action, targets, default in (
-        (build, _build, TEXT_TARGETS, "vhls"),
-        (run, _run, RUNNABLE_TARGETS, "fpga-sim"),
+    for command, action, targets, default, device, inputs in (
+        (build, _build, EXPORT_TARGETS, "vhls", "a project's FPGA", "in a project's test bench"),
+        (run, _run, RUNNABLE_TARGETS, "fpga-sim", "the simulated device", "of a parameter"),
     ):
         command.set_defaults(action=action)
         command.add_argument(
@@ -46,19 +41,22 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument(
             "-t", "--target", choices=targets, default=default, help=f"default: {default}"
         )
+        command.add_argument("--device", metavar="D", help=f"{device}, or a TOML file")
+        command.add_argument(
+            "--clock-ns", type=float, metavar="NS", help="an FPGA's clock; default: 10"
+        )
+        command.add_argument(
+            "--input",
+            action="extend",
+            nargs="+",
+            default=[],
+            metavar="A=a.npy",
+            help=f"a value {inputs}; the others are random",
+        )
     build.add_argument(
-        "-o", "--output", metavar="DIR", help="write into this folder, not to stdout"
+        "-o", "--output", metavar="DIR", help="write into this folder; for vhls, a whole project"
     )
-    run.add_argument("--device", metavar="D", help="the simulated device, or a TOML file")
-    run.add_argument("--clock-ns", type=float, metavar="NS", help="an FPGA's clock; default: 10")
-    run.add_argument(
-        "--input",
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="A=a.npy",
-        help="the value of a parameter; the others are random",
-    )
+    build.add_argument("--name", help="of the emitted function; default: top")
     run.add_argument("--json", action="store_true", help="print the report as JSON")
     run.add_argument("--report", metavar="OUT.html", help="also save the report, as .html or .json")
     add_opt_arguments(commands.add_parser("opt", help="run single passes, and print the IR"))
@@ -66,15 +64,33 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _build(options: argparse.Namespace) -> None:
-    module = lower(load_program(options.program), options.target)
-    text = hcl.build(module, options.target)
-    for note in module.notes:
+    target, folder = options.target, options.output
+    if folder == "" or (folder is None and target == "cpu"):
+        raise UsageError("name a folder with -o DIR")
+    is_project = target == "vhls" and folder is not None
+    if not is_project and (options.input or (options.device, options.clock_ns) != (None, None)):
+        raise UsageError("--device, --clock-ns and --input are for a project: -t vhls -o DIR")
+    with _as_wrong_call():
+        settings = project_settings(options.device, options.clock_ns)
+    inputs = dict(map(load_input, options.input))
+    program = load_program(options.program)
+    module = lower(program, target)
+    if options.name is not None or target in ("vhls", "mlir", "cpu"):
+        module = replace(module, name=options.name or "top")
+    notes = list(module.notes)
+    if is_project:
+        with _as_wrong_call():
+            given = named_arrays(module.params, inputs)
+        files = hls_project(program, module, settings, given, notes.append)
+    else:
+        files = target_files(module, target)
+    for note in notes:
         print(f"note: {note}", file=sys.stderr)
-    if options.output is None:
-        sys.stdout.write(text)
+    if folder is None:
+        print(*files.values(), end="")
     else:
         with _as_wrong_call():
-            write_whole(Path(options.output) / _FILE_NAMES[options.target], text)
+            write_folder(Path(folder), files)
 
 
 @contextmanager

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import ClassVar
 
-from hcl.ir.errors import DeviceError, HCLNotImplementedError, UnknownMemberError
+from hcl.ir.errors import DeviceError, UnknownMemberError
+from hcl.ir.source import Location
 
 _OFF_CHIP = ("HBM", "DRAM", "PLRAM")
 _ON_CHIP = ("BRAM", "URAM", "LUTRAM")
@@ -69,11 +73,12 @@ class Platform:
     xilinx_zc706: ClassVar[Platform]
     intel_vlab: ClassVar[Platform]
 
-    def __init__(self, name: str, host: Device, accelerators: Sequence[Device]) -> None:
+    def __init__(
+        self, name: str, host: Device, accelerators: Sequence[Device], compiler: str = "vitis_hls"
+    ) -> None:
         self.name, self.host, self.xcel = name, host, accelerators[0]
         self.devs = [host, *accelerators]
-        self.compiler: str | None = None
-        self.mode: str | None = None
+        self.config(compiler)
 
     @staticmethod
     def custom(config: Mapping[str, object]) -> Platform:
@@ -99,26 +104,31 @@ class Platform:
         mode: str | None = None,
         backend: str | None = None,
         script: str | None = None,
-        project: str | None = None,
+        project: str | os.PathLike[str] | None = None,
         top: str = "top",
     ) -> None:
-        """Choose what `build` does for this platform. Mode "debug" gives the HLS source."""
-        if compiler not in _COMPILERS:
-            raise DeviceError(f"unknown compiler {compiler!r}; choose from {', '.join(_COMPILERS)}")
-        if mode is not None and not set(str(mode).split("|")) <= set(_COMPILERS[compiler]):
-            raise DeviceError(
-                f"{compiler} has the modes {', '.join(_COMPILERS[compiler])}, not {mode!r}"
-            )
-        self.compiler, self.mode = compiler, mode
-        self.backend, self.script, self.project, self.top = backend, script, project, top
+        """Choose what `build` does: mode "debug" gives the source, and the others a project.
 
-    def build_target(self) -> str:
-        if self.mode != "debug" or self.compiler == "aocl":
-            raise HCLNotImplementedError(
-                'hcl does not drive vendor tools; build with target="vhls" for Xilinx HLS source, '
-                'or target="fpga-sim" for values and cycles'
+        `script` is Tcl text that stands in for the project's own. Every `backend` gives HLS C++.
+        """
+        if not isinstance(compiler, str) or compiler not in _COMPILERS:
+            raise DeviceError(f"unknown compiler {compiler!r}; choose from {', '.join(_COMPILERS)}")
+        known = _COMPILERS[compiler]
+        modes = known[:1] if mode is None else tuple(each.strip() for each in str(mode).split("|"))
+        if not set(modes) <= set(known):
+            raise DeviceError(f"{compiler} has the modes {', '.join(known)}, not {mode!r}")
+        if "debug" in modes and len(modes) > 1:
+            raise DeviceError(
+                "the mode debug gives source text, so it cannot be joined with others"
             )
-        return "vhls"
+        for label, value in (("top", top), ("script", script or "")):
+            if not isinstance(value, str):
+                raise DeviceError(f"{label} is a string, not {value!r}")
+        if not isinstance(project or "", (str, os.PathLike)):
+            raise DeviceError(f"project is the path of a folder, not {project!r}")
+        self.compiler, self.mode, self.modes = compiler, "|".join(modes), modes
+        self.backend, self.script, self.top = backend, script, top
+        self.project = project or "project"
 
     def __repr__(self) -> str:
         return f"<platform {self.name}>"
@@ -128,4 +138,48 @@ Platform.aws_f1 = Platform("aws_f1", dev.CPU("intel", "e5"), [dev.FPGA("xilinx",
 Platform.xilinx_zc706 = Platform(
     "xilinx_zc706", dev.CPU("arm", "a9"), [dev.FPGA("xilinx", "xc7z045")]
 )
-Platform.intel_vlab = Platform("intel_vlab", dev.CPU("intel", "e5"), [dev.FPGA("intel", "arria10")])
+Platform.intel_vlab = Platform(
+    "intel_vlab", dev.CPU("intel", "e5"), [dev.FPGA("intel", "arria10")], "aocl"
+)
+
+
+def import_json_platform(path: str | os.PathLike[str]) -> Platform:
+    """Of the objects whose `type` has "compute" in it, the first CPU and the first other one."""
+    if not isinstance(path, (str, os.PathLike)):
+        raise DeviceError(f"expected the path of a JSON file, not {path!r}")
+    file = Path(path)
+    try:
+        nodes = list(_compute_nodes(json.loads(file.read_bytes())))
+    except json.JSONDecodeError as error:
+        where = Location(str(file), error.lineno, error.colno)
+        raise DeviceError(f"this is not JSON: {error.msg}", where) from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise DeviceError(f"cannot read {file}: {getattr(error, 'strerror', error)}") from None
+    hosts = [node for node in nodes if "cpu" in node["type"].lower()]
+    hosts = hosts or [node for node in nodes if "cpu" in " ".join(node.values()).lower()]
+    others = [node for node in nodes if node not in hosts]
+    for found, kind in ((hosts, 'with "CPU"'), (others, 'without "CPU"')):
+        if not found:
+            raise DeviceError(f'{file} has no object with "compute" in its type and {kind}')
+    if not others[0].get("part"):
+        raise DeviceError(f'in {file}, the accelerator has no "part", such as "xcu280"')
+    host = dev.CPU(hosts[0].get("vendor", "intel"), hosts[0].get("part", ""))
+    return Platform(
+        file.stem, host, [dev.FPGA(others[0].get("vendor", "xilinx"), others[0]["part"])]
+    )
+
+
+def _compute_nodes(value: object) -> Iterator[dict[str, str]]:
+    """In the order of the file, each with only its text: a list of words counts as one text."""
+    if isinstance(value, dict):
+        node = {key.strip().lower(): _words(each) for key, each in value.items()}
+        if "compute" in node.get("type", "").lower():
+            yield node
+        value = list(value.values())
+    for inner in value if isinstance(value, list) else ():
+        yield from _compute_nodes(inner)
+
+
+def _words(value: object) -> str:
+    listed = value if isinstance(value, list) else [value]
+    return " ".join(each for each in listed if isinstance(each, str)).strip()

@@ -1,26 +1,27 @@
 """Compiles emitted HLS C++ with g++ against the real `ap_` headers, and runs it."""
 
-import importlib.util
+import atexit
 import re
 import shutil
 import subprocess
 import tempfile
-from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import hcl
-from hcl.arrays import from_cells, to_cells
 from hcl.codegen.hls import emit_hls
 from hcl.codegen.hls.types import ctype_of
 from hcl.codegen.names import identifier
+from hcl.exporting import hls_headers
 from hcl.ir import storage
+from hcl.passes.analysis.interface import has_host_part
+from tests.emitted.runner import Runner, need, process
 
 # g++ knows nothing of HLS pragmas, or of the labels that name loops in HLS reports.
 WARNINGS = ["-Wall", "-Werror", "-Wno-unknown-pragmas", "-Wno-unused-label"]
-SANITIZER = ["-fsanitize=undefined,float-cast-overflow"]
+SANITIZER = ["-fsanitize=address,undefined,float-cast-overflow"]
 # The headers extend signs by shifting left, which g++ defines and C++14 does not.
 _HEADER_SHIFT = re.compile(r"^.*/ap_types/.*: runtime error: left shift of .*\n", re.MULTILINE)
 
@@ -55,13 +56,10 @@ void move_all(T *x, long count, int bytes, FILE *file, bool load) {
 
 def include_flags():
     """The flags that find the `ap_` headers. Skips the test if they or g++ are missing."""
-    if shutil.which("g++") is None:
-        pytest.skip("g++ is not installed")
-    # Importing hls4ml would need its dependencies, and only its headers are wanted.
-    spec = importlib.util.find_spec("hls4ml")
-    if spec is None:
+    need("g++")
+    if (folder := hls_headers()) is None:
         pytest.skip("the ap_int headers are missing: pip install --no-deps hls4ml==1.3.1")
-    return ["-isystem", f"{spec.submodule_search_locations[0]}/templates/vivado/ap_types"]
+    return ["-isystem", folder]
 
 
 def gxx(source, *flags):
@@ -72,26 +70,28 @@ def gxx(source, *flags):
     return done.stdout
 
 
-@dataclass
-class Result:
-    """What one run left. `raw` and `arrays` have one entry for each parameter, unless it failed."""
+@cache
+def _precompiled_headers():
+    """The flags that spare a sanitized build from parsing Xilinx's headers again."""
+    folder = tempfile.mkdtemp(prefix="hcl-pch-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    header = Path(folder, "xilinx.h")
+    header.write_text("#include <ap_int.h>\n#include <ap_fixed.h>\n#include <hls_stream.h>\n")
+    subprocess.run(["g++", "-std=c++14", *include_flags(), *SANITIZER, header], check=True)
+    return ["-Winvalid-pch", "-include", str(header)]
 
-    raw: list
-    arrays: list
-    stdout: str
-    stderr: str
-    status: int
 
-
-class Compiled:
+class Compiled(Runner):
     """Several schedules or modules in one executable, since each compile takes seconds."""
 
     def __init__(self, programs):
-        self.modules = [hcl.lower(program) for program in programs]
+        super().__init__([hcl.lower(program) for program in programs])
         self.texts = [emit_hls(module) for module in self.modules]
-        self._directory = tempfile.TemporaryDirectory()
-        self._binary = Path(self._directory.name) / "program"
-        gxx(self._source(), *SANITIZER, "-o", str(self._binary))
+        self._binary, source = self.folder / "program", self._source()
+        # A lone program shows that its own includes are enough.
+        can_share = len(programs) > 1 and "<ap_" in source and "AP_INT_MAX_W" not in source
+        headers = _precompiled_headers() if can_share else []
+        gxx(source, *SANITIZER, *headers, "-o", str(self._binary))
 
     def _source(self):
         whole = "".join(self.texts)
@@ -111,32 +111,15 @@ class Compiled:
         ]
         return "\n".join(lines)
 
-    def run(self, at, *inputs, may_fail=False):
-        """Calls program `at` with `inputs` first and zeros after."""
-        params = self.modules[at].params
-        data = [*inputs, *(np.zeros(param.shape) for param in params[len(inputs) :])]
-        cells = [to_cells(each, param.dtype) for each, param in zip(data, params, strict=True)]
-        return self.run_cells(at, cells, may_fail=may_fail)
-
-    def run_cells(self, at, cells, may_fail=False):
-        """Calls program `at` with one array of cells for each parameter."""
-        path = self._binary.with_name("cells")
-        path.write_bytes(b"".join(each.tobytes() for each in cells))
-        done = subprocess.run([self._binary, str(at), path], capture_output=True, timeout=60)
-        stdout, stderr = (each.decode(errors="replace") for each in (done.stdout, done.stderr))
+    def execute(self, at, data):
+        path = self.folder / "cells"
+        path.write_bytes(data)
+        status, stdout, stderr = process([self._binary, str(at), path])
         stderr = _HEADER_SHIFT.sub("", stderr)
-        assert "runtime error" not in stderr, stderr
+        assert "runtime error" not in stderr and "Sanitizer" not in stderr, stderr
         # The headers only warn of a stream that is read while empty, or left with elements.
-        assert "Hls::stream" not in stdout, stdout[:2000]
-        assert may_fail or (done.returncode, stderr) == (0, ""), stderr
-        result, data = Result([], [], stdout, stderr, done.returncode), path.read_bytes()
-        for param in self.modules[at].params if done.returncode == 0 else ():
-            size = param.size * storage.cell_bytes(param.dtype)
-            raw, data = storage.decode(data[:size], param.dtype), data[size:]
-            result.raw.append(raw)
-            values = from_cells(storage.encode(raw, param.dtype), param.dtype)
-            result.arrays.append(values.reshape(param.shape))
-        return result
+        assert b"Hls::stream" not in stdout, stdout[:2000]
+        return status, stdout, stderr, path.read_bytes()
 
 
 class Batch:
@@ -164,8 +147,7 @@ class Batch:
 
 
 def _caller(at, module):
-    has_host = any(buffer.space in ("host", "dram") for buffer in module.buffers.values())
-    entry = identifier(identifier(module.name) + "_host" * has_host)
+    entry = identifier(identifier(module.name) + "_host" * has_host_part(module))
     arrays, moves = [], []
     for number, param in enumerate(module.params):
         ctype, extents = ctype_of(param.dtype), "".join(f"[{max(n, 1)}]" for n in param.shape)

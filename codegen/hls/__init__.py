@@ -1,5 +1,5 @@
 """The `vhls` back end: a lowered module as C++ for Vivado or Vitis HLS."""
 
-from hcl.codegen.hls.program import emit_hls
+from hcl.codegen.hls.program import Dialect, emit_hls
 
-__all__ = ["emit_hls"]
+__all__ = ["Dialect", "emit_hls"]

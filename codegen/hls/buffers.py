@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Mapping, Sequence
 
@@ -13,11 +14,14 @@ from hcl.ir.expr import Load
 from hcl.ir.stmt import Alloc, Block, Pop, Store
 from hcl.ir.walk import all_expressions, is_pure, walk
 
-_LARGEST_STACK_BYTES = 1 << 16
+_LARGEST_STACK_BYTES = 1 << 14
 _DATA_COLUMNS = 88
 _MEMORIES = ("bram", "lutram", "uram")
 # `textwrap` breaks at spaces, so those inside one element hide as this character meanwhile.
 _GLUE = "\0"
+_BIND_STORAGE = re.compile(
+    r"^( +)#pragma HLS bind_storage variable=(\w+) type=(\w+) impl=(\w+)", re.M
+)
 
 
 def scalar_buffers(body: Block) -> set[int]:
@@ -101,6 +105,16 @@ def storage_pragmas(buffer: Buffer, name: str) -> list[str]:
     return [f"bind_storage variable={name} type={kind} impl={buffer.space}"]
 
 
+def with_vivado_memories(text: str) -> str:
+    """Respells each `bind_storage` for Vivado HLS. No text of the user's can start a line."""
+
+    def respelled(found: re.Match[str]) -> str:
+        indent, name, kind, memory = found.groups()
+        return f"{indent}#pragma HLS resource variable={name} core={kind.upper()}_{memory.upper()}"
+
+    return _BIND_STORAGE.sub(respelled, text)
+
+
 def interface_pragmas(buffers: Mapping[str, Buffer], scalars: Sequence[str]) -> list[str]:
     """For a kernel's parameters, by name. With a bundle each, their bursts can overlap."""
     streams = [name for name, buffer in buffers.items() if buffer.depth]
@@ -108,7 +122,7 @@ def interface_pragmas(buffers: Mapping[str, Buffer], scalars: Sequence[str]) -> 
     ports = [
         *(f"m_axi port={name} offset=slave bundle=gmem{at}" for at, name in enumerate(mapped)),
         *(f"axis port={name}" for name in streams),
-        *(f"s_axilite port={name} bundle=control" for name in scalars),
+        *(f"s_axilite port={name} bundle=control" for name in (*mapped, *scalars)),
     ]
     control = ["s_axilite port=return bundle=control"] if ports else []
     return [f"interface {port}" for port in (*ports, *control)]

@@ -40,9 +40,9 @@ class Code:
     # Bounds on an integer, where they are tighter than its type's.
     bounds: Span | None = None
     binding: Binding = Binding.ATOM
+    # For an operator or a conversion, which it is, and its operands.
     op: str | None = None
-    # For a conversion to `ctype`, its operand: an assignment to that type converts by itself.
-    unconverted: str | None = None
+    operands: tuple[Code, ...] = ()
 
     @property
     def span(self) -> Span:
@@ -59,8 +59,9 @@ class Code:
     def at_least(self, binding: int) -> str:
         return self.text if self.binding >= binding else f"({self.text})"
 
-    def assigned_to(self, ctype: CType) -> str:
-        return self.unconverted if self.unconverted and ctype == self.ctype else self.text
+    def assigned_to(self, ctype: CType) -> Code:
+        """An assignment converts by itself."""
+        return self.operands[0] if self.op == "convert" and ctype == self.ctype else self
 
     def __str__(self) -> str:
         return self.text
@@ -72,7 +73,7 @@ def convert(code: Code, ctype: CType) -> Code:
         return code
     keeps_bounds = not (ctype.is_fixed or code.ctype.is_fixed) and ctype.holds(code.span)
     bounds = code.span if keeps_bounds else None
-    return Code(f"{ctype}({code})", ctype, bounds, unconverted=code.text)
+    return Code(f"{ctype}({code})", ctype, bounds, op="convert", operands=(code,))
 
 
 def call(function: str, ctype: CType, *arguments: object, bounds: Span | None = None) -> Code:
@@ -100,7 +101,22 @@ def infix(op: str, a: Code, b: Code, ctype: CType, bounds: Span | None = None) -
             return code.text if is_left and code.op == op else code.at_least(Binding.PREFIX)
         return code.at_least(max(Binding.SUM, binding + (not is_left)))
 
-    return Code(f"{operand(a, True)} {symbol} {operand(b, False)}", ctype, bounds, binding, op)
+    text = f"{operand(a, True)} {symbol} {operand(b, False)}"
+    return Code(text, ctype, bounds, binding, op, (a, b))
+
+
+def assignment(target: Code, value: Code) -> str:
+    """With `+=` or `-=` where that means the same."""
+    if value.op in ("add", "sub"):
+        old, change = value.operands
+        if old.ctype.is_native and old.op == "convert" and old.ctype == value.ctype:
+            # Widening the other operand widens the sum just as well.
+            old, change = old.operands[0], convert(change, old.ctype)
+        # The headers' own `+=` is only trusted within one word.
+        is_plain = change.ctype.family == target.ctype.family and value.ctype.bits <= 64
+        if is_plain and (old.text, old.ctype) == (target.text, target.ctype):
+            return f"{target} {_SYMBOLS[value.op][0]}= {change}"
+    return f"{target} = {value}"
 
 
 def conditional(condition: Code, a: Code, b: Code, ctype: CType, bounds: Span | None) -> Code:

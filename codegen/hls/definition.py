@@ -3,33 +3,45 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from hcl.codegen.hls.buffers import interface_pragmas, parameter, partition_pragmas
 from hcl.codegen.hls.code import Code
 from hcl.codegen.hls.expressions import Expressions
 from hcl.codegen.hls.function import Function
 from hcl.codegen.hls.statements import Statements, spelled, variable_type
+from hcl.codegen.hls.wrapping import COLUMNS, wrapped
 from hcl.codegen.names import Names, Positions
 from hcl.ir.module import Module
 from hcl.ir.stmt import Stmt
 from hcl.ir.types import is_integer
 from hcl.ir.walk import buffers_written
 
-_COLUMNS = 100
+
+@dataclass(frozen=True, slots=True)
+class Definition:
+    name: str
+    signature: str
+    text: str
 
 
 def definition(
-    module: Module, function: Function, callees: Mapping[Stmt, Function], expressions: Expressions
-) -> str:
+    module: Module,
+    function: Function,
+    callees: Mapping[Stmt, Function],
+    expressions: Expressions,
+    linkage: str = "",
+) -> Definition:
     taken = (callee.name for callee in callees.values())
     names = Names(taken, expected=(buffer.name for buffer in module.buffers.values()))
     statements = Statements(module, function, callees, names, Names(), expressions)
     parameters = _fill(module, function, statements, names, expressions)
-    opening = f"{'bool' if function.returns_status else 'void'} {function.name}("
-    signature = f"{opening}{', '.join(parameters)}) {{"
-    if len(signature) > _COLUMNS:
-        signature = opening + f",\n{' ' * len(opening)}".join(parameters) + ") {"
-    return "\n".join([signature, *statements.lines, "}"])
+    opening = f"{linkage}{'bool' if function.returns_status else 'void'} {function.name}("
+    signature = f"{opening}{', '.join(parameters)})"
+    if len(signature) + 2 > COLUMNS:
+        signature = opening + f",\n{' ' * len(opening)}".join(parameters) + ")"
+    lines = map(wrapped, statements.lines)
+    return Definition(function.name, signature, "\n".join([f"{signature} {{", *lines, "}"]))
 
 
 def form(

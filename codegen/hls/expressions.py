@@ -11,12 +11,12 @@ from dataclasses import replace
 from hcl.codegen.hls import conversions, integers
 from hcl.codegen.hls.code import Binding, Code, call, conditional, convert, infix, prefix
 from hcl.codegen.hls.literals import initializer, integer_literal, literal, string_literal
-from hcl.codegen.hls.types import BOOL, INT64, CType, ap_fixed, ap_int, ctype_of, grown
+from hcl.codegen.hls.types import BOOL, INT, INT64, CType, ap_fixed, ap_int, ctype_of, grown
 from hcl.ir import expr as e
 from hcl.ir import make, types
 from hcl.ir.types import FixedPoint, Float, integer, is_integer
 from hcl.ir.walk import may_divide_by_zero
-from hcl.passes.analysis.ranges import Ranges, hull
+from hcl.passes.analysis.ranges import Ranges, hull, within
 
 # An `ap_` result grows at every operator; this far beyond its IR type, it is cut back.
 _SPARE_BITS = 96
@@ -57,15 +57,15 @@ class Expressions:
             return convert(code, ctype_of(expr.dtype))
         return code
 
-    def assigned(self, expr: e.Expr, ctype: CType) -> str:
+    def assigned(self, expr: e.Expr, ctype: CType) -> Code:
         """The right side of an assignment to a variable of `ctype`, which holds the value."""
         if isinstance(expr, e.Const):
-            return initializer(expr.value, expr.dtype)
+            return Code(initializer(expr.value, expr.dtype), ctype)
         if is_integer(expr.dtype) and ctype != BOOL:
             code = self.low_bits(expr, ctype.bits)
             # Compilers warn where a constant wraps without a cast.
             if code.is_constant and not ctype.holds(code.span):
-                return convert(code, ctype).text
+                return convert(code, ctype)
             return code.assigned_to(ctype)
         return self.value(expr).assigned_to(ctype)
 
@@ -220,14 +220,18 @@ class Expressions:
                 exact = call(f"hcl::abs<{wider}>", wider, self.value(value))
             case e.Binary("min" | "max" as op, lhs, rhs):
                 return call(f"std::{op}<{plain}>", plain, self.value(lhs), self.value(rhs))
-            case e.Binary("shl" | "shr" as op, lhs, e.Const(count)) if 0 <= count < dtype.bits:
-                shifted = convert(self.value(lhs), plain)
-                return infix(op, shifted, integer_literal(int(count)), plain)
+            case e.Binary("shl" | "shr" as op, lhs, count) if self._stays_within(count, dtype.bits):
+                return infix(
+                    op, convert(self.value(lhs), plain), convert(self.value(count), INT), plain
+                )
             case _:
                 raw = expr.with_operands([_raw(operand) for operand in expr.operands])
                 return conversions.from_bits(self.low_bits(raw, dtype.bits), dtype)
         self.widest = max(self.widest, exact.ctype.bits)
         return convert(exact, plain) if self.ranges.wraps(expr) else exact
+
+    def _stays_within(self, count: e.Expr, bits: int) -> bool:
+        return within(self.ranges.of(count), (0, bits - 1))
 
     def _fixed_quotient(self, a: Code, b: Code, expr: e.Binary) -> Code:
         """The headers round toward zero, to as many fraction bits as the dividend has."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from hcl.codegen.hls.dataflow import may_return
 from hcl.codegen.hls.markers import is_function
 from hcl.ir.buffer import Buffer
 from hcl.ir.expr import Var
@@ -15,6 +14,7 @@ from hcl.ir.walk import (
     blocks,
     free_variables,
 )
+from hcl.passes.analysis.dataflow import may_return
 from hcl.passes.analysis.interface import outer_buffers
 
 

@@ -52,6 +52,8 @@ def modular(op: str, a: Code, b: Code, bits: int) -> Code:
     if op in BITWISE and a.ctype == b.ctype == BOOL:
         return infix(op, a, b, INT, (0, 1))
     a, b = as_number(a), as_number(b)
+    if op == "add" and b.text.removeprefix("-").isdigit() and b.span[0] < 0:
+        op, b = "sub", integer_literal(-b.span[0])
     span = binary_span(op, a.span, b.span, bits)
     if _are_native(a, b):
         work = promoted(a.ctype, b.ctype)

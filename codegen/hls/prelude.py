@@ -30,15 +30,25 @@ _HELPER_CALL = re.compile(r"\bhcl::(\w+)")
 _WIDTH = re.compile(r"(?:\bap_|hcl::)\w+<([0-9]+)")
 
 
-def prelude(functions: str, widest: int) -> list[str]:
-    """Paragraphs to put above `functions`, whose widest temporary has `widest` bits."""
+def widest_in(functions: str, widest_temporary: int) -> int:
     code = _STRING_OR_COMMENT.sub("", functions)
-    helpers = _helpers_for(code)
-    widest = max([widest, *map(int, _WIDTH.findall(code))])
-    code = "\n".join([code, *helpers])
+    return max([widest_temporary, *map(int, _WIDTH.findall(code))])
+
+
+def includes(source: str, widest: int) -> str:
+    code = _STRING_OR_COMMENT.sub("", source)
     headers = [f"#include <{name}>" for name, use in _HEADERS.items() if re.search(use, code)]
+    return "\n".join([*_width_limit(widest), *headers])
+
+
+def prelude(functions: str, widest: int, own_header: str | None) -> list[str]:
+    """Paragraphs to put above `functions`, whose widest value has `widest` bits."""
+    helpers = _helpers_for(_STRING_OR_COMMENT.sub("", functions))
+    paragraphs = [includes("\n".join([functions, *helpers]), widest)]
+    if own_header is not None:
+        paragraphs.append(f'#include "{own_header}"')
     namespace = ["namespace hcl {", *helpers, "}  // namespace hcl"] if helpers else []
-    return ["\n".join([*_width_limit(widest), *headers]), *namespace]
+    return [*paragraphs, *namespace]
 
 
 def _helpers_for(code: str) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
 from hcl.codegen.hls import buffers
-from hcl.codegen.hls.code import Binding, Code, convert
+from hcl.codegen.hls.code import Binding, Code, assignment, convert
 from hcl.codegen.hls.expressions import Expressions
 from hcl.codegen.hls.function import Function
 from hcl.codegen.hls.literals import comment
@@ -20,7 +20,11 @@ from hcl.ir.buffer import Buffer
 from hcl.ir.expr import Expr, Var
 from hcl.ir.module import Module
 from hcl.ir.walk import is_pure, walk
+from hcl.passes.analysis.linear import linearize
 from hcl.passes.analysis.ranges import Ranges
+
+# A larger bound comes from the type of some value, and says nothing about the loop.
+_MOST_COUNTED_TRIPS = 1 << 24
 
 
 def variable_type(var: Var, ranges: Ranges) -> CType:
@@ -78,7 +82,8 @@ class Statements:
             case s.Store(buffer, indices, value):
                 self._store(buffer, indices, expressions.assigned(value, ctype_of(value.dtype)))
             case s.Pop(fifo, buffer, indices):
-                self._store(buffer, indices, f"{expressions.buffers[fifo]}.read()")
+                popped = ctype_of(self._module.buffers[fifo].dtype)
+                self._store(buffer, indices, Code(f"{expressions.buffers[fifo]}.read()", popped))
             case s.Push(fifo, value):
                 element = expressions.assigned(value, ctype_of(value.dtype))
                 self.line(f"{expressions.buffers[fifo]}.write({element});")
@@ -167,14 +172,14 @@ class Statements:
             self._exits[target] = self._labels.declare(self._exit_names[target])
         self.line(f"goto {self._exits[target]};")
 
-    def _store(self, buffer: int, indices: tuple[Expr, ...], value: str) -> None:
+    def _store(self, buffer: int, indices: tuple[Expr, ...], value: Code) -> None:
         ctype = ctype_of(self._module.buffers[buffer].dtype)
         target = self._expressions.element(buffer, indices)
         if self.lines and self.lines[-1].lstrip() == f"{ctype} {target};":
             if buffer in self._expressions.scalars:
                 # A scalar's first value joins its declaration.
                 target = self.lines.pop().strip(" ;")
-        self.line(f"{target} = {value};")
+        self.line(f"{assignment(Code(target, ctype), value)};")
 
     def _let(self, let: s.Let) -> None:
         expressions = self._expressions
@@ -219,7 +224,7 @@ class Statements:
             expressions.variables[loop.id] = Code(name, ctype, ranges.of(loop.var))
             head = f"for ({setup}; {name} < {stop}; {name}++)"
             with self._loop(loop.id, self._labels.declare(loop.name), head):
-                self.pragmas(_loop_pragmas(loop))
+                self.pragmas(_loop_pragmas(loop, ranges))
                 self.block(loop.body)
 
     def _if(self, branch: s.If) -> None:
@@ -268,8 +273,14 @@ class Statements:
     def _transfer(self, transfer: s.Transfer) -> None:
         """Consecutive addresses under a pipelined innermost loop, from which HLS infers a burst."""
         expressions, ends = self._expressions, (transfer.target, transfer.source)
-        shape = self._module.buffers[transfer.source].shape
-        target_name = expressions.buffers[transfer.target]
+        source_buffer = self._module.buffers[transfer.source]
+        shape, ctype = source_buffer.shape, ctype_of(source_buffer.dtype)
+        target_name, source_name = (expressions.buffers[end] for end in ends)
+        is_plain = ctype.family in ("native", "float") and expressions.scalars.isdisjoint(ends)
+        if is_plain and not self._function.on_device:
+            size = f"{source_buffer.size} * sizeof({ctype})"
+            self.line(f"std::memcpy({target_name}, {source_name}, {size});")
+            return
         with self._names.scope(), ExitStack() as loops:
             subscripts = ""
             for extent in shape:
@@ -308,7 +319,12 @@ class Statements:
                 self._give_up()
 
 
-def _loop_pragmas(loop: s.For) -> Iterator[str]:
+def _loop_pragmas(loop: s.For, ranges: Ranges) -> Iterator[str]:
+    if loop.extent is None:
+        # Without this, a synthesis report gives no latency for the loop or for anything around it.
+        least, most = ranges.of((linearize(loop.stop) - linearize(loop.start)).expr())
+        if 0 < most <= _MOST_COUNTED_TRIPS:
+            yield f"loop_tripcount min={max(least, 0)} max={most}"
     if pipeline := loop.hint("pipeline"):
         yield f"pipeline II={pipeline.amount}"
     if unroll := loop.hint("unroll"):

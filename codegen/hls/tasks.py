@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from hcl.codegen.hls.dataflow import Region
 from hcl.codegen.hls.markers import TASK, Dataflow, Remark
 from hcl.ir.buffer import Buffer
 from hcl.ir.module import Ids, Module
 from hcl.ir.stmt import Alloc, Block, For, OnDevice, Pop, Push, Stage, Stmt, Transfer
 from hcl.ir.walk import (
     blocks,
-    buffers_read,
-    buffers_written,
     escaping_breaks,
     map_blocks,
     without_allocs,
 )
+from hcl.passes.analysis.dataflow import Region, buffers_used, declares_fifo, sink_channels
 
 _FOREIGN_HINTS = ("stencil", "systolic")
 
@@ -31,7 +29,7 @@ class _Place:
 def plan_tasks(module: Module) -> Block:
     """The module's body, with markers for the printer."""
     # A tensor that only kernels share still has a host buffer, of which compilers would warn.
-    unused = module.buffers.keys() - _used(module.body)
+    unused = module.buffers.keys() - buffers_used(module.body)
     return _Planner(module).block(without_allocs(module.body, unused), _Place())
 
 
@@ -41,8 +39,8 @@ class _Planner:
 
     def block(self, block: Block, place: _Place, requested: bool = False) -> Block:
         """`requested` says that the schedule asks for dataflow here."""
-        block = tuple(new for stmt in _sunk(block) for new in self._statement(stmt, place))
-        if not (place.on_device and (requested or _declares_fifo(block))):
+        block = tuple(new for stmt in sink_channels(block) for new in self._statement(stmt, place))
+        if not (place.on_device and (requested or declares_fifo(block))):
             return block
         region = Region(block, self._buffers)
         obstacle = "they are in a pipelined loop" if place.pipelined else region.obstacle()
@@ -119,26 +117,6 @@ class _Planner:
             else:
                 shared += _channel(stmt, reconverging)
         return (Dataflow(), *shared, *tasks)
-
-
-def _sunk(block: Block) -> Block:
-    """Moves a buffer into the one stage that uses it, if it could be a channel there."""
-    for stage in (stmt for stmt in block if isinstance(stmt, Stage)):
-        if stage.hint("dataflow") or _declares_fifo(stage.body):
-            others = tuple(stmt for stmt in block if stmt is not stage)
-            own = _used((stage,)) - _used(others)
-            moved = [s for s in others if isinstance(s, Alloc) and s.buffer.id in own]
-            whole = replace(stage, body=(*moved, *stage.body))
-            block = tuple(whole if s is stage else s for s in block if s not in moved)
-    return block
-
-
-def _used(block: Block) -> set[int]:
-    return buffers_read(block) | buffers_written(block)
-
-
-def _declares_fifo(block: Block) -> bool:
-    return any(isinstance(stmt, Alloc) and stmt.buffer.kind == "fifo" for stmt in block)
 
 
 def _is_overlapped(block: Block) -> bool:

@@ -1,0 +1,55 @@
+"""Rearranges statements as a person would write them. Nothing here changes what they do."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from hcl.codegen.hls.markers import Dataflow
+from hcl.ir.stmt import Alloc, Block, If, Stage, Stmt, Store
+from hcl.ir.walk import is_pure, map_blocks
+from hcl.passes.analysis.dataflow import buffers_used
+
+
+def tidied(block: Block, scalars: Collection[int]) -> Block:
+    """`scalars` are the buffers that print as plain variables."""
+    block = tuple(map_blocks(stmt, lambda inner: tidied(inner, scalars)) for stmt in _joined(block))
+    if any(isinstance(stmt, Dataflow) for stmt in block):
+        return block
+    return _declared_late([_untitled(stmt, scalars) for stmt in block], scalars)
+
+
+def _joined(block: Block) -> Block:
+    """Neighbouring branches on one condition become one."""
+    result: list[Stmt] = []
+    for stmt in block:
+        last = result[-1] if result else None
+        if isinstance(stmt, If) and isinstance(last, If) and stmt.condition == last.condition:
+            if is_pure(stmt.condition):
+                arms = last.then + stmt.then, last.otherwise + stmt.otherwise
+                result[-1] = replace(last, then=arms[0], otherwise=arms[1])
+                continue
+        result.append(stmt)
+    return tuple(result)
+
+
+def _untitled(stmt: Stmt, scalars: Collection[int]) -> Stmt:
+    """A stage that only gives a scalar its value needs no heading."""
+    match stmt:
+        case Stage(body=(Store() as store,), hints=()) if store.buffer in scalars:
+            return store
+    return stmt
+
+
+def _declared_late(block: list[Stmt], scalars: Collection[int]) -> Block:
+    """Declares each scalar just before its first use, which can then be its initial value."""
+    result: list[Stmt] = []
+    waiting: dict[int, Alloc] = {}
+    for stmt in block:
+        if isinstance(stmt, Alloc) and stmt.buffer.id in scalars:
+            waiting[stmt.buffer.id] = stmt
+            continue
+        used = buffers_used((stmt,)) if waiting else ()
+        result += [waiting.pop(buffer) for buffer in list(waiting) if buffer in used]
+        result.append(stmt)
+    return tuple(result)

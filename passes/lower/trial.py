@@ -1,0 +1,51 @@
+"""Prepares a program to be tried on inputs that nobody chose for it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from hcl.ir import make
+from hcl.ir.buffer import Buffer
+from hcl.ir.expr import TRUE, Compare, Const, Load, Logical
+from hcl.ir.module import Module
+from hcl.ir.stmt import Alloc, Assert, Block, For, OnDevice, Print, Stmt, Store, While
+from hcl.ir.types import INT64
+from hcl.ir.walk import rewrite
+from hcl.passes.analysis.ranges import Ranges
+from hcl.passes.analysis.work import estimate_work
+
+# A program that surely evaluates fewer nodes than this ends within seconds.
+_MOST_UNCOUNTED_WORK = 2e10
+_MOST_ITERATIONS = 1 << 28
+
+
+def for_trial(module: Module) -> Module:
+    """It prints nothing, every assertion raises, and a run that seems endless fails one.
+
+    while c { ... }    ->    while c { left -= 1; assert(left > 0); ... }
+    """
+    counter = Buffer(module.next_id, "iterations", INT64, (1,), "temporary")
+    left = Load(counter.id, (Const(0),), INT64)
+    is_counted = estimate_work(module.body, Ranges(module.body)) > _MOST_UNCOUNTED_WORK
+    problem = f"the program is still running after {_MOST_ITERATIONS:,} iterations\n"
+
+    def change(stmt: Stmt) -> Stmt | Block:
+        if isinstance(stmt, Assert):
+            return replace(stmt, raises=True)
+        if isinstance(stmt, (For, While)) and is_counted:
+            step = Store(counter.id, left.indices, make.sub(left, 1))
+            check = Assert(make.compare("gt", left, 0), problem, loc=stmt.loc)
+            return replace(stmt, body=(step, check, *stmt.body))
+        if isinstance(stmt, Print):
+            # These always hold, and keep whatever faults the values have.
+            tests = (Logical("or", Compare("eq", value, value), TRUE) for value in stmt.values)
+            return tuple(Assert(test, "") for test in tests)
+        if isinstance(stmt, Alloc):
+            return replace(stmt, buffer=replace(stmt.buffer, space=None))
+        return stmt.body if isinstance(stmt, OnDevice) else stmt
+
+    start = Alloc(counter), Store(counter.id, left.indices, Const(_MOST_ITERATIONS, INT64))
+    # Host and device share the counter, so they become one.
+    params = tuple(replace(param, space=None) for param in module.params)
+    body = (*start, *rewrite(module.body, change))
+    return replace(module, params=params, body=body, next_id=counter.id + 1, placed=False)

@@ -1,0 +1,1 @@
+"""Runs what `hcl build` emits with compilers that are not ours, beside the interpreter."""

@@ -1,0 +1,82 @@
+"""Verifies and lowers emitted MLIR with mlir-opt, and runs it with mlir-cpu-runner."""
+
+import re
+
+import hcl
+from hcl.ir.storage import cell_bytes
+from tests.emitted.runner import Runner, need, process, split_output, succeed
+
+DIALECTS = {"func", "affine", "memref", "arith", "math", "scf"}
+LOWERING = [
+    *("--lower-affine", "--convert-scf-to-cf", "--convert-math-to-llvm", "--convert-arith-to-llvm"),
+    *("--finalize-memref-to-llvm", "--convert-func-to-llvm", "--convert-cf-to-llvm"),
+    "--reconcile-unrealized-casts",
+]
+
+
+def mlir_opt(text, *passes):
+    return succeed([need("mlir-opt-19", "mlir-opt"), *passes], text.encode()).decode()
+
+
+def operations(text):
+    """The name of every operation, as MLIR itself reads the text."""
+    generic = mlir_opt(text, "--mlir-print-op-generic")
+    return re.findall(r'^ *(?:%\S+ = )?"(\w+\.[\w.]+)"\(', generic, re.MULTILINE)[1:]
+
+
+class Mlir(Runner):
+    def __init__(self, programs):
+        super().__init__([hcl.lower(program) for program in programs])
+        self.texts = [hcl.build(module, "mlir") for module in self.modules]
+
+    def execute(self, at, data):
+        path = self.folder / f"{at}.mlir"
+        if not path.exists():
+            text = self.texts[at]
+            path.write_text(mlir_opt(text + _main(self.modules[at], text), *LOWERING))
+        runner = need("mlir-cpu-runner-19", "mlir-cpu-runner")
+        done = process([runner, "-e", "main", "-entry-point-result=void", path], data)
+        return split_output(*done, len(data))
+
+
+def _main(module, text):
+    """Reads each parameter's cells from stdin, calls `top`, and prints them."""
+    types = re.findall(r"memref<(.*?)>", re.search(r"^func.func @top\((.*?)\)", text, re.M)[1])
+    reads, writes = [], []
+    for at, (param, kind) in enumerate(zip(module.params, types, strict=True)):
+        element, memref = kind.rpartition("x")[2].replace("inde", ""), f"memref<{kind}>"
+        element = element or "index"
+        size, bits = cell_bytes(param.dtype), param.dtype.bits
+        # Wider than any cell, so that every change of width below is a real one.
+        wide = f"i{8 * size + 64}"
+        loops = "".join(f"affine.for %i{d} = 0 to {n} {{\n" for d, n in enumerate(param.shape))
+        place = f"%p{at}[{', '.join(f'%i{d}' for d in range(len(param.shape)))}] : {memref}"
+        recast = "index_cast" if element == "index" else "bitcast"
+        position = f"%bit = affine.apply affine_map<(d) -> (8 * d)>(%b)\n%by = arith.index_cast %bit : index to {wide}"
+        reads.append(f"""%p{at} = memref.alloc() : {memref}
+            {loops} %zero = arith.constant 0 : {wide}
+            %cell = affine.for %b = 0 to {size} iter_args(%low = %zero) -> {wide} {{
+              {position}
+              %c = func.call @getchar() : () -> i32
+              %byte = arith.extui %c : i32 to {wide}
+              %moved = arith.shli %byte, %by : {wide}
+              %all = arith.ori %low, %moved : {wide}
+              affine.yield %all : {wide}
+            }}
+            %raw = arith.trunci %cell : {wide} to i{bits}
+            %value = arith.{recast} %raw : i{bits} to {element}
+            affine.store %value, {place} {"}" * len(param.shape)}""")
+        writes.append(f"""{loops} %value = affine.load {place}
+            %raw = arith.{recast} %value : {element} to i{bits}
+            %cell = arith.extui %raw : i{bits} to {wide}
+            affine.for %b = 0 to {size} {{
+              {position}
+              %moved = arith.shrui %cell, %by : {wide}
+              %c = arith.trunci %moved : {wide} to i32
+              %written = func.call @putchar(%c) : (i32) -> i32
+            }} {"}" * len(param.shape)}""")
+    arguments = ", ".join(f"%p{at}" for at in range(len(types)))
+    call = f"func.call @top({arguments}) : ({', '.join(f'memref<{t}>' for t in types)}) -> ()"
+    declared = ["func.func private @getchar() -> i32"]
+    declared += ["func.func private @putchar(i32) -> i32"] * ("private @putchar" not in text)
+    return "\n".join([*declared, "func.func @main() {", *reads, call, *writes, "return", "}"])
