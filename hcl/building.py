@@ -144,19 +144,10 @@ def build(
         return build_for_platform(schedule, target, name, device, clock_ns)
     simulated = simulated_device(kind, device, clock_ns)
     module = simulated.lower(module_of(schedule)) if simulated else lower(schedule, kind)
-    if name is not None:
-        module = replace(module, name=name)
+    module = named(module, kind, name)
+    if kind in TEXT_TARGETS:
+        return source_text(module, kind)
     # Each back end is imported when asked for, since some are slow to load.
-    if kind == "ir":
-        return str(module)
-    if kind == "vhls":
-        from hcl.codegen.hls import emit_hls
-
-        return emit_hls(replace(module, name=name or "top"))
-    if kind == "mlir":
-        from hcl.codegen.mlir import emit_mlir
-
-        return emit_mlir(replace(module, name=name or "top"))
     if kind == "interpreter":
         from hcl.ir.interpreter import Interpreter
 
@@ -165,12 +156,32 @@ def build(
         simulator = simulated.simulator(module)
         return Executable(module, kind, simulator.run, simulator.report)
     from hcl.codegen.cpu.emitter import emit_program
-
-    if kind == "llvm-ir":
-        return emit_program(module).text
     from hcl.codegen.cpu.kernel import Kernel
 
     return Executable(module, kind, Kernel(module, emit_program(module)).run)
+
+
+def named(module: Module, target: str, name: str | None) -> Module:
+    """Source for another compiler defines `top`, whatever the schedule is called."""
+    if target in ("vhls", "mlir"):
+        name = name or "top"
+    return module if name is None else replace(module, name=name)
+
+
+def source_text(lowered: Module, target: str) -> str:
+    if target == "vhls":
+        from hcl.codegen.hls import emit_hls
+
+        return emit_hls(lowered)
+    if target == "mlir":
+        from hcl.codegen.mlir import emit_mlir
+
+        return emit_mlir(lowered)
+    if target == "llvm-ir":
+        from hcl.codegen.cpu.emitter import emit_program
+
+        return emit_program(lowered).text
+    return str(lowered)
 
 
 def _build_stages(

@@ -7,11 +7,10 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import replace
 from pathlib import Path
 
 import hcl
-from hcl.building import RUNNABLE_TARGETS, lower
+from hcl.building import RUNNABLE_TARGETS, lower, named
 from hcl.checking import named_arrays
 from hcl.codegen.files import write_folder
 from hcl.exporting import EXPORT_TARGETS, hls_project, project_settings, target_files
@@ -74,9 +73,8 @@ def _build(options: argparse.Namespace) -> None:
         settings = project_settings(options.device, options.clock_ns)
     inputs = dict(map(load_input, options.input))
     program = load_program(options.program)
-    module = lower(program, target)
-    if options.name is not None or target in ("vhls", "mlir", "cpu"):
-        module = replace(module, name=options.name or "top")
+    name = options.name or ("top" if target == "cpu" else None)
+    module = named(lower(program, target), target, name)
     notes = list(module.notes)
     if is_project:
         with _as_wrong_call():

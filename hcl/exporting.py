@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from hcl.arrays import Array
-from hcl.building import build
+from hcl.building import build, source_text
 from hcl.checking import FAULTS, example_run, unscheduled
 from hcl.codegen.files import Files
 from hcl.codegen.hls.project import Settings, project_files
@@ -37,7 +37,7 @@ _MOST_TEST_BYTES = 1 << 30
 
 def target_files(lowered: Module, target: str) -> Files:
     if target != "cpu":
-        return {_TEXT_FILES[target]: build(lowered, target, lowered.name)}
+        return {_TEXT_FILES[target]: source_text(lowered, target)}
     from hcl.codegen.cpu.library import library_files
 
     return library_files(lowered)

@@ -20,5 +20,12 @@ class Remark(Stmt):
     text: str
 
 
+@dataclass(frozen=True, slots=True)
+class Unused(Stmt):
+    """Follows the Alloc or Let with this id, which nothing reads: compilers would warn of it."""
+
+    id: int
+
+
 def is_function(stage: Stage) -> bool:
     return any(hint.kind in ("outline", TASK.kind) for hint in stage.hints)

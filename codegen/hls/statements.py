@@ -10,7 +10,7 @@ from hcl.codegen.hls.code import Binding, Code, assignment, convert
 from hcl.codegen.hls.expressions import Expressions
 from hcl.codegen.hls.function import Function
 from hcl.codegen.hls.literals import comment
-from hcl.codegen.hls.markers import Dataflow, Remark, is_function
+from hcl.codegen.hls.markers import Dataflow, Remark, Unused, is_function
 from hcl.codegen.hls.printing import printf_arguments
 from hcl.codegen.hls.types import BOOL, INT, CType, ctype_of, signed_type_for
 from hcl.codegen.names import Names
@@ -118,6 +118,8 @@ class Statements:
                 self._assert(stmt)
             case Dataflow():
                 self.pragmas(["dataflow"])
+            case Unused(node):
+                self.line(f"(void){expressions.buffers.get(node) or expressions.variables[node]};")
             case Remark(text):
                 self.line(comment(text))
             case _:

@@ -5,15 +5,28 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from hcl.codegen.hls.markers import Dataflow
-from hcl.ir.stmt import Alloc, Block, If, Stage, Stmt, Store
-from hcl.ir.walk import is_pure, map_blocks
+from hcl.codegen.hls.markers import Dataflow, Unused
+from hcl.ir.expr import Var
+from hcl.ir.stmt import Alloc, Block, If, Let, Stage, Stmt, Store
+from hcl.ir.walk import all_expressions, buffers_read, is_pure, map_blocks, rewrite
 from hcl.passes.analysis.dataflow import buffers_used
 
 
-def tidied(block: Block, scalars: Collection[int]) -> Block:
+def tidied(body: Block, scalars: Collection[int]) -> Block:
     """`scalars` are the buffers that print as plain variables."""
-    block = tuple(map_blocks(stmt, lambda inner: tidied(inner, scalars)) for stmt in _joined(block))
+    read = buffers_read(body) | {e.id for e in all_expressions(body) if isinstance(e, Var)}
+
+    def marked(stmt: Stmt) -> Stmt | Block:
+        if not isinstance(stmt, (Alloc, Let)):
+            return stmt
+        node = stmt.buffer.id if isinstance(stmt, Alloc) else stmt.id
+        return stmt if node in read else (stmt, Unused(node))
+
+    return rewrite(_arranged(body, scalars), marked)
+
+
+def _arranged(block: Block, scalars: Collection[int]) -> Block:
+    block = tuple(map_blocks(s, lambda inner: _arranged(inner, scalars)) for s in _joined(block))
     if any(isinstance(stmt, Dataflow) for stmt in block):
         return block
     return _declared_late([_untitled(stmt, scalars) for stmt in block], scalars)

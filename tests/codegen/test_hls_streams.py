@@ -256,6 +256,7 @@ def test_a_streamed_tensor_is_an_axis_port():
     assert re.findall(r"HLS interface (.*)", batch.text(fifos_on_both_sides)) == [
         "m_axi port=C offset=slave bundle=gmem0",
         "axis port=A",
+        "s_axilite port=C bundle=control",
         "s_axilite port=return bundle=control",
     ]
 

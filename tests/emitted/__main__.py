@@ -15,7 +15,7 @@ def problems(batch, target, counts):
     """What went wrong, for each case that fails."""
     try:
         runner = cases.RUNNERS[target]([case.schedule for case in batch])
-    except AssertionError as error:
+    except Exception as error:
         if len(batch) == 1:
             yield batch[0], error
             return
@@ -54,7 +54,7 @@ def main():
             for target in options.targets:
                 for case, error in problems(batch, target, counts):
                     failed[target] += 1
-                    print(f"{case.name} fails on {target}: {str(error)[:2000]}", flush=True)
+                    print(f"{case.name} fails on {target}: {error!r:.2000}", flush=True)
         passes = (f"{total - failed[target]} on {target}" for target in options.targets)
         print(f"{title}: of {total}, these pass: {', '.join(passes)}", flush=True)
         failures += failed.total()

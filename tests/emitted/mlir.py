@@ -1,8 +1,10 @@
 """Verifies and lowers emitted MLIR with mlir-opt, and runs it with mlir-cpu-runner."""
 
 import re
+from dataclasses import replace
 
 import hcl
+from hcl.codegen.mlir import emit_mlir
 from hcl.ir.storage import cell_bytes
 from tests.emitted.runner import Runner, need, process, split_output, succeed
 
@@ -27,7 +29,7 @@ def operations(text):
 class Mlir(Runner):
     def __init__(self, programs):
         super().__init__([hcl.lower(program) for program in programs])
-        self.texts = [hcl.build(module, "mlir") for module in self.modules]
+        self.texts = [emit_mlir(replace(module, name="top")) for module in self.modules]
 
     def execute(self, at, data):
         path = self.folder / f"{at}.mlir"
@@ -44,15 +46,15 @@ def _main(module, text):
     types = re.findall(r"memref<(.*?)>", re.search(r"^func.func @top\((.*?)\)", text, re.M)[1])
     reads, writes = [], []
     for at, (param, kind) in enumerate(zip(module.params, types, strict=True)):
-        element, memref = kind.rpartition("x")[2].replace("inde", ""), f"memref<{kind}>"
-        element = element or "index"
+        element, memref = kind.lstrip("0123456789x"), f"memref<{kind}>"
         size, bits = cell_bytes(param.dtype), param.dtype.bits
         # Wider than any cell, so that every change of width below is a real one.
         wide = f"i{8 * size + 64}"
         loops = "".join(f"affine.for %i{d} = 0 to {n} {{\n" for d, n in enumerate(param.shape))
         place = f"%p{at}[{', '.join(f'%i{d}' for d in range(len(param.shape)))}] : {memref}"
         recast = "index_cast" if element == "index" else "bitcast"
-        position = f"%bit = affine.apply affine_map<(d) -> (8 * d)>(%b)\n%by = arith.index_cast %bit : index to {wide}"
+        position = f"""%bit = affine.apply affine_map<(d) -> (8 * d)>(%b)
+            %by = arith.index_cast %bit : index to {wide}"""
         reads.append(f"""%p{at} = memref.alloc() : {memref}
             {loops} %zero = arith.constant 0 : {wide}
             %cell = affine.for %b = 0 to {size} iter_args(%low = %zero) -> {wide} {{
