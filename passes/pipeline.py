@@ -13,8 +13,13 @@ from hcl.passes.lower.bounds import check_bounds
 from hcl.passes.lower.layout import apply_layouts
 from hcl.passes.lower.placement import place
 from hcl.passes.opt.dead_code import remove_dead_code
+from hcl.passes.opt.dead_stores import remove_dead_stores
+from hcl.passes.opt.fuse_padding import fuse_padding
+from hcl.passes.opt.in_place import update_in_place
 from hcl.passes.opt.narrow import narrow_widths
+from hcl.passes.opt.plan_memory import plan_memory
 from hcl.passes.opt.simplify import simplify
+from hcl.passes.opt.split_borders import split_borders
 from hcl.passes.schedule.hints import check_hints
 
 Pass: TypeAlias = Callable[[Module], Module]
@@ -55,6 +60,7 @@ PASSES: dict[str, Pass] = {
     "dead-code": remove_dead_code,
     "bounds": check_bounds,
     "inline": _when(_has(d.Inline), "inline.inline_stages"),
+    "fuse-padding": fuse_padding,
     "attach": _when(_has(d.ComputeAt, d.StoreAt), "attach.move.attach_stages"),
     "placement": place,
     "one-memory": _one_memory,
@@ -64,15 +70,20 @@ PASSES: dict[str, Pass] = {
     "fifos": _when(_has(d.Stream), "fifos.insert_fifos"),
     "layout": apply_layouts,
     "check-streamed": _when(_has_streamed_copy, "streamed.check_streamed"),
+    "dead-stores": remove_dead_stores,
+    "in-place": update_in_place,
     "banks": assign_banks,
     "check-hints": check_hints,
+    "split-borders": split_borders,
+    "plan-memory": plan_memory,
     "narrow": narrow_widths,
 }
 
-BEFORE_ATTACHING = ("simplify", "dead-code", "bounds", "inline")
+BEFORE_ATTACHING = ("simplify", "dead-code", "bounds", "inline", "fuse-padding")
 LOOP_NESTS = (*BEFORE_ATTACHING, "attach", "simplify")
 _MEMORY_SYSTEM = ("placement", "reuse", "localize", "fifos", "layout", "simplify", "check-streamed")
-HARDWARE = (*LOOP_NESTS, *_MEMORY_SYSTEM, "banks")
+BUFFERS = ("dead-stores", "in-place")
+HARDWARE = (*LOOP_NESTS, *_MEMORY_SYSTEM, *BUFFERS, "banks")
 CPU = (
     *LOOP_NESTS,
     "one-memory",
@@ -81,6 +92,10 @@ CPU = (
     "simplify",
     "check-hints",
     "layout",
+    *BUFFERS,
+    "plan-memory",
+    "simplify",
+    "split-borders",
     "simplify",
     "narrow",
 )

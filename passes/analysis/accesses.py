@@ -50,6 +50,7 @@ class Access:
     # The operator, if this is the read or the write of an accumulator.
     accumulates: str | None
     loc: Location | None
+    statement: s.Stmt | None = None
 
     @property
     def loop_ids(self) -> list[int]:
@@ -92,6 +93,7 @@ def shared_loops(accesses: Sequence[Access]) -> list[Loop]:
 class _Collector:
     def __init__(self) -> None:
         self.found: list[Access] = []
+        self._current: s.Stmt | None = None
         self._private_depths: dict[int, int] = {}
         self._accumulator: tuple[int, tuple[Expr, ...], str] | None = None
 
@@ -101,7 +103,8 @@ class _Collector:
         own = self._accumulator
         op = own[2] if own and own[:2] == (buffer, indices) else None
         depth = self._private_depths.get(buffer, 0)
-        self.found.append(Access(buffer, indices, write, at, len(self.found), depth, op, loc))
+        order = len(self.found)
+        self.found.append(Access(buffer, indices, write, at, order, depth, op, loc, self._current))
 
     def _expr(self, expr: Expr, context: Context, loc: Location | None) -> None:
         operands = expr.operands
@@ -118,6 +121,7 @@ class _Collector:
             self._statement(stmt, context)
 
     def _statement(self, stmt: s.Stmt, context: Context) -> None:
+        self._current = stmt
         if isinstance(stmt, s.While):
             context = context.inside(stmt)
         if isinstance(stmt, s.Store) and (update := accumulation(stmt)):

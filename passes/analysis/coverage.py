@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from hcl.ir.module import Module
 from hcl.ir.stmt import Block
 from hcl.passes.analysis import sets
 from hcl.passes.analysis.accesses import Access, collect_accesses
 from hcl.passes.analysis.affine import Affine, loop_name, loop_names
-from hcl.passes.analysis.dependences import dependence, sink_name
+from hcl.passes.analysis.dependences import common_loops, dependence, sink_name
 from hcl.passes.analysis.sets import Set
 
 
@@ -31,6 +32,37 @@ def exposed_reads(affine: Affine, accesses: Sequence[Access], depth: int) -> Set
                 remaining = remaining.subtract(sets.rename(covered, names))
         exposed.append(sets.forget(remaining, loop_names(read.context.loops[depth:])))
     return sets.union(exposed)
+
+
+def may_be_seen(
+    affine: Affine,
+    write: Access,
+    reads: Sequence[Access],
+    later_writes: Sequence[Access],
+    *,
+    at_the_end: bool,
+) -> bool:
+    """Whether a value that `write` stores may reach a read, or the end, before it is overwritten.
+
+    `later_writes` follow it in the text. They count within one iteration of the loops they share.
+    """
+    overwrites = []
+    for later in later_writes:
+        loops = later.context.loops[len(common_loops(write, later)) :]
+        if affine.is_certain(replace(later, context=replace(later.context, loops=loops))):
+            overwrites.append((later, loop_names(loops)))
+    if at_the_end:
+        covered = sets.union(sets.forget(affine.touched(later), own) for later, own in overwrites)
+        if not affine.touched(write).is_subset(covered):
+            return True
+    for read in reads:
+        flow = dependence(affine, write, read, 0)
+        for later, own in overwrites:
+            if flow and (newer := dependence(affine, later, read, 0)):
+                flow = flow.where(sets.forget(newer.pairs, own).complement())
+        if flow:
+            return True
+    return False
 
 
 def needs_old_value(module: Module, block: Block, buffer: int) -> bool:

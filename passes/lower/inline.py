@@ -55,21 +55,28 @@ def inline_stages(module: Module) -> Module:
     """`B[i] = 2 * A[i]; C[i] = B[i] + B[i + 1]` becomes `C[i] = 2 * A[i] + 2 * A[i + 1]`."""
     position = {stage: at for at, stage in enumerate(module.stages)}
     for request in sorted(module.directives_of(Inline), key=lambda each: position[each.stage]):
-        name = module.stages[request.stage].name
-
-        def refuse(reason: str, request: Inline = request, name: str = name) -> ScheduleError:
-            return ScheduleError(f"cannot inline {name}: {reason}", request.loc)
-
-        formula = _formula(module, request)
-        if isinstance(formula, str):
-            raise refuse(formula)
-        with sets.budget("check this compute_inline", request.loc):
-            if reason := _obstacle(module, request, formula):
-                raise refuse(reason)
-        module = _Inliner(module, formula).run(request)
-        if sum(1 for _ in all_expressions(module.body)) > _MOST_NODES:
-            raise refuse("the program would grow too large; use compute_at for some stages")
+        module = inline_stage(module, request)
     return module.without(Inline)
+
+
+def inline_stage(module: Module, request: Inline, *, always_in_place: bool = False) -> Module:
+    """With `always_in_place`, even a large formula stands in the expression that reads it."""
+
+    def refuse(reason: str) -> ScheduleError:
+        return ScheduleError(
+            f"cannot inline {module.stages[request.stage].name}: {reason}", request.loc
+        )
+
+    formula = _formula(module, request)
+    if isinstance(formula, str):
+        raise refuse(formula)
+    with sets.budget("check this compute_inline", request.loc):
+        if reason := _obstacle(module, request, formula):
+            raise refuse(reason)
+    inlined = _Inliner(module, formula, always_in_place).run(request)
+    if sum(1 for _ in all_expressions(inlined.body)) > _MOST_NODES:
+        raise refuse("the program would grow too large; use compute_at for some stages")
+    return inlined
 
 
 def _formula(module: Module, request: Inline) -> _Formula | str:
@@ -142,9 +149,10 @@ def _certainly_after(module: Module, path: tuple[Stmt, ...]) -> Block:
 
 
 class _Inliner:
-    def __init__(self, module: Module, formula: _Formula) -> None:
+    def __init__(self, module: Module, formula: _Formula, always_in_place: bool) -> None:
         self._module, self._formula, self._ids = module, formula, Ids(module.next_id)
-        self._is_small = not formula.setup and _size(formula.value) <= _LARGEST_SUBSTITUTED
+        fits = always_in_place or _size(formula.value) <= _LARGEST_SUBSTITUTED
+        self._is_small = fits and not formula.setup
         self._before: list[Stmt] = []
 
     def run(self, request: Inline) -> Module:

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from hcl.ir import stmt as s
 from hcl.ir.directives import Derive, Directive
-from hcl.ir.expr import Load, Var
+from hcl.ir.expr import Const, Load, Var
 from hcl.ir.module import Module
 from hcl.ir.walk import blocks, expressions, rewrite, subexpressions, targets, walk
 
 
-def remove_dead_code(module: Module) -> Module:
-    """Dropped stages are named in the module's notes; their directives go with them."""
+def remove_dead_code(module: Module, before: Module | None = None) -> Module:
+    """Stages dropped, here or since `before`, are named in the notes and lose their directives."""
     live = _live_ids(module)
 
     def keep(stmt: s.Stmt) -> s.Stmt | s.Block:
@@ -23,14 +23,17 @@ def remove_dead_code(module: Module) -> Module:
     result = replace(module, body=rewrite(module.body, keep), replaced=())
     dropped = [
         f"stage {stage.name} was dropped: its result reaches no output"
-        for stage in module.stages.values()
-        if stage.name and stage.id not in result.stages and _stores(stage)
+        for stage in (before or module).stages.values()
+        if stage.name and stage.id not in result.stages and _is_worth_a_note(stage, before)
     ]
     return replace(result, directives=surviving_directives(result)).with_notes(*dropped)
 
 
-def _stores(stage: s.Stage) -> bool:
-    return any(isinstance(stmt, s.Store) for stmt in walk(stage.body))
+def _is_worth_a_note(stage: s.Stage, before: Module | None) -> bool:
+    """The language makes every tensor start with some value, so a dead one is no mistake."""
+    values = [stmt.value for stmt in walk(stage.body) if isinstance(stmt, s.Store)]
+    is_scheduled = any(isinstance(each, (s.For, s.Stage)) and each.hints for each in walk([stage]))
+    return any(not before or is_scheduled or not isinstance(value, Const) for value in values)
 
 
 def _has_effect(stmt: s.Stmt, live: set[int]) -> bool:

@@ -1,0 +1,92 @@
+"""When each buffer is in use, and which buffers may therefore lie in the same memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from hcl.ir.buffer import Buffer
+from hcl.ir.module import Module
+from hcl.ir.stmt import Alloc, Block, For, OnDevice, Stage, Stmt, Transfer
+from hcl.ir.walk import buffers_read, buffers_written, walk
+
+# Smaller buffers are better off in registers.
+_FEWEST_SHARED_ELEMENTS = 8
+
+
+def steps(block: Block) -> Iterator[Stmt]:
+    """The statements that run one after another, once at most: stages are opened, loops are not."""
+    for stmt in block:
+        if isinstance(stmt, (Stage, OnDevice)):
+            yield from steps(stmt.body)
+        else:
+            yield stmt
+
+
+def lifetimes(block: Block) -> dict[int, tuple[int, int]]:
+    """The first and last of the `steps` that touch each buffer."""
+    spans: dict[int, tuple[int, int]] = {}
+    for at, step in enumerate(steps(block)):
+        for buffer in buffers_read((step,)) | buffers_written((step,)):
+            spans[buffer] = spans.get(buffer, (at, at))[0], at
+    return spans
+
+
+def stages_overlap(module: Module) -> bool:
+    """Whether hardware may run a stage before an earlier one has finished."""
+    hinted = (stmt for stmt in walk(module.body) if isinstance(stmt, (For, Stage)))
+    has_fifos = any(buffer.kind == "fifo" for buffer in module.buffers.values())
+    return has_fifos or any(stmt.hint("dataflow") for stmt in hinted)
+
+
+@dataclass
+class _Slot:
+    tenants: list[Buffer] = field(default_factory=list)
+    size: int = 0
+    busy_until: int = -1
+
+
+def shared_storage(module: Module) -> list[tuple[Buffer, ...]]:
+    """Groups of intermediates, in order of first use, of which no two are ever in use together.
+
+    A group has one element type. In hardware it also has one shape, kind of memory and banking.
+    """
+    if stages_overlap(module):
+        return []
+    spans, named = lifetimes(module.body), named_by_directives(module)
+    # A transfer moves a whole buffer, so its ends keep their own.
+    named |= {n for s in walk(module.body) if isinstance(s, Transfer) for n in (s.source, s.target)}
+    slots: dict[object, list[_Slot]] = {}
+    candidates = [
+        (spans[buffer.id], buffer.id, scope, buffer)
+        for scope, buffer in _intermediates(module.body, None)
+        if buffer.id in spans and buffer.id not in named
+    ]
+    for (first, last), _, scope, buffer in sorted(candidates):
+        is_hardware = buffer.space not in (None, "host")
+        key = scope, buffer.dtype, buffer.space, buffer.banking, is_hardware and buffer.shape
+        alike = slots.setdefault(key, [])
+        free = [slot for slot in alike if slot.busy_until < first]
+        if not free:
+            alike += (free := [_Slot()])
+        # The one that needs to grow least, and of those the smallest.
+        slot = min(free, key=lambda each: (max(buffer.size - each.size, 0), each.size))
+        slot.tenants.append(buffer)
+        slot.size, slot.busy_until = max(slot.size, buffer.size), last
+    return [tuple(s.tenants) for alike in slots.values() for s in alike if len(s.tenants) > 1]
+
+
+def _intermediates(block: Block, scope: object) -> Iterator[tuple[object, Buffer]]:
+    """Each with the start of the device that it belongs to, if any."""
+    for stmt in block:
+        if isinstance(stmt, (Stage, OnDevice)):
+            yield from _intermediates(stmt.body, object() if isinstance(stmt, OnDevice) else scope)
+        elif isinstance(stmt, Alloc):
+            buffer = stmt.buffer
+            is_plain = buffer.kind == "tensor" and buffer.data is None and not buffer.depth
+            if is_plain and buffer.space != "register" and buffer.size >= _FEWEST_SHARED_ELEMENTS:
+                yield scope, buffer
+
+
+def named_by_directives(module: Module) -> set[int]:
+    return {node for directive in module.directives for _, node in directive.references()}

@@ -1,0 +1,126 @@
+"""Removes the stores whose values no read can see, in buffers that are otherwise alive."""
+
+from __future__ import annotations
+
+import itertools
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from hcl.ir.expr import Load
+from hcl.ir.module import Module
+from hcl.ir.stmt import Assert, Block, Stmt, Store
+from hcl.ir.walk import expressions, may_fail, rewrite, subexpressions, walk
+from hcl.passes.analysis.accesses import Access, collect_accesses
+from hcl.passes.analysis.ranges import Ranges
+from hcl.passes.opt.dead_code import remove_dead_code
+
+if TYPE_CHECKING:
+    from hcl.passes.analysis.affine import Affine
+
+# Looking further from each store would make a long unrolled program quadratic.
+_MOST_ACCESSES_SEARCHED = 64
+_KINDS = ("tensor", "temporary", "copy")
+
+
+def remove_dead_stores(module: Module) -> Module:
+    """Repeats with `remove_dead_code` until neither finds more.
+
+    T[0] = A[0]                 U[0] = 1
+    U[0] = T[0]          ->     B[0] = U[0]
+    U[1] = 5
+    U[0] = 1
+    B[0] = U[0]
+    """
+    while dead := _dead_stores(module):
+        module = remove_dead_code(_without(module, dead), before=module)
+    return module
+
+
+def _without(module: Module, dead: set[int]) -> Module:
+    numbers = itertools.count()
+
+    def keep(stmt: Stmt) -> Stmt | Block:
+        return () if isinstance(stmt, Store) and next(numbers) in dead else stmt
+
+    return replace(module, body=rewrite(module.body, keep))
+
+
+def _dead_stores(module: Module) -> set[int]:
+    """Their positions among the module's stores."""
+    finder = _Finder(module)
+    return {at for at, pair in enumerate(finder.stores) if finder.is_dead(*pair)}
+
+
+class _Finder:
+    def __init__(self, module: Module) -> None:
+        self._module, self._ranges = module, Ranges(module.body)
+        self._accesses: dict[int, list[Access]] = defaultdict(list)
+        self.stores: list[tuple[Store, Access]] = []
+        for access in collect_accesses(module.body):
+            self._accesses[access.buffer].append(access)
+            if access.is_write and isinstance(access.statement, Store):
+                self.stores.append((access.statement, access))
+        self._params = {param.id for param in module.params}
+        # The caller sees what was stored before an assertion ended the run.
+        self._may_stop = any(isinstance(stmt, Assert) for stmt in walk(module.body))
+
+    def is_dead(self, store: Store, write: Access) -> bool:
+        buffer, is_param = self._module.buffers[store.buffer], store.buffer in self._params
+        if buffer.kind not in _KINDS or buffer.depth:
+            return False
+        accesses = self._accesses[buffer.id]
+        at = bisect_left(accesses, write.order, key=lambda access: access.order)
+        nearby = accesses[at + 1 : at + 1 + _MOST_ACCESSES_SEARCHED]
+        following = next((each for each in nearby if self._may_meet(write, each)), None)
+        if store.value == Load(store.buffer, store.indices, buffer.dtype):
+            return not _may_fail(store)
+        # The usual cases need no solver: it is read next, or it is a result.
+        if following is None:
+            if is_param or len(nearby) == _MOST_ACCESSES_SEARCHED:
+                return False
+        elif not following.is_write or (is_param and self._may_stop):
+            return False
+        if _may_fail(store) or len(accesses) > _MOST_ACCESSES_SEARCHED**2:
+            return False
+        loads = (expr for expr in subexpressions(*expressions(store)) if isinstance(expr, Load))
+        own = sum(load.buffer == buffer.id for load in loads)
+        others = [*accesses[: at - own], *accesses[at + 1 :]]
+        return not self._is_seen(write, [a for a in others if self._may_meet(write, a)], is_param)
+
+    def _may_meet(self, a: Access, b: Access) -> bool:
+        spans = (
+            (self._ranges.of(i), self._ranges.of(j))
+            for i, j in zip(a.indices, b.indices, strict=False)
+        )
+        return all(x[0] <= y[1] and y[0] <= x[1] for x, y in spans)
+
+    def _is_seen(self, write: Access, others: Sequence[Access], is_param: bool) -> bool:
+        reads = [each for each in others if not each.is_write]
+        later = [each for each in others if each.is_write and each.order > write.order]
+        if not later:
+            scope = write.loop_ids[write.private_depth :][:1]
+            return is_param or any(
+                read.order > write.order or set(scope) & set(read.loop_ids) for read in reads
+            )
+        from hcl.passes.analysis import sets
+        from hcl.passes.analysis.coverage import may_be_seen
+
+        try:
+            with sets.budget("find dead stores"):
+                return may_be_seen(self._affine, write, reads, later, at_the_end=is_param)
+        except sets.TooComplexError:
+            return True
+
+    @cached_property
+    def _affine(self) -> Affine:
+        from hcl.passes.analysis.affine import Affine
+
+        return Affine(self._module)
+
+
+def _may_fail(store: Store) -> bool:
+    return any(map(may_fail, subexpressions(*expressions(store))))

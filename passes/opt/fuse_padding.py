@@ -1,0 +1,119 @@
+"""Fuses padding with its producer and its consumers, so that no padded copy exists."""
+
+from __future__ import annotations
+
+import operator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import dropwhile
+
+from hcl.ir import expr as e
+from hcl.ir.directives import Inline, Partition
+from hcl.ir.errors import ScheduleError
+from hcl.ir.module import Module
+from hcl.ir.stmt import Block, For, Let, Stage, Store
+from hcl.ir.types import BOOL, INDEX
+from hcl.ir.walk import (
+    is_pure,
+    path_to,
+    replace_stage,
+    rewrite_expr,
+    subexpressions,
+    substitution,
+    targets,
+    walk,
+)
+from hcl.passes.analysis.lifetimes import stages_overlap
+
+# Writing out more shared terms than this could make the formula huge.
+_MOST_LETS = 8
+
+
+def fuse_padding(module: Module) -> Module:
+    """Inlines each stage that only pads another tensor, unless the schedule asks anything of it.
+
+        P[x] = select(1 <= x && x < 9, A[x - 1], 0)
+        B[x] = P[x] + P[x + 1]
+    ->  B[x] = select(1 <= x && x < 9, A[x - 1], 0) + select(1 <= x + 1 && x + 1 < 9, A[x], 0)
+
+    Every read keeps its own guard, so no tile size is assumed.
+    """
+    if module.placed:
+        return module
+    for stage_id in list(module.stages):
+        stage = module.stages.get(stage_id)
+        if stage and (store := _formula(stage)) and _is_free_padding(module, stage, store):
+            from hcl.passes.lower.inline import inline_stage
+
+            plain = replace(stage, body=_with_store(stage.body, store))
+            candidate = replace(module, body=replace_stage(module.body, stage_id, (plain,)))
+            with suppress(ScheduleError):
+                module = inline_stage(
+                    candidate, Inline(stage_id, loc=stage.loc), always_in_place=True
+                )
+    return module
+
+
+def _formula(stage: Stage) -> Store | None:
+    """The stage's one store, with the index arithmetic that it shares written out."""
+    body = stage.body
+    while len(body) == 1 and isinstance(body[0], For):
+        body = body[0].body
+    if not body or not isinstance(store := body[-1], Store) or len(body) > _MOST_LETS + 1:
+        return None
+    values: dict[int, e.Expr] = {}
+    for let in body[:-1]:
+        if not isinstance(let, Let) or let.value.dtype not in (INDEX, BOOL):
+            return None
+        values[let.id] = rewrite_expr(let.value, substitution(values))
+    return (
+        replace(store, value=rewrite_expr(store.value, substitution(values))) if values else store
+    )
+
+
+def _with_store(body: Block, store: Store) -> Block:
+    if isinstance(loop := body[0], For):
+        return (replace(loop, body=_with_store(loop.body, store)),)
+    return (store,)
+
+
+def _only_moves(value: e.Expr) -> bool:
+    match value:
+        case e.Select(condition, if_true, if_false):
+            return is_pure(condition) and _only_moves(if_true) and _only_moves(if_false)
+        case e.Cast(inner):
+            return _only_moves(inner)
+        case e.Load(_, indices):
+            return is_pure(*indices)
+    return isinstance(value, e.Const)
+
+
+def _has_border(expr: e.Expr) -> bool:
+    is_clamp = isinstance(expr, (e.Binary, e.Unary)) and expr.op in ("min", "max", "abs")
+    return is_clamp or isinstance(expr, e.Select)
+
+
+def _is_free_padding(module: Module, stage: Stage, store: Store) -> bool:
+    padded = module.buffers[store.buffer]
+    if not _only_moves(store.value) or padded in module.params:
+        return False
+    nodes = list(subexpressions(store.value))
+    sources = [module.buffers[node.buffer] for node in nodes if isinstance(node, e.Load)]
+    if not any(map(_has_border, nodes)) or not any(
+        len(source.shape) == len(padded.shape) and any(map(operator.lt, source.shape, padded.shape))
+        for source in sources
+    ):
+        return False
+    path = path_to(module.body, stage.id)
+    if not all(isinstance(each, Stage) for each in path) or stages_overlap(module):
+        return False
+    # More reads of a source would change what its FIFO, transfer or reuse buffer has to do.
+    read = {source.id for source in sources}
+    others = (each for each in module.directives if not isinstance(each, Partition))
+    if any(node in read for each in others for _, node in each.references()):
+        return False
+    if any(buffer.origin == padded.id for buffer in module.buffers.values()):
+        return False
+    # With no later write to a source, a consumer may still be moved wherever it could before.
+    later = dropwhile(lambda s: not (isinstance(s, Stage) and s.id == stage.id), walk(module.body))
+    return not any(buffer in read for stmt in later for buffer in targets(stmt))

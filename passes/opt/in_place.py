@@ -1,0 +1,130 @@
+"""Updates a value where it lies, when it was copied only for that and is not read again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from hcl.ir.buffer import Buffer
+from hcl.ir.directives import ComputeAt, Inline
+from hcl.ir.expr import Const, Load
+from hcl.ir.module import Module
+from hcl.ir.stmt import Alloc, Assert, Block, For, OnDevice, Stage, Stmt, Store
+from hcl.ir.walk import (
+    blocks,
+    buffers_read,
+    buffers_written,
+    escaping_breaks,
+    replace_stage,
+    rewrite,
+    rewrite_accesses,
+    walk,
+)
+from hcl.passes.analysis.lifetimes import named_by_directives, stages_overlap
+
+
+@dataclass(frozen=True, slots=True)
+class Copy:
+    stage: Stage
+    source: Buffer
+    target: Buffer
+
+
+def update_in_place(module: Module) -> Module:
+    """The source is computed straight into the copy's memory. A parameter is never the source.
+
+    T = f(A)                      U = f(A)
+    U = copy of T         ->      U[P[i]] = V[i]
+    U[P[i]] = V[i]
+    """
+    while copy := next((c for c in whole_copies(module) if _is_needless(module, c)), None):
+        module = _merged(module, copy)
+    return module
+
+
+def whole_copies(module: Module) -> Iterator[Copy]:
+    """The stages that do nothing but copy all of one buffer to another of its shape and type."""
+    for stage in module.stages.values():
+        body, loops = stage.body, []
+        while len(body) == 1 and isinstance(loop := body[0], For):
+            loops.append(loop)
+            body = loop.body
+        match body:
+            case (Store(target_id, indices, Load(source_id) as load),) if load.indices == indices:
+                source, target = module.buffers[source_id], module.buffers[target_id]
+                sweep = [(loop.var, loop.start, loop.extent) for loop in loops]
+                whole = [(i, Const(0), n) for i, n in zip(indices, target.shape, strict=True)]
+                if sweep == whole and (source.shape, source.dtype) == (target.shape, target.dtype):
+                    yield Copy(stage, source, target)
+
+
+def _is_needless(module: Module, copy: Copy) -> bool:
+    source, target = copy.source, copy.target
+    if source in module.params or source.data is not None or source.id == target.id:
+        return False
+    if not _is_unscheduled(module, copy) or stages_overlap(module):
+        return False
+    # Both must begin anew together, so one block declares them and holds the copy.
+    homes = (module.body, *(block for stmt in walk(module.body) for block in blocks(stmt)))
+    home = next(block for block in homes if Alloc(source) in block)
+    if (sides := _around(home, copy.stage)) is None:
+        return False
+    before, after = sides
+    if target in module.params:
+        # Were the copy not reached, the caller would see the source in its array.
+        everywhere = _around(module.body, copy.stage)
+        if everywhere is None or any(isinstance(stmt, Assert) for stmt in walk(everywhere[0])):
+            return False
+        before = everywhere[0]
+    elif Alloc(target) not in home:
+        return False
+    is_updated = target.id in buffers_written(after)
+    return is_updated and source.id not in _touched(after) and target.id not in _touched(before)
+
+
+def _is_unscheduled(module: Module, copy: Copy) -> bool:
+    """Whether nothing was asked of the copy or of its buffers, which merging would undo."""
+    source, target = copy.source, copy.target
+    parts = [stmt for stmt in walk([copy.stage]) if isinstance(stmt, (For, Stage))]
+    involved = {source.id, target.id, *(part.id for part in parts)}
+    spaces = source.space, "chip" if target.space == "port" else target.space
+    return (
+        spaces in ((None, None), ("host", "host"), ("chip", "chip"))
+        and source.kind == target.kind == "tensor"
+        and not any(part.hints for part in parts)
+        and not involved & named_by_directives(module)
+        and not any(isinstance(each, (ComputeAt, Inline)) for each in module.directives)
+        and not any(buffer.origin == source.id for buffer in module.buffers.values())
+    )
+
+
+def _around(block: Block, stage: Stage) -> tuple[Block, Block] | None:
+    """What runs before and after a stage, provided that running the block runs it exactly once."""
+    for at, stmt in enumerate(block):
+        if isinstance(stmt, Stage) and stmt.id == stage.id:
+            return block[:at], block[at + 1 :]
+        if isinstance(stmt, (Stage, OnDevice)) and (inner := _around(stmt.body, stage)):
+            if escaping_breaks(inner[0]):
+                return None
+            return block[:at] + inner[0], inner[1] + block[at + 1 :]
+    return None
+
+
+def _touched(block: Block) -> set[int]:
+    return buffers_read(block) | buffers_written(block)
+
+
+def _merged(module: Module, copy: Copy) -> Module:
+    source, target = copy.source, copy.target
+    is_param, is_declared = target in module.params, False
+
+    def declare_once(stmt: Stmt) -> Stmt | Block:
+        nonlocal is_declared
+        if not (isinstance(stmt, Alloc) and stmt.buffer.id in (source.id, target.id)):
+            return stmt
+        is_first, is_declared = not is_declared, True
+        return replace(stmt, buffer=target) if is_first and not is_param else ()
+
+    body = rewrite(replace_stage(module.body, copy.stage.id, ()), declare_once)
+    body = rewrite_accesses(body, lambda n, at: (target.id if n == source.id else n, at))
+    return replace(module, body=body)
