@@ -76,7 +76,7 @@ def main():
             ("build", compare(builds, BUILDS)),
         ):
             print(
-                f"  {what}: fused {fused:.2f} ms, copied {copied:.2f} ms, ratio {fused / copied:.2f}"
+                f"  {what}: fused {fused:.2f} ms, copy {copied:.2f} ms, ratio {fused / copied:.2f}"
             )
 
 

@@ -6,9 +6,10 @@ import argparse
 import sys
 
 from hcl.building import module_of
+from hcl.ir.errors import IRError
 from hcl.ir.verifier import verify_module
 from hcl.loading import UsageError, load_program
-from hcl.passes.pipeline import PASSES
+from hcl.passes.pipeline import PASSES, SUMMARIES
 
 
 def add_opt_arguments(command: argparse.ArgumentParser) -> None:
@@ -27,7 +28,8 @@ def add_opt_arguments(command: argparse.ArgumentParser) -> None:
 
 def _opt(options: argparse.Namespace) -> None:
     if options.list:
-        print("\n".join(PASSES))
+        width = max(map(len, PASSES))
+        print("\n".join(f"{name:{width}}  {SUMMARIES[name]}" for name in PASSES))
         return
     names = [name.strip() for listed in options.passes for name in listed.split(",")]
     if unknown := [name for name in names if name not in PASSES]:
@@ -37,5 +39,11 @@ def _opt(options: argparse.Namespace) -> None:
     module = module_of(load_program(options.program))
     for name in names:
         module = PASSES[name](module)
-        verify_module(module)
-    sys.stdout.write(str(module))
+        try:
+            verify_module(module)
+        except IRError as error:
+            raise IRError(f"{name} cannot run at this point: {error.message}", error.loc) from None
+        if options.print_after_all:
+            sys.stdout.write(f"# after {name}\n{module}")
+    if not (names and options.print_after_all):
+        sys.stdout.write(str(module))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from typing import TypeAlias
 
@@ -55,29 +56,48 @@ def _one_memory(module: Module) -> Module:
     return module.without(d.Move, d.Offload, d.Stream, d.Partition, d.Memory)
 
 
-PASSES: dict[str, Pass] = {
-    "simplify": simplify,
-    "dead-code": remove_dead_code,
-    "bounds": check_bounds,
-    "inline": _when(_has(d.Inline), "inline.inline_stages"),
-    "fuse-padding": fuse_padding,
-    "attach": _when(_has(d.ComputeAt, d.StoreAt), "attach.move.attach_stages"),
-    "placement": place,
-    "one-memory": _one_memory,
-    "reuse": _when(_has(d.Reuse), "reuse.insert.insert_reuse_buffers"),
-    "reuse-rings": _when(_has(d.Reuse), "reuse.insert.insert_reuse_buffers", for_cpu=True),
-    "localize": _when(_has(d.BufferAt, d.CacheRead), "localize.localize"),
-    "fifos": _when(_has(d.Stream), "fifos.insert_fifos"),
-    "layout": apply_layouts,
-    "check-streamed": _when(_has_streamed_copy, "streamed.check_streamed"),
-    "dead-stores": remove_dead_stores,
-    "in-place": update_in_place,
-    "banks": assign_banks,
-    "check-hints": check_hints,
-    "split-borders": split_borders,
-    "plan-memory": plan_memory,
-    "narrow": narrow_widths,
-}
+PASSES: dict[str, Pass] = {}
+SUMMARIES: dict[str, str] = {}
+
+
+def register(name: str, summary: str, run: Pass) -> None:
+    PASSES[name], SUMMARIES[name] = run, summary
+
+
+_reuse = partial(_when, _has(d.Reuse), "reuse.insert.insert_reuse_buffers")
+register("simplify", "fold constants, normalise indices, drop decided guards", simplify)
+register("dead-code", "remove what reaches no parameter, print or assertion", remove_dead_code)
+register("bounds", "prove, refute or check each index", check_bounds)
+register("inline", "carry out compute_inline", _when(_has(d.Inline), "inline.inline_stages"))
+register("fuse-padding", "read through unscheduled padding, with no copy", fuse_padding)
+register(
+    "attach",
+    "carry out compute_at and store_at",
+    _when(_has(d.ComputeAt, d.StoreAt), "attach.move.attach_stages"),
+)
+register("placement", "assign host and device memory, and insert transfers", place)
+register("one-memory", "check placement, FIFOs and banks, then drop them", _one_memory)
+register("reuse", "carry out reuse_at with line buffers and windows", _reuse())
+register("reuse-rings", "carry out reuse_at with a ring of rows", _reuse(for_cpu=True))
+register(
+    "localize",
+    "carry out buffer_at and cache_read",
+    _when(_has(d.BufferAt, d.CacheRead), "localize.localize"),
+)
+register("fifos", "connect stages by FIFOs", _when(_has(d.Stream), "fifos.insert_fifos"))
+register("layout", "carry out reshape and reform", apply_layouts)
+register(
+    "check-streamed",
+    "prove that streamed arguments are touched once, in order",
+    _when(_has_streamed_copy, "streamed.check_streamed"),
+)
+register("dead-stores", "remove stores that no read can see, to a fixed point", remove_dead_stores)
+register("in-place", "update a value where it lies if it is dead afterwards", update_in_place)
+register("banks", "carry out partition, and choose each kind of memory", assign_banks)
+register("check-hints", "prove parallel and vectorize", check_hints)
+register("plan-memory", "share memory among intermediates with disjoint lifetimes", plan_memory)
+register("split-borders", "split loops into an unguarded interior and borders", split_borders)
+register("narrow", "compute in the narrowest width that gives the same result", narrow_widths)
 
 BEFORE_ATTACHING = ("simplify", "dead-code", "bounds", "inline", "fuse-padding")
 LOOP_NESTS = (*BEFORE_ATTACHING, "attach", "simplify")

@@ -16,6 +16,7 @@ from filecheck.options import parse_argv_options
 import hcl
 from hcl.cli import main
 from hcl.ir.interpreter import Interpreter
+from hcl.passes.pipeline import PASSES
 
 CASES = Path(__file__).parent / "text"
 RUNS = [
@@ -52,3 +53,40 @@ def test_text_case(path, is_refused, command, check, capsys, tmp_path):
     assert Matcher.from_opts(options).run() == 0
     if not is_refused:
         assert results(hcl.parse(printed.out)) == results(hcl.parse(path.read_text()))
+
+
+def test_every_pass_has_a_case():
+    named = {name for run in RUNS for name in re.search(r"-p (\S+)", run.values[2])[1].split(",")}
+    assert named >= PASSES.keys()
+
+
+@pytest.mark.parametrize("name", PASSES)
+def test_a_pass_runs_alone_on_any_module(name):
+    """Out of its usual order it may refuse, but it neither crashes nor changes a value."""
+    for path in sorted({run.values[0] for run in RUNS if not run.values[1]}):
+        module = hcl.parse(path.read_text())
+        try:
+            result = PASSES[name](module)
+        except hcl.HCLError as error:
+            assert not isinstance(error, hcl.IRError) or "precedes placement" in error.message
+            continue
+        assert result == module or results(result) == results(module), path.name
+
+
+def test_opt_lists_the_passes_and_prints_after_each(capsys):
+    assert main(["opt", "--list"]) == 0
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == list(PASSES)
+    case = str(CASES / "inline.hcl")
+    assert main(["opt", case, "-p", "simplify,inline", "--print-after-all"]) == 0
+    _, first, second = re.split(
+        r"^# after (?:simplify|inline)\n", capsys.readouterr().out, flags=re.M
+    )
+    assert [len(hcl.parse(text).buffers) for text in (first, second)] == [3, 2]
+
+
+@pytest.mark.parametrize(
+    "arguments", [[], [str(CASES / "inline.hcl"), "-p", "inlin"], ["none.hcl"]]
+)
+def test_a_wrong_call_of_opt_exits_with_2(arguments, capsys):
+    assert main(["opt", *arguments]) == 2
+    assert capsys.readouterr().err.startswith("hcl: ")
