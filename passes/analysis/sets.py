@@ -169,7 +169,12 @@ def first(points: Set, names: Sequence[str], *, backwards: bool = False) -> Set:
     if not names:
         return points
     space = _as_dimensions(points, names)
-    least = space.lexmax() if backwards else space.lexmin()
+    try:
+        least = space.lexmax() if backwards else space.lexmin()
+    except isl.Error:
+        # isl's own search fails on some sets with quotients. The definition is slower, and works.
+        beaten = primed(points, names).intersect(before_primed(names, backwards=not backwards))
+        return points.subtract(forget(beaten, [f"{name}p" for name in names])).coalesce()
     for position, name in enumerate(names):
         least = least.set_dim_name(_DIM, position, name)
     return least.move_dims(_PARAM, least.dim(_PARAM), _DIM, 0, len(names)).params().coalesce()

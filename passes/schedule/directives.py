@@ -129,9 +129,9 @@ def _stored_shape(module: Module, buffer_id: int) -> tuple[int, ...]:
 
 def _check_partition(module: Module, directive: Partition) -> None:
     if directive.dim > (rank := len(_stored_shape(module, directive.buffer))):
-        name = tensor_behind(module, directive.buffer).name
-        raise ArgumentError(
-            f"cannot partition dimension {directive.dim}: {name} has {rank} "
+        tensor = tensor_behind(module, directive.buffer)
+        raise (ArgumentError if directive.dim > len(tensor.shape) else ScheduleError)(
+            f"cannot partition dimension {directive.dim}: {tensor.name} has {rank} "
             "(dimensions count from 1, and 0 means all)",
             directive.loc,
         )

@@ -188,7 +188,7 @@ def test_compute_root_undoes_a_move():
 
 @pytest.mark.parametrize("mode", ["constant", "reflect", "replicate"])
 def test_the_interior_has_no_guard(mode):
-    s, kernel, a, want = padded_stencil(mode, (90, 200))
+    s, _, a, want = padded_stencil(mode, (90, 200))
     module = hcl.lower(s, "cpu")
     stores = [s for s in walk(module.body) if getattr(s, "buffer", None) == module.params[1].id]
     guards = [

@@ -21,3 +21,16 @@ def test_a_question_past_the_budget_is_a_refusal(monkeypatch):
         s[B].reorder(1, 0)
     monkeypatch.undo()
     s[B].reorder(1, 0)
+
+
+def test_the_first_point_is_found_where_isls_own_search_fails(monkeypatch):
+    def fail(_):
+        raise isl.Error("affine expression involves some of the domain dimensions")
+
+    with sets.budget("test"):
+        points = isl.Set("[n, a, b] -> { : 0 <= n < 5 and n <= a + b <= 6 and 0 <= a, b <= 3 }")
+        want = [sets.first(points, ["a", "b"], backwards=each) for each in (False, True)]
+        monkeypatch.setattr(isl.Set, "lexmin", fail)
+        monkeypatch.setattr(isl.Set, "lexmax", fail)
+        for backwards in (False, True):
+            assert sets.first(points, ["a", "b"], backwards=backwards).is_equal(want[backwards])
