@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -49,7 +49,13 @@ class Kernel:
         # Workspaces that no call is using. Calls on several threads each take their own.
         self._idle: list[_Workspace] = []
 
-    def run(self, arguments: Sequence[Cells], counters: Cells | None = None) -> None:
+    def run(
+        self,
+        arguments: Sequence[Cells],
+        counters: Cells | None = None,
+        write: Callable[[int, str], None] | None = None,
+    ) -> None:
+        """`write` takes the site and text of each Print, in place of standard output."""
         threads = thread_count() if self.program.uses_threads else 1
         workspace = self._workspace(threads)
         state = self._state_type()
@@ -57,7 +63,7 @@ class Kernel:
         state[len(Slot) :] = [*(cells.ctypes.data for cells in arguments), *workspace.addresses]
         if counters is not None:
             state[Slot.COUNTERS] = counters.ctypes.data
-        console = _Console(self.program)
+        console = _Console(self.program, write)
         if self._prints:
             callback = _OUTPUT(console.receive)
             state[Slot.OUTPUT] = ctypes.cast(callback, ctypes.c_void_p).value or 0
@@ -111,8 +117,9 @@ class _Workspace:
 class _Console:
     """Formats in Python, so that output keeps its order with Python's and a format stays text."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, write: Callable[[int, str], None] | None) -> None:
         self._program = program
+        self._write = write or (lambda _, text: sys.stdout.write(text))
         self.message = ""
         self.error: BaseException | None = None
 
@@ -127,7 +134,7 @@ class _Console:
                 address += -(-size // 8) * 8
             self.message = format_values(site.format, values)
             if isinstance(site, Print):
-                sys.stdout.write(self.message)
+                self._write(site_number, self.message)
         except BaseException as error:  # It cannot unwind through native code; `run` raises it.
             self.error = error
         return self.error is not None

@@ -37,6 +37,7 @@ from hcl.passes.lower.attach.regions import conflicts, due, first_overtaken
 from hcl.passes.lower.attach.site import Piece, Site, survey
 from hcl.passes.lower.folding import fold, folded_indices, folded_shape
 from hcl.passes.lower.scan import Scanner
+from hcl.passes.opt.dead_code import remove_dead_code
 from hcl.passes.schedule.loops import handed_on
 
 
@@ -55,7 +56,10 @@ def attach_stages(module: Module) -> Module:
     for store in (each for each in module.directives_of(StoreAt) if each.stage not in attached):
         name = module.stages[store.stage].name
         raise ScheduleError(f"store_at needs a compute_at for {name} too", store.loc)
-    return _without_single_trips(*move_stages(module))
+    moved = _without_single_trips(*move_stages(module))
+    # Private copies may have taken all the readers of a stage.
+    has_copies = len(moved.stages) > len(module.stages)
+    return replace(remove_dead_code(moved), notes=moved.notes) if has_copies else moved
 
 
 def move_stages(module: Module) -> tuple[Module, dict[int, int]]:
