@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
+from typing import NoReturn
 
 import hcl
 from hcl.building import RUNNABLE_TARGETS, lower, named
@@ -21,8 +22,14 @@ from hcl.opt_command import add_opt_arguments
 from hcl.simulators import simulated_device
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """The cause alone: the usage takes ten lines, and `--help` has it."""
+        self.exit(2, f"{self.prog}: {message}\nSee `{self.prog} --help`.\n")
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="hcl", description="Build and run hcl programs.")
+    parser = _Parser(prog="hcl", description="Build and run hcl programs.")
     parser.add_argument("--version", action="version", version=f"hcl {hcl.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     build = commands.add_parser("build", help="emit a program as source text, or as a project")

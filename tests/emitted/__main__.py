@@ -11,7 +11,7 @@ from tests.emitted.mlir import DIALECTS, operations
 _BATCH = 30
 
 
-def problems(batch, target, counts):
+def problems(batch, target, counts=None):
     """What went wrong, for each case that fails."""
     try:
         runner = cases.RUNNERS[target]([case.schedule for case in batch])
@@ -26,8 +26,10 @@ def problems(batch, target, counts):
         try:
             case.check(runner, at)
             if target == "mlir":
-                counts.update(used := operations(runner.texts[at]))
+                used = operations(runner.texts[at])
                 assert {name.partition(".")[0] for name in used} <= DIALECTS
+                if counts is not None:
+                    counts.update(used)
         except AssertionError as error:
             yield case, error
 

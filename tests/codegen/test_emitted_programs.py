@@ -1,4 +1,6 @@
-"""Whole programs as HLS C++, compiled by g++ and run."""
+"""Whole programs as HLS C++, as MLIR and as object files, each built by other tools and run."""
+
+import re
 
 import numpy as np
 import pytest
@@ -6,13 +8,15 @@ import pytest
 import hcl
 from examples.conv3x3 import convolution
 from tests.cases.test_reuse_cases import offloaded_blur
-from tests.hls_harness import Compiled, gxx, run_hls
+from tests.emitted.cases import RUNNERS
+from tests.hls_harness import gxx, run_hls
 from tests.support import draw, run
 
 BOARD = hcl.Platform.aws_f1
 HOSTILE_NAMES = [
     *("A", "A", "A_0", "a b-c/d.e", "int", "int", "2x", "", "_", "__LINE__", "*/ x /*", "naïve"),
     *("line\nbreak", "ends\\", "what??/", "EOF", "NULL", "errno", "M_PI", "INT32_MIN", "linux"),
+    *("double", "3rd-pass", "größe", "c0", "0", "leaving", "%A", "@top", "\ud800", "a\0b", "$(x)"),
     *("int32_t", "ap_int", "std", "hcl", "top", "top_host", "stderr", "t0", "i", '"%s%n'),
 ]
 FORMATS = ["%d", "% 6i", "%-+7d|", "%05u", "%x", "%#X", "%#o", "%+9.4d", "%.2f", "%10.3e", "%g"]
@@ -73,6 +77,23 @@ def control_flow():
             out[4] = out[4] * 100 + A[0, x]
 
     return hcl.create_schedule([hcl.placeholder((4, 5), "A"), hcl.placeholder((5,), "out")], kernel)
+
+
+def early_exits():
+    def kernel(A, out):
+        with hcl.for_(0, 2**40) as i:
+            with hcl.if_(i == 3):
+                hcl.break_()
+            out[0] += A[i]
+        n = hcl.scalar(0, "n")
+        # After the break, the condition would read past the end.
+        with hcl.while_(A[n.v] != 0):
+            n.v += 1
+            with hcl.if_(n.v == 4):
+                hcl.break_()
+        out[1] = n.v
+
+    return hcl.create_schedule([hcl.placeholder((4,), "A"), hcl.placeholder((2,), "out")], kernel)
 
 
 def hostile_names():
@@ -144,7 +165,7 @@ def gather():
     return hcl.create_schedule([A, P, B, counts])
 
 
-MATH = ["exp", "log", "log2", "log10", "sin", "cos", "tan", "tanh"]
+MATH = ["sqrt", "exp", "log", "log2", "log10", "sin", "cos", "tan", "tanh"]
 
 
 def math_functions():
@@ -156,7 +177,7 @@ def math_functions():
 
 PROGRAMS = [
     *(line_buffer, offloaded, two_kernels, control_flow, hostile_names, printing, faults),
-    *(quiet_assertion, constants, gather, math_functions),
+    *(early_exits, quiet_assertion, constants, gather, math_functions),
 ]
 
 
@@ -165,9 +186,14 @@ def fresh(program):
     return program()
 
 
+@pytest.fixture(scope="module", params=RUNNERS)
+def emitted(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def compiled():
-    return Compiled([fresh(program) for program in PROGRAMS])
+def compiled(emitted):
+    return RUNNERS[emitted]([fresh(program) for program in PROGRAMS])
 
 
 @pytest.fixture
@@ -190,11 +216,11 @@ def test_offloaded_stages_feed_the_host(call):
     np.testing.assert_array_equal(f, e[:, :-2] + e[:, 1:-1] + e[:, 2:])
 
 
-def test_two_kernels_around_a_host_stage(call, compiled):
+def test_two_kernels_around_a_host_stage(call):
     a = draw(4, 6)
     wanted = 2 * ((a * (np.arange(24).reshape(4, 6) - 9))[::-1, ::-1] + 1)
     np.testing.assert_array_equal(call(two_kernels, a).arrays[1], wanted)
-    text = compiled.texts[PROGRAMS.index(two_kernels)]
+    text = hcl.build(fresh(two_kernels), "vhls")
     assert "void top(const int32_t A[4][6], int32_t B[4][6]) {" in text
     assert "void top_1(int32_t D[4][6], const int32_t C[4][6]) {" in text
     assert "#pragma HLS array_partition variable=A_local cyclic dim=2 factor=2" in text
@@ -206,11 +232,14 @@ def test_control_flow(call):
     assert call(control_flow, a).raw[1] == wanted
 
 
+def test_a_break_ends_its_loop_at_once(call):
+    assert call(early_exits, [1, 20, 300, 4000]).raw[1] == [321, 4]
+
+
 def test_hostile_names_stay_harmless(call):
     a = draw(3)
-    np.testing.assert_array_equal(
-        call(hostile_names, a).arrays, run(fresh(hostile_names), "interpreter", a)
-    )
+    wanted = run(fresh(hostile_names), "interpreter", a)
+    np.testing.assert_array_equal(call(hostile_names, a).arrays, wanted)
 
 
 def test_printing_equals_the_interpreters(call, capsys):
@@ -219,17 +248,22 @@ def test_printing_equals_the_interpreters(call, capsys):
 
 
 @pytest.mark.parametrize(
-    ("inputs", "message"),
+    ("inputs", "message", "returned"),
     [
-        ([-4, 1, 0], "-4 is negative\n"),
-        ([0, 0, 0], "division by zero\n"),
-        ([3, 1, 0], "index 3 is out of range for A, whose size is 3\n"),
-        ([0, 1, 1], "index 1 is out of range for one, whose size is 1\n"),
+        ([-4, 1, 0], "-4 is negative\n", 1),
+        ([0, 0, 0], "division by zero\n", 3),
+        ([3, 1, 0], "index 3 is out of range for A, whose size is 3\n", 2),
+        ([0, 1, -1], "index -1 is out of range for one, whose size is 1\n", 2),
     ],
 )
-def test_a_fault_stops_the_simulation(call, inputs, message):
+def test_a_fault_stops_the_program(call, emitted, inputs, message, returned):
     result = call(faults, inputs, may_fail=True)
-    assert (result.status, result.stderr) == (1, message)
+    wanted = {
+        "vhls": (1, "", message),
+        "mlir": (1, re.sub(r"^index \S+", "an index", message), ""),
+        "cpu": (returned, "", message),
+    }
+    assert (result.status, result.stdout, result.stderr) == wanted[emitted]
 
 
 def test_checks_that_pass_change_nothing(call):

@@ -1,4 +1,4 @@
-"""Every operator and cast, compiled by g++ under its sanitizer, gives the interpreter's bits."""
+"""Every operator and cast gives the interpreter's bits, as sanitized C++ and as MLIR."""
 
 import itertools
 import math
@@ -13,7 +13,8 @@ from hcl.ir import expr as e
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer
 from hcl.ir.interpreter import Interpreter
-from hcl.ir.types import Float, integer, parse_type
+from hcl.ir.types import OVERFLOWS, ROUNDINGS, Float, integer, parse_type
+from tests.emitted.mlir import Mlir
 from tests.hls_harness import Compiled
 
 ROWS = 196
@@ -66,14 +67,12 @@ class Table:
         module, cells = self.module(), self.cells()
         got = compiled.run_cells(at, cells).raw
         Interpreter(module).run(cells)
-        lines = [line.strip() for line in compiled.texts[at].splitlines()]
-        stores = [line for line in lines if line.startswith("y") and "[i] = " in line]
         wrong = []
-        for number, (result, store) in enumerate(zip(self.results, stores, strict=True)):
+        for number, result in enumerate(self.results):
             place = len(self.columns) + number
             pairs = zip(got[place], storage.decode(cells[place], result.dtype), strict=True)
             bad = [(row, a, b) for row, (a, b) in enumerate(pairs) if repr(a) != repr(b)]
-            wrong += [f"{result.dtype} {store} (row, got, wanted): {bad[0]}"] if bad else []
+            wrong += [f"{result} (row, got, wanted): {bad[0]}"] if bad else []
         return wrong
 
 
@@ -178,18 +177,65 @@ def nested(table, spellings=("int8", "uint8", "int32", "uint32", "int64", "uint6
         table.add(random_expression(table, rng, spellings, parse_type(rng.choice(spellings)), 2))
 
 
-FAMILIES = [native_widths, odd_widths, widest, fixed_point, floats, casts, nested]
+def modes(table):
+    """In C++ the headers do this, and test_ap_fixed.py holds them to the interpreter."""
+    sources = [table.column(each) for each in ("float64", "float32", "fixed12_5", "ufixed70_40")]
+    for rounding, overflow in itertools.product(ROUNDINGS, OVERFLOWS):
+        targets = hcl.Fixed(7, 1, rounding, overflow), hcl.UFixed(66, 2, rounding, overflow)
+        table.add(*(e.Cast(source, target) for source in sources for target in targets))
+
+
+def indices(table):
+    """Arithmetic on loop variables, which MLIR has its own type and its own operators for."""
+    centred = e.Binary("sub", ROW, e.Const(100))
+    for op in sorted(e.BINARY_OPS - {"pow"}):
+        table.add(*(e.Binary(op, left, e.Const(n)) for left in (ROW, centred) for n in (7, 8)))
+        table.add(
+            e.Binary(op, centred, e.Const(-3)),
+            e.Binary(op, e.Const(5), e.Binary("add", ROW, e.Const(1))),
+        )
+    table.add(*(e.Unary(centred, op) for op in ("neg", "abs", "not", "popcount", "reverse")))
+    table.add(*(e.Cast(centred, parse_type(each)) for each in ("uint3", "int70", "float32")))
+    clamped = e.Binary("min", e.Binary("add", centred, centred), e.Const(30))
+    table.add(
+        *(
+            e.Binary(op, *pair)
+            for op in ("sub", "mul")
+            for pair in itertools.permutations([clamped, e.Const(-2)])
+        )
+    )
+    data = table.column("int8")
+    for op, other in itertools.product(
+        sorted(e.COMPARISONS), (centred, clamped, e.Cast(centred, hcl.UInt(4)))
+    ):
+        test = e.Compare(op, other, e.Const(6, other.dtype))
+        either = e.Logical("or", test, e.Compare("gt", ROW, e.Const(150)))
+        table.add(*(e.Select(each, data, e.Const(0, data.dtype)) for each in (test, either)))
+
+
+FAMILIES = [native_widths, odd_widths, widest, fixed_point, floats, casts, nested, indices]
+
+
+def tables(families):
+    made = [Table() for _ in families]
+    for fill, table in zip(families, made, strict=True):
+        fill(table)
+    return made
 
 
 @pytest.fixture(scope="module")
-def checker():
-    tables = [Table() for _ in FAMILIES]
-    for fill, table in zip(FAMILIES, tables, strict=True):
-        fill(table)
-    compiled = Compiled([table.module() for table in tables])
-    return lambda at: tables[at].mismatches(compiled, at)
+def cpp():
+    made = tables(FAMILIES)
+    compiled = Compiled([table.module() for table in made])
+    return lambda at: made[at].mismatches(compiled, at)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_bits_equal_the_interpreters(checker, family):
-    assert checker(FAMILIES.index(family)) == []
+def test_cpp_has_the_interpreters_bits(cpp, family):
+    assert cpp(FAMILIES.index(family)) == []
+
+
+@pytest.mark.parametrize("family", [*FAMILIES, modes])
+def test_mlir_has_the_interpreters_bits(family):
+    (table,) = tables([family])
+    assert table.mismatches(Mlir([table.module()]), 0) == []
