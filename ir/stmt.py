@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING, TypeAlias
 from hcl.ir.buffer import Buffer
 from hcl.ir.expr import Const, Expr, Node, Var
 
-LOOP_HINTS = ("dataflow", "outline", "parallel", "pipeline", "unroll", "vectorize")
-STAGE_HINTS = ("dataflow", "outline", "stencil", "systolic")
+# The units of an NPU, and the parts that loops play in its tiles and commands.
+UNITS = ("array", "dma", "vector")
+_NPU_LOOPS = ("array_k", "array_m", "array_n", "lanes", "tile", "tiles")
+LOOP_HINTS = ("dataflow", "outline", "parallel", "pipeline", "unroll", "vectorize", *_NPU_LOOPS)
+STAGE_HINTS = ("dataflow", "outline", "root", "stencil", "systolic", *UNITS)
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import product
 
 from hcl.ir.directives import Memory, Move, Offload, Stream
-from hcl.ir.errors import ArgumentError, ArgumentTypeError
+from hcl.ir.errors import ArgumentError, ArgumentTypeError, ScheduleError
 from hcl.ir.source import user_location
 from hcl.ir.stmt import For, Stage
 from hcl.ir.walk import buffers_read, walk
@@ -63,7 +63,7 @@ def _loop_at(stage: Stage, depth: int) -> int | None:
     loop, body = None, stage.body
     for level in range(depth):
         if (loop := next((stmt for stmt in walk(body) if isinstance(stmt, For)), None)) is None:
-            raise ArgumentError(f"the loops of {stage.name} nest {level} deep, not {depth}")
+            raise ScheduleError(f"the loops of {stage.name} nest {level} deep, not {depth}")
         body = loop.body
     return None if loop is None else loop.id
 

@@ -11,6 +11,7 @@ from hcl.ir.module import Module
 from hcl.ir.source import user_location
 from hcl.ir.stmt import Hint, Stage
 from hcl.ir.walk import path_to
+from hcl.passes.schedule.directives import without_moves
 from hcl.passes.schedule.fuse import fuse
 from hcl.passes.schedule.hints import add_hint
 from hcl.passes.schedule.loops import find_loop
@@ -254,6 +255,13 @@ class StageSchedule:
         for stage, loop in instances(state.stage_ids(self.stage), loops):
             state.add(StoreAt(stage, loop, loc=user_location()))
         state.drivers()
+
+    @primitive
+    def compute_root(self) -> None:
+        """Compute the whole stage where it was written, undoing earlier moves. No pass fuses it."""
+        state = self._state
+        state.module = without_moves(state.module, state.stage_ids(self.stage))
+        self._hint(None, "root")
 
     @primitive
     def compute_inline(self) -> None:
