@@ -14,10 +14,12 @@ from hcl.ir.walk import blocks, expressions, rewrite, subexpressions, targets, w
 def remove_dead_code(module: Module, before: Module | None = None) -> Module:
     """Stages dropped, here or since `before`, are named in the notes and lose their directives."""
     live = _live_ids(module)
+    # A copy names its origin, which so stays declared even where nothing reads it.
+    declared = live | {buffer.root for buffer in module.buffers.values() if buffer.id in live}
 
     def keep(stmt: s.Stmt) -> s.Stmt | s.Block:
         if isinstance(stmt, s.Alloc):
-            return stmt if stmt.buffer.id in live else ()
+            return stmt if stmt.buffer.id in declared else ()
         return stmt if _has_effect(stmt, live) or any(blocks(stmt)) else ()
 
     result = replace(module, body=rewrite(module.body, keep), replaced=())
@@ -70,7 +72,7 @@ def _live_ids(module: Module) -> set[int]:
     while known != len(live):
         known = len(live)
         mark(module.body)
-    return live | {buffer.root for buffer in module.buffers.values() if buffer.id in live}
+    return live
 
 
 def surviving_directives(module: Module) -> tuple[Directive, ...]:
