@@ -11,7 +11,7 @@ from hcl.ir.types import Type
 
 KINDS = ("tensor", "copy", "reuse", "write", "tile", "fifo", "temporary")
 # "chip" is on-chip memory whose kind the banks have yet to decide.
-SPACES = ("host", "dram", "port", "chip", "bram", "uram", "lutram", "register")
+SPACES = ("host", "dram", "port", "chip", "bram", "uram", "lutram", "register", "scratchpad")
 BANKINGS = ("complete", "block", "cyclic")
 MAX_ELEMENTS = 1 << 48
 
@@ -43,7 +43,10 @@ class Buffer(Node):
     optional: bool = False
     # For a FIFO, the elements that it holds at once; its shape bounds all that pass through.
     # For a buffer in DRAM, 1 if the device reaches it as a stream, in order.
+    # In a scratchpad, the slots that its Alloc takes in turn: 2 for double buffering.
     depth: int = 0
+    # The byte of the scratchpad at which it starts, once that is allocated.
+    address: int | None = None
 
     @property
     def size(self) -> int:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from hcl.ir.buffer import Buffer
 from hcl.ir.directives import Directive
 from hcl.ir.expr import Node
 from hcl.ir.stmt import Alloc, Block, For, Stage
 from hcl.ir.walk import walk
+
+if TYPE_CHECKING:
+    from hcl.ir.npu import Npu
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +41,8 @@ class Module:
     # What lowering dropped or found to have no effect, in words for the user.
     notes: tuple[str, ...] = ()
     placed: bool = False
+    # The NPU that it is being lowered for, or has been.
+    npu: Npu | None = None
 
     @cached_property
     def buffers(self) -> dict[int, Buffer]:

@@ -19,8 +19,9 @@ from hcl.ir import stmt as s
 from hcl.ir.arithmetic import round_float
 from hcl.ir.buffer import Banking, Buffer
 from hcl.ir.directives import DIRECTIVES, Directive
-from hcl.ir.errors import HCLError, IRError
+from hcl.ir.errors import DeviceError, HCLError, IRError
 from hcl.ir.module import Module, Replaced
+from hcl.ir.npu import Npu, npu_from_tables
 from hcl.ir.printer import COMPARISON_SYMBOLS, FORMAT_VERSION, INFIX
 from hcl.ir.source import Location
 from hcl.ir.types import INDEX, Float, Type, parse_type
@@ -125,7 +126,9 @@ class _Builder(Transformer_InPlaceRecursive[Token, Any]):
         except HCLError as error:
             raise IRError(error.message, self._at(word)) from None
 
-    def module(self, name: Token, next_id: Token, placed: Token | None, *parts: Any) -> Module:
+    def module(
+        self, name: Token, next_id: Token, placed: Token | None, npu: Npu | None, *parts: Any
+    ) -> Module:
         def all_of(kind: type) -> tuple[Any, ...]:
             return tuple(part for part in parts if isinstance(part, kind))
 
@@ -138,13 +141,27 @@ class _Builder(Transformer_InPlaceRecursive[Token, Any]):
             replaced=all_of(Replaced),
             notes=all_of(str),
             placed=placed is not None,
+            npu=npu,
         )
+
+    def npu(self, name: Token, *tables: tuple[str, dict[str, Any]]) -> Npu:
+        try:
+            return npu_from_tables({**dict(tables), "name": self._string(name)})
+        except DeviceError as error:
+            raise IRError(error.message, self._at(name)) from None
+
+    def table(self, name: Token, *settings: tuple[Token, Any]) -> tuple[str, dict[str, Any]]:
+        def value(word: Any) -> Any:
+            is_number = getattr(word, "type", None) == "INT"
+            return int(word) if is_number else {"true": True, "false": False}.get(word, str(word))
+
+        return str(name), {str(key): value(word) for key, word in settings}
 
     def param(self, buffer: Buffer) -> Buffer:
         return buffer
 
     def buffer(self, ref: Token, dtype: Token, *rest: Any) -> Buffer:
-        *shape, kind, origin, space, banking, depth, optional, data = rest
+        *shape, kind, origin, space, banking, depth, address, optional, data = rest
         self._types[self._id(ref)] = self._type(dtype)
         try:
             contents = None if data is None else bytes.fromhex(self._string(data))
@@ -159,6 +176,7 @@ class _Builder(Transformer_InPlaceRecursive[Token, Any]):
             space=space and str(space),
             banking=banking,
             depth=int(depth or 0),
+            address=None if address is None else int(address),
             data=contents,
             optional=optional is not None,
             loc=self._at(ref),

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import fields
+from dataclasses import asdict, fields
+from typing import TYPE_CHECKING
 
 from hcl.ir import expr as e
 from hcl.ir import stmt as s
@@ -13,6 +14,9 @@ from hcl.ir.buffer import Buffer
 from hcl.ir.directives import Derive, Directive
 from hcl.ir.module import Module
 from hcl.ir.types import INDEX
+
+if TYPE_CHECKING:
+    from hcl.ir.npu import Npu
 
 FORMAT_VERSION = 1
 
@@ -62,6 +66,15 @@ def _quote(text: str) -> str:
     return json.dumps(text, ensure_ascii=not text.isprintable())
 
 
+def _npu(npu: Npu) -> Iterator[str]:
+    tables = asdict(npu)
+    yield f"npu {_quote(tables.pop('name'))} {{"
+    for name, table in tables.items():
+        settings = (f"{key}={str(value).lower()}" for key, value in table.items())
+        yield f"  {name}({', '.join(settings)})"
+    yield "}"
+
+
 def _hints(stmt: s.For | s.Stage) -> list[str]:
     return [f"{hint.kind}({hint.amount})" if hint.amount else hint.kind for hint in stmt.hints]
 
@@ -80,6 +93,8 @@ class _Printer:
     def module(self, module: Module) -> Iterator[str]:
         yield f"hcl {FORMAT_VERSION}"
         yield f"module {_quote(module.name)} next @{module.next_id}" + " placed" * module.placed
+        if module.npu is not None:
+            yield from _npu(module.npu)
         for param in module.params:
             yield f"param {self.buffer(param)}"
         yield from self.block(module.body, "")
@@ -115,6 +130,8 @@ class _Printer:
         words += [f"banks {each.kind}({each.dim}, {each.factor})" for each in buffer.banking]
         if buffer.depth:
             words.append(f"depth {buffer.depth}")
+        if buffer.address is not None:
+            words.append(f"at {buffer.address}")
         if buffer.optional:
             words.append("optional")
         if buffer.data is not None:

@@ -11,9 +11,11 @@ from hcl.ir.directives import ComputeAt, Derive, Inline, Move, Offload, StoreAt
 from hcl.ir.errors import IRError
 from hcl.ir.module import Module
 from hcl.ir.printf import count_fields
+from hcl.ir.scratchpad import check_addresses
 from hcl.ir.source import Location
 from hcl.ir.storage import cell_bytes
 from hcl.ir.types import BOOL, INDEX, FixedPoint, Float, Type, is_integer
+from hcl.ir.units import check_commands, has_commands
 from hcl.ir.walk import blocks, escaping_breaks, expressions
 
 # Passes recurse over nodes; these limits keep them within Python's stack.
@@ -47,6 +49,11 @@ class _Verifier:
         for buffer in self._module.buffers.values():
             self._visit(buffer)
             self._need(buffer.root in self._module.buffers, f"{buffer.name} has no such origin")
+        module = self._module
+        if has_commands(module):
+            check_commands(module.body, module.buffers)
+        if any(buffer.address is not None for buffer in module.buffers.values()):
+            check_addresses(module.body, module.npu.scratchpad.bytes if module.npu else None)
 
     def _visit(self, node: e.Node) -> None:
         self._loc = node.loc or self._loc
@@ -91,6 +98,12 @@ class _Verifier:
             self._need(max(1, least) <= banking.factor <= extent, "the bank count does not fit")
         is_plain = not buffer.banking and buffer.data is None
         self._need(buffer.kind != "fifo" or is_plain, "a FIFO has no banks and no data")
+        if buffer.space == "scratchpad":
+            is_local = buffer not in self._module.params and buffer.kind != "fifo"
+            self._need(is_plain and is_local, "a scratchpad holds plain, local buffers only")
+            self._need(buffer.depth <= 2, "a buffer in the scratchpad has one slot or two")
+        else:
+            self._need(buffer.address is None, f"{buffer.name} has an address outside a scratchpad")
         size = buffer.size * cell_bytes(buffer.dtype)
         self._need(buffer.data is None or len(buffer.data) == size, f"data must have {size} bytes")
         self._buffers[buffer.id] = buffer
