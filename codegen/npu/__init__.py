@@ -1,0 +1,1 @@
+"""The simulated NPU: a scratchpad that is real memory, and a clock for each unit."""

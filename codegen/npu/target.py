@@ -1,0 +1,35 @@
+"""A simulated NPU: how to lower a module for it, and how to run the result."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from hcl.ir.errors import APIError
+from hcl.ir.module import Module
+from hcl.ir.npu import load_npu
+from hcl.ir.units import has_commands
+from hcl.passes.npu.pipeline import NPU_FIRST, NPU_LAST
+from hcl.passes.pipeline import LOOP_NESTS, run_passes
+
+if TYPE_CHECKING:
+    from hcl.codegen.npu.simulator import NpuSimulator
+
+
+class NpuTarget:
+    def __init__(self, device: str | None, clock_ns: float | None) -> None:
+        if clock_ns is not None:
+            raise APIError("npu-sim counts cycles; leave out clock_ns (--clock-ns)")
+        self._device = None if device is None else load_npu(device)
+
+    def lower(self, module: Module) -> Module:
+        """A module that names its NPU keeps it, unless another was asked for."""
+        module = replace(module, npu=self._device or module.npu or load_npu())
+        if has_commands(module):
+            return run_passes(module, NPU_LAST[-1:])
+        return run_passes(module, (*NPU_FIRST, *LOOP_NESTS, *NPU_LAST))
+
+    def simulator(self, lowered: Module) -> NpuSimulator:
+        from hcl.codegen.npu.simulator import NpuSimulator
+
+        return NpuSimulator(lowered)

@@ -1,0 +1,1 @@
+"""Lowering for an NPU: tiles, DMA, commands for its units, and scratchpad addresses."""

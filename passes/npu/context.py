@@ -1,0 +1,80 @@
+"""What the steps of tiling share while they rebuild one module."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from hcl.ir.buffer import Buffer
+from hcl.ir.errors import ScheduleError
+from hcl.ir.module import Ids, Module
+from hcl.ir.npu import Npu, load_npu
+from hcl.ir.scratchpad import occupied_bytes
+from hcl.ir.source import Location
+from hcl.ir.stmt import Block, For, Hint, Stage
+from hcl.ir.types import Type
+from hcl.ir.walk import clone, nest
+from hcl.passes.analysis.ranges import Ranges
+
+_MOST_LISTED = 8
+
+
+def device_of(module: Module) -> Npu:
+    return module.npu or load_npu()
+
+
+@dataclass
+class Context:
+    npu: Npu
+    ids: Ids
+    ranges: Ranges
+    # Grows with each tile.
+    buffers: dict[int, Buffer]
+    notes: list[str] = field(default_factory=list)
+
+    @staticmethod
+    def of(module: Module) -> Context:
+        ids, ranges = Ids(module.next_id), Ranges(module.body)
+        return Context(device_of(module), ids, ranges, dict(module.buffers))
+
+    def in_dram(self, buffer: int) -> bool:
+        return buffer in self.buffers and self.buffers[buffer].space == "dram"
+
+    def declared(self, buffer: Buffer) -> Buffer:
+        self.buffers[buffer.id] = buffer
+        return buffer
+
+    def tile(self, of: Buffer, role: str, shape: Sequence[int], kind: str = "tile") -> Buffer:
+        name, sizes = f"{self.buffers[of.root].name}.{role}", tuple(shape) or (1,)
+        return self.declared(
+            Buffer(self.ids.fresh(), name, of.dtype, sizes, kind, of.root, "scratchpad", loc=of.loc)
+        )
+
+    def temporary(self, name: str, dtype: Type, shape: Sequence[int] = ()) -> Buffer:
+        sizes = tuple(shape) or (1,)
+        return self.declared(
+            Buffer(self.ids.fresh(), name, dtype, sizes, "temporary", space="scratchpad")
+        )
+
+    def command(
+        self, unit: str, name: str, loops: Sequence[For], body: Block, loc: Location | None
+    ) -> Block:
+        """Everything that it defines gets a fresh id, so commands may be built from one loop."""
+        stage = Stage(self.ids.fresh(), name, nest(loops, body), (Hint(unit),), loc=loc)
+        return clone((stage,), self.ids.fresh)[0]
+
+
+def does_not_fit(
+    npu: Npu, what: str, live: Sequence[Buffer], advice: str, loc: Location | None
+) -> ScheduleError:
+    ordered = sorted(live, key=occupied_bytes, reverse=True)
+    listed = [
+        f"{each.name} ({'x'.join(map(str, each.shape))}, {occupied_bytes(each):,} bytes)"
+        for each in ordered[:_MOST_LISTED]
+    ]
+    listed += [f"{len(ordered) - _MOST_LISTED} more"] * (len(ordered) > _MOST_LISTED)
+    return ScheduleError(
+        f"{what} needs {sum(map(occupied_bytes, live)):,} bytes of scratchpad, and {npu.name} has "
+        f"{npu.scratchpad.bytes:,}; live at once are {', '.join(listed)}. {advice}",
+        loc,
+    )

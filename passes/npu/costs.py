@@ -1,0 +1,109 @@
+"""The cycles that each unit takes. The search for tile sizes and the simulator share them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Protocol, Self, TypeVar
+
+from hcl.ir import expr as e
+from hcl.ir.npu import Npu
+from hcl.ir.stmt import Block, For, Stmt
+from hcl.ir.types import INDEX, Float
+from hcl.ir.walk import expressions, is_pure, subexpressions, walk
+
+ROLES = ("lanes", "array_m", "array_n", "array_k")
+_FUNCTIONS = (e.FLOAT_FUNCTIONS - {"floor", "ceil"}) | {"pow"}
+# The array multiplies and adds; anything else in a product is the vector unit's.
+_ARRAY_OPERATIONS = 2
+_WORD_BYTES = 4
+
+
+class _Number(Protocol):
+    def __add__(self, other: Self | int, /) -> Self: ...
+    def __mul__(self, other: Self | int, /) -> Self: ...
+    def __floordiv__(self, other: int, /) -> Self: ...
+
+
+# An int while planning, and a value of the running program while simulating.
+N = TypeVar("N", bound=_Number)
+
+
+def ceiling(count: N, divisor: int) -> N:
+    return (count + (divisor - 1)) // divisor
+
+
+def _operations(npu: Npu, roots: Iterable[e.Expr]) -> tuple[int, int]:
+    """The cycles of plain arithmetic, and of the rest. Addresses and masks cost nothing."""
+    plain = special = 0
+    pending = list(roots)
+    while pending:
+        expr = pending.pop()
+        is_on_indices = bool(expr.operands) and expr.operands[0].dtype == INDEX
+        if isinstance(expr, e.Load) or (is_on_indices and is_pure(expr)):
+            continue
+        match expr:
+            case e.Binary(op=op) if op in e.DIVISIONS:
+                special += npu.vector.divide_cycles
+            case e.Binary(op=op) | e.Unary(op=op) if op in _FUNCTIONS:
+                special += npu.vector.function_cycles
+            case e.Binary() | e.Unary() | e.Compare():
+                plain += 1
+            case e.Cast(value):
+                plain += isinstance(value.dtype, Float) != isinstance(expr.dtype, Float)
+            case e.Select(condition):
+                plain += not is_pure(condition)
+        pending += expr.operands
+    return plain, special
+
+
+def lane_cycles(npu: Npu, block: Block) -> int:
+    """For one point of a command; 0 if it only moves data. Both arms of a condition run."""
+    statements = (stmt for stmt in walk(block) if not isinstance(stmt, For))
+    return max(_operations(npu, (value for stmt in statements for value in expressions(stmt)[-1:])))
+
+
+def scalar_cycles(npu: Npu, stmt: Stmt) -> int:
+    """For a statement itself: a cycle for it, for each load and for each operation."""
+    loads = sum(isinstance(each, e.Load) for each in subexpressions(*expressions(stmt)))
+    return 1 + loads + sum(_operations(npu, expressions(stmt)[-1:]))
+
+
+def totals(trips: Iterable[tuple[str | None, N]], one: N) -> dict[str | None, N]:
+    """The product of the trip counts in each role."""
+    found: dict[str | None, N] = dict.fromkeys((None, *ROLES), one)
+    for role, count in trips:
+        found[role] = found[role] * count
+    return found
+
+
+def array_cycles(npu: Npu, counts: dict[str | None, N]) -> N:
+    """On one array, with SCALE-Sim's cycles for each fold."""
+    rows, columns = npu.systolic.rows, npu.systolic.columns
+    m, n, k = counts["array_m"], counts["array_n"], counts["array_k"]
+    if npu.systolic.dataflow == "ws":
+        loading = 0 if npu.systolic.preloads_weights else rows
+        passes = ceiling(k, rows) * (m + (loading + rows + columns - 2))
+    else:
+        passes = ceiling(m, rows) * (k + (rows + columns - 2))
+    return counts[None] * ceiling(n, columns) * passes
+
+
+def command_cycles(npu: Npu, unit: str, counts: dict[str | None, N], operations: int) -> N:
+    lanes = npu.vector.lanes
+    if unit == "array":
+        operands = ceiling(counts[None] * counts["array_m"] * counts["array_k"], lanes)
+        preparing = operands * max(operations - _ARRAY_OPERATIONS, 0)
+        return ceiling(array_cycles(npu, counts), npu.systolic.arrays) + preparing
+    if unit == "scalar":
+        return counts[None] * counts["lanes"] * (2 * operations + 2)
+    if not operations:
+        words = max(npu.scratchpad.bytes_per_cycle // _WORD_BYTES, lanes)
+        return counts[None] * ceiling(counts["lanes"], words)
+    # Results leave through a tree across the lanes.
+    return counts[None] * ceiling(counts["lanes"], lanes) * operations + lanes.bit_length()
+
+
+def request_cycles(npu: Npu) -> float:
+    """How long a request holds up the next: by bandwidth, or by how many can be under way."""
+    dram = npu.dram
+    return max(dram.request_bytes / dram.bytes_per_cycle, dram.latency / dram.requests_in_flight)

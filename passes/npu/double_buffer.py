@@ -1,0 +1,75 @@
+"""Gives tiles a second slot, so that one unit can fill or drain one while another works."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from hcl.ir.module import Module
+from hcl.ir.scratchpad import Lifetime, lifetimes
+from hcl.ir.stmt import Block, Stage
+from hcl.ir.units import unit_of
+from hcl.ir.walk import blocks, buffers_read, buffers_written, map_blocks
+from hcl.passes.npu.allocate import highest, lowest_free, placed_in_order, with_buffers
+from hcl.passes.npu.context import device_of
+
+
+def double_buffer(module: Module) -> Module:
+    """`alloc A.tile` in a loop becomes `alloc A.tile depth 2`, as far as the scratchpad allows.
+
+    An Alloc promises nothing about its contents, so taking two slots in turn changes no value.
+    """
+    scratchpad = device_of(module).scratchpad
+    if not scratchpad.double_buffer:
+        return module
+    units: dict[int, set[str]] = defaultdict(set)
+    _note_units(module.body, units)
+    lives = lifetimes(module.body)
+    placed = [life for life in lives if life.buffer.address is not None]
+    doubled: set[int] = set()
+    # What a loop declares dies with it, so each outermost loop is a question of its own.
+    waiting = (life for life in lives if life.buffer.address is None)
+    for _, run in groupby(waiting, lambda life: life.loops[0].first if life.loops else 0):
+        group = list(run)
+        outer = group[0].loops[:1]
+        around = [life for life in placed if outer and life.meets(replace(life, used=outer[0]))]
+        for at in _by_gain(group, units):
+            trial = list(group)
+            trial[at] = replace(group[at], buffer=replace(group[at].buffer, depth=2))
+            if highest(placed_in_order([*around, *trial])) <= scratchpad.bytes:
+                group = trial
+                doubled.add(group[at].buffer.id)
+        for life in () if outer else group:
+            placed.append(lowest_free(life, placed))
+    return with_buffers(module, lambda b: replace(b, depth=2) if b.id in doubled else b)
+
+
+def _by_gain(group: Sequence[Lifetime], units: dict[int, set[str]]) -> list[int]:
+    """The tiles that pass from unit to unit: first those of DMA, and first the innermost."""
+    moved = [life for life in group if life.loops and "dma" in units[life.buffer.id]]
+
+    def rank(at: int) -> tuple[bool, bool]:
+        life = group[at]
+        is_outer = any(life.loops[-1] in other.loops[:-1] for other in moved)
+        return "dma" not in units[life.buffer.id], is_outer
+
+    # The scalar unit issues the commands, so none can run ahead of its own work.
+    shared = (
+        at
+        for at, life in enumerate(group)
+        if life.loops and len(units[life.buffer.id]) > 1 and "scalar" not in units[life.buffer.id]
+        if life.buffer.kind != "reuse"
+    )
+    return sorted(shared, key=rank)
+
+
+def _note_units(block: Block, units: dict[int, set[str]]) -> None:
+    for stmt in block:
+        unit = unit_of(stmt) if isinstance(stmt, Stage) else None
+        own = (stmt if unit else map_blocks(stmt, lambda _: ()),)
+        for buffer in buffers_read(own) | buffers_written(own):
+            units[buffer].add(unit or "scalar")
+        for inner in () if unit else blocks(stmt):
+            _note_units(inner, units)

@@ -1,0 +1,152 @@
+"""Runs neighbouring stages row by row together, so that what they share stays on chip."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hcl.ir.buffer import Buffer
+from hcl.ir.expr import Const, Expr
+from hcl.ir.module import Module
+from hcl.ir.scratchpad import slot_bytes
+from hcl.ir.stmt import Alloc, Block, For, If, Let, OnDevice, Stage, Stmt, Store
+from hcl.ir.units import command_nest, has_commands
+from hcl.ir.walk import (
+    buffers_read,
+    buffers_written,
+    nest,
+    rewrite,
+    rewrite_accesses,
+    substitute,
+    walk,
+)
+from hcl.passes.analysis.accesses import collect_accesses
+from hcl.passes.npu.context import Context
+from hcl.passes.npu.nest import Scope, analyse_nest
+from hcl.passes.npu.search import Search
+from hcl.passes.npu.spaces import RESIDENT_SHARE
+from hcl.passes.npu.tiles import Footprints
+
+# A tensor below this share of the scratchpad is too cheap to move to be worth a search.
+_LEAST_SHARE = 1 / 64
+
+
+def fuse_stages(module: Module) -> Module:
+    """Two stages share the outer loops in which each touches only its own row of the other's data.
+
+        for i: for j: T[i, j] = exp(X[i, j])         for i:
+        for i: for j: S[i] += T[i, j]          ->      alloc T[n]
+                                                       for j: T[j] = exp(X[i, j])
+                                                       for j: S[i] += T[j]
+
+    They are fused only if the best tiles of both together beat the best of each. A stage that the
+    schedule has tiled, moved into or given `compute_root` is left alone.
+    """
+    if module.npu is None or has_commands(module):
+        return module
+    context = Context.of(module)
+
+    def on_device(stmt: Stmt) -> Stmt:
+        if not isinstance(stmt, OnDevice):
+            return stmt
+        return replace(stmt, body=_Fuser(context, stmt.body).fused())
+
+    return replace(module, body=rewrite(module.body, on_device))
+
+
+def _touched(stmt: Stmt) -> set[int]:
+    return buffers_read((stmt,)) | buffers_written((stmt,))
+
+
+def _is_free(stmt: Stmt) -> bool:
+    """Whether it is a plain nest, and the schedule asks nothing of it."""
+    if not isinstance(stmt, Stage) or stmt.hints:
+        return False
+    return all(
+        isinstance(each, (Store, Let, If))
+        or (isinstance(each, For) and not each.hints and bool(each.extent))
+        or (isinstance(each, Alloc) and each.buffer.kind in ("tensor", "temporary"))
+        for each in walk(stmt.body)
+    )
+
+
+class _Fuser:
+    def __init__(self, context: Context, block: Block) -> None:
+        self._context, self._block = context, block
+        self._local = {
+            stmt.buffer.id: stmt.buffer
+            for stmt in block
+            if isinstance(stmt, Alloc) and stmt.buffer.space == "chip"
+            if stmt.buffer.kind == "tensor"
+        }
+        self._users = Counter(buffer for stmt in block for buffer in _touched(stmt))
+        self._scores: dict[Stage, float] = {}
+        for buffer in self._local.values():
+            context.declared(replace(buffer, space="dram"))
+
+    def fused(self) -> Block:
+        result: list[Stmt] = []
+        sunk: set[int] = set()
+        for stmt in self._block:
+            first = result[-1] if result else None
+            if isinstance(first, Stage) and isinstance(stmt, Stage):
+                if _is_free(first) and _is_free(stmt) and (found := self._joined(first, stmt)):
+                    self._users.subtract(_touched(first) & _touched(stmt))
+                    result[-1] = found[0]
+                    sunk |= found[1]
+                    continue
+            result.append(stmt)
+        return tuple(s for s in result if not (isinstance(s, Alloc) and s.buffer.id in sunk))
+
+    def _joined(self, first: Stage, second: Stage) -> tuple[Stage, set[int]] | None:
+        """With the tensors that now live within one iteration."""
+        buffers, shared = self._context.buffers, _touched(first) & _touched(second)
+        at_stake = sum(slot_bytes(buffers[buffer]) for buffer in shared)
+        if at_stake < self._context.npu.scratchpad.bytes * _LEAST_SHARE:
+            return None
+        changing = shared & buffers_written((first, second))
+        ours, theirs = (command_nest(stage)[0] for stage in (first, second))
+        depth = min(_own_rows(first, ours, changing), _own_rows(second, theirs, changing))
+        pairs = list(zip(ours, theirs, strict=False))[:depth]
+        while any((a.start, a.stop) != (b.start, b.stop) for a, b in pairs):
+            pairs.pop()
+        loops = [ours for ours, _ in pairs]
+        if math.prod(loop.extent or 0 for loop in loops) <= 1:
+            return None
+        renamed = {b.id: a.var for a, b in pairs}
+        body = (*loops[-1].body, *substitute(pairs[-1][1].body, renamed))
+        inner = {n for n in changing & self._local.keys() if self._users[n] == 2}
+        rows = [_row_of(self._local[buffer], len(loops)) for buffer in sorted(inner)]
+
+        def within_row(buffer: int, at: tuple[Expr, ...]) -> tuple[int, tuple[Expr, ...]]:
+            return buffer, (at[len(loops) :] or (Const(0),)) if buffer in inner else at
+
+        body = (*map(Alloc, rows), *rewrite_accesses(body, within_row))
+        both = replace(first, name=f"{first.name}+{second.name}", body=nest(loops, body))
+        apart = self._score(first) + self._score(second)
+        return (both, inner) if self._score(both) < apart < math.inf else None
+
+    def _score(self, stage: Stage) -> float:
+        if stage not in self._scores:
+            context = replace(self._context, buffers=dict(self._context.buffers))
+            npu, tree = context.npu, analyse_nest(context, stage, Scope(stage.name))
+            room = int(npu.scratchpad.bytes * (1 - RESIDENT_SHARE))
+            plan = Search(Footprints(context, tree), room).best()
+            self._scores[stage] = plan.score + npu.control.launch_cycles if plan else math.inf
+        return self._scores[stage]
+
+
+def _own_rows(stage: Stage, loops: Sequence[For], buffers: set[int]) -> int:
+    """How many outer loops index, in order, the first dimensions of every access to `buffers`."""
+    accesses = [each for each in collect_accesses(stage.body) if each.buffer in buffers]
+    for dim, loop in enumerate(loops):
+        own = (loop.var, loop.start) if loop.extent == 1 else (loop.var,)
+        if not all(dim < len(each.indices) and each.indices[dim] in own for each in accesses):
+            return dim
+    return len(loops)
+
+
+def _row_of(buffer: Buffer, depth: int) -> Buffer:
+    return replace(buffer, shape=buffer.shape[depth:] or (1,))

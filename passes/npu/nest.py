@@ -1,0 +1,295 @@
+"""A loop nest as a tree, with what each of its loops allows.
+
+Tiling cuts a loop in two. The loop over tiles stays where it was, and the loop over the points of
+a tile sinks to every leaf below it. A parallel loop may always sink. A sequential one may when a
+single leaf lies below it; otherwise it is *stepped*, which is a tile size of 1.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import count, groupby
+from typing import TypeAlias
+
+from hcl.ir import make
+from hcl.ir.buffer import Buffer
+from hcl.ir.expr import TRUE, Cast, Const, Expr, Load
+from hcl.ir.source import Location
+from hcl.ir.stmt import Alloc, Block, For, If, Let, Stage, Stmt, Store, While
+from hcl.ir.types import INDEX
+from hcl.ir.walk import (
+    all_expressions,
+    buffers_read,
+    buffers_written,
+    escaping_breaks,
+    free_variables,
+    is_pure,
+    nest,
+    subexpressions,
+    substitute,
+    variables,
+    walk,
+)
+from hcl.passes.analysis.linear import linearize
+from hcl.passes.npu.context import Context
+from hcl.passes.npu.independence import is_parallel
+
+_LARGEST_COPIED_EXPRESSION = 32
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Axis:
+    loop: For
+    # The most iterations that it may have.
+    extent: int
+    is_parallel: bool
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether it runs `extent` times, which is at least once."""
+        return bool(self.loop.extent)
+
+
+# The way to a leaf: bands of perfectly nested loops, and arms of conditions by negative numbers.
+Path: TypeAlias = tuple[tuple[Axis, ...] | int, ...]
+
+
+def axes_on(path: Path) -> list[Axis]:
+    return [axis for band in path if isinstance(band, tuple) for axis in band]
+
+
+@dataclass(frozen=True, eq=False)
+class Leaf:
+    """Straight code, or control flow that tiling leaves as it is."""
+
+    body: Block
+    path: Path
+    name: str
+    wants_array: bool
+
+    @cached_property
+    def axes(self) -> list[Axis]:
+        return axes_on(self.path)
+
+    @property
+    def loc(self) -> Location | None:
+        return next((stmt.loc for stmt in walk(self.body) if stmt.loc), None)
+
+
+@dataclass(frozen=True, slots=True)
+class Private:
+    """A buffer of one iteration. It grows a dimension for each loop that sinks past it."""
+
+    buffer: Buffer
+    axes: tuple[Axis, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Band:
+    axes: tuple[Axis, ...]
+    children: tuple[Node, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Guard:
+    """A condition that holds or fails for a whole tile."""
+
+    condition: Expr
+    arms: tuple[tuple[int, tuple[Node, ...]], ...]
+
+
+Node: TypeAlias = Leaf | Private | Band | Guard
+
+
+@dataclass
+class Nest:
+    roots: tuple[Node, ...] = ()
+    leaves: list[Leaf] = field(default_factory=list)
+    privates: dict[int, Private] = field(default_factory=dict)
+    axes: dict[int, Axis] = field(default_factory=dict)
+    stepped: set[int] = field(default_factory=set)
+    # Sequential loops that keep their order: all before a tiled one are stepped, all after whole.
+    sequences: list[list[int]] = field(default_factory=list)
+
+    def moving(self, axes: Sequence[Axis]) -> list[int]:
+        """The loops among these that may take several values within a tile."""
+        return [axis.loop.id for axis in axes if axis.loop.id not in self.stepped]
+
+
+def leaves_below(node: Node) -> Iterator[Leaf]:
+    match node:
+        case Leaf():
+            yield node
+        case Band():
+            yield from (leaf for child in node.children for leaf in leaves_below(child))
+        case Guard():
+            yield from (leaf for _, arm in node.arms for c in arm for leaf in leaves_below(c))
+
+
+def has_loops(block: Block) -> bool:
+    return any(isinstance(stmt, (For, While)) for stmt in walk(block))
+
+
+def is_counted(stmt: Stmt) -> bool:
+    """Whether a loop's iterations are known on entry, without reading memory."""
+    if not isinstance(stmt, For):
+        return False
+    return is_pure(stmt.start, stmt.stop) and not escaping_breaks(stmt.body)
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    name: str
+    wants_array: bool = False
+    path: Path = ()
+    # What differs within a tile is tested in the leaves.
+    condition: Expr = TRUE
+
+    def in_stage(self, stage: Stage) -> Scope:
+        wants_array = self.wants_array or stage.hint("systolic") is not None
+        return replace(self, name=stage.name or self.name, wants_array=wants_array)
+
+
+def as_one_leaf(stmt: Stmt, scope: Scope) -> Nest:
+    leaf = Leaf((stmt,), (), scope.name, scope.wants_array)
+    return Nest((leaf,), [leaf])
+
+
+def analyse_nest(context: Context, stmt: Stmt, scope: Scope) -> Nest:
+    builder = _Builder(context)
+    tree = builder.tree
+    tree.roots = tuple(builder.children((stmt,), scope))
+    for sequence in tree.sequences:
+        while tree.stepped.intersection(sequence):
+            tree.stepped.add(sequence.pop(0))
+    return tree
+
+
+class _Builder:
+    def __init__(self, context: Context) -> None:
+        self.tree, self._context, self._arms = Nest(), context, count(-1, -1)
+
+    def children(self, block: Block, scope: Scope) -> Iterator[Node]:
+        moving = self.tree.moving(axes := axes_on(scope.path))
+        may_cut = all(self.tree.axes[loop].is_parallel for loop in moving)
+        allocs, parts = self._without_shared_lets(_parts(block, may_cut))
+        for alloc in (*(stmt for stmt in block if isinstance(stmt, Alloc)), *allocs):
+            buffer = self._context.declared(replace(alloc.buffer, space="scratchpad"))
+            self.tree.privates[buffer.id] = Private(buffer, tuple(axes))
+            yield self.tree.privates[buffer.id]
+        for part in parts:
+            yield from (
+                self._compound(part[0], scope) if has_loops(part) else self._leaf(part, scope)
+            )
+
+    def _leaf(self, body: Block, scope: Scope) -> Iterator[Leaf]:
+        if not all(isinstance(stmt, (Let, Stage, If)) for stmt in walk(body)):
+            body = make.guarded(scope.condition, body)
+            self.tree.leaves.append(Leaf(body, scope.path, scope.name, scope.wants_array))
+            yield self.tree.leaves[-1]
+
+    def _compound(self, stmt: Stmt, scope: Scope) -> Iterator[Node]:
+        if isinstance(stmt, For) and is_counted(stmt):
+            yield self._band(stmt, scope)
+        elif isinstance(stmt, Stage) and not escaping_breaks(stmt.body):
+            yield from self.children(stmt.body, scope.in_stage(stmt))
+        elif isinstance(stmt, If) and is_pure(stmt.condition):
+            yield from self._branches(stmt, scope)
+        else:
+            yield from self._leaf((stmt,), scope)
+
+    def _branches(self, stmt: If, scope: Scope) -> Iterator[Node]:
+        arms = (stmt.condition, stmt.then), (make.negate(stmt.condition), stmt.otherwise)
+        if variables(stmt.condition).intersection(self.tree.moving(axes_on(scope.path))):
+            for test, block in arms:
+                both = make.logical("and", scope.condition, test)
+                yield from self.children(block, replace(scope, condition=both))
+            return
+        numbered = [(next(self._arms), block) for _, block in arms]
+        yield Guard(
+            stmt.condition,
+            tuple(
+                (arm, tuple(self.children(block, replace(scope, path=(*scope.path, arm)))))
+                for arm, block in numbered
+            ),
+        )
+
+    def _band(self, root: For, scope: Scope) -> Band:
+        tree, loops = self.tree, [root]
+        while len(body := loops[-1].body) == 1 and isinstance(body[0], For) and is_counted(body[0]):
+            loops.append(body[0])
+        axes = tuple(map(self._axis, loops))
+        for axis in axes:
+            tree.axes[axis.loop.id] = axis
+            tree.stepped |= variables(axis.loop.start, axis.loop.stop) & tree.axes.keys()
+            if axis.loop.hint("tiles"):
+                tree.stepped.add(axis.loop.id)
+        sequence = [axis.loop.id for axis in axes if not axis.is_parallel]
+        if has_loops(body):
+            tree.stepped.update(sequence)
+        else:
+            tree.sequences.append(sequence)
+            tree.stepped.update(n for n in sequence if not self._may_sink(n, axes, body))
+        return Band(axes, tuple(self.children(body, replace(scope, path=(*scope.path, axes)))))
+
+    def _axis(self, loop: For) -> Axis:
+        most = self._context.ranges.of((linearize(loop.stop) - linearize(loop.start)).expr())[1]
+        return Axis(loop, max(most, 1), most <= 1 or is_parallel(self._context, loop))
+
+    def _may_sink(self, loop: int, band: Sequence[Axis], body: Block) -> bool:
+        """Whether the parallel loops inside a sequential one could as well be outside it."""
+        if loop in self.tree.stepped:
+            return False
+        inner = band[[axis.loop.id for axis in band].index(loop) :]
+        for axis in (each for each in inner if each.is_parallel):
+            low, high = self._context.ranges.of(axis.loop.var)
+            others = nest([each.loop for each in inner if each is not axis], body)
+            outside = replace(axis.loop, start=Const(low), stop=Const(high + 1), body=others)
+            if not is_parallel(self._context, outside):
+                return False
+        return True
+
+    def _without_shared_lets(self, parts: Sequence[Block]) -> tuple[list[Alloc], list[Block]]:
+        """Values cross from one leaf to another only through buffers, or are computed again."""
+        cells, result, values = list[Alloc](), list[Block](), dict[int, Expr]()
+        for at, part in enumerate(parts):
+            part = substitute(part, values) if values else part
+            lets = {stmt.id: stmt for stmt in part if isinstance(stmt, Let)}
+            later = tuple(stmt for other in parts[at + 1 :] for stmt in other) if lets else ()
+            for let in (lets[n] for n in free_variables(later) if n in lets):
+                is_small = sum(1 for _ in subexpressions(let.value)) <= _LARGEST_COPIED_EXPRESSION
+                if is_small and is_pure(let.value) and not variables(let.value) & lets.keys():
+                    values[let.id] = let.value
+                    continue
+                cell = self._context.temporary("kept", let.value.dtype)
+                cells.append(Alloc(cell))
+                part += (Store(cell.id, (Const(0),), let.var, loc=let.loc),)
+                values[let.id] = Load(cell.id, (Const(0),), cell.dtype)
+            result.append(part)
+        return cells, result
+
+
+def _parts(block: Block, may_cut: bool) -> list[Block]:
+    """Each statement with loops, and the runs of straight code between them.
+
+    A run is also cut where it reads back what may be an index, so that a gather can run ahead.
+    """
+    parts: list[Block] = []
+    statements = (stmt for stmt in block if not isinstance(stmt, Alloc))
+    for is_compound, group in groupby(statements, lambda stmt: has_loops((stmt,))):
+        run = tuple(group)
+        if is_compound:
+            parts += ((stmt,) for stmt in run)
+            continue
+        casts = (each for each in all_expressions(run) if isinstance(each, Cast))
+        looks_up = may_cut and any(cast.dtype == INDEX for cast in casts)
+        start, written = 0, set[int]()
+        for at, stmt in enumerate(run if looks_up else ()):
+            if buffers_read((stmt,)) & written:
+                parts.append(run[start:at])
+                start, written = at, set()
+            written |= buffers_written((stmt,))
+        parts.append(run[start:])
+    return parts

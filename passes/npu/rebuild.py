@@ -1,0 +1,268 @@
+"""Rebuilds a nest by its plan: loops over tiles, with DMA and a command for each leaf inside."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from hcl.ir import make
+from hcl.ir.buffer import Buffer
+from hcl.ir.expr import TRUE, Const, Expr, Load, Var
+from hcl.ir.stmt import Alloc, Block, For, Hint, If, Let, Stmt, Store
+from hcl.ir.types import INDEX
+from hcl.ir.walk import (
+    clone,
+    expressions,
+    map_expressions,
+    nest,
+    rewrite,
+    variables,
+    walk,
+)
+from hcl.passes.analysis.linear import Linear, linearize
+from hcl.passes.npu.dma import Edge, load_tile, load_with_halo, store_tile
+from hcl.passes.npu.nest import Axis, Band, Guard, Leaf, Node, Private, has_loops, leaves_below
+from hcl.passes.npu.search import Plan, index_type
+from hcl.passes.npu.tiles import Footprints, Side, Tile
+from hcl.passes.npu.uses import Indirect, Site
+
+# Lowers the loops that are left in a leaf, once its data is on chip.
+LowerInner = Callable[[Block, Leaf], Block]
+
+
+def rebuild(footprints: Footprints, plan: Plan, lower_inner: LowerInner) -> Block:
+    return _Builder(footprints, plan, lower_inner).children(footprints.tree.roots, ())
+
+
+class _Builder:
+    def __init__(self, footprints: Footprints, plan: Plan, lower_inner: LowerInner) -> None:
+        self._footprints, self._plan, self._lower_inner = footprints, plan, lower_inner
+        self._context, self._tree = footprints.context, footprints.tree
+        # For each loop: the loop over its tiles, and the loop over the points of one.
+        self._outer: dict[int, For] = {}
+        self._points: dict[int, For] = {}
+        for axis in self._tree.axes.values():
+            self._cut(axis)
+        tiles = [tile for tile in plan.layout.tiles if not tile.is_direct]
+        self._buffers = {
+            tile: self._context.tile(tile.buffer, "tile", tile.shape(plan.sizes)) for tile in tiles
+        }
+        self._edges = {tile: list(map(self._edge, tile.sides)) for tile in tiles}
+        self._halos = {tile: halo for tile in tiles if (halo := self._halo(tile))}
+        self._tile_of = {(u.leaf, site): t for t in tiles for u in t.uses for site in u.sites}
+
+    def _cut(self, axis: Axis) -> None:
+        loop, size = replace(axis.loop, hints=()), self._plan.sizes[axis.loop.id]
+        if loop.id in self._plan.layout.whole:
+            self._points[loop.id] = loop
+        elif size == 1:
+            self._outer[loop.id] = loop
+        else:
+            trips = make.binary(
+                "floordiv", make.add(make.sub(loop.stop, loop.start), size - 1), size
+            )
+            name = f"{loop.name}.tiles"
+            outer = replace(
+                loop, id=self._context.ids.fresh(), name=name, start=Const(0), stop=trips
+            )
+            start = make.add(make.mul(outer.var, size), loop.start)
+            stop = make.add(start, size)
+            if not loop.extent or loop.extent % size:
+                stop = make.binary("min", stop, loop.stop)
+            self._outer[loop.id], self._points[loop.id] = (
+                outer,
+                replace(loop, start=start, stop=stop),
+            )
+
+    def _edge(self, side: Side) -> Edge:
+        firsts: dict[Expr, Linear] = {}
+        lasts: dict[Expr, Linear] = {}
+        for loop, factor in (term for term in side.terms if term[0] in self._points):
+            ends = linearize(self._points[loop].start), linearize(self._points[loop].stop) - 1
+            firsts[Var(loop)], lasts[Var(loop)] = ends if factor > 0 else ends[::-1]
+        start, scale = side.span.start, side.span.scale
+        low = make.binary("floordiv", (start.replace(firsts) + (scale - 1)).expr(), scale)
+        high = make.binary("floordiv", (start.replace(lasts) + side.span.slack).expr(), scale)
+        return Edge(low, high, side.stride)
+
+    def _halo(self, tile: Tile) -> Buffer | None:
+        if not (tile.slide and self._plan.keeps_halos and (slices := tile.halo(self._plan.sizes))):
+            return None
+        shape = tile.shape(self._plan.sizes)
+        shape[tile.slide[0]] = slices
+        return self._context.tile(tile.buffer, "halo", shape, "reuse")
+
+    def children(self, nodes: Sequence[Node], steps: tuple[int, ...]) -> Block:
+        nodes = list(self._opened(nodes))
+        built = [self._node(node, steps) for node in nodes]
+        return self._with_tiles(built, [set(leaves_below(node)) for node in nodes], steps)
+
+    def _opened(self, nodes: Sequence[Node]) -> Iterator[Node]:
+        """A band of whole loops leaves nothing in its place."""
+        for node in nodes:
+            if isinstance(node, Band) and not any(a.loop.id in self._outer for a in node.axes):
+                yield from self._opened(node.children)
+            else:
+                yield node
+
+    def _with_tiles(
+        self, built: list[Block], leaves: Sequence[set[Leaf]], steps: tuple[int, ...]
+    ) -> Block:
+        """Each tile comes in just before its first user, and goes out just after its last."""
+        allocs: list[Block] = [() for _ in built]
+        for tile in reversed([tile for tile in self._buffers if tile.anchor == steps]):
+            users = [
+                at for at, below in enumerate(leaves) if any(u.leaf in below for u in tile.uses)
+            ]
+            local, edges, loc = self._buffers[tile], self._edges[tile], tile.uses[0].leaf.loc
+            ends = self._context, tile.buffer, local, edges, loc
+            allocs[users[0]] = (Alloc(local, loc=loc), *allocs[users[0]])
+            if tile in self._halos and tile.slide:
+                loop = self._outer[steps[-1]]
+                is_first = make.compare("eq", loop.var, loop.start)
+                loading = load_with_halo(*ends, self._halos[tile], tile.slide[0], is_first)
+                built[users[0]] = loading + built[users[0]]
+            elif tile.is_loaded:
+                built[users[0]] = load_tile(*ends) + built[users[0]]
+            if tile.is_stored:
+                built[users[-1]] += store_tile(*ends)
+        return tuple(stmt for pair in zip(allocs, built, strict=True) for b in pair for stmt in b)
+
+    def _node(self, node: Node, steps: tuple[int, ...]) -> Block:
+        match node:
+            case Private(buffer, axes):
+                shape = (*(self._plan.sizes[loop] for loop in self._sunk(axes)), *buffer.shape)
+                return (
+                    Alloc(self._context.declared(replace(buffer, shape=shape)), loc=buffer.loc),
+                )
+            case Guard(condition, arms):
+                return (If(condition, *(self.children(arm, (*steps, n)) for n, arm in arms)),)
+            case Band(axes):
+                order = self._footprints.ordered(axes, self._plan.layout.innermost)
+                loops = [axis.loop.id for axis in order if axis.loop.id in self._outer]
+                return self._loops(loops, node, steps)
+        return self._leaf(node)
+
+    def _loops(self, loops: Sequence[int], band: Band, steps: tuple[int, ...]) -> Block:
+        inner = (*steps, loops[0])
+        if loops[1:]:
+            built = self._loops(loops[1:], band, inner)
+            body = self._with_tiles([built], [set(leaves_below(band))], inner)
+        else:
+            body = self.children(band.children, inner)
+        halos = (Alloc(halo) for tile, halo in self._halos.items() if tile.anchor == inner)
+        return (*halos, replace(self._outer[loops[0]], body=body))
+
+    def _sunk(self, axes: Sequence[Axis]) -> list[int]:
+        return [axis.loop.id for axis in axes if axis.loop.id in self._points]
+
+    def _offsets(self, loops: Sequence[int]) -> tuple[Expr, ...]:
+        sunk = (self._points[loop] for loop in loops if loop in self._points)
+        return tuple(make.sub(loop.var, loop.start) for loop in sunk)
+
+    def _point_tile(self, loops: Sequence[int]) -> tuple[list[For], list[int], tuple[Expr, ...]]:
+        """The loops, shape and indices of a tile with an element for each of their points."""
+        sunk = [loop for loop in loops if loop in self._points]
+        shape = [self._plan.sizes[loop] for loop in sunk]
+        return [self._points[loop] for loop in sunk], shape, self._offsets(sunk) or (Const(0),)
+
+    def _boxed(self, tile: Tile, indices: Sequence[Expr]) -> Site:
+        return self._buffers[tile].id, tuple(map(Edge.slot, self._edges[tile], indices))
+
+    def _redirected(self, block: Block, leaf: Leaf, landed: dict[Site, Site]) -> Block:
+        """Sites are found by their old indices, so this works from the outside in."""
+
+        def site(buffer: int, old: tuple[Expr, ...]) -> Site:
+            if (buffer, old) in landed:
+                return landed[buffer, old]
+            indices = tuple(map(expression, old))
+            if tile := self._tile_of.get((leaf, (buffer, old))):
+                return self._boxed(tile, indices)
+            if private := self._tree.privates.get(buffer):
+                return buffer, (*self._offsets(self._sunk(private.axes)), *indices)
+            return buffer, indices
+
+        def expression(expr: Expr) -> Expr:
+            if isinstance(expr, Load):
+                return Load(*site(expr.buffer, expr.indices), expr.dtype, loc=expr.loc)
+            return expr.with_operands([expression(operand) for operand in expr.operands])
+
+        def statement(stmt: Stmt) -> Stmt:
+            if isinstance(stmt, Store):
+                return Store(*site(stmt.buffer, stmt.indices), expression(stmt.value), loc=stmt.loc)
+            if isinstance(stmt, Alloc):
+                on_chip = self._context.declared(replace(stmt.buffer, space="scratchpad"))
+                return replace(stmt, buffer=on_chip)
+            return map_expressions(stmt, expression)
+
+        return rewrite(block, statement)
+
+    def _leaf(self, leaf: Leaf) -> Block:
+        landed: dict[Site, Site] = {}
+        before: Block = ()
+        after: Block = ()
+        for access in self._footprints.indirects[leaf]:
+            preparing, moving = self._indirect(access, landed)
+            before += preparing if access.is_scatter else preparing + moving
+            after += moving if access.is_scatter else ()
+        body = self._redirected(leaf.body, leaf, landed)
+        if landed:
+            body = _without_unused_lets(body)
+        return (*before, *self._command(leaf, body), *after)
+
+    def _command(self, leaf: Leaf, body: Block) -> Block:
+        context, work = self._context, self._footprints.work[leaf]
+        loops = [self._points[loop] for loop in self._sunk(leaf.axes)]
+        if leaf in self._footprints.direct:
+            return context.command("dma", f"{leaf.name}.copy", loops, body, leaf.loc)
+        if work.unit == "scalar" or (work.unit == "vector" and not loops):
+            body = self._lower_inner(body, leaf) if has_loops(body) else body
+            return clone(nest(loops, body), context.ids.fresh)[0]
+        roles = work.roles
+        loops = [replace(f, hints=(Hint(roles[f.id]),)) if f.id in roles else f for f in loops]
+        if work.unit == "array":
+            # Each total still adds its terms in order, and the host's vectors can now run it.
+            last = [loop for loop in loops if self._tree.axes[loop.id].is_parallel][-1:]
+            loops = [*(loop for loop in loops if loop not in last), *last]
+        return context.command(work.unit, leaf.name, loops, body, leaf.loc)
+
+    def _indirect(self, access: Indirect, landed: dict[Site, Site]) -> tuple[Block, Block]:
+        """The statements that fill its index tiles, and its DMA. A masked index is -1."""
+        context, leaf, (source, old) = self._context, access.leaf, access.site
+        wanted = tuple(access.strided.get(dim, index) for dim, index in enumerate(old))
+        if access.is_on_chip:
+            source, wanted = self._boxed(self._tile_of[leaf, access.site], wanted)
+        indices, preparing = list(wanted), list[Stmt]()
+        for lookup in access.lookups:
+            loops, shape, at = self._point_tile(lookup.loops)
+            dtype = index_type(access.buffer.shape[lookup.dim])
+            held = context.temporary(f"{access.buffer.name}.index", dtype, shape)
+            index = make.select(
+                access.condition, make.cast(wanted[lookup.dim], dtype), Const(-1, dtype)
+            )
+            body = self._redirected((*lookup.lets, Store(held.id, at, index)), leaf, landed)
+            loops = [replace(loop, hints=(Hint("lanes"),)) for loop in loops]
+            preparing += Alloc(held), *context.command("vector", held.name, loops, body, leaf.loc)
+            indices[lookup.dim] = make.cast(Load(held.id, at, dtype), INDEX)
+        loops, shape, at = self._point_tile(access.loops)
+        role = "scatter" if access.is_scatter else "gather"
+        tile = context.tile(access.buffer, role, shape)
+        landed[access.site] = tile.id, at
+        ends = [(source, tuple(indices)), landed[access.site]]
+        target, origin = ends if access.is_scatter else ends[::-1]
+        copy: Block = (Store(*target, Load(*origin, tile.dtype), loc=leaf.loc),)
+        if access.condition != TRUE:
+            copy = make.guarded(make.compare("ge", indices[access.lookups[0].dim], 0), copy)
+        dma = context.command("dma", tile.name, loops, copy, leaf.loc)
+        return (*preparing, Alloc(tile, loc=leaf.loc)), dma
+
+
+def _without_unused_lets(block: Block) -> Block:
+    """What only led to the index of a gather has been computed ahead."""
+    used: set[int] = set()
+    for stmt in reversed(list(walk(block))):
+        if not isinstance(stmt, Let) or stmt.id in used:
+            used |= variables(*expressions(stmt))
+    return rewrite(
+        block, lambda stmt: () if isinstance(stmt, Let) and stmt.id not in used else stmt
+    )

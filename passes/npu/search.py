@@ -1,0 +1,295 @@
+"""Chooses tile sizes: those that fit, and take the fewest cycles and the least DRAM traffic."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from hcl.ir.buffer import Buffer
+from hcl.ir.scratchpad import aligned, slot_bytes
+from hcl.ir.stmt import Alloc
+from hcl.ir.storage import cell_bytes
+from hcl.ir.types import INT32, INT64, Type
+from hcl.ir.walk import buffers_read, buffers_written, variables, walk
+from hcl.passes.npu.costs import ceiling, request_cycles
+from hcl.passes.npu.tiles import Footprints, Layout, Tile
+from hcl.passes.npu.uses import Indirect
+
+# Stands in for a trip count that is known only while the program runs.
+_ASSUMED_TRIPS = 4096
+_MOST_ROUNDS = 12
+
+Sizes: TypeAlias = dict[int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    sizes: Sizes
+    layout: Layout
+    keeps_halos: bool
+    # Without the room that it leaves for double buffering.
+    size: int
+    fits: bool
+    # Estimates, in cycles.
+    waiting: float
+    array: float
+    score: float
+
+
+def index_type(extent: int) -> Type:
+    return INT32 if extent <= INT32.highest else INT64
+
+
+class Search:
+    def __init__(self, footprints: Footprints, room: int, *, follows_user: bool = True) -> None:
+        self._footprints, self._room = footprints, room
+        tree = self._tree = footprints.tree
+        self._npu, self._request = footprints.context.npu, request_cycles(footprints.context.npu)
+        self._moving = {leaf: tree.moving(leaf.axes) for leaf in tree.leaves}
+        self._counts = {
+            loop: axis.extent if axis.is_constant else min(axis.extent, _ASSUMED_TRIPS)
+            for loop, axis in tree.axes.items()
+        }
+        self._fixed = dict.fromkeys(tree.stepped, 1)
+        if follows_user:
+            self._fixed |= {loop: tree.axes[loop].extent for loop in self._in_users_tile()}
+        self._free = [
+            n for n, axis in tree.axes.items() if n not in self._fixed and axis.extent > 1
+        ]
+        self._ladders = {loop: self._ladder(loop) for loop in self._free}
+        copies = [leaf.body for leaf in footprints.direct]
+        self._copied = {n for body in copies for n in buffers_read(body) | buffers_written(body)}
+        inner = (s for leaf in tree.leaves for s in walk(leaf.body) if isinstance(s, Alloc))
+        self._leaf_bytes = sum(slot_bytes(alloc.buffer) for alloc in inner)
+        self._least_array = math.inf
+        self._plans: dict[tuple[object, ...], Plan] = {}
+
+    def _in_users_tile(self) -> set[int]:
+        tree = self._tree
+        loops = {n for n, axis in tree.axes.items() if axis.loop.hint("tile")} - tree.stepped
+        loops = {n for n in loops if self._counts[n] == tree.axes[n].extent}
+        for sequence in tree.sequences:
+            first = min((at for at, loop in enumerate(sequence) if loop in loops), default=None)
+            loops.update(() if first is None else sequence[first:])
+        return loops
+
+    def _ladder(self, loop: int) -> list[int]:
+        """Even parts of the loop, and sizes that fill requests, lanes and the array."""
+        count, array = self._counts[loop], self._npu.systolic
+        round_numbers = [k << n for n in range(count.bit_length()) for k in (1, 3)]
+        sizes = {ceiling(count, parts) for parts in round_numbers}
+        sizes |= {side * k for side in {1, array.rows, array.columns} for k in round_numbers}
+        return sorted({1, self._tree.axes[loop].extent, *(n for n in sizes if n < count)})
+
+    def smallest(self) -> Plan:
+        ones = dict.fromkeys(self._tree.axes, 1)
+        return self._plan(ones | self._fixed, None)
+
+    def best(self) -> Plan | None:
+        """None if not even the smallest tiles fit."""
+        everything = {loop: axis.extent for loop, axis in self._tree.axes.items()} | self._fixed
+        plan = self._plan(everything, None)
+        if plan.fits and plan.waiting <= 4 * self._npu.dram.latency:
+            return plan
+        operands = (_bytes(t.buffer, math.prod(t.shape(everything))) for t in plan.layout.tiles)
+        if sum(operands) <= self._room:
+            # Where the operands fit, the array is not drained just to overlap their DMA.
+            self._least_array = plan.array
+        if plan.fits:
+            return self._improved(plan)
+        if not self.smallest().fits:
+            return None
+        # Cutting a sum first, or last, leads to quite different tilings.
+        parallel = [loop for loop in self._free if self._tree.axes[loop].is_parallel]
+        starts = (self._shrunk(plan, loops) for loops in (self._free, parallel))
+        return min(map(self._improved, starts), key=lambda each: each.score)
+
+    def _improved(self, plan: Plan) -> Plan:
+        for _ in range(_MOST_ROUNDS):
+            start = plan
+            for loop in self._free:
+                plan = min((plan, *self._moves(plan, loop)), key=lambda each: each.score)
+            if plan is start:
+                break
+        return plan
+
+    def _shrunk(self, plan: Plan, loops: Sequence[int]) -> Plan:
+        """Halves whichever loop costs least for the bytes that it frees, until the tiles fit."""
+
+        def price(smaller: Plan) -> float:
+            return (max(smaller.score / plan.score, 1) - 0.99) / (1.001 - smaller.size / plan.size)
+
+        while not plan.fits:
+            halved = [self._scaled(plan, loop, 0.5) for loop in loops if plan.sizes[loop] > 1]
+            if not (freeing := [each for each in halved if each.size < plan.size]):
+                return self.smallest()
+            plan = min(freeing, key=price)
+        return plan
+
+    def _moves(self, plan: Plan, loop: int) -> Iterator[Plan]:
+        """Plans that fit, with another size for one loop, and perhaps room made by another."""
+        ladder = self._ladders[loop]
+        at = bisect_left(ladder, plan.sizes[loop])
+        near = {ladder[max(0, min(at + step, len(ladder) - 1))] for step in (-6, -3, -2, -1, 1, 3)}
+        trials = [self._resized(plan, loop, size) for size in sorted({*near, ladder[-1], 1})]
+        if self._tree.axes[loop].is_parallel:
+            trials.append(self._plan(plan.sizes, loop))
+        yield from (trial for trial in trials if trial.fits)
+        for grown in (self._scaled(plan, loop, 2), self._resized(plan, loop, ladder[-1])):
+            ratio = plan.sizes[loop] / grown.sizes[loop]
+            for other in (each for each in self._free if ratio < 1 and each != loop):
+                traded = self._scaled(grown, other, ratio)
+                if traded.fits:
+                    yield traded
+                    if self._tree.axes[other].is_parallel:
+                        yield from filter(lambda p: p.fits, [self._plan(traded.sizes, other)])
+
+    def _scaled(self, plan: Plan, loop: int, factor: float) -> Plan:
+        ladder, size = self._ladders[loop], min(plan.sizes[loop], self._counts[loop])
+        at = min(bisect_left(ladder, size * factor), len(ladder) - 1)
+        if factor < 1 and at and ladder[at] >= plan.sizes[loop]:
+            at -= 1
+        return self._resized(plan, loop, ladder[at])
+
+    def _resized(self, plan: Plan, loop: int, size: int) -> Plan:
+        axes, sizes = self._tree.axes, plan.sizes | {loop: size}
+        for sequence in (each for each in self._tree.sequences if loop in each):
+            at = sequence.index(loop)
+            if size < axes[loop].extent:
+                sizes |= dict.fromkeys(sequence[:at], 1)
+            if size > 1:
+                sizes |= {later: axes[later].extent for later in sequence[at + 1 :]}
+        return self._plan(sizes, plan.layout.innermost)
+
+    def _plan(self, sizes: Sizes, innermost: int | None) -> Plan:
+        key = (*sizes.values(), innermost)
+        if key not in self._plans:
+            self._plans[key] = self._estimate(sizes, innermost)
+        return self._plans[key]
+
+    def _estimate(self, sizes: Sizes, innermost: int | None) -> Plan:
+        footprints, tree, npu = self._footprints, self._tree, self._npu
+        whole = frozenset(n for n, a in tree.axes.items() if sizes[n] >= a.extent) - tree.stepped
+        layout = footprints.layout(whole, innermost)
+        trips = {loop: ceiling(count, sizes[loop]) for loop, count in self._counts.items()}
+        usual = {loop: ceiling(count, trips[loop]) for loop, count in self._counts.items()}
+
+        def visits(steps: Sequence[int]) -> int:
+            return math.prod([trips[step] for step in steps if step > 0])
+
+        tally = _Tally(self._leaf_bytes)
+        deepest = [tile.anchor for tile in layout.tiles]
+        deepest += [layout.steps[leaf] for leaf, found in footprints.indirects.items() if found]
+        for tile in layout.tiles:
+            count, depth = visits(tile.anchor), len(tile.anchor)
+            is_outer = any(len(a) > depth and a[:depth] == tile.anchor for a in deepest)
+            size = self._tile_bytes(tile, sizes)
+            cycles = count * self._transfer(tile, usual) * (tile.is_loaded + tile.is_stored)
+            tally.add(size, count, cycles, is_doubled=not is_outer, is_waited_for=tile.is_loaded)
+            if tile.slide and (halo := tile.halo(sizes)):
+                shared = halo / tile.sides[tile.slide[0]].width(sizes)
+                tally.halo_bytes += aligned(math.ceil(size * shared))
+                tally.halo_cycles += cycles * shared * (1 - 1 / trips[tile.anchor[-1]])
+        for private in tree.privates.values():
+            loops = [axis.loop.id for axis in private.axes]
+            points = math.prod([sizes[loop] for loop in loops])
+            size = _bytes(private.buffer, points * private.buffer.size)
+            tally.add(size, visits(loops), 0, is_doubled=private.buffer.id in self._copied)
+        for leaf, work in footprints.work.items():
+            count = visits(layout.steps[leaf])
+            for each in footprints.indirects[leaf]:
+                size, cycles = self._indirect(each, sizes, usual)
+                tally.add(size, count, count * cycles, is_doubled=True)
+            if leaf not in footprints.direct:
+                own = {loop: min(sizes[loop], self._counts[loop]) for loop in self._moving[leaf]}
+                cycles = count * work.cycles(footprints.context, own)
+                tally.compute += cycles + count * npu.control.issue_cycles
+                tally.array += cycles * (work.unit == "array")
+        return self._scored(sizes, layout, tally)
+
+    def _scored(self, sizes: Sizes, layout: Layout, tally: _Tally) -> Plan:
+        keeps_halos = not tally.size <= self._room < tally.size + tally.halo_bytes
+        size = tally.size + tally.halo_bytes * keeps_halos
+        dram = tally.dram - tally.halo_cycles * keeps_halos
+        waiting = dram + 2 * tally.rounds * self._npu.dram.latency
+        cycles = waiting + tally.compute
+        # Tiles that are still too large are judged as they will be once they fit.
+        if self._npu.scratchpad.double_buffer and not size <= self._room < size + tally.spare:
+            memory_bound = dram + tally.compute / tally.rounds
+            cycles = max(memory_bound, tally.compute + tally.exposed, cycles / 2)
+        # Traffic counts for itself too, since it costs energy even where it costs no time.
+        score = 1 + cycles + 2 * dram + 1000 * max(tally.array - 1.002 * self._least_array, 0)
+        return Plan(
+            sizes, layout, keeps_halos, size, size <= self._room, waiting, tally.array, score
+        )
+
+    def _tile_bytes(self, tile: Tile, sizes: Mapping[int, int]) -> int:
+        return 0 if tile.is_direct else _bytes(tile.buffer, math.prod(tile.shape(sizes)))
+
+    def _transfer(self, tile: Tile, sizes: Mapping[int, int]) -> float:
+        """Cycles on the bus: short runs of neighbouring elements waste much of each request."""
+        shape = list(map(min, tile.shape(sizes), tile.buffer.shape))
+        run = 1
+        for width, extent in zip(reversed(shape), reversed(tile.buffer.shape), strict=True):
+            run *= width
+            if width < extent:
+                break
+        pitch = cell_bytes(tile.buffer.dtype) * tile.sides[-1].stride
+        return self._bursts(math.prod(shape), run, pitch)
+
+    def _bursts(self, elements: int, run: int, pitch: int) -> float:
+        length, request = run * pitch, self._npu.dram.request_bytes
+        unaligned = (request - math.gcd(length, request)) / request
+        return elements / max(run, 1) * min(length / request + unaligned, run) * self._request
+
+    def _indirect(self, access: Indirect, sizes: Sizes, usual: Sizes) -> tuple[int, float]:
+        """The bytes of its tiles, and its cycles on the bus."""
+        buffer = access.buffer
+        size = _bytes(buffer, math.prod([sizes[loop] for loop in access.loops]))
+        for lookup in access.lookups:
+            width = cell_bytes(index_type(buffer.shape[lookup.dim]))
+            size += aligned(width * math.prod([sizes[loop] for loop in lookup.loops]))
+        if access.is_on_chip:
+            return size, 0
+        last = access.strided.get(len(buffer.shape) - 1)
+        run = 1 if last is None else math.prod(usual.get(loop, 1) for loop in variables(last))
+        elements = math.prod([usual[loop] for loop in access.loops])
+        return size, self._bursts(elements, run, cell_bytes(buffer.dtype))
+
+
+def _bytes(buffer: Buffer, elements: int) -> int:
+    return aligned(elements * cell_bytes(buffer.dtype))
+
+
+@dataclass(slots=True)
+class _Tally:
+    size: int
+    # The bytes of second slots, and of halos.
+    spare: int = 0
+    halo_bytes: int = 0
+    # The most times that any one tile is moved.
+    rounds: int = 1
+    dram: float = 0
+    halo_cycles: float = 0
+    # Transfers that no compute hides: the first and the last, and loads into a single slot.
+    exposed: float = 0
+    compute: float = 0
+    array: float = 0
+
+    def add(
+        self,
+        size: int,
+        visits: int,
+        cycles: float,
+        *,
+        is_doubled: bool,
+        is_waited_for: bool = False,
+    ) -> None:
+        self.size += size
+        self.dram += cycles
+        self.rounds = max(self.rounds, visits if cycles else 1)
+        self.spare += size * (is_doubled and visits > 1)
+        self.exposed += cycles if is_waited_for and not is_doubled else cycles / visits

@@ -1,0 +1,104 @@
+"""Turns a placed module's memories into an NPU's two: DRAM and the scratchpad."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from hcl.ir import make
+from hcl.ir.buffer import Buffer
+from hcl.ir.directives import Stream
+from hcl.ir.errors import ScheduleError
+from hcl.ir.expr import Const, Expr, Load
+from hcl.ir.module import Ids, Module
+from hcl.ir.scratchpad import Lifetime, addresses, lifetimes
+from hcl.ir.stmt import Alloc, Block, For, OnDevice, Pop, Push, Stmt, Store, Transfer
+from hcl.ir.types import INDEX
+from hcl.ir.walk import nest, rewrite, walk, without_allocs
+from hcl.passes.npu.allocate import lowest_free, with_buffers
+from hcl.passes.npu.context import device_of
+
+# Tensors that pass between stages may take this share of the scratchpad. Tiles need the rest.
+RESIDENT_SHARE = 1 / 8
+
+
+def use_npu_memories(module: Module) -> Module:
+    """Arguments and constants lie in DRAM, and other buffers are `chip` until they are decided.
+
+    What lowering for an FPGA left behind becomes plain code: banks go, a transfer within the
+    device becomes loops, and a FIFO becomes an array with two cursors.
+    """
+    if not module.placed:
+        raise ScheduleError("run the placement pass before the passes for an NPU")
+    ids, cursors = Ids(module.next_id), dict[int, int]()
+
+    def moved(buffer: Buffer) -> Buffer:
+        if buffer.space in ("host", "scratchpad"):
+            return buffer
+        in_dram = buffer.space in ("port", "dram") or buffer.data is not None
+        if buffer.kind == "fifo":
+            buffer = replace(buffer, kind="copy", shape=(buffer.size,))
+        return replace(buffer, space="dram" if in_dram else "chip", banking=(), depth=0)
+
+    def step(fifo: int, end: int) -> tuple[tuple[Expr, ...], Stmt]:
+        cursor = Load(cursors[fifo], (Const(end),))
+        return (cursor,), Store(cursor.buffer, cursor.indices, make.add(cursor, 1))
+
+    def as_arrays(stmt: Stmt) -> Stmt | Block:
+        match stmt:
+            case Alloc(buffer) if buffer.kind == "fifo":
+                cursors[buffer.id] = ids.fresh()
+                name = f"{buffer.name}.cursors"
+                ends = Buffer(
+                    cursors[buffer.id], name, INDEX, (2,), "temporary", None, buffer.space
+                )
+                starts = (Store(ends.id, (Const(end),), Const(0)) for end in range(2))
+                return (stmt, Alloc(ends), *starts)
+            case Push(fifo, value):
+                at, advance = step(fifo, 0)
+                return Store(fifo, at, value, loc=stmt.loc), advance
+            case Pop(fifo, target, indices):
+                at, advance = step(fifo, 1)
+                value = Load(fifo, at, module.buffers[fifo].dtype)
+                return Store(target, indices, value, loc=stmt.loc), advance
+            case Transfer(source, target):
+                like = module.buffers[source]
+                loops = [For(ids.fresh(), "e", Const(0), Const(size), ()) for size in like.shape]
+                at = tuple(loop.var for loop in loops)
+                return nest(loops, (Store(target, at, Load(source, at, like.dtype), loc=stmt.loc),))
+        return stmt
+
+    def on_device(stmt: Stmt) -> Stmt:
+        if not isinstance(stmt, OnDevice):
+            return stmt
+        constants = [
+            s for s in walk(stmt.body) if isinstance(s, Alloc) and s.buffer.data is not None
+        ]
+        rest = without_allocs(stmt.body, {alloc.buffer.id for alloc in constants})
+        return replace(stmt, body=(*constants, *rewrite(rest, as_arrays)))
+
+    body, params = rewrite(module.body, on_device), tuple(map(moved, module.params))
+    module = replace(module, params=params, body=body, next_id=ids.next, npu=device_of(module))
+    return with_buffers(module.without(Stream), moved)
+
+
+def keep_small_tensors(module: Module) -> Module:
+    """A small tensor stays in the scratchpad from stage to stage. The others go to DRAM."""
+    scopes = (stmt for stmt in walk(module.body) if isinstance(stmt, OnDevice))
+    declared = (stmt.buffer for scope in scopes for stmt in scope.body if isinstance(stmt, Alloc))
+    shared = {
+        b.id for b in declared if b.space == "chip" and b.kind in ("tensor", "temporary", "copy")
+    }
+    trial = with_buffers(module, lambda b: replace(b, space="scratchpad") if b.id in shared else b)
+    kept: list[Lifetime] = []
+    for life in (each for each in lifetimes(trial.body) if each.buffer.id in shared):
+        placed = lowest_free(life, kept)
+        if addresses(placed.buffer).stop <= device_of(module).scratchpad.bytes * RESIDENT_SHARE:
+            kept.append(placed)
+    resident = {life.buffer.id: life.buffer for life in kept}
+
+    def decided(buffer: Buffer) -> Buffer:
+        return resident.get(
+            buffer.id, replace(buffer, space="dram") if buffer.id in shared else buffer
+        )
+
+    return with_buffers(module, decided)

@@ -1,0 +1,187 @@
+"""Tiles the device's statements to fit the scratchpad, and hands each part to a unit."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+from hcl.ir import make
+from hcl.ir.buffer import Buffer
+from hcl.ir.errors import ScheduleError
+from hcl.ir.expr import TRUE, Expr
+from hcl.ir.module import Module
+from hcl.ir.scratchpad import addresses, occupied_bytes
+from hcl.ir.source import Location
+from hcl.ir.stmt import Alloc, Assert, Block, Break, For, If, Let, OnDevice, Stage, Stmt, While
+from hcl.ir.units import has_commands
+from hcl.ir.walk import escaping_breaks, is_pure, map_blocks, map_expressions, rewrite, walk
+from hcl.passes.npu.context import Context, does_not_fit
+from hcl.passes.npu.elements import by_element
+from hcl.passes.npu.nest import Leaf, Scope, analyse_nest, as_one_leaf, is_counted
+from hcl.passes.npu.rebuild import rebuild
+from hcl.passes.npu.search import Plan, Search
+from hcl.passes.npu.tiles import Footprints
+
+# The buffers that a schedule asked for, to be near the statements that use them.
+_ASKED_FOR = ("reuse", "write", "tile")
+_LARGER_DEVICE = "Use a device with a larger scratchpad"
+
+
+def tile(module: Module) -> Module:
+    """Afterwards only DMA reaches DRAM.
+
+        for i in range(0, 100)           for t in range(0, 4)
+          B[i] = A[i] + 1         ->       dma    { for d: A.tile[d] = A[25 * t + d] }
+                                           vector { for i: B.tile[i] = A.tile[i] + 1 }
+                                           dma    { for d: B[25 * t + d] = B.tile[d] }
+
+    Where no tiles of a nest fit, its outer loop just counts, and the body is tried by itself.
+    """
+    if has_commands(module):
+        return module
+    if not module.placed or module.npu is None:
+        raise ScheduleError("run placement and npu-memories before npu-tile")
+    context = Context.of(module)
+    resident = [each for each in module.buffers.values() if each.address is not None]
+    reserved = max((addresses(buffer).stop for buffer in resident), default=0)
+    start = _Place(Scope(module.name), context.npu.scratchpad.bytes - reserved, ())
+
+    def on_device(stmt: Stmt) -> Stmt:
+        if not isinstance(stmt, OnDevice):
+            return stmt
+        return replace(stmt, body=_Tiler(context, resident).block(stmt.body, start))
+
+    body = rewrite(module.body, on_device)
+    return replace(module, body=body, next_id=context.ids.next).with_notes(*context.notes)
+
+
+@dataclass(frozen=True, slots=True)
+class _Place:
+    scope: Scope
+    # The bytes of the scratchpad that are free here, and the buffers that take the rest.
+    room: int
+    live: tuple[Buffer, ...]
+
+    def holding(self, buffer: Buffer) -> _Place:
+        return _Place(self.scope, self.room - occupied_bytes(buffer), (*self.live, buffer))
+
+
+class _Tiler:
+    def __init__(self, context: Context, resident: list[Buffer]) -> None:
+        self._context, self._resident = context, resident
+
+    def block(self, block: Block, place: _Place) -> Block:
+        result: list[Stmt] = []
+        for stmt in block:
+            if isinstance(stmt, Alloc) and stmt.buffer.space == "chip":
+                stmt = replace(stmt, buffer=self._placed(stmt.buffer, place))
+                place = place.holding(stmt.buffer) if stmt.buffer.space != "dram" else place
+                result.append(stmt)
+            elif isinstance(stmt, Stage):
+                result.append(self._stage(stmt, place))
+            elif isinstance(stmt, For) and not is_pure(stmt.start, stmt.stop):
+                result += self.block(self._with_known_bounds(stmt), place)
+            elif isinstance(stmt, (For, While)):
+                result += self._nest(stmt, place)
+            else:
+                result += self._opened(stmt, place)
+        return tuple(result)
+
+    def _placed(self, buffer: Buffer, place: _Place) -> Buffer:
+        size = occupied_bytes(buffer)
+        if buffer.kind in _ASKED_FOR and size > place.room:
+            advice = f"Split a loop so that {buffer.name} covers less"
+            raise self._refusal(buffer.name, place, [buffer], advice, buffer.loc)
+        stays = buffer.kind in _ASKED_FOR or 2 * size <= place.room
+        if not stays and buffer.size > 1:
+            self._context.notes.append(f"{buffer.name} lies in DRAM: the scratchpad has no room")
+        return self._context.declared(replace(buffer, space="scratchpad" if stays else "dram"))
+
+    def _refusal(
+        self, what: str, place: _Place, more: list[Buffer], advice: str, loc: Location | None
+    ) -> ScheduleError:
+        live = [*self._resident, *place.live, *more]
+        return does_not_fit(self._context.npu, what, live, advice, loc)
+
+    def _stage(self, stage: Stage, place: _Place) -> Stage:
+        body = self.block(stage.body, replace(place, scope=place.scope.in_stage(stage)))
+        return replace(stage, body=body, hints=())
+
+    def _with_known_bounds(self, loop: For) -> Block:
+        lets = []
+
+        def known(bound: Expr) -> Expr:
+            if is_pure(bound):
+                return bound
+            lets.append(Let(self._context.ids.fresh(), bound, loc=loop.loc))
+            return lets[-1].var
+
+        counted = map_expressions(loop, known)
+        return (*lets, counted)
+
+    def _opened(self, stmt: Stmt, place: _Place) -> Block:
+        """Leaves a statement to the scalar unit, and lowers the blocks inside it by themselves."""
+        before, new, after, tiles = by_element(self._context, stmt)
+        if sum(map(occupied_bytes, tiles)) > place.room:
+            raise self._refusal(
+                f"one step of {place.scope.name}", place, tiles, _LARGER_DEVICE, stmt.loc
+            )
+        new = map_blocks(new, lambda block: self.block(block, place))
+        if isinstance(new, While) and before:
+            leave = If(make.negate(new.condition), (Break(new.id),), loc=new.loc)
+            return (replace(new, condition=TRUE, body=(*before, leave, *new.body)),)
+        return (*before, replace(new, hints=()) if isinstance(new, For) else new, *after)
+
+    def _nest(self, loop: For | While, place: _Place) -> Block:
+        # Tiles are written back at the end, which these would skip.
+        stops = any(isinstance(stmt, Assert) and not stmt.raises for stmt in walk((loop,)))
+        if stops or escaping_breaks((loop,)):
+            return self._opened(loop, place)
+        footprints = Footprints(self._context, analyse_nest(self._context, loop, place.scope))
+        if not is_counted(loop) and not footprints.reaches_dram:
+            return self._opened(loop, place)
+        search = Search(footprints, place.room)
+        if (plan := search.best()) is None:
+            if Search(footprints, place.room, follows_user=False).smallest().fits:
+                raise self._tile_too_large(footprints, search.smallest(), place, loop.loc)
+            return self._opened(loop, place)
+        footprints, plan = self._held_whole(loop, place, footprints, plan)
+
+        def lower_inner(body: Block, leaf: Leaf) -> Block:
+            return self.block(
+                body, _Place(Scope(leaf.name, leaf.wants_array), place.room - plan.size, place.live)
+            )
+
+        for leaf in footprints.tree.leaves:
+            for axis in leaf.axes:
+                if axis.loop.hint("tile") and axis.loop.id not in plan.layout.whole:
+                    self._context.notes.append(
+                        f"the loop {axis.loop.name} of {leaf.name} is not one tile: its "
+                        "iterations depend on each other, or its size on the data"
+                    )
+        return rebuild(footprints, plan, lower_inner)
+
+    def _held_whole(
+        self, loop: For | While, place: _Place, footprints: Footprints, plan: Plan
+    ) -> tuple[Footprints, Plan]:
+        """Bringing in all that a sequential loop touches may beat a DMA at each step."""
+        axes = footprints.tree.axes.values()
+        if footprints.reaches_dram and footprints.tree.stepped:
+            if not any(axis.loop.hint("tiles") for axis in axes):
+                held = Footprints(self._context, as_one_leaf(loop, place.scope))
+                other = Search(held, place.room * 3 // 4).best()
+                if (other.waiting if other else math.inf) < plan.waiting and other:
+                    return held, other
+        return footprints, plan
+
+    def _tile_too_large(
+        self, footprints: Footprints, plan: Plan, place: _Place, loc: Location | None
+    ) -> ScheduleError:
+        built = rebuild(footprints, replace(plan, keeps_halos=False), lambda body, _: body)
+        tiles = [stmt.buffer for stmt in walk(built) if isinstance(stmt, Alloc)]
+        hinted = [axis.loop for axis in footprints.tree.axes.values() if axis.loop.hint("tile")]
+        hint = hinted[0].hint("tile") if hinted else None
+        advice = f"Give {' or '.join(dict.fromkeys(f.name for f in hinted))} a smaller factor"
+        return self._refusal(
+            f"one tile of {place.scope.name}", place, tiles, advice, (hint and hint.loc) or loc
+        )

@@ -1,0 +1,153 @@
+"""Which unit runs a leaf: products go to the array, found by how their operands are indexed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from hcl.ir.expr import Binary, Cast, Const, Expr, Load, Select, Unary, Var
+from hcl.ir.stmt import If, Let, Stage, Store
+from hcl.ir.units import is_straight
+from hcl.ir.walk import is_pure, subexpressions, variables, walk
+from hcl.passes.analysis.accesses import collect_accesses
+from hcl.passes.analysis.accumulation import accumulation
+from hcl.passes.npu.context import Context
+from hcl.passes.npu.costs import command_cycles, lane_cycles, totals
+from hcl.passes.npu.nest import Leaf, Nest
+from hcl.passes.npu.uses import Indirect
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    unit: str
+    # The hint of each loop that the unit runs side by side. The others repeat the command.
+    roles: Mapping[int, str]
+    operations: int
+
+    def cycles(self, context: Context, sizes: Mapping[int, int]) -> int:
+        trips = [(self.roles.get(loop), size) for loop, size in sizes.items()]
+        return command_cycles(context.npu, self.unit, totals(trips, 1), self.operations)
+
+
+def assign_unit(context: Context, tree: Nest, leaf: Leaf, indirects: Sequence[Indirect]) -> Work:
+    operations = lane_cycles(context.npu, leaf.body)
+    if not is_straight(leaf.body):
+        return Work("scalar", {}, operations)
+    lanes = dict.fromkeys(_lanes(tree, leaf, indirects), "lanes")
+    plain = Work("vector" if lanes else "scalar", lanes, operations)
+    if (product := _Matcher(tree, leaf).product()) is None:
+        return plain
+    roles = dict.fromkeys(product.inputs, "array_m") | dict.fromkeys(product.weights, "array_n")
+    packed = product.summed - (set() if context.npu.systolic.packs_windows else product.taps)
+    array = Work("array", roles | dict.fromkeys(packed, "array_k"), operations)
+    if leaf.wants_array:
+        return array
+    if not product.summed or not (product.inputs or product.weights):
+        return plain
+    sizes = {loop: tree.axes[loop].extent for loop in tree.moving(leaf.axes)}
+    repeats = math.prod(size for loop, size in sizes.items() if loop not in array.roles)
+    if (product.inputs and product.weights) or (repeats == 1 and not product.taps):
+        return array
+    # One filter, or one for each channel, fills a single column of the array.
+    return min(array, plain, key=lambda work: work.cycles(context, sizes))
+
+
+def _lanes(tree: Nest, leaf: Leaf, indirects: Sequence[Indirect]) -> list[int]:
+    """Parallel loops, and those that only accumulate into one element."""
+    scattered = {each.buffer.id for each in indirects if each.is_scatter}
+    accesses = [a for a in collect_accesses(leaf.body) if a.buffer not in scattered]
+    lets = {stmt.id for stmt in walk(leaf.body) if isinstance(stmt, Let)}
+    written = {access.buffer for access in accesses if access.is_write}
+
+    def reduces(loop: int) -> bool:
+        own = {n for n, private in tree.privates.items() if loop in tree.moving(private.axes)}
+        return all(
+            a.accumulates and is_pure(*a.indices) and not variables(*a.indices) & {loop, *lets}
+            for a in accesses
+            if a.buffer in written - own
+        )
+
+    return [n for n in tree.moving(leaf.axes) if tree.axes[n].is_parallel or reduces(n)]
+
+
+@dataclass(frozen=True, slots=True)
+class _Product:
+    """The loops of `total[inputs, weights] += a[inputs, summed] * b[summed, weights]`."""
+
+    inputs: set[int]
+    weights: set[int]
+    summed: set[int]
+    # The summed loops that slide a window.
+    taps: set[int]
+
+
+class _Matcher:
+    def __init__(self, tree: Nest, leaf: Leaf) -> None:
+        self._tree, self._leaf, self._moving = tree, leaf, tree.moving(leaf.axes)
+        self._lets: dict[int, Expr] = {}
+        self._let_loops: dict[int, set[int]] = {}
+        for let in (stmt for stmt in walk(leaf.body) if isinstance(stmt, Let)):
+            self._lets[let.id], self._let_loops[let.id] = let.value, self._loops(let.value)
+
+    def _loops(self, *exprs: Expr) -> set[int]:
+        found: set[int] = set()
+        for node in subexpressions(*exprs):
+            if isinstance(node, Var):
+                found |= self._let_loops.get(node.id, {node.id})
+            elif isinstance(node, Load) and node.buffer in self._tree.privates:
+                found.update(axis.loop.id for axis in self._tree.privates[node.buffer].axes)
+        return found & self._tree.axes.keys()
+
+    def product(self) -> _Product | None:
+        stores = [s for s in walk(self._leaf.body) if not isinstance(s, (Let, If, Stage))]
+        if len(stores) != 1 or not isinstance(store := stores[0], Store):
+            return None
+        if (update := accumulation(store)) is None or update.op != "add":
+            return None
+        kept = self._loops(Load(store.buffer, store.indices))
+        summed = {axis.loop.id for axis in self._leaf.axes} - kept
+        factors = self._factors(update.term, summed)
+        outputs = [loop for loop in self._moving if loop in kept]
+        if factors is None or not all(self._tree.axes[loop].is_parallel for loop in outputs):
+            return None
+        left, right = (self._loops(factor).intersection(outputs) for factor in factors)
+        sides = [left - right, right - left]
+        taps = [self._taps(*pair, summed) for pair in zip(factors, sides, strict=True)]
+
+        def streams(side: int) -> tuple[bool, int, bool]:
+            """A window, or more dimensions, mark the input; the last dimension, the weights."""
+            return bool(taps[side]), len(sides[side]), sides[side].isdisjoint(outputs[-1:])
+
+        first = max(range(2), key=streams)
+        return _Product(sides[first], sides[1 - first], summed & {*self._moving}, taps[first])
+
+    def _factors(self, term: Expr, summed: set[int]) -> tuple[Expr, Expr] | None:
+        """Two factors that both vary along the sum, under any casts, signs, scales and masks."""
+        while True:
+            match term:
+                case Var() if term.id in self._lets:
+                    term = self._lets[term.id]
+                case Cast(inner) | Select(_, inner, Const(0)) | Select(_, Const(0), inner):
+                    term = inner
+                case Unary(inner, "neg"):
+                    term = inner
+                case Binary("mul", lhs, rhs):
+                    varying = [each for each in (lhs, rhs) if self._loops(each) & summed]
+                    if len(varying) != 1:
+                        return (lhs, rhs) if varying else None
+                    term = varying[0]
+                case _:
+                    return None
+
+    def _taps(self, factor: Expr, own: set[int], summed: set[int]) -> set[int]:
+        pending, seen, taps = [factor], set[int](), set[int]()
+        while pending:
+            for node in subexpressions(pending.pop()):
+                if isinstance(node, Var) and node.id in self._lets.keys() - seen:
+                    seen.add(node.id)
+                    pending.append(self._lets[node.id])
+                elif isinstance(node, Load):
+                    mixed = (loops for loops in map(self._loops, node.indices) if loops & own)
+                    taps |= {loop for loops in mixed for loop in loops & summed}
+        return taps
