@@ -104,13 +104,14 @@ def test_catches_a_simulator_that_miscounts(monkeypatch):
     [
         (lambda *_: os.kill(os.getpid(), signal.SIGKILL), "crash: SIGKILL"),
         (lambda *_: time.sleep(60), "hang"),
+        (lambda *_: any(iter(bool, True)), "hang"),
     ],
-    ids=["crash", "hang"],
+    ids=["crash", "sleep", "spin"],
 )
 def test_a_lost_process_is_reported_with_its_seed_and_calls(monkeypatch, fault, cause):
     monkeypatch.setattr(Drawer, "__iter__", lambda drawer: iter([drawer.pipeline()]))
     monkeypatch.setattr(hcl, "build", fault)
-    with Worker(time_limit=2) as worker:
+    with Worker(time_limit=0.3) as worker:
         outcome = worker.run(7)
     assert (outcome.seed, outcome.failure.cause) == (7, cause)
     assert [call.label for call in outcome.calls] == ["pipeline"]

@@ -8,15 +8,18 @@ from multiprocessing.connection import wait
 
 from tests.fuzz.case import Failure, Outcome, run_case
 
+# Of CPU time, so that a busy machine makes no hangs. A case that only waits gets this much longer.
 TIME_LIMIT_SECONDS = 30
+_PATIENCE = 10
 
 
-def _serve(connection):
+def _serve(connection, time_limit):
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # Passes make many short-lived nodes and few cycles.
     gc.set_threshold(50_000)
     while True:
         seed, calls = connection.recv()
+        signal.setitimer(signal.ITIMER_PROF, time_limit)
         connection.send(run_case(seed, calls, connection.send))
 
 
@@ -44,10 +47,15 @@ class Worker:
             # A fork inherits the faults that a test has planted.
             context = multiprocessing.get_context("fork")
             self.connection, theirs = context.Pipe()
-            self._process = context.Process(target=_serve, args=(theirs,), daemon=True)
+            self._process = context.Process(
+                target=_serve, args=(theirs, self._time_limit), daemon=True
+            )
             self._process.start()
             theirs.close()
-        self._partial, self.deadline = Outcome(seed), time.monotonic() + self._time_limit
+        self._partial, self.deadline = (
+            Outcome(seed),
+            time.monotonic() + _PATIENCE * self._time_limit,
+        )
         self.connection.send((seed, calls))
 
     def poll(self):
@@ -60,6 +68,8 @@ class Worker:
         except (EOFError, ConnectionError):
             self._process.join()
             code = self._process.exitcode
+            if code == -signal.SIGPROF:
+                return self._abandon("hang")
             return self._abandon(f"crash: {signal.Signals(-code).name if code < 0 else code}")
         return self._abandon("hang") if time.monotonic() >= self.deadline else None
 
