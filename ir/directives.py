@@ -108,6 +108,15 @@ class Memory(Directive):
 
 
 @dataclass(frozen=True, slots=True)
+class Burst(Directive):
+    """The longest burst on a buffer's AXI port. It outlasts lowering: only back ends read it."""
+
+    keyword = "burst"
+    buffer: int = _id_of("buffer")
+    beats: int = 16
+
+
+@dataclass(frozen=True, slots=True)
 class Offload(Directive):
     """Run `stage` on the device or, given a `loop`, that loop's body alone."""
 
@@ -158,6 +167,7 @@ DIRECTIVES: dict[str, type[Directive]] = {
         Layout,
         Move,
         Memory,
+        Burst,
         Offload,
         Stream,
         ComputeAt,

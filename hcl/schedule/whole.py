@@ -30,6 +30,7 @@ from hcl.schedule.stages import StageSchedule
 from hcl.schedule.state import State
 from hcl.trace.handles import BufferHandle, StageHandle
 from hcl.trace.state import checked_name
+from hcl.trace.tensors import Tensor
 
 _LAYOUTS = {"nhwc": (0, 2, 3, 1)}
 
@@ -248,11 +249,15 @@ class Schedule:
             tensor, dst = self._last_sent, tensor
         if not isinstance(mode, numbers.Integral) or mode not in list(IO):
             raise ArgumentError(f"mode is hcl.IO.DMA or hcl.IO.Stream, not {mode!r}")
-        whole_number(burst_len, "burst_len", -1)
+        beats = whole_number(burst_len, "burst_len", -1)
         depth = max(whole_number(fifo_depth, "fifo_depth", -1), 0)
         for subject in listed(tensor):
             for destination in listed(dst):
                 send(self._state, subject, destination, axis, mode == IO.Stream, depth)
+            if beats > 0 and isinstance(subject, (Tensor, BufferHandle)):
+                for buffer in self._state.buffers(subject):
+                    if buffer in self.module.buffers:
+                        self._state.add(ir.Burst(buffer, beats, loc=user_location()))
         self._last_sent = tensor
         return self
 
