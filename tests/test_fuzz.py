@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 import hcl
-from hcl.codegen.sim.fpga import FpgaSimulator
+from hcl.codegen.sim.report import Report
 from hcl.passes.lower.folding import Slots
 from hcl.passes.lower.reuse import insert
 from tests.fuzz import campaign
@@ -88,14 +88,15 @@ def test_catches_a_reuse_buffer_that_reads_go_around(monkeypatch):
 
 
 def test_catches_a_simulator_that_miscounts(monkeypatch):
-    row = FpgaSimulator._buffer_row
+    to_dict = Report.to_dict
 
-    def miscounted(simulator, buffer):
-        counted = row(simulator, buffer)
-        return {**counted, "reads": counted["reads"] + (buffer.kind == "tile")}
+    def miscounted(report):
+        figures = to_dict(report)
+        for row in figures["buffers"] if figures["target"] == "fpga-sim" else ():
+            row["reads"] += row["kind"] == "tile"
+        return figures
 
-    target = "hcl.codegen.sim.fpga.FpgaSimulator._buffer_row"
-    found = catch(monkeypatch, "cache_read", target, miscounted)
+    found = catch(monkeypatch, "cache_read", "hcl.codegen.sim.report.Report.to_dict", miscounted)
     assert found.failure.cause == "fpga-sim and the interpreter count differently"
 
 

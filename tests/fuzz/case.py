@@ -12,7 +12,7 @@ from unittest.mock import patch
 import numpy as np
 
 import hcl
-from hcl.ir.directives import Layout
+from hcl.ir.directives import Layout, Stream
 from hcl.ir.interpreter import Interpreter
 from hcl.ir.verifier import verify_module
 from hcl.ir.walk import path_to, walk
@@ -144,7 +144,12 @@ class _Case:
         if not accepted:
             return
         outcome.is_accepted, outcome.printed = True, accepted[-1][2]
-        self.check_runs(accepted[-1][1], *builds)
+        try:
+            self.check_runs(accepted[-1][1], *builds)
+        except hcl.DeadlockError:
+            # Only a depth that the schedule chose may be too small.
+            if not any(stream.depth for stream in accepted[-1][1].directives_of(Stream)):
+                raise
         if "round trips" in self.extras:
             self.check_round_trips([call for call, _, _ in accepted], builds)
 
