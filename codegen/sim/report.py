@@ -30,7 +30,21 @@ _COLUMNS = {
         "cycles": "latency",
         "II set by": "ii_limit",
     },
+    "tasks": {
+        "task": "name",
+        **{key: key for key in ("start", "finish")},
+        "busy": "busy_cycles",
+        "stalled": "stall_cycles",
+    },
+    "fifos": {
+        "FIFO": "name",
+        **{key: key for key in ("depth", "peak")},
+        "best depth": "smallest_depth",
+        "cycles full": "full_cycles",
+        "cycles empty": "empty_cycles",
+    },
 }
+_RESOURCES = {"bram_18k": "BRAM18K", "uram": "URAM", "dsp": "DSP"}
 _STYLE = "table{border-collapse:collapse;margin:1em 0}th,td{padding:.2em .8em;text-align:left}"
 
 
@@ -59,12 +73,30 @@ class Report:
         figures = self._figures
         if "cycles" not in figures:
             return f"{figures['target']}: {figures['seconds'] * 1e3:.3f} ms"
-        blocks = figures["resources"]
+        used = figures["resources"]
+        shown = (key for key in _RESOURCES if used[key] or key == "bram_18k")
         return (
             f"{figures['target']} on {figures['device']} at {figures['clock_ns']:g} ns: "
-            f"{figures['cycles']:,} cycles, {blocks['bram_18k']} of "
-            f"{blocks['total']['bram_18k']} BRAM18K"
+            f"{figures['cycles']:,} cycles, "
+            + ", ".join(
+                f"{used[key]:,} of {used['total'][key]:,} {_RESOURCES[key]}" for key in shown
+            )
         )
+
+    def _remarks(self) -> Iterator[tuple[str, Sequence[str]]]:
+        """Sentences, each with the lines of code that go with it."""
+        for loop in self._figures.get("loops", ()):
+            if (loop.get("requested_ii") or loop.get("ii")) != loop.get("ii"):
+                yield _advice(loop)
+        if (host := self._figures.get("host")) and host["transfers"]:
+            yield (
+                (
+                    f"host: {host['to_device_bytes']:,} bytes to the device and "
+                    f"{host['from_device_bytes']:,} back, in about {host['microseconds']:,.0f} us"
+                ),
+                (),
+            )
+        yield from ((f"note: {note}", ()) for note in self._figures["notes"])
 
     def _tables(self) -> Iterator[tuple[list[str], list[list[object]]]]:
         for key, columns in _COLUMNS.items():
@@ -72,7 +104,9 @@ class Report:
                 yield list(columns), [[row[name] for name in columns.values()] for row in rows]
 
     def __str__(self) -> str:
-        notes = "\n".join(f"note: {_cell(note)}" for note in self._figures["notes"])
+        notes = "\n".join(
+            "\n    ".join(map(_cell, (text, *code))) for text, code in self._remarks()
+        )
         parts = [self._summary(), *(_text_table(*table) for table in self._tables()), notes]
         return "\n\n".join(part for part in parts if part)
 
@@ -90,9 +124,19 @@ class Report:
                 *(row("td", cells) for cells in rows),
                 "</table>",
             ]
-        return "\n".join(
-            [*parts, *(f"<p>{html.escape(note)}</p>" for note in self._figures["notes"])]
-        )
+        for text, code in self._remarks():
+            parts.append(f"<p>{html.escape(text)}</p>")
+            parts += ["<pre>" + html.escape("\n".join(code)) + "</pre>"] if code else []
+        return "\n".join(parts)
+
+
+def _advice(loop: dict[str, Any]) -> tuple[str, Sequence[str]]:
+    subject = f"cure: {loop['name']} of {loop['stage']}"
+    if (cure := loop["cure"]) is None:
+        return f"{subject} misses II {loop['requested_ii']}, and no call was found that helps", ()
+    lines = " and ".join(map(str, cure["replaces_lines"]))
+    how = f"with these calls in place of the one at line {lines}" if lines else "if you add"
+    return f"{subject} reaches II {cure['ii']} {how}", cure["calls"]
 
 
 def _cell(value: object) -> str:

@@ -2,11 +2,37 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from hcl.ir import make
 from hcl.ir.buffer import Buffer
 from hcl.ir.expr import Const, Expr
+
+SMALLEST_BLOCK_RAM_BITS = 1024
+
+
+def bank_depth(buffer: Buffer) -> int:
+    """The elements that one bank holds."""
+    return buffer.depth if buffer.kind == "fifo" else math.prod(buffer.bank_shape)
+
+
+def is_block_sized(buffer: Buffer) -> bool:
+    return bank_depth(buffer) * buffer.dtype.bits >= SMALLEST_BLOCK_RAM_BITS
+
+
+def default_memory(buffer: Buffer) -> str:
+    if bank_depth(buffer) <= 1:
+        return "register"
+    return "bram" if is_block_sized(buffer) else "lutram"
+
+
+def with_depth(fifo: Buffer, depth: int) -> Buffer:
+    """It moves to the memory that suits the new depth, unless its memory was chosen for it."""
+    resized = replace(fifo, depth=depth)
+    is_default = fifo.space == default_memory(fifo)
+    return replace(resized, space=default_memory(resized)) if is_default else resized
 
 
 def bank_and_offset(buffer: Buffer, indices: Sequence[Expr]) -> tuple[Expr, Expr]:

@@ -78,6 +78,10 @@ class Ranges:
             elif isinstance(stmt, Let) and not isinstance(stmt.value.dtype, Float):
                 self._variables[stmt.id] = self.of(stmt.value)
 
+    def assume(self, variable: int, span: Span) -> None:
+        """For a variable that the block does not define."""
+        self._variables[variable] = span
+
     def of(self, expr: e.Expr) -> Span:
         if (known := self._known.get(id(expr))) is None:
             span, limits = self.before_wrapping(expr), span_of(expr.dtype)

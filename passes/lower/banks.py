@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 from hcl.ir.buffer import Banking, Buffer
@@ -11,8 +10,7 @@ from hcl.ir.errors import ScheduleError
 from hcl.ir.module import Module
 from hcl.ir.stmt import Alloc, Stmt
 from hcl.ir.walk import rewrite
-
-_SMALLEST_BLOCK_RAM_BITS = 1024
+from hcl.passes.analysis.banking import default_memory
 
 
 def assign_banks(module: Module) -> Module:
@@ -28,7 +26,7 @@ def assign_banks(module: Module) -> Module:
         if buffer.kind == "fifo":
             is_undecided = buffer.space == "chip"
             used.add(buffer.id)
-            space = memories.get(buffer.id) or _memory(buffer, buffer.depth)
+            space = memories.get(buffer.id) or default_memory(buffer)
             return replace(buffer, space=space) if is_undecided else buffer
         bankings = {banking.dim: banking for banking in buffer.banking}
         for partition in (each for each in partitions if each.buffer == stands_for):
@@ -46,7 +44,7 @@ def assign_banks(module: Module) -> Module:
         if buffer.space != "chip":
             return buffer
         used.add(stands_for)
-        space = memories.get(stands_for) or _memory(buffer, math.prod(buffer.bank_shape))
+        space = memories.get(stands_for) or default_memory(buffer)
         return replace(buffer, space=space)
 
     def bank_local(stmt: Stmt) -> Stmt:
@@ -67,9 +65,3 @@ def _banking(partition: Partition, dim: int, extent: int) -> Banking:
     if partition.kind == "complete" or not 0 < partition.factor <= extent:
         return Banking("complete", dim, extent)
     return Banking(partition.kind, dim, partition.factor)
-
-
-def _memory(buffer: Buffer, depth: int) -> str:
-    if depth <= 1:
-        return "register"
-    return "lutram" if depth * buffer.dtype.bits < _SMALLEST_BLOCK_RAM_BITS else "bram"

@@ -2,18 +2,19 @@
 
 The language widens at every operator, so a sum of nine 16-bit pixels passes through eight odd
 widths. Two facts let it run in one: the range that a value really takes, and how many of its low
-bits its user demands.
+bits its user demands. A CPU rounds widths up to its registers; hardware is costed at exact ones.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from hcl.ir import expr as e
 from hcl.ir import make
 from hcl.ir.arithmetic import wrap
 from hcl.ir.module import Module
-from hcl.ir.stmt import Let, Stmt, Store
+from hcl.ir.stmt import Block, Let, Stmt, Store
 from hcl.ir.storage import cell_bits
 from hcl.ir.types import BOOL, INDEX, FixedPoint, Float, Type, bits_for, fixed, integer
 from hcl.ir.walk import map_expressions, rewrite, walk
@@ -26,18 +27,7 @@ _MODULAR = frozenset({"add", "sub", "mul", "and", "or", "xor", "neg", "not"})
 
 def narrow_widths(module: Module) -> Module:
     """`int32(int33(a) + int33(b))` becomes `a + b`."""
-    narrower = _Narrower(Ranges(module.body))
-    statements = list(walk(module.body))
-    if any(isinstance(stmt, Let) for stmt in statements):
-        # A dry run from the last use backwards learns how many bits of each Let are demanded.
-        for stmt in reversed(statements):
-            narrower.statement(stmt)
-    return replace(module, body=rewrite(module.body, narrower.statement))
-
-
-def _machine_type(*spans: Span) -> Type:
-    low, high = hull(*spans)
-    return integer(low < 0, cell_bits(bits_for(low, high, low < 0)))
+    return replace(module, body=Narrower(module.body, cell_bits).block(module.body))
 
 
 def _raw_type(dtype: Type) -> Type:
@@ -58,12 +48,26 @@ def _is_plain_cast(expr: e.Expr) -> bool:
     return default_modes or isinstance(expr, e.Bitcast)
 
 
-class _Narrower:
-    def __init__(self, ranges: Ranges) -> None:
-        self._ranges = ranges
-        self._demanded: dict[int, int] = {}
+class Narrower:
+    """Narrows any part of `body`. `width` rounds a number of bits up to what a target has."""
 
-    def statement(self, stmt: Stmt) -> Stmt:
+    def __init__(self, body: Block, width: Callable[[int], int]) -> None:
+        self._ranges, self._width = Ranges(body), width
+        self._demanded: dict[int, int] = {}
+        statements = list(walk(body))
+        if any(isinstance(stmt, Let) for stmt in statements):
+            # A dry run from the last use backwards learns how many bits of each Let are demanded.
+            for stmt in reversed(statements):
+                self._statement(stmt)
+
+    def block(self, block: Block) -> Block:
+        return rewrite(block, self._statement)
+
+    def _machine_type(self, *spans: Span) -> Type:
+        low, high = hull(*spans)
+        return integer(low < 0, self._width(bits_for(low, high, low < 0)))
+
+    def _statement(self, stmt: Stmt) -> Stmt:
         if isinstance(stmt, Let) and not _keeps_its_type(stmt.value.dtype):
             return replace(stmt, value=self._low_bits(stmt.value, self._let_type(stmt.var)))
         if isinstance(stmt, Store) and (update := accumulation(stmt)):
@@ -75,12 +79,12 @@ class _Narrower:
         return map_expressions(stmt, self._same_type)
 
     def _let_type(self, var: e.Var) -> Type:
-        exact = _machine_type(self._ranges.of(var))
-        return integer(exact.signed, min(exact.bits, self._demanded.get(var.id, 8)))
+        exact = self._machine_type(self._ranges.of(var))
+        return integer(exact.signed, min(exact.bits, self._demanded.get(var.id, self._width(1))))
 
     def _exact(self, expr: e.Expr) -> e.Expr:
         """The same raw value, in a machine type."""
-        return self._low_bits(expr, _machine_type(self._ranges.of(expr)))
+        return self._low_bits(expr, self._machine_type(self._ranges.of(expr)))
 
     def _same_type(self, expr: e.Expr) -> e.Expr:
         """The same value in the same type."""
@@ -92,13 +96,13 @@ class _Narrower:
             and not (dtype == BOOL and is_arithmetic)
         ):
             return self._operator_unchanged(expr)
-        bits = self._low_bits(expr, integer(dtype.signed, cell_bits(dtype.bits)))
+        bits = self._low_bits(expr, integer(dtype.signed, self._width(dtype.bits)))
         return make.bitcast(make.cast(bits, _raw_type(dtype)), dtype)
 
     def _operator_unchanged(self, expr: e.Expr) -> e.Expr:
         match expr:
             case e.Compare(op, lhs, rhs) if not _keeps_its_type(lhs.dtype):
-                both = _machine_type(self._ranges.of(lhs), self._ranges.of(rhs))
+                both = self._machine_type(self._ranges.of(lhs), self._ranges.of(rhs))
                 return e.Compare(op, self._low_bits(lhs, both), self._low_bits(rhs, both))
             case e.Cast(value) if not _keeps_its_type(value.dtype):
                 raw = self._exact(value)
@@ -111,7 +115,7 @@ class _Narrower:
         """An expression of machine type `target` that agrees with the raw value in all its bits."""
         if isinstance(expr, e.Const):
             return e.Const(wrap(int(expr.value), target), target)
-        exact = _machine_type(self._ranges.of(expr))
+        exact = self._machine_type(self._ranges.of(expr))
         work = exact if exact.bits < target.bits else target
         dtype = expr.dtype
         if isinstance(expr, e.Var) and not _keeps_its_type(dtype):
@@ -151,5 +155,5 @@ class _Narrower:
                 return e.Binary("shr", self._exact(lhs), self._exact(rhs))
             case e.Binary(op=op) | e.Unary(op=op) if op not in _MODULAR:
                 spans = map(self._ranges.of, expr.operands)
-                work = _machine_type(*spans, self._ranges.before_wrapping(expr))
+                work = self._machine_type(*spans, self._ranges.before_wrapping(expr))
         return expr.with_operands([self._low_bits(operand, work) for operand in expr.operands])

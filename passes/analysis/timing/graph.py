@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -11,29 +11,27 @@ from hcl.ir import expr as e
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer
 from hcl.ir.errors import ScheduleError
-from hcl.ir.module import Module
-from hcl.ir.types import Float
-from hcl.ir.walk import expressions, is_pure, rewrite_expr
+from hcl.ir.types import INDEX, Float, bits_for
+from hcl.ir.walk import expressions, is_pure, rewrite_expr, variables
 from hcl.passes.analysis.linear import Linear, linearize
 from hcl.passes.analysis.ranges import Ranges
-from hcl.passes.analysis.timing.costs import FREE, Cost, Costs
+from hcl.passes.analysis.timing.costs import FREE, Cost, Costs, ports
+from hcl.passes.analysis.timing.operations import (
+    Address,
+    Operation,
+    flattened,
+    may_alias,
+    present,
+)
+from hcl.passes.analysis.timing.sums import live_operations, rebalanced
 from hcl.passes.opt.simplify import simplify_node
 
 MOST_OPERATIONS = 200_000
+# No address or counter in a device is wider, whatever its range may be.
+_WIDEST_INDEX = 32
 
-Address: TypeAlias = tuple[Linear, ...]
-
-
-@dataclass(eq=False, slots=True)
-class Operation:
-    cost: Cost
-    inputs: tuple[Operation, ...]
-    # For a memory access:
-    buffer: Buffer | None = None
-    address: Address = ()
-    is_write: bool = False
-    # Synthesis rebalances a chain of these, so that only one lies on a recurrence.
-    is_integer_sum: bool = False
+# The arm taken at each enclosing branch, and the operation that decides it.
+_Guards: TypeAlias = Mapping[tuple[e.Expr, bool], Operation | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,16 +39,10 @@ class _Content:
     """What is known to be at an address, provided that `guards` hold."""
 
     value: Operation | None
-    guards: frozenset[e.Expr]
+    guards: frozenset[tuple[e.Expr, bool]]
     store: Operation | None
     # The value when they do not.
     earlier: _Content | None = None
-
-
-def may_alias(a: Address, b: Address) -> bool:
-    return not any(
-        x.symbolic == y.symbolic and x.constant != y.constant for x, y in zip(a, b, strict=True)
-    )
 
 
 def unrolled_range(loop: s.For, ranges: Ranges) -> range | None:
@@ -58,53 +50,84 @@ def unrolled_range(loop: s.For, ranges: Ranges) -> range | None:
     low, high = ranges.of(loop.var)
     if loop.extent is not None:
         return range(low, low + loop.extent)
-    return (
-        range(low, high + 1)
-        if is_pure(loop.start, loop.stop) and high - low < MOST_OPERATIONS
-        else None
-    )
+    is_bounded = is_pure(loop.start, loop.stop) and high - low < MOST_OPERATIONS
+    return range(low, high + 1) if is_bounded else None
 
 
 class Graph:
-    """Both arms of a branch are built, as in hardware. `operations` has inputs before users."""
+    """Both arms of a branch are built, as in hardware.
 
-    def __init__(self, module: Module, ranges: Ranges, costs: Costs) -> None:
-        self._module, self._ranges, self._costs = module, ranges, costs
+    `counters` are the loops that step each time this hardware runs: one, or a flattened nest.
+    Arithmetic on other loops' variables is done outside, and costs nothing here.
+    """
+
+    def __init__(
+        self,
+        buffers: Mapping[int, Buffer],
+        ranges: Ranges,
+        costs: Costs,
+        counters: Sequence[s.For],
+        *,
+        is_pipelined: bool,
+    ) -> None:
+        self._buffers, self._ranges, self._costs = buffers, ranges, costs
+        self._is_pipelined = is_pipelined
         self._operations: list[Operation] = []
+        self._results: list[Operation] = []
         self._superseded: set[Operation] = set()
         self._shared: dict[object, Operation] = {}
         self._known: dict[int, e.Expr] = {}
-        self._lets: dict[int, Operation | None] = {}
-        self._contents: defaultdict[int, dict[Hashable, tuple[Address, _Content]]] = defaultdict(
-            dict
-        )
+        self._sources: dict[int, Operation | None] = {}
+        self._contents: defaultdict[int, dict[Hashable, tuple[Address, _Content]]]
+        self._contents = defaultdict(dict)
+        # The buffers that have known contents at an address that is not a constant.
+        self._has_moving_contents: set[int] = set()
         self._last_stores: dict[int, Operation] = {}
+        # The accesses of the last branch, which has states of its own unless it is pipelined.
+        self._branch: tuple[Operation, ...] = ()
         self._steps = 0
         # Buffers declared here, which carry nothing from one iteration to the next.
         self.private: set[int] = set()
+        # The accesses to each buffer in each direction, before any are merged.
+        self.unmerged: Counter[tuple[int, bool]] = Counter()
+        # Let variables whose values come from memory.
+        self._data: set[int] = set()
+        self._add_counters(counters)
 
-    @property
-    def operations(self) -> list[Operation]:
-        return [each for each in self._operations if each not in self._superseded]
+    def _add_counters(self, counters: Sequence[s.For]) -> None:
+        """A flattened nest tests, steps and selects each of its counters before it can use them."""
+        for loop in counters:
+            ready = self._add(Operation(FREE, ()))
+            if len(counters) > 1:
+                step = self._add(Operation(self._costs.adder(self._bits(loop.var)), ()))
+                ready = self._add(Operation(self._costs.gate(), (step,)))
+            self._sources[loop.id] = ready
 
     def add_copy(self, block: s.Block, values: Mapping[int, e.Expr]) -> None:
         self._known |= values
         self._block(block, {})
 
-    def _block(self, block: s.Block, guards: Mapping[e.Expr, Operation | None]) -> None:
+    def finish(self) -> list[Operation]:
+        """What has an effect, with inputs before their users."""
+        results = [each for each in self._results if each not in self._superseded]
+        return rebalanced(live_operations(self._operations, results), results, self._costs)
+
+    def depends_on_data(self, *exprs: e.Expr) -> bool:
+        return not is_pure(*exprs) or not self._data.isdisjoint(variables(*exprs))
+
+    def _block(self, block: s.Block, guards: _Guards) -> None:
         for stmt in block:
             self._steps += 1
-            if self._steps + len(self._operations) > MOST_OPERATIONS:
+            if self._steps > MOST_OPERATIONS or len(self._operations) > 2 * MOST_OPERATIONS:
                 raise ScheduleError(
-                    f"this unrolls into more than {MOST_OPERATIONS:,} operations; a "
-                    "pipeline unrolls "
-                    "every loop inside it, so pipeline an inner loop, or unroll by a "
+                    f"this unrolls into more than {MOST_OPERATIONS:,} operations; a pipeline "
+                    "unrolls every loop inside it, so pipeline an inner loop, or unroll by a "
                     "smaller factor",
                     stmt.loc,
                 )
             self._statement(stmt, guards)
 
-    def _statement(self, stmt: s.Stmt, guards: Mapping[e.Expr, Operation | None]) -> None:
+    def _statement(self, stmt: s.Stmt, guards: _Guards) -> None:
         exprs = [self._resolved(expr) for expr in expressions(stmt)]
         match stmt:
             case s.For():
@@ -116,29 +139,50 @@ class Graph:
             case s.If() if isinstance(exprs[0], e.Const):
                 self._block(stmt.then if exprs[0].value else stmt.otherwise, guards)
             case s.If():
-                test = self._value(exprs[0], guards)
-                self._block(stmt.then, {**guards, exprs[0]: test})
-                self._block(stmt.otherwise, {**guards, e.Unary(exprs[0], "not"): test})
+                self._if(stmt, exprs[0], guards)
             case s.Let():
-                # A fresh name for each copy, since addresses are compared by their expressions.
-                self._known[stmt.id] = name = e.Var(-self._steps, stmt.value.dtype)
-                self._lets[name.id] = self._value(exprs[0], guards)
+                self._let(stmt, exprs[0], guards)
             case s.Alloc(buffer):
                 self.private.add(buffer.id)
                 self._contents.pop(buffer.id, None)
             case s.Store():
                 data = self._value(exprs[-1], guards)
-                self._store(self._module.buffers[stmt.buffer], exprs[:-1], data, guards)
+                self._store(self._buffers[stmt.buffer], exprs[:-1], data, guards)
             case s.Push():
-                inputs = _present([self._value(exprs[0], guards), *guards.values()])
-                self._add(Operation(FREE, inputs, self._module.buffers[stmt.fifo], is_write=True))
+                data = self._value(exprs[0], guards)
+                self._access(self._buffers[stmt.fifo], (), [data], guards, is_write=True)
             case s.Pop():
-                fifo = self._module.buffers[stmt.fifo]
-                data = self._add(Operation(FREE, _present(list(guards.values())), fifo))
-                self._store(self._module.buffers[stmt.buffer], exprs, data, guards)
-            case _:
-                for expr in exprs:
-                    self._value(expr, guards)
+                data = self._access(self._buffers[stmt.fifo], (), [], guards, is_write=False)
+                self._results.append(data)
+                self._store(self._buffers[stmt.buffer], exprs, data, guards)
+            case s.Break():
+                self._results += present(guards.values())
+
+    def add_result(self, expr: e.Expr) -> None:
+        """A value that something after this hardware needs, such as the bound of a loop."""
+        self._results += present([self._value(self._resolved(expr), {})])
+
+    def _let(self, let: s.Let, value: e.Expr, guards: _Guards) -> None:
+        source = self._value(value, guards)
+        is_data = self.depends_on_data(value)
+        if isinstance(value, e.Const) or (value.dtype == INDEX and not is_data):
+            self._known[let.id] = value
+            return
+        # A fresh name for each copy, since addresses are compared by their expressions.
+        self._known[let.id] = name = e.Var(-self._steps, value.dtype)
+        self._sources[name.id] = source
+        self._data |= {name.id} if is_data else set()
+        if not isinstance(value.dtype, Float):
+            self._ranges.assume(name.id, self._ranges.of(value))
+
+    def _if(self, stmt: s.If, condition: e.Expr, guards: _Guards) -> None:
+        test, first, before = self._value(condition, guards), len(self._operations), self._branch
+        for holds, arm in ((True, stmt.then), (False, stmt.otherwise)):
+            self._branch = before
+            self._block(arm, {**guards, (condition, holds): test})
+        if not self._is_pipelined:
+            inside = self._operations[first:]
+            self._branch = tuple(x for x in inside if x.buffer and ports(x.buffer)) or before
 
     def _resolved(self, expr: e.Expr) -> e.Expr:
         def step(node: e.Expr) -> e.Expr:
@@ -152,46 +196,99 @@ class Graph:
         self._operations.append(operation)
         return operation
 
-    def _value(self, expr: e.Expr, guards: Mapping[e.Expr, Operation | None]) -> Operation | None:
-        """The operation that gives a value, or None if that is ready when the iteration starts."""
-        if isinstance(expr, e.Var):
-            return self._lets.get(expr.id)
-        if isinstance(expr, e.Load):
-            return self._load(self._module.buffers[expr.buffer], expr.indices, guards)
-        operands = [self._value(operand, guards) for operand in expr.operands]
-        inputs = _present(operands)
-        # Arithmetic on counters alone is computed an iteration ahead.
-        if not inputs and not isinstance(expr.dtype, Float):
-            return None
-        if not expr.operands:
-            return None
-        op = getattr(expr, "op", None)
-        key = (
-            type(expr),
-            op,
-            expr.dtype,
-            *(o or x for o, x in zip(operands, expr.operands, strict=True)),
-        )
+    def _once(
+        self, key: object, cost: Cost, inputs: tuple[Operation, ...], sum_bits: int = 0
+    ) -> Operation:
         if key not in self._shared:
-            is_sum = op in ("add", "sub") and not isinstance(expr.dtype, Float)
-            self._shared[key] = self._add(
-                Operation(self._costs.of(expr), inputs, is_integer_sum=is_sum)
-            )
+            self._shared[key] = self._add(Operation(cost, inputs, sum_bits))
         return self._shared[key]
 
-    def _locate(
-        self, indices: Sequence[e.Expr], guards: Mapping[e.Expr, Operation | None]
-    ) -> tuple[Address, Hashable, tuple[Operation, ...]]:
-        address = tuple(linearize(index, through_checks=True) for index in indices)
-        inputs = _present([self._value(index, guards) for index in indices])
-        return address, (inputs, *((index.symbolic, index.constant) for index in address)), inputs
+    def _bits(self, expr: e.Expr) -> int:
+        """With a sign bit, unless the type has none to spare."""
+        if isinstance(expr.dtype, Float):
+            return expr.dtype.bits
+        most = _WIDEST_INDEX if expr.dtype == INDEX else expr.dtype.bits
+        return min(bits_for(*self._ranges.of(expr), signed=True), most)
 
-    def _load(
-        self, buffer: Buffer, indices: Sequence[e.Expr], guards: Mapping[e.Expr, Operation | None]
-    ) -> Operation | None:
-        address, key, inputs = self._locate(indices, guards)
+    def _value(self, expr: e.Expr, guards: _Guards) -> Operation | None:
+        """The operation that gives a value, or None if that is ready before this hardware runs."""
+        if isinstance(expr, e.Var):
+            return self._sources.get(expr.id)
+        if isinstance(expr, e.Load):
+            return self._load(self._buffers[expr.buffer], expr.indices, guards)
+        operands = [self._value(operand, guards) for operand in expr.operands]
+        inputs = present(operands)
+        if not expr.operands or (not inputs and expr.dtype == INDEX):
+            return None
+        cost = self._costs.of(expr, list(map(self._bits, expr.operands)), self._bits(expr))
+        if cost == FREE and len(inputs) == 1 and isinstance(expr, (e.Cast, e.Bitcast, e.Checked)):
+            return inputs[0]
+        op = getattr(expr, "op", None)
+        names = (each or operand for each, operand in zip(operands, expr.operands, strict=True))
+        is_sum = op in ("add", "sub") and not isinstance(expr.dtype, Float)
+        key = type(expr), op, expr.dtype, *names
+        return self._once(key, cost, inputs, self._bits(expr) if is_sum else 0)
+
+    def _position(self, position: Linear, bits: int, guards: _Guards) -> Operation | None:
+        """The arithmetic of an address, of which accesses at constant offsets share the most."""
+        total, is_offset = None, position.constant != 0
+        for atom, factor in position.terms:
+            if (term := self._value(atom, guards)) is None:
+                is_offset = True
+                continue
+            cost = self._costs.scaling(self._bits(atom), factor, bits)
+            term = term if cost == FREE else self._once((term, factor), cost, (term,))
+            if total is not None:
+                term = self._once((total, term, factor), self._costs.adder(bits), (total, term))
+            total = term
+        if total is None or not is_offset:
+            return total
+        return self._once((total, "offset"), self._costs.adder(bits), (total,))
+
+    def _locate(
+        self, buffer: Buffer, indices: Sequence[e.Expr], guards: _Guards
+    ) -> tuple[Address, Hashable, tuple[Operation, ...]]:
+        """An address, a key that equal ones share, and the operations that compute it."""
+        address = tuple(linearize(index, through_checks=True) for index in indices)
+        atoms = present(self._value(atom, guards) for index in address for atom, _ in index.terms)
+        key = atoms, *((index.symbolic, index.constant) for index in address)
+        if not atoms:
+            return address, key, ()
+        shape = buffer.bank_shape
+        within = tuple(x if size > 1 else Linear() for x, size in zip(address, shape, strict=True))
+        position = self._position(flattened(within, shape), buffer.size.bit_length(), guards)
+        return address, key, present([*atoms, position])
+
+    def _access(
+        self,
+        buffer: Buffer,
+        address: Address,
+        inputs: Sequence[Operation | None],
+        guards: _Guards,
+        *,
+        is_write: bool,
+    ) -> Operation:
+        # A pipeline reads a RAM whether or not the value turns out to be needed.
+        is_speculated = self._is_pipelined and not is_write and ports(buffer) != 1
+        access = Operation(
+            self._costs.access(buffer, is_write=is_write),
+            present([*inputs, *(() if is_speculated else guards.values())]),
+            buffer=buffer,
+            address=address,
+            is_write=is_write,
+            path=tuple(guards),
+            after=self._branch if ports(buffer) else (),
+        )
+        self._results += [access] if is_write else []
+        return self._add(access)
+
+    def _load(self, buffer: Buffer, indices: Sequence[e.Expr], guards: _Guards) -> Operation | None:
+        self.unmerged[buffer.id, False] += 1
+        address, key, inputs = self._locate(buffer, indices, guards)
+        if buffer.data is not None and not any(index.terms for index in address):
+            return None
         contents = self._contents[buffer.id]
-        content = contents[key][1] if key in contents else None
+        known = content = contents[key][1] if key in contents else None
         candidates = []
         while content is not None:
             candidates.append(content.value)
@@ -199,62 +296,58 @@ class Graph:
                 break
             content = content.earlier
         else:
-            if not self._is_register(buffer, address):
-                order = self._last_stores.get(buffer.id)
-                waits = (order,) if order and may_alias(order.address, address) else ()
-                read = self._add(Operation(FREE, (*inputs, *waits), buffer, address))
-                candidates.append(read)
-                contents[key] = (
-                    address,
-                    _with_oldest(contents[key][1] if key in contents else None, read),
-                )
+            if not self._is_wire(buffer, address):
+                candidates.append(read := self._read(buffer, address, inputs, guards))
+                self._remember(buffer, key, address, _with_oldest(known, read))
         if len(candidates) <= 1:
             return candidates[0] if candidates else None
-        return self._add(Operation(self._costs.chained("logic"), _present(candidates)))
+        return self._add(Operation(self._costs.gate(), present(candidates)))
+
+    def _read(
+        self, buffer: Buffer, address: Address, inputs: Sequence[Operation], guards: _Guards
+    ) -> Operation:
+        order = self._last_stores.get(buffer.id)
+        waits = [order] if order and may_alias(order.address, address) else []
+        read = self._access(buffer, address, [*inputs, *waits], guards, is_write=False)
+        if any(address[each.dim].terms for each in buffer.banking):
+            # The bank is not known, so a multiplexer picks among them all.
+            return self._add(Operation(self._costs.adder(buffer.banks.bit_length()), (read,)))
+        return read
+
+    def _remember(self, buffer: Buffer, key: Hashable, address: Address, what: _Content) -> None:
+        self._contents[buffer.id][key] = address, what
+        if any(index.terms for index in address):
+            self._has_moving_contents.add(buffer.id)
 
     def _store(
-        self,
-        buffer: Buffer,
-        indices: Sequence[e.Expr],
-        data: Operation | None,
-        guards: Mapping[e.Expr, Operation | None],
+        self, buffer: Buffer, indices: Sequence[e.Expr], data: Operation | None, guards: _Guards
     ) -> None:
-        address, key, inputs = self._locate(indices, guards)
-        if conditions := _present(list(guards.values())):
-            data = self._add(Operation(self._costs.chained("logic"), _present([data, *conditions])))
+        self.unmerged[buffer.id, True] += 1
+        address, key, inputs = self._locate(buffer, indices, guards)
         contents = self._contents[buffer.id]
         earlier = contents[key][1] if key in contents else None
-        is_constant = not any(index.terms for index in address)
-        if not (is_constant and self._is_register(buffer, address)):
-            for other in [
-                k for k, (at, _) in contents.items() if k != key and may_alias(at, address)
-            ]:
+        if buffer.id in self._has_moving_contents or any(index.terms for index in address):
+            stale = [k for k, (at, _) in contents.items() if k != key and may_alias(at, address)]
+            for other in stale:
                 del contents[other]
         store = None
-        if not self._is_register(buffer, address):
-            merged: tuple[Operation, ...] = ()
+        if not self._is_wire(buffer, address):
+            operands, common = [data, *inputs], guards
             if earlier is not None and earlier.store is not None:
                 # Two stores to one address become one, of whichever value comes last.
                 self._superseded.add(earlier.store)
-                merged = earlier.store.inputs if guards else ()
-            store = self._add(
-                Operation(FREE, _present([data, *inputs, *merged]), buffer, address, True)
-            )
+                common = {arm: test for arm, test in guards.items() if arm in earlier.store.path}
+                if guards:
+                    choices = present([data, *earlier.store.inputs, *guards.values()])
+                    operands[0] = self._add(Operation(self._costs.gate(), choices))
+            store = self._access(buffer, address, operands, common, is_write=True)
             self._last_stores[buffer.id] = store
-        contents[key] = (
-            address,
-            _Content(data, frozenset(guards), store, earlier if guards else None),
-        )
+        content = _Content(data, frozenset(guards), store, earlier if guards else None)
+        self._remember(buffer, key, address, content)
 
-    def _is_register(self, buffer: Buffer, address: Address) -> bool:
-        """A private buffer at constant indices dissolves into wires."""
-        return (
-            buffer.id in self.private and buffer.data is None and not any(i.terms for i in address)
-        )
-
-
-def _present(operations: Sequence[Operation | None]) -> tuple[Operation, ...]:
-    return tuple(operation for operation in operations if operation is not None)
+    def _is_wire(self, buffer: Buffer, address: Address) -> bool:
+        """A private buffer at constant indices needs no memory."""
+        return buffer.id in self.private and not any(index.terms for index in address)
 
 
 def _with_oldest(content: _Content | None, read: Operation) -> _Content:

@@ -1,0 +1,32 @@
+"""Statements that say where a design's cycles go. Only the simulator's emitter meets them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from hcl.ir.stmt import Stmt
+
+# A `Request` is timed in these parts of a cycle.
+TICKS_PER_CYCLE = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Spend(Stmt):
+    """The straight-line code that follows takes `cycles`, if nothing stalls it."""
+
+    cycles: int
+    # When that code first pops and first pushes, in cycles from the end of those spent.
+    pop_at: int = 0
+    push_at: int = 0
+    # The `LoopTiming` of which this begins an iteration.
+    iterates: int | None = None
+    # In a loop that is unrolled by this factor, only each `every`th pass spends anything.
+    every: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Request(Stmt):
+    """The next statement keeps an AXI port or a memory channel busy for `ticks`."""
+
+    resource: str
+    ticks: int

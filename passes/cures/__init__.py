@@ -1,0 +1,1 @@
+"""Finds the schedule calls that would bring a pipeline down to its requested II."""
