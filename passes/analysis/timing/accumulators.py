@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 from hcl.ir.walk import is_pure, variables
 from hcl.passes.analysis.timing.costs import FREE
-from hcl.passes.analysis.timing.operations import Address, Operation
+from hcl.passes.analysis.timing.operations import Address, Operation, moving_part
 
 
 def hold_accumulators(
@@ -24,7 +24,7 @@ def hold_accumulators(
     updates: list[list[Operation]] = []
     for accesses in by_buffer.values():
         # An access that moves differently might touch the element behind the register's back.
-        shapes = {tuple(index.symbolic for index in each.address) for each in accesses}
+        shapes = {moving_part(each.address) for each in accesses}
         if len(shapes) == 1 and is_fixed(accesses[0].address, loops):
             by_element = defaultdict(list)
             for access in accesses:

@@ -12,15 +12,17 @@ from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer
 from hcl.ir.errors import ScheduleError
 from hcl.ir.types import INDEX, Float, bits_for
-from hcl.ir.walk import expressions, is_pure, rewrite_expr, variables
+from hcl.ir.walk import blocks, expressions, is_pure, rewrite_expr, subexpressions, variables
 from hcl.passes.analysis.linear import Linear, linearize
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.timing.costs import FREE, Cost, Costs, ports
 from hcl.passes.analysis.timing.operations import (
     Address,
     Operation,
+    are_exclusive,
     flattened,
     may_alias,
+    moving_part,
     present,
 )
 from hcl.passes.analysis.timing.sums import live_operations, rebalanced
@@ -45,6 +47,9 @@ class _Content:
     earlier: _Content | None = None
 
 
+_Elements: TypeAlias = dict[Hashable, tuple[Address, _Content]]
+
+
 def unrolled_range(loop: s.For, ranges: Ranges) -> range | None:
     """The values at which to copy a loop's body, if its bounds allow unrolling."""
     low, high = ranges.of(loop.var)
@@ -52,6 +57,17 @@ def unrolled_range(loop: s.For, ranges: Ranges) -> range | None:
         return range(low, low + loop.extent)
     is_bounded = is_pure(loop.start, loop.stop) and high - low < MOST_OPERATIONS
     return range(low, high + 1) if is_bounded else None
+
+
+def _unrolled_size(block: s.Block, ranges: Ranges) -> int:
+    """Its statements, loads and operators on data."""
+    size = 0
+    for stmt in block:
+        nodes = (x for x in subexpressions(*expressions(stmt)) if x.operands and x.dtype != INDEX)
+        size += 1 + sum(not isinstance(node, (e.Cast, e.Bitcast)) for node in nodes)
+        copies = len(unrolled_range(stmt, ranges) or ()) if isinstance(stmt, s.For) else 1
+        size += copies * sum(_unrolled_size(inner, ranges) for inner in blocks(stmt))
+    return size
 
 
 class Graph:
@@ -78,14 +94,13 @@ class Graph:
         self._shared: dict[object, Operation] = {}
         self._known: dict[int, e.Expr] = {}
         self._sources: dict[int, Operation | None] = {}
-        self._contents: defaultdict[int, dict[Hashable, tuple[Address, _Content]]]
-        self._contents = defaultdict(dict)
-        # The buffers that have known contents at an address that is not a constant.
-        self._has_moving_contents: set[int] = set()
+        # By buffer, by the moving part of the address, and then by the rest of it.
+        self._contents: defaultdict[int, defaultdict[Hashable, _Elements]]
+        self._contents = defaultdict(lambda: defaultdict(dict))
         self._last_stores: dict[int, Operation] = {}
         # The accesses of the last branch, which has states of its own unless it is pipelined.
         self._branch: tuple[Operation, ...] = ()
-        self._steps = 0
+        self._steps = self._size = 0
         # Buffers declared here, which carry nothing from one iteration to the next.
         self.private: set[int] = set()
         # The accesses to each buffer in each direction, before any are merged.
@@ -104,6 +119,14 @@ class Graph:
             self._sources[loop.id] = ready
 
     def add_copy(self, block: s.Block, values: Mapping[int, e.Expr]) -> None:
+        self._size += _unrolled_size(block, self._ranges)
+        if self._size > MOST_OPERATIONS:
+            largest = max(block, key=lambda stmt: _unrolled_size((stmt,), self._ranges))
+            raise ScheduleError(
+                f"this unrolls into more than {MOST_OPERATIONS:,} operations; a pipeline unrolls "
+                "every loop inside it, so pipeline an inner loop, or unroll by a smaller factor",
+                largest.loc,
+            )
         self._known |= values
         self._block(block, {})
 
@@ -118,13 +141,6 @@ class Graph:
     def _block(self, block: s.Block, guards: _Guards) -> None:
         for stmt in block:
             self._steps += 1
-            if self._steps > MOST_OPERATIONS or len(self._operations) > 2 * MOST_OPERATIONS:
-                raise ScheduleError(
-                    f"this unrolls into more than {MOST_OPERATIONS:,} operations; a pipeline "
-                    "unrolls every loop inside it, so pipeline an inner loop, or unroll by a "
-                    "smaller factor",
-                    stmt.loc,
-                )
             self._statement(stmt, guards)
 
     def _statement(self, stmt: s.Stmt, guards: _Guards) -> None:
@@ -216,6 +232,12 @@ class Graph:
             return self._sources.get(expr.id)
         if isinstance(expr, e.Load):
             return self._load(self._buffers[expr.buffer], expr.indices, guards)
+        if isinstance(expr, e.Compare) and expr.lhs.dtype == INDEX:
+            # Constants on either side fold into the one that the comparator tests for.
+            difference = Linear((linearize(expr.lhs) - linearize(expr.rhs)).terms)
+            bits = self._bits(difference.expr())
+            side = self._position(difference, bits, guards)
+            return side and self._once((expr, side), self._costs.adder(bits), (side,))
         operands = [self._value(operand, guards) for operand in expr.operands]
         inputs = present(operands)
         if not expr.operands or (not inputs and expr.dtype == INDEX):
@@ -236,7 +258,8 @@ class Graph:
             if (term := self._value(atom, guards)) is None:
                 is_offset = True
                 continue
-            cost = self._costs.scaling(self._bits(atom), factor, bits)
+            # A negative term is subtracted.
+            cost = self._costs.scaling(self._bits(atom), abs(factor), bits)
             term = term if cost == FREE else self._once((term, factor), cost, (term,))
             if total is not None:
                 term = self._once((total, term, factor), self._costs.adder(bits), (total, term))
@@ -248,10 +271,10 @@ class Graph:
     def _locate(
         self, buffer: Buffer, indices: Sequence[e.Expr], guards: _Guards
     ) -> tuple[Address, Hashable, tuple[Operation, ...]]:
-        """An address, a key that equal ones share, and the operations that compute it."""
+        """An address, a key among those that move alike, and the operations that compute it."""
         address = tuple(linearize(index, through_checks=True) for index in indices)
         atoms = present(self._value(atom, guards) for index in address for atom, _ in index.terms)
-        key = atoms, *((index.symbolic, index.constant) for index in address)
+        key = atoms, *(index.constant for index in address)
         if not atoms:
             return address, key, ()
         shape = buffer.bank_shape
@@ -287,7 +310,7 @@ class Graph:
         address, key, inputs = self._locate(buffer, indices, guards)
         if buffer.data is not None and not any(index.terms for index in address):
             return None
-        contents = self._contents[buffer.id]
+        contents = self._contents[buffer.id][moving_part(address)]
         known = content = contents[key][1] if key in contents else None
         candidates = []
         while content is not None:
@@ -298,7 +321,7 @@ class Graph:
         else:
             if not self._is_wire(buffer, address):
                 candidates.append(read := self._read(buffer, address, inputs, guards))
-                self._remember(buffer, key, address, _with_oldest(known, read))
+                contents[key] = address, _with_oldest(known, read)
         if len(candidates) <= 1:
             return candidates[0] if candidates else None
         return self._add(Operation(self._costs.gate(), present(candidates)))
@@ -307,29 +330,27 @@ class Graph:
         self, buffer: Buffer, address: Address, inputs: Sequence[Operation], guards: _Guards
     ) -> Operation:
         order = self._last_stores.get(buffer.id)
-        waits = [order] if order and may_alias(order.address, address) else []
+        can_meet = order and not are_exclusive(order.path, tuple(guards))
+        waits = [order] if order and can_meet and may_alias(order.address, address) else []
         read = self._access(buffer, address, [*inputs, *waits], guards, is_write=False)
         if any(address[each.dim].terms for each in buffer.banking):
             # The bank is not known, so a multiplexer picks among them all.
             return self._add(Operation(self._costs.adder(buffer.banks.bit_length()), (read,)))
         return read
 
-    def _remember(self, buffer: Buffer, key: Hashable, address: Address, what: _Content) -> None:
-        self._contents[buffer.id][key] = address, what
-        if any(index.terms for index in address):
-            self._has_moving_contents.add(buffer.id)
-
     def _store(
         self, buffer: Buffer, indices: Sequence[e.Expr], data: Operation | None, guards: _Guards
     ) -> None:
         self.unmerged[buffer.id, True] += 1
         address, key, inputs = self._locate(buffer, indices, guards)
-        contents = self._contents[buffer.id]
+        contents = self._contents[buffer.id][moving_part(address)]
         earlier = contents[key][1] if key in contents else None
-        if buffer.id in self._has_moving_contents or any(index.terms for index in address):
-            stale = [k for k, (at, _) in contents.items() if k != key and may_alias(at, address)]
-            for other in stale:
-                del contents[other]
+        # Addresses that move alike differ by constants, unless they come from memory.
+        for others in self._contents[buffer.id].values():
+            if others is not contents or self.depends_on_data(*indices):
+                stale = [k for k, (at, _) in others.items() if may_alias(at, address)]
+                for other in stale:
+                    del others[other]
         store = None
         if not self._is_wire(buffer, address):
             operands, common = [data, *inputs], guards
@@ -343,7 +364,7 @@ class Graph:
             store = self._access(buffer, address, operands, common, is_write=True)
             self._last_stores[buffer.id] = store
         content = _Content(data, frozenset(guards), store, earlier if guards else None)
-        self._remember(buffer, key, address, content)
+        contents[key] = address, content
 
     def _is_wire(self, buffer: Buffer, address: Address) -> bool:
         """A private buffer at constant indices needs no memory."""

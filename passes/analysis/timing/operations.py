@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -38,6 +38,14 @@ def may_alias(a: Address, b: Address) -> bool:
         x.constant != y.constant and (x.terms == y.terms or x.symbolic == y.symbolic)
         for x, y in zip(a, b, strict=True)
     )
+
+
+def moving_part(address: Address) -> Hashable:
+    return tuple(index.symbolic for index in address)
+
+
+def are_exclusive(one: Path, other: Path) -> bool:
+    return any((condition, not holds) in other for condition, holds in one)
 
 
 def present(operations: Iterable[Operation | None]) -> tuple[Operation, ...]:

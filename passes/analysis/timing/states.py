@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.timing.costs import Cost, Costs, ports
-from hcl.passes.analysis.timing.operations import Operation
+from hcl.passes.analysis.timing.operations import Operation, are_exclusive
 from hcl.passes.analysis.timing.ports import bank_classes
 
 # A cycle, and the nanoseconds of it that are used up.
@@ -76,13 +76,9 @@ class _Ports:
         cycle = self._skips.get((bank, earliest), earliest)
         for _ in range(self._interval or len(self._users) + 1):
             users = self._users[bank[:-1], cycle % self._interval if self._interval else cycle]
-            if sum(not _excludes(access, other) for other in users) < limit:
+            if sum(not are_exclusive(access.path, other.path) for other in users) < limit:
                 users.append(access)
                 break
             cycle += 1
         self._skips[bank, earliest] = cycle
         return cycle
-
-
-def _excludes(one: Operation, other: Operation) -> bool:
-    return any((condition, not holds) in other.path for condition, holds in one.path)

@@ -57,9 +57,10 @@ def rebalanced(
             totals = [x for x in terms if x.buffer and x.buffer.id in written][:1]
             level = [term for term in terms if term not in totals]
             while len(level) + len(totals) > 2:
-                pairs = zip(level[::2], level[1::2], strict=False)
-                odd = level[-1:] if len(level) % 2 else []
-                level = [*(join(replace(root), *pair) for pair in pairs), *odd]
+                # Synthesis pairs terms off from the end, whenever their values arrive.
+                odd = len(level) % 2
+                pairs = zip(level[odd::2], level[odd + 1 :: 2], strict=True)
+                level = [*level[:odd], *(join(replace(root), *pair) for pair in pairs)]
             join(root, *level, *totals)
     return rebuilt
 

@@ -1,0 +1,1 @@
+"""The kernels of public synthesis reports, written in hcl, and the figures of those reports."""
