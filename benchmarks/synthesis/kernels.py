@@ -129,9 +129,10 @@ def conv_interleaved():
     def store(o, i, j, value):
         Y[o, i, j] = value
 
-    by_rows(
-        (6, 30), (3, 3, 3), 30, lambda o, i, k, r, c, j: X[k, i + r, j + c] * W[o, k, r, c], store
-    )
+    def term(o, i, k, r, c, j):
+        return X[k, i + r, j + c] * W[o, k, r, c]
+
+    by_rows((6, 30), (3, 3, 3), 30, term, store)
     return pipeline_innermost(hcl.create_schedule([X, W, Y]), "zero", "add", "back")
 
 

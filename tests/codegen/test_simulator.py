@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import hcl
+from benchmarks.synthesis.kernels import conv_6x6
 from examples.conv3x3 import convolution
 from tests.support import reads, rows
 
@@ -19,7 +20,8 @@ def test_a_full_hd_convolution_reads_each_pixel_once_at_ii_1():
     built = hcl.verify(convolution())
     assert reads(built, "image") == 1920 * 1080
     assert [(row["trip_count"], row["ii"]) for row in rows(built, "loops")] == [(1920 * 1080, 1)]
-    assert built.report().to_dict()["resources"]["bram_18k"] == 3
+    # The oldest of the three lines goes straight to the window, and is never read back.
+    assert built.report().to_dict()["resources"]["bram_18k"] == 2
 
 
 def test_without_reuse_the_ports_set_the_ii():
@@ -30,7 +32,9 @@ def test_without_reuse_the_ports_set_the_ii():
 
 
 def test_the_6x6_convolution_of_heterocls_tutorial_takes_the_42_cycles_that_vivado_reports():
-    assert hcl.verify(convolution(height=6, width=6)).report().to_dict()["cycles"] == 42
+    built = hcl.verify(conv_6x6())
+    assert [(row["trip_count"], row["ii"]) for row in rows(built, "loops")] == [(36, 1)]
+    assert built.report().to_dict()["cycles"] == 42
 
 
 def four_taps(step):
@@ -104,8 +108,8 @@ def test_unpipelined_loops_multiply_and_add_their_overhead():
     built = hcl.verify(row_sums("int32")[0])
     outer, inner = rows(built, "loops")
     assert inner["latency"] == 32 * inner["iteration_latency"]
-    # Entering and leaving the inner loop take two cycles, and storing its sum one more.
-    assert outer["iteration_latency"] == inner["latency"] + 2 + 1
+    # Entering and leaving the inner loop take a state each, and its sum is stored in the second.
+    assert outer["iteration_latency"] == inner["latency"] + 2
     assert built.report().to_dict()["cycles"] == 16 * outer["iteration_latency"] + 1
 
 
