@@ -71,6 +71,11 @@ class TaskEmitter(ClockEmitter):
         moves = (stmt for stmt in walk(block) if isinstance(stmt, (s.Push, s.Pop)))
         return {stmt.fifo for stmt in moves} & self.channels
 
+    def is_concurrent(self, block: s.Block) -> bool:
+        """Whether a block starts tasks, or talks to one."""
+        stages = (stmt.id for stmt in walk(block) if isinstance(stmt, s.Stage))
+        return bool(self._used_channels(block)) or any(n in self.design.regions for n in stages)
+
     def _spill(self, variable: int, value: Val) -> None:
         self._spilled[variable] = (pointer := self.b.stack_for(value.type)), value
         self.b.line(f"store {value}, ptr {pointer}")

@@ -1,0 +1,98 @@
+"""Each suggested cure is run as Python, and must reach the II that it promised."""
+
+from pathlib import Path
+
+import pytest
+
+import hcl
+from tests.support import rows
+
+EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.py"))
+
+
+def scheduled(make, lines):
+    s = make()
+    exec(compile("\n".join(lines), "schedule.py", "exec"), {"s": s, "hcl": hcl})
+    return hcl.verify(s)
+
+
+def cured(make, lines):
+    """The worst pipelined loop before, and after its cure if it has one."""
+    before = max(rows(scheduled(make, lines), "loops", pipelined=True), key=lambda row: row["ii"])
+    if (cure := before["cure"]) is None:
+        return before, None
+    kept = [line for at, line in enumerate(lines, start=1) if at not in cure["replaces_lines"]]
+    built = scheduled(make, [*kept, *cure["calls"]])
+    after = max(rows(built, "loops", pipelined=True), key=lambda row: row["ii"])
+    assert after["ii"] == cure["ii"] < before["ii"]
+    return before, after
+
+
+def stage(shape, formula, source=(64, 64), dtype="int32"):
+    def make():
+        hcl.init(dtype)
+        A = hcl.placeholder(source, "A")
+        return hcl.create_schedule([A, hcl.compute(shape, lambda y, x: formula(A, y, x), "B")])
+
+    return make
+
+
+def row_sum(A, y, x):
+    k = hcl.reduce_axis(0, 64, "k")
+    return hcl.sum(A[y, k] * (x + 1), axis=k)
+
+
+def scan():
+    A = hcl.placeholder((16, 64), "A", "float32")
+    hcl.mutate((16, 63), lambda y, x: A.__setitem__((y, x + 1), A[y, x] + A[y, x + 1]), "B")
+    return hcl.create_schedule([A])
+
+
+def histogram():
+    A, counts = hcl.placeholder((4, 64), "A", "uint4"), hcl.placeholder((16,), "counts")
+    hcl.mutate(A.shape, lambda y, x: counts.__setitem__(A[y, x], counts[A[y, x]] + 1), "B")
+    return hcl.create_schedule([A, counts])
+
+
+STENCIL = stage((62, 62), lambda A, y, x: sum(A[y + r, x + c] for r in range(3) for c in range(3)))
+POOL = stage((16, 8), lambda A, y, x: sum(A[y, 8 * x + c] for c in range(8)))
+PIPELINE, REDUCTION = "s.stage('B').pipeline(1)", "s.stage('B').pipeline(2)"
+OFF_CHIP = "s.to(s.tensor('A'), hcl.Platform.aws_f1.xcel)"
+LINES = "lines = s.reuse_at(s.tensor('A'), s.stage('B'), 0, 'lines')"
+TWO_BANKS = "s.partition(s.tensor('A'), hcl.Partition.Cyclic, 2, 2)"
+
+
+@pytest.mark.parametrize(
+    "make, lines, fault, call",
+    [
+        (STENCIL, [PIPELINE], "A: 9 accesses", "reuse_at"),
+        (STENCIL, [PIPELINE, OFF_CHIP], "A.dram: 9 accesses", "reuse_at"),
+        (STENCIL, [PIPELINE, LINES], "lines: 11 accesses", "s.partition(lines"),
+        (POOL, [PIPELINE], "A: 8 accesses", "Cyclic, dim=2, factor=4"),
+        (POOL, [PIPELINE, TWO_BANKS], "A: 4 accesses an iteration, and one bank", "factor=4"),
+        (POOL, [PIPELINE, OFF_CHIP], "A.dram: 8 accesses", "partition"),
+        (POOL, ["s.stage('B').pipeline(1, 2)"], "A: 8 accesses", "factor=2"),
+        (stage((16, 16), row_sum), [PIPELINE], "A: 64 accesses", "factor=32"),
+        (stage((16, 16), row_sum, dtype="float32"), [REDUCTION], "dependence on sum", "reorder"),
+        (stage((1, 1), row_sum, dtype="float32"), [REDUCTION], "dependence on sum", "rfactor"),
+        (scan, [PIPELINE], "dependence on A", "reorder"),
+    ],
+)
+def test_the_fault_is_named_and_its_cure_reaches_the_requested_ii(make, lines, fault, call):
+    before, after = cured(make, lines)
+    assert before["ii_limit"].startswith(fault)
+    assert call in "\n".join(before["cure"]["calls"])
+    assert (after["ii"], after["cure"]) == (before["requested_ii"], None)
+
+
+def test_a_cure_names_the_loops_that_a_split_made():
+    split = "x_outer, x_inner = s.stage('B').split(1, 31)"
+    before, _ = cured(STENCIL, [split, "s.stage('B').pipeline(x_inner)"])
+    assert before["cure"]["ii"] == 1
+
+
+def test_the_printed_report_gives_the_calls_or_admits_that_there_are_none():
+    text = str(scheduled(POOL, [PIPELINE, TWO_BANKS]).report())
+    assert "reaches II 1 with these calls in place of the one at line 2\n    s.partition(" in text
+    text = str(scheduled(histogram, [PIPELINE]).report())
+    assert "dependence on counts" in text and "misses II 1, and no call was found" in text

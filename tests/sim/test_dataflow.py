@@ -1,0 +1,201 @@
+"""Stages that overlap: FIFOs, ping-pong buffers, deadlocks and depths."""
+
+import numpy as np
+import pytest
+
+import hcl
+from tests.support import draw, rows
+
+
+def figures(s, **options):
+    return hcl.verify(s, **options).report().to_dict()
+
+
+def chain(count=3, size=1000, depth=-1, interval=(1, 1, 1)):
+    tensors = [hcl.placeholder((size,), "A")]
+    for name in "BCDEF"[:count]:
+        tensors.append(hcl.compute((size,), lambda i: tensors[-1][i] + 1, name))
+    s = hcl.create_schedule([tensors[0], tensors[-1]])
+    for tensor, ii in zip(tensors[1:], interval, strict=False):
+        s[tensor].pipeline(0, ii)
+    for source, sink in zip(tensors[1:], tensors[2:], strict=False) if depth else ():
+        s.to(source, s[sink], fifo_depth=depth)
+    return s
+
+
+def sharpen(depth=-1, width=32):
+    """The blur is a row and a pixel behind the image, which must wait for it somewhere."""
+    A = hcl.placeholder((16, width), "A")
+    image = hcl.compute(A.shape, lambda y, x: A[y, x] * 2, "image")
+    shape, taps = (14, width - 2), [(r, c) for r in range(3) for c in range(3)]
+    blur = hcl.compute(shape, lambda y, x: sum(image[y + r, x + c] for r, c in taps), "blur")
+    out = hcl.compute(shape, lambda y, x: 10 * image[y + 1, x + 1] - blur[y, x], "out")
+    s = hcl.create_schedule([A, out])
+    lines = s.reuse_at(image, s[blur], 0)
+    s.partition(s.reuse_at(lines, s[blur], 1))
+    s.partition(lines, dim=1)
+    for stage in (image, blur, out):
+        s[stage].pipeline(1)
+    s.to(image, s[blur]).to(blur, s[out])
+    s.to(image, s[out], fifo_depth=depth)
+    return s
+
+
+def test_streamed_stages_overlap_and_others_add_up():
+    apart, streamed = figures(chain(depth=0)), figures(chain())
+    assert apart["cycles"] > 3000 and 1000 < streamed["cycles"] < 1015
+    assert [(x["depth"], x["peak"], x["smallest_depth"]) for x in streamed["fifos"]] == [
+        (2, 2, 2)
+    ] * 2
+    assert streamed["resources"]["bram_18k"] == 0
+
+
+def test_a_depth_of_one_halves_the_rate():
+    report = figures(chain(depth=1))
+    assert 2000 <= report["cycles"] < 2015
+    assert f"it takes {figures(chain())['cycles']:,} cycles" in report["notes"][-1]
+
+
+def test_a_slow_stage_holds_back_those_before_it_and_starves_those_after():
+    report = figures(chain(depth=4, interval=(1, 3, 1)))
+    before, after = report["fifos"]
+    assert 3000 <= report["cycles"] < 3015
+    assert (before["peak"], after["peak"], after["full_cycles"]) == (4, 1, 0)
+    assert before["full_cycles"] == pytest.approx(2000, abs=20)
+    assert after["empty_cycles"] == pytest.approx(2000, abs=20)
+    stalls = [task["stall_cycles"] for task in report["tasks"]]
+    assert sum(stalls) == before["stall_cycles"] + after["stall_cycles"] and stalls[1] < 5
+
+
+def test_a_deadlock_names_the_stages_the_fifos_and_the_cure():
+    with pytest.raises(hcl.DeadlockError) as error:
+        hcl.verify(sharpen(depth=4))
+    (best,) = rows(hcl.verify(sharpen()), "fifos", name="image.to.out")
+    assert error.value.message.splitlines() == [
+        "deadlock: no stage can go on",
+        "  image waits to push to image.to.out, which is full at depth 4, after 4 elements",
+        "  blur waits to pop from image, which is empty, after 38 elements",
+        "  out waits to pop from blur, which is empty, after 0 elements",
+        f"It runs at full speed with a fifo_depth of {best['smallest_depth']} for image.to.out; "
+        "or leave fifo_depth out",
+    ]
+    assert error.value.loc.text() == "s.to(image, s[out], fifo_depth=depth)"
+
+
+def test_depths_left_out_cover_the_lag_and_no_more():
+    report = figures(sharpen())
+    (bypass,) = (row for row in report["fifos"] if row["name"] == "image.to.out")
+    assert 30 < bypass["smallest_depth"] <= bypass["depth"] < 50
+    assert figures(sharpen(10**9))["cycles"] == report["cycles"] < 16 * 32 + 20
+    assert figures(sharpen(bypass["smallest_depth"]))["cycles"] == report["cycles"]
+    assert figures(sharpen(bypass["smallest_depth"] - 1))["cycles"] > report["cycles"]
+
+
+def test_a_module_runs_again_after_a_deadlock_and_gives_no_stale_report():
+    built = hcl.build(sharpen(depth=4), target="fpga-sim")
+    for _ in range(2):
+        with pytest.raises(hcl.DeadlockError):
+            built(draw(16, 32), np.zeros((14, 30), np.int32))
+    with pytest.raises(hcl.APIError):
+        built.report()
+
+
+def normalized(depth):
+    A, k = hcl.placeholder((50,), "A"), hcl.reduce_axis(0, 50)
+    B = hcl.compute((50,), lambda i: A[i] + 1, "B")
+    total = hcl.compute((1,), lambda _: hcl.sum(B[k], axis=k), "total")
+    out = hcl.compute((50,), lambda i: B[i] - total[0], "out")
+    s = hcl.create_schedule([A, out])
+    return s.to(B, [s[total], s[out]], fifo_depth=depth)
+
+
+def test_a_stage_that_waits_for_an_array_needs_room_for_everything():
+    with pytest.raises(hcl.DeadlockError, match="out waits for total to finish"):
+        hcl.verify(normalized(8))
+    assert [row["depth"] for row in figures(normalized(-1))["fifos"]] == [2, 50]
+
+
+def test_stages_that_cannot_overlap_run_in_turn_and_say_why():
+    A = hcl.placeholder((100,), "A")
+    B = hcl.compute((100,), lambda i: A[i] + 1, "B")
+    C = hcl.compute((100,), lambda i: B[i] * A[i], "C")
+    s = hcl.create_schedule([A, C])
+    report = figures(s.to(B, s[C], fifo_depth=2))
+    assert report["cycles"] > sum(loop["latency"] for loop in report["loops"])
+    assert [(row["depth"], row["peak"]) for row in report["fifos"]] == [(100, 100)]
+    assert "one after another, since A comes from outside" in report["notes"][0]
+
+
+def test_trip_counts_that_depend_on_data_decide_stalls_and_depths():
+    def kernel(A):
+        def steps(i):
+            n = hcl.scalar(0)
+            with hcl.while_(n.v < A[i]):
+                n.v += 1
+            return n.v
+
+        B = hcl.compute((40,), steps, "B")
+        return hcl.compute((40,), lambda i: B[i] / (i + 1), "C")
+
+    s = hcl.create_schedule([hcl.placeholder((40,), "A")], kernel)
+    s.to(kernel.B, s[kernel.C], fifo_depth=2)
+
+    def run(a):
+        return hcl.verify(s, inputs={"A": a}).report().to_dict()
+
+    even, bursty = run([5] * 40), run([0] * 39 + [500])
+    assert even["fifos"][0]["smallest_depth"] == 1 and not even["notes"]
+    # The quick elements must all be out of the way before the slow one can start.
+    assert bursty["fifos"][0]["smallest_depth"] > 10
+    assert bursty["cycles"] > bursty["loops"][-1]["latency"] + 500
+
+
+def tiles(overlap):
+    A = hcl.placeholder((10, 64), "A")
+    B = hcl.compute((10, 64), lambda t, i: A[t, i] + 1, "B")
+    C = hcl.compute((10, 64), lambda t, i: B[t, 63 - i] * 2, "C")
+    s = hcl.create_schedule([A, C])
+    s[B].compute_at(s[C], 0)
+    if overlap:
+        s[C].dataflow(0)
+    return figures(s)
+
+
+def test_ping_pong_buffers_overlap_the_iterations_of_a_loop_and_take_twice_the_blocks():
+    plain, overlapped = tiles(overlap=False), tiles(overlap=True)
+    each = 2 * 64 + 2
+    assert (plain["cycles"], overlapped["cycles"]) == (10 * (2 * each - 1) + 1, 11 * each + 1)
+    assert [x["resources"]["bram_18k"] for x in (plain, overlapped)] == [1, 2]
+
+
+def test_overlapping_stages_print_in_the_order_of_the_program(capsys):
+    def noisy(source, mark):
+        def element(i):
+            hcl.print(source[i], f"{mark}%d ")
+            return source[i] + 1
+
+        return hcl.compute((4,), element, mark)
+
+    A = hcl.placeholder((4,), "A")
+    C = noisy(B := noisy(A, "b"), "c")
+    s = hcl.create_schedule([A, C])
+    built = hcl.verify(s.to(B, s[C], fifo_depth=1), inputs={"A": range(4)})
+    assert capsys.readouterr().out == "b0 b1 b2 b3 c1 c2 c3 c4 "
+    assert len(rows(built, "tasks")) == 2
+
+
+@pytest.mark.filterwarnings("ignore:hcl.Stage is deprecated")
+def test_a_region_inside_a_task_waits_for_fifos_outside_it():
+    def kernel(A):
+        B = hcl.compute((200,), lambda i: A[i] + 1, "B")
+        with hcl.Stage("pair"):
+            C = hcl.compute((200,), lambda i: B[i] * 3, "C")
+            D = hcl.compute((200,), lambda i: C[i] - 2, "D")
+        return D
+
+    s = hcl.create_schedule([hcl.placeholder((200,), "A")], kernel)
+    s.stage("pair").dataflow()
+    s.to(kernel.B, s.stage("C"), fifo_depth=2).to(s.tensor("C"), s.stage("D"), fifo_depth=2)
+    report = figures(s)
+    assert sorted(task["name"] for task in report["tasks"]) == ["B", "C", "D", "pair"]
+    assert report["cycles"] < max(loop["latency"] for loop in report["loops"]) + 12
