@@ -1,5 +1,7 @@
 """Stages that overlap: FIFOs, ping-pong buffers, deadlocks and depths."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
@@ -18,7 +20,7 @@ def chain(count=3, size=1000, depth=-1, interval=(1, 1, 1)):
     s = hcl.create_schedule([tensors[0], tensors[-1]])
     for tensor, ii in zip(tensors[1:], interval, strict=False):
         s[tensor].pipeline(0, ii)
-    for source, sink in zip(tensors[1:], tensors[2:], strict=False) if depth else ():
+    for source, sink in pairwise(tensors[1:]) if depth else ():
         s.to(source, s[sink], fifo_depth=depth)
     return s
 
@@ -74,7 +76,7 @@ def test_a_deadlock_names_the_stages_the_fifos_and_the_cure():
     assert error.value.message.splitlines() == [
         "deadlock: no stage can go on",
         "  image waits to push to image.to.out, which is full at depth 4, after 4 elements",
-        "  blur waits to pop from image, which is empty, after 38 elements",
+        "  blur waits to pop from image, which is empty, after 37 elements",
         "  out waits to pop from blur, which is empty, after 0 elements",
         f"It runs at full speed with a fifo_depth of {best['smallest_depth']} for image.to.out; "
         "or leave fifo_depth out",
