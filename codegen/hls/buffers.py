@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import textwrap
 from collections.abc import Mapping, Sequence
 
@@ -19,9 +18,6 @@ _DATA_COLUMNS = 88
 _MEMORIES = ("bram", "lutram", "uram")
 # `textwrap` breaks at spaces, so those inside one element hide as this character meanwhile.
 _GLUE = "\0"
-_BIND_STORAGE = re.compile(
-    r"^( +)#pragma HLS bind_storage variable=(\w+) type=(\w+) impl=(\w+)", re.M
-)
 
 
 def scalar_buffers(body: Block) -> set[int]:
@@ -96,33 +92,43 @@ def partition_pragmas(buffer: Buffer, name: str) -> list[str]:
     ]
 
 
-def storage_pragmas(buffer: Buffer, name: str) -> list[str]:
+def storage_pragmas(buffer: Buffer, name: str, has_two_writers: bool) -> list[str]:
     if buffer.kind == "fifo":
         return [f"stream variable={name} depth={max(buffer.depth, 1)}"]
     if buffer.space not in _MEMORIES:
         return []
-    kind = "ram_2p" if buffer.data is None else "rom_2p"
+    # LUT RAM has no second port that writes.
+    ram = "ram_t2p" if has_two_writers and buffer.space != "lutram" else "ram_2p"
+    kind = ram if buffer.data is None else "rom_2p"
     return [f"bind_storage variable={name} type={kind} impl={buffer.space}"]
 
 
-def with_vivado_memories(text: str) -> str:
-    """Respells each `bind_storage` for Vivado HLS. No text of the user's can start a line."""
-
-    def respelled(found: re.Match[str]) -> str:
-        indent, name, kind, memory = found.groups()
-        return f"{indent}#pragma HLS resource variable={name} core={kind.upper()}_{memory.upper()}"
-
-    return _BIND_STORAGE.sub(respelled, text)
+def alias(buffer: Buffer, name: str, home: str) -> str:
+    return f"{_declarator(buffer, f'(&{name})', False)} = {home};  // Never in use together."
 
 
-def interface_pragmas(buffers: Mapping[str, Buffer], scalars: Sequence[str]) -> list[str]:
+def interface_pragmas(
+    buffers: Mapping[str, Buffer], scalars: Sequence[str], bursts: Mapping[int, int]
+) -> list[str]:
     """For a kernel's parameters, by name. With a bundle each, their bursts can overlap."""
     streams = [name for name, buffer in buffers.items() if buffer.depth]
     mapped = [name for name, b in buffers.items() if b.space == "dram" and not b.depth]
     ports = [
-        *(f"m_axi port={name} offset=slave bundle=gmem{at}" for at, name in enumerate(mapped)),
+        *(
+            f"m_axi port={name} offset=slave bundle=gmem{at}"
+            + _burst_lengths(bursts.get(buffers[name].root))
+            for at, name in enumerate(mapped)
+        ),
         *(f"axis port={name}" for name in streams),
         *(f"s_axilite port={name} bundle=control" for name in (*mapped, *scalars)),
     ]
     control = ["s_axilite port=return bundle=control"] if ports else []
     return [f"interface {port}" for port in (*ports, *control)]
+
+
+def _burst_lengths(asked: int | None) -> str:
+    """The tools take a power of two from 2 to 256."""
+    if asked is None:
+        return ""
+    beats = 1 << (min(max(asked, 2), 256).bit_length() - 1)
+    return f" max_read_burst_length={beats} max_write_burst_length={beats}"

@@ -12,6 +12,7 @@ from hcl.codegen.hls.function import Function
 from hcl.codegen.hls.statements import Statements, spelled, variable_type
 from hcl.codegen.hls.wrapping import COLUMNS, wrapped
 from hcl.codegen.names import Names, Positions
+from hcl.ir.directives import Burst
 from hcl.ir.module import Module
 from hcl.ir.stmt import Stmt
 from hcl.ir.types import is_integer
@@ -74,7 +75,8 @@ def _fill(
         bounds = expressions.ranges.of(var) if is_integer(var.dtype) else None
         expressions.variables[var.id] = Code(scalars[-1], ctype, bounds)
         parameters.append(f"{spelled(ctype)} {scalars[-1]}")
-    body.pragmas(["inline off"] if function.is_stage else interface_pragmas(ports, scalars))
+    bursts = {each.buffer: each.beats for each in module.directives_of(Burst)}
+    body.pragmas(["inline off"] if function.is_stage else interface_pragmas(ports, scalars, bursts))
     body.pragmas(partitions)
     body.block(function.body)
     if function.returns_status:

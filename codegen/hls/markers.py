@@ -4,10 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from hcl.ir.stmt import Hint, Stage, Stmt
+from hcl.ir.stmt import Alloc, Hint, Stage, Stmt
 
 # A stage that is a function for the sake of dataflow. Unlike an outlined one, it is never shared.
 TASK = Hint("task")
+# A pipeline that goes on while its input is empty. One that stalls would hold back results, for
+# which the stage that feeds it may be waiting.
+FLUSH = Hint("flush")
+
+
+@dataclass(frozen=True, slots=True)
+class TwoWriters(Alloc):
+    """A memory that should be able to write through both of its ports at once."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,13 +10,13 @@ from hcl.codegen.hls.code import Binding, Code, assignment, convert
 from hcl.codegen.hls.expressions import Expressions
 from hcl.codegen.hls.function import Function
 from hcl.codegen.hls.literals import comment
-from hcl.codegen.hls.markers import Dataflow, Remark, Unused, is_function
+from hcl.codegen.hls.markers import FLUSH, Dataflow, Remark, TwoWriters, Unused, is_function
 from hcl.codegen.hls.printing import printf_arguments
 from hcl.codegen.hls.types import BOOL, INT, CType, ctype_of, signed_type_for
 from hcl.codegen.names import Names
+from hcl.codegen.sharing import Alias
 from hcl.ir import make, types
 from hcl.ir import stmt as s
-from hcl.ir.buffer import Buffer
 from hcl.ir.expr import Expr, Var
 from hcl.ir.module import Module
 from hcl.ir.walk import is_pure, walk
@@ -89,8 +89,11 @@ class Statements:
                 self.line(f"{expressions.buffers[fifo]}.write({element});")
             case s.Let():
                 self._let(stmt)
-            case s.Alloc(local):
-                self._alloc(local, overlaps)
+            case Alias(local, home):
+                name = expressions.buffers[local.id] = self._names.declare(local.name)
+                self.line(buffers.alias(local, name, expressions.buffers[home]))
+            case s.Alloc():
+                self._alloc(stmt, overlaps)
             case s.For():
                 self._for(stmt)
             case s.While():
@@ -191,7 +194,8 @@ class Statements:
         bounds = expressions.ranges.of(let.var) if types.is_integer(let.var.dtype) else None
         expressions.variables[let.id] = Code(name, ctype, bounds)
 
-    def _alloc(self, buffer: Buffer, is_channel: bool) -> None:
+    def _alloc(self, alloc: s.Alloc, is_channel: bool) -> None:
+        buffer = alloc.buffer
         name = self._expressions.buffers[buffer.id] = self._names.declare(buffer.name)
         is_scalar = buffer.id in self._expressions.scalars
         lines = buffers.declaration(buffer, name, is_scalar)
@@ -205,7 +209,7 @@ class Statements:
             self.line(line)
         if not is_scalar:
             self.pragmas(buffers.partition_pragmas(buffer, name))
-            self.pragmas(buffers.storage_pragmas(buffer, name))
+            self.pragmas(buffers.storage_pragmas(buffer, name, isinstance(alloc, TwoWriters)))
         if buffer.kind == "fifo":
             self._fifos.append(name)
 
@@ -328,6 +332,6 @@ def _loop_pragmas(loop: s.For, ranges: Ranges) -> Iterator[str]:
         if 0 < most <= _MOST_COUNTED_TRIPS:
             yield f"loop_tripcount min={max(least, 0)} max={most}"
     if pipeline := loop.hint("pipeline"):
-        yield f"pipeline II={pipeline.amount}"
+        yield f"pipeline II={pipeline.amount}" + " style=flp" * (FLUSH in loop.hints)
     if unroll := loop.hint("unroll"):
         yield f"unroll factor={unroll.amount}" if unroll.amount else "unroll"

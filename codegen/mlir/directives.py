@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 
 from hcl.codegen.mlir.syntax import attribute
 from hcl.ir.buffer import Buffer
+from hcl.ir.directives import Burst
+from hcl.ir.module import Module
 from hcl.ir.stmt import For, Hint
 
 _AMOUNTS = {"pipeline": "pipeline_ii", "unroll": "unroll_factor", "stencil": "stencil_factor"}
@@ -28,7 +30,7 @@ def of_loop(loop: For) -> dict[str, object]:
     )
 
 
-def of_buffer(buffer: Buffer) -> dict[str, object]:
+def of_buffer(module: Module, buffer: Buffer) -> dict[str, object]:
     found: dict[str, object] = {"name": buffer.name, "type": str(buffer.dtype)}
     if buffer.kind != "tensor":
         found["kind"] = buffer.kind
@@ -40,5 +42,10 @@ def of_buffer(buffer: Buffer) -> dict[str, object]:
             for banks in buffer.banking
         ]
     if buffer.depth:
-        found["stream_depth"] = buffer.depth
+        found["stream_depth" if buffer.kind == "fifo" or buffer.space == "dram" else "slots"] = (
+            buffer.depth
+        )
+    for burst in module.directives_of(Burst):
+        if burst.buffer == buffer.root and buffer.space == "dram":
+            found["burst_length"] = burst.beats
     return found

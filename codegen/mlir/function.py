@@ -17,6 +17,7 @@ from hcl.codegen.mlir.builder import Value
 from hcl.codegen.mlir.expressions import Expressions, Memref
 from hcl.codegen.mlir.symbols import Symbols
 from hcl.codegen.mlir.syntax import memref_type, string
+from hcl.codegen.sharing import Alias
 from hcl.ir import faults
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer
@@ -48,8 +49,8 @@ class Function:
         self._cursors: dict[int, str] = {}
         self._stack_left = _STACK_BUDGET
         self._on_heap: list[Memref] = []
-        # The stage to name on the next loop.
-        self._stage: str | None = None
+        # What the stage that is open says of its outermost loops.
+        self._stage: Mapping[str, object] = {}
 
     def text(
         self,
@@ -108,9 +109,11 @@ class Function:
             case s.Let(_, value):
                 is_affine = value.dtype == INDEX and expressions.affine.form(value) is not None
                 self._bind(stmt.id, expressions.value(value), is_affine)
+            case Alias(local, home):
+                expressions.buffers[local.id] = expressions.buffers[home]
             case s.Alloc(local):
                 self._alloc(local)
-            case s.Stage() if stmt.hints:
+            case s.Stage() if stmt.hint("outline") or stmt.hint("dataflow"):
                 hints = directives.of_hints(stmt.hints)
                 self._call(f"Stage_{stmt.name}", (replace(stmt, hints=()),), hints)
             case s.For() if stmt.hint("outline"):
@@ -152,7 +155,7 @@ class Function:
     def _alloc(self, buffer: Buffer) -> None:
         b, memref = self._b, self._declare(buffer)
         size = buffer.size * cell_bytes(buffer.dtype)
-        attributes = directives.attributes(directives.of_buffer(buffer))
+        attributes = directives.attributes(directives.of_buffer(self._module, buffer))
         if buffer.data is not None:
             made = f"get_global {self._symbols.constant(buffer)} : {memref.type} {attributes}"
         elif size <= min(_LARGEST_ON_STACK, self._stack_left):
@@ -193,16 +196,16 @@ class Function:
     def _breakable(self, stmt: s.For | s.While | s.Stage) -> None:
         if isinstance(stmt, s.Stage):
             outer = self._stage
+            self._stage = {**outer, **directives.of_hints(stmt.hints)}
             if stmt.name:
-                self._stage = stmt.name
+                self._stage = {"stage": stmt.name, **directives.of_hints(stmt.hints)}
                 self._b.line(f"// Stage {string(stmt.name)}")
             self._block(stmt.body)
             self._stage = outer
         else:
-            stage, self._stage = self._stage, None
-            named = {} if stage is None else {"stage": stage}
+            stage, self._stage = self._stage, {}
             if isinstance(stmt, s.For):
-                self._for(stmt, directives.attributes(named | directives.of_loop(stmt)))
+                self._for(stmt, directives.attributes({**stage, **directives.of_loop(stmt)}))
             else:
                 self._while(stmt)
             self._stage = stage

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import hcl
+from hcl.codegen.hls import Dialect, emit_hls
 from tests.hls_harness import Batch, Compiled, gxx
 from tests.support import draw
 
@@ -422,3 +423,40 @@ def test_a_kernel_in_host_loops_takes_their_variables():
     assert "void top_1(const int32_t B[4][6], int32_t C[4][6], int y, int x) {" in text
     assert "#pragma HLS interface s_axilite port=x bundle=control" in text
     assert "top(A_dram, B_dram, y);" in text
+
+
+@batch.add
+def long_chain():
+    tensors = [hcl.placeholder(SHAPE, "A")]
+    for name in "BCDEF":
+        source = tensors[-1]
+        tensors.append(hcl.compute(SHAPE, lambda y, x: 2 * source[3 - y, x] + 1, name))
+    s = hcl.create_schedule([tensors[0], tensors[-1]])
+    s[tensors[3]].outline()
+    return s
+
+
+def test_tensors_that_are_never_in_use_together_share_a_memory_and_keep_their_names():
+    text = check(long_chain, 32 * a[::-1] + 31)
+    assert re.findall(r"int32_t \(&(\w)\)\[4\]\[6\] = (\w);", text) == [("D", "B"), ("E", "C")]
+    assert re.findall(r"bind_storage variable=(\w+)", text) == ["B", "C"]
+    assert "Stage_D(C, D);" in text
+
+
+@batch.add
+def pipelines():
+    s, A, B, C, D = chain()
+    s.to(A, BOARD.xcel, burst_len=100).to(D, BOARD.host).to(C, BOARD.xcel.BRAM)
+    s.to(A, s[B], fifo_depth=2).to(B, s[C], fifo_depth=2)
+    s[B].pipeline(1)
+    s[C].pipeline(0)
+    return s
+
+
+def test_bursts_flushing_and_a_second_write_port():
+    text = check(pipelines, 2 * a - 1)
+    assert re.findall(r"port=(\w).*max_read_burst_length=(\d+)", text) == [("A", "64")]
+    assert re.findall(r"HLS pipeline (.*)", text) == ["II=1 style=flp", "II=1"]
+    assert "bind_storage variable=C type=ram_t2p impl=bram" in text
+    older = emit_hls(hcl.lower(pipelines()), Dialect(is_vivado=True))
+    assert "II=1 enable_flush" in older and "resource variable=C core=RAM_T2P_BRAM" in older

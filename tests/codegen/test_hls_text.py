@@ -5,7 +5,9 @@ import re
 import pytest
 
 import hcl
+from examples.conv3x3 import convolution
 from hcl.codegen.hls import emit_hls
+from hcl.codegen.hls.wrapping import wrapped
 from hcl.codegen.names import Names, identifier
 from tests.cases.test_reuse_cases import offloaded_blur
 from tests.hls_harness import gxx
@@ -143,3 +145,51 @@ def test_no_name_becomes_a_macro_of_the_headers():
     macros = set(re.findall(r"^#define (\w+)(?= |$)", listing, re.MULTILINE))
     assert {"EOF", "linux", "AP_INT_MAX_W"} <= macros
     assert {identifier(name) for name in macros} & macros == set()
+
+
+def test_scalars_sums_and_loops_of_unknown_length():
+    def kernel(A, out):
+        with hcl.for_(0, 8, name="i") as i:
+            total = hcl.scalar(1, "total", "int16")
+            with hcl.for_(i, 8, name="j") as j:
+                total.v += A[j]
+            out[0] -= total.v
+
+    s = hcl.create_schedule(
+        [hcl.placeholder((8,), "A", "int8"), hcl.placeholder((1,), "out")], kernel
+    )
+    assert hcl.build(s, "vhls").endswith("""
+  i: for (int i = 0; i < 8; i++) {
+    int16_t total = 1;
+    j: for (int j = i; j < 8; j++) {
+      #pragma HLS loop_tripcount min=1 max=8
+      total += A[j];
+    }
+    out[0] -= int64_t(total);
+  }
+}
+""")
+
+
+def test_a_line_buffer_and_its_window_are_shift_registers_under_one_guard():
+    text = hcl.build(convolution(height=9, width=12), "vhls")
+    assert "lines[lines_shift][x] = lines[lines_shift + 1][x];" in text
+    assert text.count("if (y >= 2) {") == 1
+
+
+def test_a_long_line_breaks_between_terms_and_never_inside_a_literal():
+    terms = [f'f(a{n}, "x + y, \\" - z")' for n in range(12)]
+    lines = wrapped(f"  out = {' + '.join(terms)};").splitlines()
+    assert max(map(len, lines)) <= 100
+    assert all(line.startswith("      + f(") for line in lines[1:])
+    assert " ".join(map(str.strip, lines)) == f"out = {' + '.join(terms)};"
+
+
+def test_what_nothing_reads_raises_no_warning():
+    module = hcl.parse("""hcl 1 module "top" next @4
+        param A@1: int32[2]
+        alloc idle@2: int32[2]
+        let spare@3 = A@1[0]
+        idle@2[1] = A@1[1]
+        end""")
+    gxx(emit_hls(module), "-fsyntax-only")

@@ -132,3 +132,11 @@ def test_the_function_takes_no_name_that_it_calls(name):
     text = hcl.build(hcl.create_schedule([hcl.placeholder((2,))], kernel), "mlir", name=name)
     (public,) = re.findall(r"^func.func @(\w+)\(", text, re.MULTILINE)
     assert public != name and f"llvm.func @{public}(" in mlir_opt(text, *LOWERING)
+
+
+def test_tensors_that_are_never_in_use_together_share_a_memref():
+    first = last = hcl.placeholder(a.shape, "A")
+    for name in "BCDEF":
+        last = hcl.compute(a.shape, lambda y, x: 2 * last[5 - y, x] + 1, name)
+    _, counts = checked(hcl.create_schedule([first, last]), 32 * a[::-1] + 31)
+    assert counts["memref.alloca"] == 2
