@@ -121,7 +121,7 @@ def build(
     schedule: Schedule | Module,
     target: str | Platform | None = None,
     name: str | None = None,
-    stmt: None = None,
+    stmt: Module | None = None,
     top: object = None,
     *,
     device: DeviceLike | None = None,
@@ -131,10 +131,10 @@ def build(
 
     `device` and `clock_ns` describe a simulated device, or a project's. `name` names the emitted
     function. With outlined stages in `top`, each is built alone, and they are listed in `.modules`.
+    `stmt`, a result of `lower`, is built in the schedule's place.
     """
     kind = _target_name(target)
-    if stmt is not None:
-        raise APIError("build takes a schedule, or a module from hcl.lower; leave out stmt")
+    schedule = schedule if stmt is None else stmt
     name = None if name is None else checked_name(name)
     if top is not None:
         return _build_stages(schedule, target, top, device=device, clock_ns=clock_ns)

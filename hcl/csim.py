@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import weakref
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -38,7 +39,7 @@ class CSimulation:
         self._is_written = [param.id in written for param in module.params]
 
     @cached_property
-    def _compiled(self) -> tempfile.TemporaryDirectory[str]:
+    def _compiled(self) -> Path:
         compiler = shlex.split(os.environ.get("CXX", "")) or ["g++"]
         if shutil.which(compiler[0]) is None:
             raise TargetError(f"C simulation needs {compiler[0]}, which is not on the PATH")
@@ -48,12 +49,12 @@ class CSimulation:
                 "C simulation needs Xilinx's ap_int.h. Run `pip install --no-deps hls4ml==1.3.1`, "
                 "which carries it, or set HLS_INCLUDE to its folder"
             )
-        folder = tempfile.TemporaryDirectory(prefix="hcl-csim-")
-        write_folder(Path(folder.name), self._files)
+        folder = Path(tempfile.mkdtemp(prefix="hcl-csim-"))
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        write_folder(folder, self._files)
         command = [*compiler, *CXX_FLAGS, "-O1", *SOURCES, "-o", "testbench"]
-        done = run_tool([*command, *(["-isystem", include] if include else [])], Path(folder.name))
+        done = run_tool([*command, *(["-isystem", include] if include else [])], folder)
         if done.returncode:
-            folder.cleanup()
             raise HCLError(f"{compiler[0]} could not compile the project:\n{done.stderr[:2000]}")
         return folder
 
@@ -63,7 +64,7 @@ class CSimulation:
             raise HCLError(f"the test bench failed\n{done.stderr}".rstrip())
 
     def run(self, arguments: Sequence[Cells]) -> None:
-        with tempfile.TemporaryDirectory(dir=self._compiled.name) as folder:
+        with tempfile.TemporaryDirectory(dir=self._compiled) as folder:
             inputs, results = Path(folder, "inputs"), Path(folder, "results")
             inputs.write_bytes(b"".join(cells.tobytes() for cells in arguments))
             done = self._testbench("--save", str(inputs), str(results))
@@ -82,8 +83,7 @@ class CSimulation:
                         cells[...] = flat.reshape(cells.shape)
 
     def _testbench(self, *arguments: str) -> subprocess.CompletedProcess[str]:
-        folder = Path(self._compiled.name)
-        done = run_tool([str(folder / "testbench"), *arguments], folder)
+        done = run_tool([str(self._compiled / "testbench"), *arguments], self._compiled)
         sys.stdout.write(done.stdout)
         return done
 

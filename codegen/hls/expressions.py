@@ -15,7 +15,7 @@ from hcl.codegen.hls.types import BOOL, INT, INT64, CType, ap_fixed, ap_int, cty
 from hcl.ir import expr as e
 from hcl.ir import make, types
 from hcl.ir.types import FixedPoint, Float, integer, is_integer
-from hcl.ir.walk import may_divide_by_zero
+from hcl.ir.walk import is_pure, may_divide_by_zero
 from hcl.passes.analysis.ranges import Ranges, hull, within
 
 # An `ap_` result grows at every operator; this far beyond its IR type, it is cut back.
@@ -79,7 +79,13 @@ class Expressions:
 
     def element(self, buffer: int, indices: tuple[e.Expr, ...]) -> str:
         subscripts = () if buffer in self.scalars else indices
-        return self.buffers[buffer] + "".join(f"[{self.value(index)}]" for index in subscripts)
+        return self.buffers[buffer] + "".join(f"[{self._subscript(at)}]" for at in subscripts)
+
+    def _subscript(self, index: e.Expr) -> Code:
+        """A loop of one iteration leaves sums such as `0 - n`, which are better as numbers."""
+        low, high = self.ranges.of(index)
+        is_known = low == high and index.operands and is_pure(index)
+        return integer_literal(low) if is_known else self.value(index)
 
     def _shared(self, expr: e.Expr) -> Code | None:
         """The nodes that print alike for every type."""
@@ -154,9 +160,8 @@ class Expressions:
                 return integers.negate(self.low_bits(operand, bits), bits)
             case "abs":
                 return integers.absolute(self.value(operand))
-        bounds = (0, width) if expr.op == "popcount" else None
-        helper = f"hcl::{expr.op}<{width}>"
-        return call(helper, ap_int(False, width), self.low_bits(operand, width), bounds=bounds)
+        ctype, bounds = (INT, (0, width)) if expr.op == "popcount" else (ap_int(False, width), None)
+        return call(f"hcl::{expr.op}<{width}>", ctype, self.low_bits(operand, width), bounds=bounds)
 
     def _integer_binary(self, expr: e.Binary, bits: int) -> Code:
         op, lhs, rhs = expr.op, expr.lhs, expr.rhs

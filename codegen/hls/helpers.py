@@ -61,7 +61,7 @@ T abs(T x) {
 }
 
 template <int W>
-ap_uint<W> popcount(ap_uint<W> x) {
+int popcount(ap_uint<W> x) {
   int count = 0;
   for (int i = 0; i < W; i++) {
     #pragma HLS unroll

@@ -6,6 +6,7 @@ A function that takes `bits` may get the bits above those wrong; the others are 
 from __future__ import annotations
 
 from dataclasses import replace
+from string import digits
 
 from hcl.codegen.hls.code import Code, call, convert, infix, prefix
 from hcl.codegen.hls.literals import integer_literal
@@ -54,6 +55,8 @@ def modular(op: str, a: Code, b: Code, bits: int) -> Code:
     a, b = as_number(a), as_number(b)
     if op == "add" and b.text.removeprefix("-").isdigit() and b.span[0] < 0:
         op, b = "sub", integer_literal(-b.span[0])
+    if op in BITWISE and b.is_literal and b.span[0] > 9:
+        b = replace(b, text=f"{b.span[0]:#x}{b.text.lstrip(digits)}")
     span = binary_span(op, a.span, b.span, bits)
     if _are_native(a, b):
         work = promoted(a.ctype, b.ctype)

@@ -74,7 +74,7 @@ class Program:
         prototypes = [f"{each.signature};" for each in self.kernels]
         prototypes.append(f"// The whole program, with its host stages.\n{self.host.signature};")
         above = includes("\n".join(prototypes), self._widest())
-        guard = f"HCL_{self.host.name}_H"
+        guard = f"HCL_{self.host.name.upper()}_H"
         parts = [_GENERATED, f"#ifndef {guard}\n#define {guard}", above, *prototypes, "#endif"]
         return "\n\n".join(parts) + "\n"
 

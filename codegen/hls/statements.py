@@ -12,7 +12,8 @@ from hcl.codegen.hls.function import Function
 from hcl.codegen.hls.literals import comment
 from hcl.codegen.hls.markers import FLUSH, Dataflow, Remark, TwoWriters, Unused, is_function
 from hcl.codegen.hls.printing import printf_arguments
-from hcl.codegen.hls.types import BOOL, INT, CType, ctype_of, signed_type_for
+from hcl.codegen.hls.slices import stored_slice
+from hcl.codegen.hls.types import BOOL, INT, CType, ap_int, ctype_of, signed_type_for
 from hcl.codegen.names import Names
 from hcl.codegen.sharing import Alias
 from hcl.ir import make, types
@@ -79,6 +80,15 @@ class Statements:
     def _statement(self, stmt: s.Stmt, overlaps: bool) -> None:
         expressions = self._expressions
         match stmt:
+            case s.Store() if ctype_of(stmt.value.dtype).family == "ap_int" and (
+                bits := stored_slice(stmt)
+            ):
+                width = bits.value.dtype.bits
+                part = (
+                    f".range({bits.low + width - 1}, {bits.low})" if width > 1 else f"[{bits.low}]"
+                )
+                new = convert(expressions.low_bits(bits.value, width), ap_int(False, width))
+                self.line(f"{expressions.element(stmt.buffer, stmt.indices)}{part} = {new};")
             case s.Store(buffer, indices, value):
                 self._store(buffer, indices, expressions.assigned(value, ctype_of(value.dtype)))
             case s.Pop(fifo, buffer, indices):

@@ -8,7 +8,11 @@ COLUMNS = 100
 _INDENT = 4
 # Nothing but a space outside a literal is ever replaced, so the code means the same.
 _TOKEN = re.compile(
-    r"""("(?:[^"\\]|\\.)*"|'.'|<[^<>()]*>(?=[( ]\S))|[][()]|(?<=[,;]) | (?=\S\S? )"""
+    r""" "(?:[^"\\]|\\.)*" | '.'    # a literal, which is passed over
+    | <[^<>()]*>(?=[( ]\S)          # and so are a template's arguments
+    | [][()]
+    | (?<=[,;=])[ ] | [ ](?=\S\S?[ ])""",
+    re.VERBOSE,
 )
 _LOOSEST_FIRST = (
     "?",
@@ -58,6 +62,8 @@ def _breaks(line: str) -> dict[int, tuple[int, int]]:
             operator = line[token.end() : token.end() + 3].split(" ")[0]
             if line[token.start() - 1] in ",;":
                 found[token.start()] = depth, -1
+            elif line.endswith((" =", " +=", " -="), 0, token.start()):
+                found[token.start()] = depth, len(_LOOSEST_FIRST)
             elif operator in _LOOSEST_FIRST:
                 found[token.start()] = depth, _LOOSEST_FIRST.index(operator.replace("-", "+"))
     return found

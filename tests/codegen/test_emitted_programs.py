@@ -7,6 +7,7 @@ import pytest
 
 import hcl
 from examples.conv3x3 import convolution
+from hcl.ir.arithmetic import wrap
 from tests.cases.test_reuse_cases import offloaded_blur
 from tests.emitted.cases import RUNNERS
 from tests.hls_harness import gxx, run_hls
@@ -165,6 +166,20 @@ def gather():
     return hcl.create_schedule([A, P, B, counts])
 
 
+SLICED = {"uint12": (4, 11), "int12": (0, 12), "int33": (1, 33), "int130": (60, 130)}
+
+
+def bit_writes():
+    def kernel(v, *words):
+        for word, (low, high) in zip(words, SLICED.values(), strict=True):
+            word[0][low:high] = v[0]
+            word[1][high - 1] = v[0]
+            word[2][0:3] = 5
+
+    words = [hcl.placeholder((3,), "word", dtype) for dtype in SLICED]
+    return hcl.create_schedule([hcl.placeholder((1,), "v", "int8"), *words], kernel)
+
+
 MATH = ["sqrt", "exp", "log", "log2", "log10", "sin", "cos", "tan", "tanh"]
 
 
@@ -177,7 +192,7 @@ def math_functions():
 
 PROGRAMS = [
     *(line_buffer, offloaded, two_kernels, control_flow, hostile_names, printing, faults),
-    *(early_exits, quiet_assertion, constants, gather, math_functions),
+    *(early_exits, quiet_assertion, constants, gather, bit_writes, math_functions),
 ]
 
 
@@ -287,6 +302,20 @@ def test_subscripts_of_odd_widths(call):
     *_, b, counts = call(gather, a, p).arrays
     np.testing.assert_array_equal(b, (a[p, p[::-1] + 7] >> 2) % 128)
     np.testing.assert_array_equal(counts, np.bincount(p + 1, minlength=9))
+
+
+@pytest.mark.parametrize(("old", "v"), [(0, -3), (-1, 6)])
+def test_writes_to_bits(call, old, v):
+    def put(low, high, new, dtype):
+        mask = (1 << high) - (1 << low)
+        return wrap(old & ~mask | new << low & mask, hcl.dtype_to_hcl(dtype))
+
+    wanted = [
+        [put(lo, hi, v, t), put(hi - 1, hi, v, t), put(0, 3, 5, t)]
+        for t, (lo, hi) in SLICED.items()
+    ]
+    assert call(bit_writes, [v], *[[old] * 3] * 4).raw[1:] == wanted
+    assert "word[0].range(10, 4) = ap_uint<7>(v[0]);" in hcl.build(fresh(bit_writes), "vhls")
 
 
 def test_math_functions_are_within_two_ulps(call):
