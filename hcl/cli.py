@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import errno
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -90,7 +91,8 @@ def _build(options: argparse.Namespace) -> None:
     else:
         files = target_files(module, target)
     for note in notes:
-        print(f"note: {note}", file=sys.stderr)
+        shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in note)
+        print(f"note: {shown}", file=sys.stderr)
     if folder is None:
         print(*files.values(), end="")
     else:
@@ -145,6 +147,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         has_line = error.loc is not None and error.loc != caller
         print(error if has_line else f"hcl: {error.message}", file=sys.stderr)
         return 1
-    except BrokenPipeError:
+    except KeyboardInterrupt:
+        return 130
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.ENOSPC):
+            raise
+        # Python would try to write what is left once more, as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if error.errno == errno.ENOSPC:
+            print(f"hcl: cannot write the output: {error.strerror}", file=sys.stderr)
+            return 2
     return 0

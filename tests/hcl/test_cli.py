@@ -173,3 +173,11 @@ def test_a_failed_build_leaves_the_earlier_project(script, tmp_path, capsys):
     (tmp_path / script).write_text(SCRIPT + "raise ValueError('no')\n")
     assert main(["build", script, "-o", "out"]) == 1
     assert contents(tmp_path / "out") == earlier
+
+
+def test_a_full_disk_behind_stdout(script):
+    with open("/dev/full", "w") as full:
+        command = [sys.executable, "-m", "hcl", "build", script]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 2
+    assert done.stderr.endswith("output\nhcl: cannot write the output: No space left on device\n")
