@@ -27,21 +27,15 @@ def write_folder(folder: Path, files: Files) -> None:
     path = folder
     try:
         with ExitStack() as undo:
-            for missing in reversed(
-                [each for each in (folder, *folder.parents) if not each.exists()]
-            ):
+            chain = (*reversed(folder.parents), folder)
+            for missing in (each for each in chain if not each.exists()):
                 missing.mkdir(exist_ok=True)
                 undo.callback(_attempt, missing.rmdir)
             drafts = Path(tempfile.mkdtemp(prefix=".hcl-", dir=folder))
             undo.callback(shutil.rmtree, drafts, ignore_errors=True)
             for at, (name, contents) in enumerate(files.items()):
                 path = folder / name
-                data = (
-                    contents.encode("utf-8", "backslashreplace")
-                    if isinstance(contents, str)
-                    else contents
-                )
-                (drafts / f"{at}.new").write_bytes(data)
+                (drafts / f"{at}.new").write_bytes(_encoded(contents))
             for at, name in enumerate(files):
                 path = folder / name
                 _swap(path, drafts / f"{at}.new", drafts / f"{at}.old", undo)
@@ -50,6 +44,10 @@ def write_folder(folder: Path, files: Files) -> None:
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise HCLError(f"cannot write {path}: {cause}") from None
+
+
+def _encoded(contents: str | bytes) -> bytes:
+    return contents.encode("utf-8", "backslashreplace") if isinstance(contents, str) else contents
 
 
 def _swap(path: Path, new: Path, old: Path, undo: ExitStack) -> None:

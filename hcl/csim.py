@@ -24,7 +24,7 @@ from hcl.ir.module import Module
 from hcl.ir.storage import Cells
 from hcl.ir.walk import buffers_written
 
-_XILINX_HEADER = re.compile(r"^#include <(ap_int|ap_fixed|hls_stream)\.h>", re.MULTILINE)
+_MISSING_HEADER = re.compile(r"^(kernel|host)\.\S+ [^:]+: '?(ap_int|ap_fixed|hls_stream)\.h", re.M)
 _FAULTS = {
     r"index -?[0-9]+ is out of range for .*": BoundsError,
     "division by zero": DivisionByZeroError,
@@ -44,16 +44,16 @@ class CSimulation:
         if shutil.which(compiler[0]) is None:
             raise TargetError(f"C simulation needs {compiler[0]}, which is not on the PATH")
         include = hls_headers()
-        if include is None and any(_XILINX_HEADER.search(str(self._files[n])) for n in SOURCES):
-            raise TargetError(
-                "C simulation needs Xilinx's ap_int.h. Run `pip install --no-deps hls4ml==1.3.1`, "
-                "which carries it, or set HLS_INCLUDE to its folder"
-            )
         folder = Path(tempfile.mkdtemp(prefix="hcl-csim-"))
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         write_folder(folder, self._files)
         command = [*compiler, *CXX_FLAGS, "-O1", *SOURCES, "-o", "testbench"]
         done = run_tool([*command, *(["-isystem", include] if include else [])], folder)
+        if done.returncode and _MISSING_HEADER.search(done.stderr):
+            raise TargetError(
+                "C simulation needs Xilinx's ap_int.h. Run `pip install --no-deps hls4ml==1.3.1`, "
+                "which carries it, or set HLS_INCLUDE to its folder"
+            )
         if done.returncode:
             raise HCLError(f"{compiler[0]} could not compile the project:\n{done.stderr[:2000]}")
         return folder

@@ -59,7 +59,7 @@ def hls_headers() -> str | None:
     if chosen := os.environ.get("HLS_INCLUDE"):
         return os.path.abspath(chosen)
     tools = filter(None, map(shutil.which, ("vitis_hls", "vivado_hls")))
-    folders = [Path(tool).resolve().parents[1] / "include" for tool in tools]
+    folders = [Path(tool).resolve().parent.parent / "include" for tool in tools]
     # Importing hls4ml would need its dependencies, and only its headers are wanted.
     if spec := importlib.util.find_spec("hls4ml"):
         roots = spec.submodule_search_locations or ()

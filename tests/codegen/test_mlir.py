@@ -66,7 +66,7 @@ def test_padding_tiles_and_triangles_are_affine():
     B = hcl.compute(a.shape, lambda y, x: hcl.sum(P[y, x + k], axis=k), "B")
 
     def triangle(y):
-        with hcl.for_(y, 6) as x, hcl.if_(x != 4):
+        with hcl.for_(y, 6) as x, hcl.if_(hcl.and_(x != 4, y < 3)):
             B[y, x] = 0
 
     hcl.mutate((6,), triangle)
@@ -74,7 +74,7 @@ def test_padding_tiles_and_triangles_are_affine():
     s[P].compute_at(s[B], s[B].split(B.axis[1], factor=4)[0])
     padded, (y, x) = np.pad(a, [(0, 0), (1, 1)]), np.indices(a.shape)
     sums = padded[:, :-2] + padded[:, 1:-1] + padded[:, 2:]
-    _, counts = checked(s, np.where((y <= x) & (x < 6) & (x != 4), 0, sums))
+    _, counts = checked(s, np.where((y <= x) & (x < 6) & (x != 4) & (y < 3), 0, sums))
     assert not_affine(counts) == set() and counts["affine.if"] >= 2
 
 

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -171,8 +170,8 @@ def test_csim_says_what_it_lacks(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     with pytest.raises(hcl.HCLError, match="needs no-such-compiler"):
         hcl.build(s, board("vitis_hls"))()
-    monkeypatch.setenv("CXX", sys.executable)
-    monkeypatch.setattr("hcl.csim.hls_headers", lambda: None)
+    monkeypatch.setenv("CXX", need("g++"))
+    monkeypatch.setenv("HLS_INCLUDE", "empty")
     with pytest.raises(hcl.HCLError, match="pip install --no-deps hls4ml"):
         hcl.build(s, board("vitis_hls"))()
 
