@@ -182,10 +182,11 @@ def _suggestion(key: str, known: Iterable[str]) -> str:
 
 def _checked(dtype: Any, value: Any, bounds: tuple[float, float] | None, where: str) -> Any:
     if get_origin(dtype) is Literal:
-        if value not in get_args(dtype):
+        spellings = {choice.lower(): choice for choice in get_args(dtype)}
+        if not isinstance(value, str) or value.lower() not in spellings:
             choices = ", ".join(map(repr, get_args(dtype)))
             raise DeviceError(f"{where} must be one of {choices}, not {value!r}")
-        return value
+        return spellings[value.lower()]
     if get_origin(dtype) is tuple:
         if not isinstance(value, list) or not value:
             raise DeviceError(f"{where} must be a list of one value or more, not {value!r}")

@@ -3,6 +3,7 @@
 What the original keeps from call to call is a parameter here, as hcl has no static variables.
 """
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -263,7 +264,7 @@ def dct(pipelined=False, dataflow=False):
         def transposed(T, name):
             return hcl.compute((8, 8), lambda j, i: T[i, j], name, I16)
 
-        with hcl.Stage("dct"):
+        with warnings.catch_warnings(action="ignore"), hcl.Stage("dct"):
             P = hcl.compute((8, 8), lambda r, c: source[8 * r + c], "read", I16)
             turned = transposed(transform(P, "rows"), "turn")
             result = transposed(transform(turned, "columns"), "turn_back")

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import numbers
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from hcl.ir.device import DEFAULT_FPGA, load_fpga
 from hcl.ir.directives import Memory, Stream
-from hcl.ir.errors import ArgumentError
+from hcl.ir.errors import ArgumentError, ScheduleError
 from hcl.ir.module import Module
 from hcl.passes.analysis.timing.costs import Costs
 from hcl.passes.pipeline import HARDWARE, run_passes
@@ -44,8 +45,10 @@ class FpgaTarget:
             from hcl.passes.analysis.timing.control import analyse_timing
 
             placed = [each.buffer for each in module.directives_of(Memory)]
-            design = analyse_timing(lowered, self._costs)
-            lowered, smallest = size_fifos(lowered, design, unsized, placed)
+            # A design too large to time keeps room for everything, and can still be emitted.
+            with suppress(ScheduleError):
+                design = analyse_timing(lowered, self._costs)
+                lowered, smallest = size_fifos(lowered, design, unsized, placed)
         self._lowered = lowered, module, smallest
         return lowered
 

@@ -120,16 +120,13 @@ def test_a_streamed_argument_must_be_taken_in_order():
 def test_fifos_replace_the_tensors_between_stages():
     s, A, B, C, D = chain()
     s.to(A, BOARD.xcel).to(s[B])
-    s.to(B, s[C], fifo_depth=2).to(C, D)
+    s.to(B, s[C], fifo_depth=3).to(C, D)
     built = simulate(s)
     assert [
         (row["kind"], row["reads"], row["writes"]) for row in rows(built, "buffers", origin="B")
     ] == [("fifo", 24, 24)]
-    assert {row["name"]: row["depth"] for row in rows(built, "fifos")} == {
-        "A.to.B": 24,
-        "B": 2,
-        "C": 24,
-    }
+    depths = {row["name"]: row["depth"] for row in rows(hcl.verify(s), "fifos")}
+    assert depths == {"A.to.B": 2, "B": 3, "C": 2}
 
 
 def test_both_ends_may_agree_on_another_order():

@@ -112,6 +112,12 @@ def test_a_burst_pays_the_latency_once_each_way():
     assert figures(copy(lambda y, x: (y, x), pipelined=False))["cycles"] < 4 * 1024
 
 
+def test_short_bursts_cannot_hide_the_latency():
+    s = copy(lambda y, x: (y, x))
+    (loop,) = figures(s.to(s.tensor("A"), BOARD.xcel, burst_len=2))["loops"]
+    assert 1024 + loop["stall_cycles"] == pytest.approx(1024 / 2 * 72 / 16, rel=0.01)
+
+
 def test_a_fused_loop_still_bursts():
     s = copy(lambda y, x: (y, x), shape=(30, 30), pipelined=False)
     s.stage("B").pipeline(s.stage("B").fuse(0, 1))

@@ -55,7 +55,7 @@ class BlockScheduler:
         self._module, self._costs = module, costs
         self.ranges = Ranges(module.body)
         self._narrower = Narrower(module.body, lambda bits: bits)
-        self.axi = Axi(module.buffers, self.ranges, costs)
+        self.axi = Axi(module, self.ranges, costs)
         self.memories = Memories(self.ranges)
         self.notes: list[str] = []
 
