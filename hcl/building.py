@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from hcl.calling import Signature
 from hcl.codegen.names import Names
+from hcl.ir.directives import Stream
 from hcl.ir.errors import APIError, TargetError
 from hcl.ir.module import Module
 from hcl.ir.storage import Cells
@@ -114,7 +115,13 @@ def lower(
     kind = "ir" if target is None else _target_name(target)
     if simulated := simulated_device(kind, device, None):
         return simulated.lower(module_of(schedule))
-    return run_passes(module_of(schedule), _PASSES.get(kind, HARDWARE))
+    module = module_of(schedule)
+    if kind not in _PASSES and module.directives_of(Stream):
+        from hcl.codegen.sim.target import FpgaTarget
+
+        # FIFOs that were given no depth get the one that the simulator would give them.
+        return FpgaTarget(None, None).lower(module)
+    return run_passes(module, _PASSES.get(kind, HARDWARE))
 
 
 def build(

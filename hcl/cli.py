@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import NoReturn
 
 import hcl
-from hcl.building import RUNNABLE_TARGETS, lower, named
+from hcl.building import RUNNABLE_TARGETS, lower, module_of, named
 from hcl.checking import named_arrays
 from hcl.codegen.files import write_folder
-from hcl.exporting import EXPORT_TARGETS, hls_project, project_settings, target_files
+from hcl.exporting import EXPORT_TARGETS, hls_project, project_fpga, target_files
 from hcl.ir.errors import HCLError
 from hcl.ir.source import user_location
 from hcl.loading import UsageError, load_input, load_program
@@ -78,11 +78,12 @@ def _build(options: argparse.Namespace) -> None:
     if not is_project and (options.input or (options.device, options.clock_ns) != (None, None)):
         raise UsageError("--device, --clock-ns and --input are for a project: -t vhls -o DIR")
     with _as_wrong_call():
-        settings = project_settings(options.device, options.clock_ns)
+        fpga, settings = project_fpga(options.device, options.clock_ns)
     inputs = dict(map(load_input, options.input))
     program = load_program(options.program)
     name = options.name or ("top" if target == "cpu" else None)
-    module = named(lower(program, target), target, name)
+    lowered = fpga.lower(module_of(program)) if is_project else lower(program, target)
+    module = named(lowered, target, name)
     notes = list(module.notes)
     if is_project:
         with _as_wrong_call():

@@ -16,6 +16,7 @@ from hcl.codegen.files import Files
 from hcl.codegen.hls.project import Settings, project_files
 from hcl.codegen.hls.testbench import EXPECTED, INPUTS
 from hcl.codegen.sim.target import FpgaTarget
+from hcl.ir.errors import DeviceError
 from hcl.ir.module import Module
 from hcl.ir.storage import cell_bytes
 from hcl.ir.walk import buffers_written
@@ -43,15 +44,23 @@ def target_files(lowered: Module, target: str) -> Files:
     return library_files(lowered)
 
 
-def project_settings(device: DeviceLike | None, clock_ns: float | None) -> Settings:
-    """`device` is one that the simulator knows, a platform, or a full part number."""
-    part = None
-    if isinstance(device, Platform):
-        part, device = device.xcel.model, None
-    elif isinstance(device, str) and _FULL_PART.fullmatch(device):
-        part, device = device, None
-    fpga = FpgaTarget(None if device is None else os.fspath(device), clock_ns)
-    return Settings(str(part or fpga.device.name), fpga.clock_ns, include=hls_headers())
+def project_fpga(device: DeviceLike | None, clock_ns: float | None) -> tuple[FpgaTarget, Settings]:
+    """What lowers a project's kernel, and its settings.
+
+    `device` is one that the simulator knows, a platform, or a full part number. The last two may be
+    strange to the simulator, and then FIFOs are sized for its default device.
+    """
+    given = device.xcel.model if isinstance(device, Platform) else device
+    name = None if given is None else os.fspath(given)
+    is_part = isinstance(device, Platform) or bool(_FULL_PART.fullmatch(name or ""))
+    try:
+        fpga = FpgaTarget(name, clock_ns)
+    except DeviceError:
+        if not is_part:
+            raise
+        fpga = FpgaTarget(None, clock_ns)
+    part = name if is_part and name else fpga.device.name
+    return fpga, Settings(part, fpga.clock_ns, include=hls_headers())
 
 
 def hls_headers() -> str | None:

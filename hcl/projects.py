@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from hcl.building import lower
+from hcl.building import module_of
 from hcl.calling import Signature
 from hcl.codegen.files import write_folder
 from hcl.codegen.hls import emit_hls
@@ -23,7 +23,7 @@ from hcl.codegen.hls.project import (
 )
 from hcl.codegen.names import identifier
 from hcl.csim import CSimulation, run_tool
-from hcl.exporting import hls_project, project_settings
+from hcl.exporting import hls_project, project_fpga
 from hcl.ir.errors import HCLError, HCLNotImplementedError, TargetError
 from hcl.ir.module import Module
 from hcl.platforms import Platform
@@ -41,8 +41,8 @@ def build_for_platform(
     device: DeviceLike | None,
     clock_ns: float | None,
 ) -> Project | str:
-    settings = project_settings(platform if device is None else device, clock_ns)
-    lowered = replace(lower(program, "vhls"), name=name or platform.top)
+    fpga, settings = project_fpga(platform if device is None else device, clock_ns)
+    lowered = replace(fpga.lower(module_of(program)), name=name or platform.top)
     if platform.compiler in TOOLS:
         steps = tuple(mode for mode in platform.modes if mode in HLS_STEPS) or settings.steps
         settings = replace(settings, compiler=platform.compiler, steps=steps)

@@ -148,4 +148,6 @@ def _channel(alloc: Alloc, reconverging: list[Buffer]) -> Block:
         return (alloc,)
     if array := next((each for each in reconverging if each.kind != "fifo"), None):
         return _deepened(alloc, f"a stage waits until all of {array.name} is written")
-    return Remark("Another path joins these stages too, so too small a depth can deadlock."), alloc
+    return Remark(
+        "Another path joins these stages, so too small a depth can deadlock; fpga-sim checks."
+    ), alloc

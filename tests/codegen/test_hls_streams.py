@@ -92,9 +92,9 @@ def fixed_point_streams():
     return s
 
 
-def test_a_parameter_is_fed_by_a_stage_and_the_default_depth_holds_everything():
+def test_a_parameter_is_fed_by_a_stage_and_a_chain_gets_the_depths_that_it_needs():
     text = check(fixed_point_streams, a / 4 - 1, a / 8)
-    assert depths(text) == {"A_to_B": 24, "B": 24}
+    assert depths(text) == {"A_to_B": 2, "B": 2}
     assert stage_functions(text) == ["A_to_B", "B", "C", "D"]
 
 
