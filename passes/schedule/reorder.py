@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from hcl.ir import make
 from hcl.ir.errors import ScheduleError
@@ -34,7 +35,8 @@ from hcl.passes.schedule.loops import Layers, cloned_nest, known_span, loop_band
 def reorder(module: Module, loop_ids: Sequence[int]) -> Module:
     """The listed loops take, in that order, the positions that they held.
 
-    Statements between the loops get nests of their own, and what they hand on grows a dimension:
+    Statements between the loops get nests of their own, and what they hand on grows a dimension.
+    Loops that are around all of them, before and after, stay shared where that is safe.
 
         for x                              for x: acc[x] = 0
           acc = 0                   ->     for r: for x: acc[x] += A[x + r]
@@ -61,8 +63,8 @@ def reorder(module: Module, loop_ids: Sequence[int]) -> Module:
         peeled = (*layer.allocs, *layer.before, replace(loop, body=peeled), *layer.after)
     root = replace(loops[0], body=peeled)
     module = replace(module, body=replace_loop(module.body, root.id, (root,)), next_id=ids.next)
-    _check(module, root, layers, order, request)
-    new = _distribute(loops, layers, order, Ranges(module.body), ids, request)
+    shared = _check(module, root, layers, order, _common_prefix(loops, layers, order), request)
+    new = _distribute(loops, layers, order, shared, Ranges(module.body), ids, request)
     return replace(module, body=replace_loop(module.body, root.id, new), next_id=ids.next)
 
 
@@ -85,9 +87,24 @@ def _peel_band(
     return loops, layers
 
 
+def _common_prefix(
+    loops: Sequence[For], layers: Sequence[Layers], order: Sequence[int]
+) -> list[int]:
+    """The outermost loops of the new order that are around every statement of the band."""
+    between = (at for at, x in enumerate(layers, start=1) if x.allocs or x.before or x.after)
+    around_all = {loop.id for loop in loops[: next(between, 0)]}
+    return list(takewhile(around_all.__contains__, order))
+
+
 def _check(
-    module: Module, root: For, layers: Sequence[Layers], order: Sequence[int], request: str
-) -> None:
+    module: Module,
+    root: For,
+    layers: Sequence[Layers],
+    order: Sequence[int],
+    common: Sequence[int],
+    request: str,
+) -> Sequence[int]:
+    """Returns the `common` loops if the distributed nests can share them, and otherwise none."""
     context = context_of(path_to(module.body, root.id))
     depth = len(context.loops)
     accesses = collect_accesses(root.body, context.inside(root))
@@ -106,7 +123,11 @@ def _check(
         affine = Affine(module)
         for found in dependences(affine, accesses, depth):
             source, sink = nest_rank(found.source), nest_rank(found.sink)
-            if found.commutes or source < sink:
+            if found.commutes:
+                continue
+            if source < sink:
+                if common and found.where(source_first(common, on_tie=True).complement()):
+                    common = ()
                 continue
             kept = sets.nothing()
             if source == sink:
@@ -118,18 +139,23 @@ def _check(
                     f"{request}: {explain(affine, broken)}, and the new order would swap them. "
                     "Keep these loops in order, or write the results to a separate tensor"
                 )
+    return common
 
 
 def _distribute(
     loops: Sequence[For],
     layers: Sequence[Layers],
     order: Sequence[int],
+    shared: Sequence[int],
     ranges: Ranges,
     ids: Ids,
     request: str,
 ) -> Block:
+    by_id = {loop.id: loop for loop in loops}
+
     def permuted(count: int) -> list[For]:
-        return sorted(loops[:count], key=lambda loop: order.index(loop.id))
+        own = {loop.id for loop in loops[:count]}
+        return [by_id[each] for each in order[len(shared) :] if each in own]
 
     parts = [*(x.before for x in layers), loops[-1].body, *(x.after for x in layers[::-1])]
     depths = [*range(1, len(loops) + 1), *range(len(loops) - 1, 0, -1)]
@@ -144,10 +170,9 @@ def _distribute(
             if len(users) == 1 and depths[users[0]] == count:
                 parts[users[0]] = (alloc, *parts[users[0]])
                 continue
-            spans = (
-                [] if buffer.data else [known_span(ranges, loop, request) for loop in loops[:count]]
-            )
-            offsets = zip(loops, spans, strict=False)
+            around = [] if buffer.data else permuted(count)
+            spans = [known_span(ranges, loop, request) for loop in around]
+            offsets = zip(around, spans, strict=True)
             extra_indices[buffer.id] = tuple(make.sub(f.var, low) for f, (low, _) in offsets)
             shape = (*buffer.shape, *(high - low + 1 for low, high in spans))
             allocs.append(replace(alloc, buffer=replace(buffer, shape=shape)))
@@ -161,4 +186,4 @@ def _distribute(
             result += cloned_nest(permuted(count), part, ids)
         else:
             result += part
-    return result
+    return nest([by_id[each] for each in shared], result)
