@@ -6,6 +6,9 @@ import hcl
 from hcl.ir.verifier import verify_module
 from hcl.passes import pipeline
 
+# Tests change what the compiler does, which the cache's key cannot see.
+os.environ["HCL_CACHE_DIR"] = ""
+
 
 @pytest.fixture(autouse=True)
 def fresh_program():

@@ -24,6 +24,8 @@ class Slot(IntEnum):
     # int (*)(site, cells): formats the values of a Print or Assert; not 0 if that failed.
     OUTPUT = 3
     COUNTERS = 4
+    # void (*)(task, environment, start, stop, state): runs a loop on threads.
+    PARALLEL = 5
 
 
 @dataclass(frozen=True, slots=True)

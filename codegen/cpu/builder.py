@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from hcl.ir.arithmetic import Number, wrap
-from hcl.ir.types import BOOL, INT64, Float, Type, integer
+from hcl.ir.types import BOOL, INT32, INT64, Float, Type, integer
 
 
 def scalar_type(dtype: Type) -> str:
@@ -19,13 +19,22 @@ def scalar_type(dtype: Type) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Val:
-    """An LLVM value. With a `stride` it is a ramp: `ref` is lane 0, and lane k is k strides on."""
+    """An LLVM value. With `offsets` it is a ramp: lane k is the scalar `ref` plus offset k."""
 
     ref: str
     dtype: Type
     # 0 for a scalar.
     lanes: int = 0
-    stride: int | None = None
+    offsets: tuple[int, ...] | None = None
+    # What a ramp's scalar is known to be a multiple of; 0 if it is 0.
+    multiple: int = 1
+
+    @property
+    def known(self) -> int | None:
+        """The value of a scalar integer constant."""
+        if self.lanes or self.ref[0] == "%" or isinstance(self.dtype, Float):
+            return None
+        return wrap(int(self.ref.removeprefix("u"), 0), self.dtype)
 
     @property
     def type(self) -> str:
@@ -41,7 +50,7 @@ class Val:
         return f"{self.type} {self.ref}"
 
     def retyped(self, dtype: Type) -> Val:
-        return Val(self.ref, dtype, self.lanes, self.stride)
+        return Val(self.ref, dtype, self.lanes, self.offsets, self.multiple)
 
 
 def constant(value: Number, dtype: Type) -> Val:
@@ -166,7 +175,7 @@ class Builder:
 
     def spread(self, value: Val, lanes: int) -> Val:
         """A value as a plain vector of `lanes`, or unchanged if that is 0."""
-        if not lanes or (value.lanes and value.stride is None):
+        if not lanes or (value.lanes and value.offsets is None):
             return value
         scalar, shape = Val(value.ref, value.dtype), Val("", value.dtype, lanes)
         if scalar.ref.startswith("%"):
@@ -175,12 +184,27 @@ class Builder:
             ref = self.assign(f"shufflevector {shape.type} {first}, {shape.type} poison, {mask}")
         else:
             ref = f"splat ({scalar})"
-        if value.stride:
-            steps = ", ".join(
-                str(constant(lane * value.stride, value.dtype)) for lane in range(lanes)
+        if value.offsets is not None:
+            ref = self.assign(
+                f"add {shape.type} {ref}, {self.vector(value.offsets, value.dtype).ref}"
             )
-            ref = self.assign(f"add {shape.type} {ref}, <{steps}>")
         return Val(ref, value.dtype, lanes)
+
+    def vector(self, numbers: Sequence[int], dtype: Type) -> Val:
+        return Val(
+            f"<{', '.join(str(constant(each, dtype)) for each in numbers)}>", dtype, len(numbers)
+        )
+
+    def shuffle(self, pieces: Sequence[Val], places: Sequence[int]) -> Val:
+        """Lanes picked from vectors of one shape, counted through them all."""
+        while len(pieces) > 2:
+            whole = range(2 * pieces[0].lanes)
+            pieces = [self.shuffle(pieces[at : at + 2], whole) for at in range(0, len(pieces), 2)]
+        first, order = pieces[0], self.vector(places, INT32)
+        if len(pieces) == 1 and list(places) == list(range(first.lanes)):
+            return first
+        second = pieces[1] if len(pieces) > 1 else f"{first.type} poison"
+        return self.value(f"shufflevector {first}, {second}, {order}", first.dtype, len(places))
 
     def unify(self, *operands: Val | Number) -> list[Val]:
         """Operands of one shape. A Python number takes the type of the first value."""
@@ -239,6 +263,6 @@ class Builder:
         return self.call(name, Val("", vector.dtype), [*start, vector])
 
     def lane(self, vector: Val, index: int) -> Val:
-        if vector.stride is not None:
-            return self.op("add", Val(vector.ref, vector.dtype), index * vector.stride)
+        if vector.offsets is not None:
+            return self.op("add", Val(vector.ref, vector.dtype), vector.offsets[index])
         return self.value(f"extractelement {vector}, {constant(index, INT64)}", vector.dtype)

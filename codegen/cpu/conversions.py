@@ -79,7 +79,15 @@ def _to_float(b: Builder, value: Val, target: Type) -> Val:
 def _from_float(b: Builder, value: Val, target: Type) -> Val:
     has_modes = target.rounding not in (None, "toward_zero") or target.overflow != "wrap"
     if not has_modes and target.bits <= 32 and not target.fracs:
-        return _low_word(b, value, target)
+        if not value.lanes:
+            return _low_word(b, value, target)
+        # Few vector units convert to 64 bits, and few numbers need it.
+        fits = b.across("and", b.compare("lt", b.intrinsic("fabs", value), _power_of_two(31)))
+        return b.choose(
+            fits,
+            lambda: b.resize(b.convert("fptosi", value, INT32), target),
+            lambda: _low_word(b, value, target),
+        )
     value = cast(b, value, FLOAT64)
     if not has_modes:
         return _truncated(b, value, constant(target.fracs, INT64), target)

@@ -5,37 +5,63 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from hcl.codegen.cpu import conversions, memory, operators
-from hcl.codegen.cpu.abi import Program, Slot
+from hcl.codegen.cpu import conversions, memory, operators, ramps
+from hcl.codegen.cpu.abi import Slot
 from hcl.codegen.cpu.builder import Builder, Val, constant
+from hcl.codegen.cpu.unit import Unit
 from hcl.ir import expr as e
 from hcl.ir import make
 from hcl.ir.buffer import Buffer
-from hcl.ir.module import Module
+from hcl.ir.stmt import Store
 from hcl.ir.types import INDEX, integer
-from hcl.ir.walk import is_pure, may_divide_by_zero
+from hcl.ir.walk import is_pure, may_divide_by_zero, may_fail, subexpressions
+from hcl.passes.analysis.ranges import within
 
 EXIT = "exit"
+# A vector runs an arm up to this size even if no lane wants it, since a branch would cost more.
+_LARGEST_UNBRANCHED_ARM = 40
 
 
 class ExpressionEmitter:
-    def __init__(self, module: Module, program: Program, declarations: set[str]) -> None:
-        self.module, self.program = module, program
-        self.b = Builder(declarations)
+    def __init__(self, unit: Unit) -> None:
+        self.unit, self.module, self.program = unit, unit.module, unit.program
+        self.b = Builder(unit.declarations)
         self.values: dict[int, Val] = {}
         self.pointers: dict[int, str] = {}
         self.lanes = 0
-        # The lanes that are switched on, if not all. Code is only reached while one is.
+        # The lanes that are switched on, if not all.
         self.active: Val | None = None
+        # Whether this code may be reached with no lane on, which a statement never is.
+        self._may_be_idle = False
         # Buffers declared in the vectorized loop, which hold each element once for each lane.
         self.per_lane: set[int] = set()
 
     def offset(self, buffer: Buffer, indices: Sequence[e.Expr], *, is_write: bool) -> Val:
         offset = self.emit(make.row_major(indices, buffer.shape))
         if buffer.id in self.per_lane:
-            first = self._arithmetic("mul", offset, constant(self.lanes, INDEX), self.lanes)
-            return self._arithmetic("add", first, Val("0", INDEX, self.lanes, 1), None)
+            first = self._arithmetic("mul", offset, constant(self.lanes, INDEX))
+            return self._arithmetic("add", first, ramps.ramp(constant(0, INDEX), range(self.lanes)))
         return offset
+
+    def is_in_range(self, access: e.Load | Store) -> bool:
+        """Whether an access is safe in every lane, whatever guards it."""
+        pairs = zip(access.indices, self.module.buffers[access.buffer].shape, strict=True)
+        ranges = self.unit.ranges
+        return all(is_pure(i) and within(ranges.of(i), (0, extent - 1)) for i, extent in pairs)
+
+    def _load(self, load: e.Load) -> Val:
+        b, offset = (
+            self.b,
+            self.offset(self.module.buffers[load.buffer], load.indices, is_write=False),
+        )
+        active = None if self.active is None or self.is_in_range(load) else self.active
+
+        def read() -> Val:
+            return memory.load(b, self.pointers[load.buffer], offset, load.dtype, active)
+
+        if active is None or offset.lanes or not self._may_be_idle:
+            return read()
+        return b.choose(b.across("or", active), read, lambda: constant(0, load.dtype))
 
     def emit(self, expr: e.Expr) -> Val:
         b = self.b
@@ -45,8 +71,7 @@ class ExpressionEmitter:
             case e.Var():
                 return self.values[expr.id]
             case e.Load():
-                offset = self.offset(self.module.buffers[expr.buffer], expr.indices, is_write=False)
-                return memory.load(b, self.pointers[expr.buffer], offset, expr.dtype, self.active)
+                return self._load(expr)
             case e.Binary():
                 return self._binary(expr).retyped(expr.dtype)
             case e.Cast(operand, dtype):
@@ -57,7 +82,8 @@ class ExpressionEmitter:
             case e.Unary(operand, op):
                 return operators.unary(b, op, self.emit(operand))
             case e.Compare(op, lhs, rhs):
-                return b.compare(op, self.emit(lhs), self.emit(rhs))
+                left, right = self.emit(lhs), self.emit(rhs)
+                return ramps.compare(b, op, left, right) or b.compare(op, left, right)
             case e.Logical(op, lhs, rhs):
                 return self._select(lhs, *((rhs, e.FALSE) if op == "and" else (e.TRUE, rhs)))
             case e.Select(condition, if_true, if_false):
@@ -74,14 +100,16 @@ class ExpressionEmitter:
         left, right = self.emit(expr.lhs), self.emit(expr.rhs)
         if may_divide_by_zero(expr):
             self.fail_if(self.b.compare("eq", right, 0), expr)
-        if expr.op == "mul" and isinstance(expr.lhs, e.Const) and expr.dtype == INDEX:
-            return self._arithmetic("mul", right, left, int(expr.lhs.value))
-        known = expr.rhs.value if isinstance(expr.rhs, e.Const) else None
-        return self._arithmetic(expr.op, left, right, known if isinstance(known, int) else None)
+        if left.lanes and expr.op in ("div", "floordiv") and (divisor := right.known or 0) > 2:
+            small = (0, operators.LARGEST_FLOAT_DIVIDEND)
+            is_word = left.dtype.bits == 32 and divisor.bit_count() > 1
+            if is_word and within(self.unit.ranges.of(expr.lhs), small):
+                return operators.small_quotient(self.b, left, divisor)
+        return self._arithmetic(expr.op, left, right)
 
-    def _arithmetic(self, op: str, left: Val, right: Val, known: int | None) -> Val:
-        ramp = operators.ramp_arithmetic(self.b, op, left, right, known)
-        return ramp or operators.binary(self.b, op, left, right, known)
+    def _arithmetic(self, op: str, left: Val, right: Val) -> Val:
+        ramp = ramps.arithmetic_on(self.b, op, left, right)
+        return ramp or operators.binary(self.b, op, left, right, right.known)
 
     def _select(self, condition: e.Expr, if_true: e.Expr, if_false: e.Expr) -> Val:
         b, test = self.b, self.emit(condition)
@@ -93,19 +121,24 @@ class ExpressionEmitter:
         def arm(value: e.Expr, lanes: Val) -> Val:
             if is_pure(value):
                 return self.emit(value)
-            with self.only(lanes) as is_reached:
-                idle = make.zero(value.dtype)
-                return b.choose(is_reached, lambda: self.emit(value), lambda: self.emit(idle))
+            nodes = list(subexpressions(value))
+            is_cheap = len(nodes) <= _LARGEST_UNBRANCHED_ARM and not any(map(_is_costly, nodes))
+            with self.only(lanes, may_be_idle=is_cheap) as active:
+                if is_cheap:
+                    return self.emit(value)
+                idle = constant(0, value.dtype)
+                return b.choose(b.across("or", active), lambda: self.emit(value), lambda: idle)
 
         return b.select(test, arm(if_true, test), arm(if_false, b.op("xor", test, 1)))
 
     @contextmanager
-    def only(self, lanes: Val) -> Iterator[Val]:
-        """Switch off all but `lanes`. Yields whether any is left, for the caller to test."""
-        outer = self.active
-        self.active = lanes if outer is None else self.b.op("and", outer, lanes)
-        yield self.b.across("or", self.active)
-        self.active = outer
+    def only(self, lanes: Val, *, may_be_idle: bool = False) -> Iterator[Val]:
+        """Switch off all but `lanes`. Unless it `may_be_idle`, the caller tests that one is on."""
+        outer = self.active, self._may_be_idle
+        self.active = lanes if self.active is None else self.b.op("and", self.active, lanes)
+        self._may_be_idle = may_be_idle
+        yield self.active
+        self.active, self._may_be_idle = outer
 
     def site(self, node: e.Node) -> int:
         self.program.sites.append(node)
@@ -130,3 +163,8 @@ class ExpressionEmitter:
             with b.when(b.value(f"extractvalue {{ i64, i1 }} {outcome}, 1", e.TRUE.dtype)):
                 b.line(f"store {index}, ptr {b.word('%state', Slot.FAULT_VALUE)}")
         b.jump(EXIT)
+
+
+def _is_costly(expr: e.Expr) -> bool:
+    is_function = isinstance(expr, (e.Unary, e.Binary)) and expr.op in (*e.FLOAT_FUNCTIONS, "pow")
+    return is_function or may_fail(expr)

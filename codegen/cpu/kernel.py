@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import ctypes
 import os
+import struct
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 import numpy as np
 
-from hcl.codegen.cpu.abi import CACHE_LINE, MAX_THREADS, Program, Region, Slot
-from hcl.codegen.cpu.jit import compile_native
+from hcl.codegen.cpu.abi import CACHE_LINE, ENTRY, MAX_THREADS, Program, Slot
+from hcl.codegen.cpu.image import Image
+from hcl.codegen.cpu.jit import load, thread_pool
 from hcl.ir import faults, storage
 from hcl.ir.errors import APIError, HCLError
-from hcl.ir.expr import Checked
+from hcl.ir.expr import Checked, Node
 from hcl.ir.module import Module
 from hcl.ir.printf import format_values
 from hcl.ir.stmt import Assert, Pop, Print, Push
@@ -24,6 +25,9 @@ from hcl.passes.analysis.work import code_size, estimate_work
 
 # Optimising an operation takes LLVM far longer than running it this many times unoptimised.
 _LEAST_OPTIMIZED_REPETITIONS = 500
+# A call through this type releases the GIL.
+_SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_FAULT_SITE, _FAULT_VALUE = int(Slot.FAULT_SITE), int(Slot.FAULT_VALUE)
 _OUTPUT = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_void_p)
 
 
@@ -37,15 +41,19 @@ def thread_count() -> int:
     return min(usable or 1, MAX_THREADS)
 
 
-class Kernel:
-    def __init__(self, module: Module, program: Program) -> None:
-        self.program = program
-        repetitions = estimate_work(module.body, Ranges(module.body)) / (1 + code_size(module.body))
-        optimize = repetitions >= _LEAST_OPTIMIZED_REPETITIONS
-        self._native = compile_native(program.text, optimize=optimize)
-        self._own_regions = program.regions[len(module.params) :]
-        self._state_type = ctypes.c_int64 * (len(Slot) + len(program.regions))
-        self._prints = any(isinstance(site, (Print, Assert)) for site in program.sites)
+def is_worth_optimizing(module: Module) -> bool:
+    work = estimate_work(module.body, Ranges(module.body))
+    return work / (1 + code_size(module.body)) >= _LEAST_OPTIMIZED_REPETITIONS
+
+
+class LoadedImage:
+    def __init__(self, image: Image, program: Callable[[], Program]) -> None:
+        """`program` is asked for only to print, or to explain a fault."""
+        self.image, self._program = image, program
+        self._library = load(image.code, ENTRY)
+        self._entry = _SIGNATURE(self._library.addresses[ENTRY])
+        self._pool = thread_pool() if image.uses_threads else 0
+        self._fill = struct.Struct(f"{len(Slot)}q{len(image.shapes)}P").pack_into
         # Workspaces that no call is using. Calls on several threads each take their own.
         self._idle: list[_Workspace] = []
 
@@ -56,62 +64,73 @@ class Kernel:
         write: Callable[[int, str], None] | None = None,
     ) -> None:
         """`write` takes the site and text of each Print, in place of standard output."""
-        threads = thread_count() if self.program.uses_threads else 1
-        workspace = self._workspace(threads)
-        state = self._state_type()
-        state[Slot.THREADS] = threads
-        state[len(Slot) :] = [*(cells.ctypes.data for cells in arguments), *workspace.addresses]
-        if counters is not None:
-            state[Slot.COUNTERS] = counters.ctypes.data
-        console = _Console(self.program, write)
-        if self._prints:
-            callback = _OUTPUT(console.receive)
-            state[Slot.OUTPUT] = ctypes.cast(callback, ctypes.c_void_p).value or 0
-        self._native.call(state)
-        self._idle.append(workspace)
-        if console.error is not None:
-            raise console.error
-        if state[Slot.FAULT_SITE]:
-            site = self.program.sites[state[Slot.FAULT_SITE] - 1]
-            if isinstance(site, Checked):
-                raise faults.out_of_range(
-                    state[Slot.FAULT_VALUE], site.extent, site.label, site.loc
-                )
-            if isinstance(site, (Push, Pop)):
-                raise faults.fifo_misused(site)
-            if not isinstance(site, Assert):
-                raise faults.division_by_zero(site.loc)
-            faults.fail_assertion(site, console.message)
+        addresses = [cells.ctypes.data for cells in arguments]
+        self.run_at(addresses, 0 if counters is None else counters.ctypes.data, write)
 
-    def _workspace(self, threads: int) -> _Workspace:
-        with suppress(IndexError):
-            if (workspace := self._idle.pop()).threads >= threads:
-                return workspace
-        return _Workspace(self._own_regions, threads)
+    def run_at(
+        self,
+        addresses: Sequence[int],
+        counters: int = 0,
+        write: Callable[[int, str], None] | None = None,
+    ) -> None:
+        threads = thread_count() if self._pool else 1
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = None
+        if workspace is None or workspace.threads < threads:
+            workspace = _Workspace(self.image, threads, self._program)
+        console, output, state = None, 0, workspace.state
+        if self.image.prints:
+            console = _Console(self._program(), write)
+            callback = _OUTPUT(console.receive)
+            output = ctypes.cast(callback, ctypes.c_void_p).value or 0
+        self._fill(state, 0, 0, 0, threads, output, counters, self._pool, *addresses)
+        self._entry(state)
+        site, value = state[_FAULT_SITE], state[_FAULT_VALUE]
+        self._idle.append(workspace)
+        if console is not None and console.error is not None:
+            raise console.error
+        if site:
+            _raise_fault(self._program().sites[site - 1], value, console.message if console else "")
+
+
+class Kernel(LoadedImage):
+    def __init__(self, module: Module, program: Program) -> None:
+        self.program = program
+        image = Image.of(module, program, optimize=is_worth_optimizing(module))
+        super().__init__(image, lambda: program)
+
+
+def _raise_fault(site: Node, value: int, message: str) -> None:
+    """A quiet assertion only prints."""
+    if isinstance(site, Checked):
+        raise faults.out_of_range(value, site.extent, site.label, site.loc)
+    if isinstance(site, (Push, Pop)):
+        raise faults.fifo_misused(site)
+    if not isinstance(site, Assert):
+        raise faults.division_by_zero(site.loc)
+    faults.fail_assertion(site, message)
 
 
 class _Workspace:
-    """The constants and scratch memory of one call."""
+    """The constants and scratch memory of one call, and the words that the code is handed."""
 
-    def __init__(self, regions: Sequence[Region], threads: int) -> None:
-        self.threads = threads
-        self._arrays = []
-        self.addresses = []
-        for region in regions:
-            data = region.buffer.data if region.size is None else None
-            size = len(data or b"") + (region.size or 0) * (threads if region.per_thread else 1)
+    def __init__(self, image: Image, threads: int, program: Callable[[], Program]) -> None:
+        first = len(Slot) + len(image.shapes)
+        self.threads, self._arrays = threads, []
+        self.state = (ctypes.c_int64 * (first + len(image.memories)))()
+        for at, memory in enumerate(image.memories):
+            size = len(memory.data) + memory.size * (threads if memory.per_thread else 1)
             try:
                 array = np.zeros(size + CACHE_LINE, np.uint8)
             except (MemoryError, ValueError):
-                buffer = region.buffer
-                raise HCLError(
-                    f"cannot allocate {size:,} bytes for {buffer.name}", buffer.loc
-                ) from None
+                loc = program().regions[len(image.shapes) + at].buffer.loc
+                raise HCLError(f"cannot allocate {size:,} bytes for {memory.name}", loc) from None
             start = -array.ctypes.data % CACHE_LINE
-            if data:
-                array[start : start + size] = np.frombuffer(data, np.uint8)
+            array[start : start + len(memory.data)] = np.frombuffer(memory.data, np.uint8)
             self._arrays.append(array)
-            self.addresses.append(array.ctypes.data + start)
+            self.state[first + at] = array.ctypes.data + start
 
 
 class _Console:

@@ -1,10 +1,18 @@
-"""Loads and stores of cells, at one offset or at a vector of them."""
+"""Loads and stores of cells, at one offset or at a vector of them.
+
+Lanes that lie close together take whole vectors and a shuffle. Others are gathered or scattered.
+"""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 from hcl.codegen.cpu.builder import Builder, Val, constant
 from hcl.ir.storage import cell_bits, cell_bytes
 from hcl.ir.types import BOOL, Float, Type, integer
+
+# Past this many elements for each lane, a gather reads less.
+_SPARSEST_SHUFFLED = 8
 
 
 def _cell_type(dtype: Type) -> Type:
@@ -15,48 +23,92 @@ def _alignment(dtype: Type) -> str:
     return f"align {min(cell_bytes(dtype), 8)}"
 
 
-def _address(b: Builder, base: str, offset: Val, dtype: Type) -> tuple[str, str]:
-    """The type and value of one pointer or, unless the cells are adjacent, of one for each lane."""
-    is_scattered = offset.lanes and offset.stride != 1
-    # A lane that is switched off may point outside the buffer.
-    promise = "" if offset.lanes else "inbounds "
-    index = b.spread(offset, offset.lanes) if is_scattered else Val(offset.ref, offset.dtype)
-    pointer = b.assign(f"getelementptr {promise}[{cell_bytes(dtype)} x i8], ptr {base}, {index}")
-    return f"<{offset.lanes} x ptr>" if is_scattered else "ptr", pointer
+def address(b: Builder, base: str, offset: Val, dtype: Type, *, inside: bool = True) -> str:
+    """A lane that is switched off may point outside the buffer."""
+    cell = f"{'inbounds ' * inside}[{cell_bytes(dtype)} x i8]"
+    return b.assign(f"getelementptr {cell}, ptr {base}, {offset}")
 
 
-def _masked_name(verbs: tuple[str, str], cells: Val, pointer_type: str) -> str:
-    if pointer_type == "ptr":
-        return f"@llvm.masked.{verbs[0]}.{cells.mangled}.p0"
-    return f"@llvm.masked.{verbs[1]}.{cells.mangled}.v{cells.lanes}p0"
+def _run_at(b: Builder, base: str, offset: Val, start: int, dtype: Type, active: Val | None) -> str:
+    """The address of the element `start` on from a ramp's scalar."""
+    first = Val(offset.ref, offset.dtype)
+    first = b.op("add", first, start) if start else first
+    return address(b, base, first, dtype, inside=active is None)
+
+
+def _masked(b: Builder, verb: str, cells: Val, pointer: str, mask: Val) -> Val:
+    """Calls the intrinsic that does `verb` to the lanes of `mask`."""
+    is_spread, is_read = verb in ("gather", "scatter"), verb in ("gather", "load")
+    kind = f"<{cells.lanes} x ptr>" if is_spread else "ptr"
+    name = f"@llvm.masked.{verb}.{cells.mangled}.{f'v{cells.lanes}' * is_spread}p0"
+    where = f"{kind} {_alignment(cells.dtype)} {pointer}"
+    if is_read:
+        b.declarations.add(f"declare {cells.type} {name}({kind}, {mask.type}, {cells.type})")
+        text = f"call {cells.type} {name}({where}, {mask}, {cells})"
+        return b.value(text, cells.dtype, cells.lanes)
+    b.declarations.add(f"declare void {name}({cells.type}, {kind}, {mask.type})")
+    b.line(f"call void {name}({cells}, {where}, {mask})")
+    return cells
+
+
+def _is_permutation(offsets: Sequence[int]) -> bool:
+    return sorted(offsets) == list(range(min(offsets), min(offsets) + len(offsets)))
+
+
+def _in_memory_order(b: Builder, value: Val, offsets: Sequence[int]) -> Val:
+    return b.shuffle([value], sorted(range(len(offsets)), key=offsets.__getitem__))
+
+
+def _plain_load(b: Builder, pointer: str, dtype: Type, lanes: int) -> Val:
+    kind = Val("", dtype, lanes).type
+    return b.value(f"load {kind}, ptr {pointer}, {_alignment(dtype)}", dtype, lanes)
 
 
 def load(b: Builder, base: str, offset: Val, dtype: Type, active: Val | None) -> Val:
-    cells = Val("zeroinitializer", _cell_type(dtype), offset.lanes)
-    pointer_type, pointer = _address(b, base, offset, dtype)
-    if pointer_type == "ptr" and (active is None or not offset.lanes):
-        text = f"load {cells.type}, ptr {pointer}, {_alignment(dtype)}"
-    else:
-        mask = active or b.spread(constant(1, BOOL), offset.lanes)
-        name = _masked_name(("load", "gather"), cells, pointer_type)
-        b.declarations.add(
-            f"declare {cells.type} {name}({pointer_type}, {mask.type}, {cells.type})"
-        )
-        address = f"{pointer_type} {_alignment(dtype)} {pointer}"
-        text = f"call {cells.type} {name}({address}, {mask}, {cells})"
-    return b.resize(b.value(text, cells.dtype, cells.lanes), dtype)
+    return b.resize(_load_cells(b, base, offset, _cell_type(dtype), active), dtype)
+
+
+def _load_cells(b: Builder, base: str, offset: Val, dtype: Type, active: Val | None) -> Val:
+    lanes, offsets = offset.lanes, offset.offsets
+    if not lanes:
+        return _plain_load(b, address(b, base, offset, dtype), dtype, 0)
+    zeros = Val("zeroinitializer", dtype, lanes)
+    if offsets is not None:
+        first, span = min(offsets), max(offsets) - min(offsets) + 1
+        if _is_permutation(offsets):
+            pointer = _run_at(b, base, offset, first, dtype, active)
+            if active is None:
+                cells = _plain_load(b, pointer, dtype, lanes)
+            else:
+                cells = _masked(b, "load", zeros, pointer, _in_memory_order(b, active, offsets))
+            return b.shuffle([cells], [each - first for each in offsets])
+        if active is None and span <= _SPARSEST_SHUFFLED * lanes:
+            # The last piece overlaps the one before, so that nothing past the last lane is read.
+            size = 1 << (min(span, lanes).bit_length() - 1)
+            starts = [min(at, span - size) for at in range(0, span, size)]
+            pointers = (_run_at(b, base, offset, first + at, dtype, None) for at in starts)
+            pieces = [_plain_load(b, pointer, dtype, size) for pointer in pointers]
+            overlap, last = len(starts) * size - span, (len(starts) - 1) * size
+            places = (each - first for each in offsets)
+            return b.shuffle(pieces, [at + overlap * (at >= last) for at in places])
+    pointers_of_lanes = address(b, base, b.spread(offset, lanes), dtype, inside=False)
+    return _masked(
+        b, "gather", zeros, pointers_of_lanes, active or b.spread(constant(1, BOOL), lanes)
+    )
 
 
 def store(b: Builder, base: str, offset: Val, value: Val, active: Val | None) -> None:
-    dtype, lanes = value.dtype, max(offset.lanes, value.lanes)
+    dtype, lanes, offsets = value.dtype, max(offset.lanes, value.lanes), offset.offsets
     cells = b.spread(b.resize(value, _cell_type(dtype)), lanes)
-    pointer_type, pointer = _address(
-        b, base, offset if offset.lanes else b.spread(offset, lanes), dtype
-    )
-    if pointer_type == "ptr" and (active is None or not lanes):
-        b.line(f"store {cells}, ptr {pointer}, {_alignment(dtype)}")
-        return
-    mask = active or b.spread(constant(1, BOOL), lanes)
-    name = _masked_name(("store", "scatter"), cells, pointer_type)
-    b.declarations.add(f"declare void {name}({cells.type}, {pointer_type}, {mask.type})")
-    b.line(f"call void {name}({cells}, {pointer_type} {_alignment(dtype)} {pointer}, {mask})")
+    if not lanes:
+        b.line(f"store {cells}, ptr {address(b, base, offset, dtype)}, {_alignment(dtype)}")
+    elif offsets is not None and _is_permutation(offsets):
+        pointer = _run_at(b, base, offset, min(offsets), dtype, active)
+        cells = _in_memory_order(b, cells, offsets)
+        if active is None:
+            b.line(f"store {cells}, ptr {pointer}, {_alignment(dtype)}")
+        else:
+            _masked(b, "store", cells, pointer, _in_memory_order(b, active, offsets))
+    else:
+        pointers = address(b, base, b.spread(offset, lanes), dtype, inside=False)
+        _masked(b, "scatter", cells, pointers, active or b.spread(constant(1, BOOL), lanes))

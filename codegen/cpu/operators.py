@@ -3,16 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from fractions import Fraction
 
+import numpy as np
+
+from hcl.codegen.cpu import elementary
 from hcl.codegen.cpu.builder import Builder, Val, constant, scalar_type
+from hcl.codegen.cpu.processor import Processor
 from hcl.ir.expr import DIVISIONS, SHIFTS
-from hcl.ir.types import INDEX, Float, integer
+from hcl.ir.types import FLOAT32, FLOAT64, INT32, Float, integer
 from hcl.passes.analysis.accumulation import identity
 
 _FLOAT_INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil"}
 # Past these widths one instruction becomes hundreds, so it is compiled once and called.
 _WIDEST_INLINE_PRODUCT = 256
 _WIDEST_INLINE_DIVISION = 64
+LARGEST_FLOAT_DIVIDEND = 1 << 22
+_X86_PAIRWISE_PRODUCTS = {
+    128: "llvm.x86.sse2.pmadd.wd",
+    256: "llvm.x86.avx2.pmadd.wd",
+    512: "llvm.x86.avx512.pmaddw.d.512",
+}
 _PURE = "nounwind willreturn memory(none)"
 
 
@@ -35,20 +46,16 @@ def binary(b: Builder, op: str, left: Val, right: Val, known: int | None = None)
     return b.op(op, left, right)
 
 
-def ramp_arithmetic(b: Builder, op: str, left: Val, right: Val, factor: int | None) -> Val | None:
-    """Index arithmetic whose result is a ramp again, and so costs one scalar instruction."""
-    strides = [value.stride if value.lanes else 0 for value in (left, right)]
-    if left.dtype != INDEX or not (left.lanes or right.lanes) or None in strides:
-        return None
-    first, second = (stride or 0 for stride in strides)
-    if op == "mul" and factor is not None:
-        stride = (first + second) * factor
-    elif op in ("add", "sub"):
-        stride = first + second if op == "add" else first - second
-    else:
-        return None
-    base = b.op(op, Val(left.ref, INDEX), Val(right.ref, INDEX))
-    return Val(base.ref, INDEX, max(left.lanes, right.lanes), stride) if stride else base
+def small_quotient(b: Builder, dividend: Val, divisor: int) -> Val:
+    """For a dividend from 0 up to LARGEST_FLOAT_DIVIDEND. A vector unit has no wide high product.
+
+    The reciprocal is rounded up, by too little to carry any such quotient past a whole number.
+    """
+    reciprocal = np.float32(1 / divisor)
+    if Fraction(float(reciprocal)) * divisor < 1:
+        reciprocal = np.nextafter(reciprocal, np.float32(1))
+    product = b.op("fmul", b.convert("sitofp", dividend, FLOAT32), float(reciprocal))
+    return b.convert("fptosi", product, dividend.dtype)
 
 
 def _divide(b: Builder, op: str, left: Val, right: Val, known: int | None) -> Val:
@@ -117,6 +124,8 @@ def unary(b: Builder, op: str, value: Val) -> Val:
     if isinstance(value.dtype, Float):
         if op == "neg":
             return b.value(f"fneg {value}", value.dtype, value.lanes)
+        if value.dtype == FLOAT32 and op in elementary.FUNCTIONS:
+            return _elementary(b, op, value)
         intrinsic = _FLOAT_INTRINSICS.get(op)
         return b.intrinsic(intrinsic, value) if intrinsic else _library_call(b, op, value)
     match op:
@@ -127,6 +136,19 @@ def unary(b: Builder, op: str, value: Val) -> Val:
         case "abs":
             return b.intrinsic("abs", value, flag=True) if value.dtype.signed else value
     return b.intrinsic("ctpop" if op == "popcount" else "bitreverse", value)
+
+
+def _elementary(b: Builder, op: str, value: Val) -> Val:
+    result = elementary.call(b, op, value)
+    if op not in ("sin", "cos"):
+        return result
+    is_huge = b.compare("gt", b.intrinsic("fabs", value), elementary.LARGEST_ANGLE)
+
+    def with_huge_angles() -> Val:
+        exact = _library_call(b, op, b.convert("fpext", value, FLOAT64))
+        return b.select(is_huge, b.convert("fptrunc", exact, FLOAT32), result)
+
+    return b.choose(b.across("or", is_huge), with_huge_angles, lambda: result)
 
 
 def _library_call(b: Builder, op: str, *operands: Val) -> Val:
@@ -158,3 +180,24 @@ def reduce_lanes(b: Builder, op: str, terms: Val, active: Val | None) -> Val:
         return b.across(f"f{op}", terms, neutral)
     sign = "s" if terms.dtype.signed else "u"
     return b.across(sign + op if op in ("min", "max") else op, terms)
+
+
+def repeated_pair(b: Builder, pair: Val, count: int) -> Val:
+    """Two 16-bit lanes, `count` times over. As one word they are a single broadcast."""
+    words = b.spread(b.value(f"bitcast {pair} to i32", INT32), count)
+    return b.value(f"bitcast {words} to <{2 * count} x i16>", pair.dtype, 2 * count)
+
+
+def pairwise_products(b: Builder, processor: Processor, left: Val, right: Val) -> Val:
+    """Multiplies 16-bit lanes, and adds each two neighbouring products into a 32-bit lane."""
+    count, bits = left.lanes // 2, processor.vector_bits
+    while bits > 128 and count % (bits // 32):
+        bits //= 2
+    if not processor.is_x86 or count % (size := bits // 32):
+        products = b.op("mul", b.resize(left, INT32), b.resize(right, INT32))
+        return b.op("add", *(b.shuffle([products], range(k, 2 * count, 2)) for k in (0, 1)))
+    parts = []
+    for start in range(0, 2 * count, 2 * size):
+        halves = [b.shuffle([each], range(start, start + 2 * size)) for each in (left, right)]
+        parts.append(b.call(_X86_PAIRWISE_PRODUCTS[bits], Val("", INT32, size), halves))
+    return b.shuffle(parts, range(count))

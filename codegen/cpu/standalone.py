@@ -9,6 +9,7 @@ from string import Template
 from hcl.codegen.cpu.abi import CACHE_LINE, ENTRY, MAX_THREADS, Program, Slot, whole_lines
 from hcl.codegen.cpu.emitter import emit_program
 from hcl.codegen.cpu.jit import compile_object
+from hcl.codegen.cpu.threads import SPAWNING
 from hcl.codegen.formatting import Complaint, fixed_text, spell_out_prints
 from hcl.ir import faults
 from hcl.ir.expr import Checked, Node
@@ -163,6 +164,9 @@ def _wrapper(program: Program, parameters: int) -> str:
     ]
     words = {slot.value: "i64 0" for slot in Slot}
     words |= {Slot.THREADS: "i64 %threads", Slot.OUTPUT: "ptr @hcl.output"}
+    if program.uses_threads:
+        words[Slot.PARALLEL] = "ptr @hcl_spawn"
+        constants.append(SPAWNING)
     setup, shared, private = [], 0, 0
     for at, region in enumerate(program.regions):
         pointer = f"%region{at}"

@@ -1,10 +1,13 @@
-"""The run-time support for parallel loops.
+"""Parallel loops: how a kernel hands one over, and the run-time support that shares it out.
 
-Threads are made for each loop and take chunks from a shared counter. With no pool to outlive a
-call, there is nothing to break across `fork`.
+Threads take chunks of iterations from a shared counter. `POOL` keeps its threads between loops.
+`SPAWNING` makes them for each loop, so an object file has no state, and a busy pool a fallback.
 """
 
-from collections.abc import Mapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from hcl.codegen.cpu.abi import MAX_THREADS, Slot
 from hcl.codegen.cpu.builder import Builder, Val
@@ -12,7 +15,7 @@ from hcl.codegen.cpu.builder import Builder, Val
 _CHUNKS_PER_THREAD = 16
 
 # A job is {task, environment, next iteration, stop, chunk, state, next worker number}.
-RUNTIME = f"""
+SPAWNING = f"""
 %job = type {{ ptr, ptr, i64, i64, i64, ptr, i64 }}
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
 declare i32 @pthread_join(i64, ptr)
@@ -50,11 +53,9 @@ done:
   ret ptr null
 }}
 
-define internal void @hcl_parallel(
-    ptr %task, ptr %environment, i64 %start, i64 %stop, ptr %state) {{
-entry:
-  %job = alloca %job, align 64
-  %handles = alloca [{MAX_THREADS} x i64]
+; Fills in a job, and returns how many threads may help the caller.
+define internal i64 @hcl_plan(
+    ptr %job, ptr %task, ptr %environment, i64 %start, i64 %stop, ptr %state) {{
   %threads_field = getelementptr i64, ptr %state, i64 {Slot.THREADS}
   %allowed = load i64, ptr %threads_field
   %count = sub i64 %stop, %start
@@ -72,6 +73,15 @@ entry:
   %with_chunk = insertvalue %job %with_stop, i64 %chunk, 4
   %whole = insertvalue %job %with_chunk, ptr %state, 5
   store %job %whole, ptr %job
+  ret i64 %helpers
+}}
+
+define internal void @hcl_spawn(ptr %task, ptr %environment, i64 %start, i64 %stop, ptr %state) {{
+entry:
+  %job = alloca %job, align 64
+  %handles = alloca [{MAX_THREADS} x i64]
+  %helpers = call i64 @hcl_plan(
+      ptr %job, ptr %task, ptr %environment, i64 %start, i64 %stop, ptr %state)
   br label %spawn
 spawn:
   %made = phi i64 [0, %entry], [%more, %create]
@@ -101,36 +111,179 @@ done:
 }}
 """
 
+POOL_ENTRY, POOL_RESET = "hcl_pooled", "hcl_reset"
+# A helper takes one of the seats that a loop offers. It yields this often before it sleeps.
+_YIELDS = 300
+POOL = f"""{SPAWNING}
+declare i32 @pthread_mutex_init(ptr, ptr)
+declare i32 @pthread_mutex_lock(ptr)
+declare i32 @pthread_mutex_unlock(ptr)
+declare i32 @pthread_cond_init(ptr, ptr)
+declare i32 @pthread_cond_wait(ptr, ptr)
+declare i32 @pthread_cond_signal(ptr)
+declare i32 @sched_yield()
+declare i32 @usleep(i32)
+@mutex = internal global [128 x i8] zeroinitializer, align 64
+@wakeup = internal global [128 x i8] zeroinitializer, align 64
+@busy = internal global i64 0
+@members = internal global i64 0
+@sleepers = internal global i64 0
+@seats = internal global i64 0, align 64
+@finished = internal global i64 0, align 64
+@current = internal global ptr null
+
+define void @{POOL_RESET}() {{
+  call i32 @pthread_mutex_init(ptr @mutex, ptr null)
+  call i32 @pthread_cond_init(ptr @wakeup, ptr null)
+  store i64 0, ptr @busy
+  store i64 0, ptr @members
+  store i64 0, ptr @sleepers
+  store i64 0, ptr @seats
+  store i64 0, ptr @finished
+  ret void
+}}
+
+define internal ptr @hcl_member(ptr %unused) {{
+entry:
+  br label %look
+look:
+  %tries = phi i64 [0, %entry], [0, %work], [0, %awake], [%tries, %claim], [%more, %idle]
+  %free = load atomic i64, ptr @seats seq_cst, align 8
+  %offered = icmp sgt i64 %free, 0
+  br i1 %offered, label %claim, label %idle
+claim:
+  %fewer = sub i64 %free, 1
+  %outcome = cmpxchg ptr @seats, i64 %free, i64 %fewer seq_cst seq_cst
+  %seated = extractvalue {{ i64, i1 }} %outcome, 1
+  br i1 %seated, label %work, label %look
+work:
+  %job = load ptr, ptr @current
+  call ptr @hcl_worker(ptr %job)
+  atomicrmw add ptr @finished, i64 1 seq_cst
+  br label %look
+idle:
+  call i32 @sched_yield()
+  %more = add i64 %tries, 1
+  %patient = icmp slt i64 %more, {_YIELDS}
+  br i1 %patient, label %look, label %retire
+retire:
+  call i32 @pthread_mutex_lock(ptr @mutex)
+  atomicrmw add ptr @sleepers, i64 1 seq_cst
+  %late = load atomic i64, ptr @seats seq_cst, align 8
+  %wanted = icmp sgt i64 %late, 0
+  br i1 %wanted, label %awake, label %sleep
+sleep:
+  call i32 @pthread_cond_wait(ptr @wakeup, ptr @mutex)
+  br label %awake
+awake:
+  atomicrmw sub ptr @sleepers, i64 1 seq_cst
+  call i32 @pthread_mutex_unlock(ptr @mutex)
+  br label %look
+}}
+
+define void @{POOL_ENTRY}(ptr %task, ptr %environment, i64 %start, i64 %stop, ptr %state) {{
+entry:
+  %job = alloca %job, align 64
+  %handle = alloca i64
+  %was_busy = atomicrmw xchg ptr @busy, i64 1 seq_cst
+  %is_ours = icmp eq i64 %was_busy, 0
+  br i1 %is_ours, label %plan, label %elsewhere
+elsewhere:
+  call void @hcl_spawn(ptr %task, ptr %environment, i64 %start, i64 %stop, ptr %state)
+  ret void
+plan:
+  %helpers = call i64 @hcl_plan(
+      ptr %job, ptr %task, ptr %environment, i64 %start, i64 %stop, ptr %state)
+  br label %count
+count:
+  %members = load i64, ptr @members
+  %is_short = icmp slt i64 %members, %helpers
+  br i1 %is_short, label %hire, label %offer
+hire:
+  %error = call i32 @pthread_create(ptr %handle, ptr null, ptr @hcl_member, ptr null)
+  %is_hired = icmp eq i32 %error, 0
+  %hired = zext i1 %is_hired to i64
+  %grown = add i64 %members, %hired
+  store i64 %grown, ptr @members
+  br i1 %is_hired, label %count, label %offer
+offer:
+  store ptr %job, ptr @current
+  store atomic i64 %helpers, ptr @seats seq_cst, align 8
+  %asleep = load atomic i64, ptr @sleepers seq_cst, align 8
+  br label %rouse
+rouse:
+  %roused = phi i64 [0, %offer], [%next, %signal]
+  %some_sleep = icmp slt i64 %roused, %asleep
+  %some_wanted = icmp slt i64 %roused, %helpers
+  %go_on = and i1 %some_sleep, %some_wanted
+  br i1 %go_on, label %signal, label %work
+signal:
+  call i32 @pthread_mutex_lock(ptr @mutex)
+  call i32 @pthread_cond_signal(ptr @wakeup)
+  call i32 @pthread_mutex_unlock(ptr @mutex)
+  %next = add i64 %roused, 1
+  br label %rouse
+work:
+  call ptr @hcl_worker(ptr %job)
+  %unclaimed = atomicrmw xchg ptr @seats, i64 0 seq_cst
+  %seated = sub i64 %helpers, %unclaimed
+  br label %wait
+wait:
+  %tries = phi i64 [0, %work], [%more, %yield], [%tries, %doze]
+  %finished = load atomic i64, ptr @finished seq_cst, align 8
+  %is_over = icmp eq i64 %finished, %seated
+  br i1 %is_over, label %done, label %yield
+yield:
+  call i32 @sched_yield()
+  %more = add i64 %tries, 1
+  %patient = icmp slt i64 %more, {10 * _YIELDS}
+  br i1 %patient, label %wait, label %doze
+doze:
+  call i32 @usleep(i32 50)
+  br label %wait
+done:
+  store i64 0, ptr @finished
+  store atomic i64 0, ptr @busy seq_cst, align 8
+  ret void
+}}
+"""
+
+
+@dataclass(frozen=True)
+class Given:
+    """An argument of a function made from a loop: its name inside, its type and its value."""
+
+    name: str
+    kind: str
+    value: str
+    promises: str = ""
+    # For scratch memory, the bytes that each thread has.
+    size: int | None = None
+
+    @property
+    def parameter(self) -> str:
+        return " ".join(filter(None, (self.kind, self.promises, self.name)))
+
 
 def fork(
-    caller: Builder,
-    worker: Builder,
-    number: int,
-    given: Sequence[tuple[str, str, str]],
-    private: Mapping[str, int | None],
-    start: Val,
-    stop: Val,
+    caller: Builder, worker: Builder, number: int, given: Sequence[Given], start: Val, stop: Val
 ) -> list[str]:
-    """Has `caller` run `worker`, a function of `%from` and `%to`, on threads. Returns definitions.
-
-    `given` has the name inside, the type and the caller's value of each thing that the worker
-    needs. Those in `private` are scratch memory, with so many bytes for each thread.
-    """
-    layout = f"{{ {', '.join(kind for _, kind, _ in given)} }}"
+    """Has `caller` run `worker`, a function of `%from` and `%to`, on threads. Gives definitions."""
+    layout = f"{{ {', '.join(each.kind for each in given)} }}"
     environment, task = caller.stack_for(layout), Builder(caller.declarations)
-    arguments, parameters = [], []
-    for at, (name, kind, value) in enumerate(given):
-        caller.line(f"store {kind} {value}, ptr {caller.member(layout, environment, at)}")
-        loaded = task.assign(f"load {kind}, ptr {task.member(layout, '%environment', at)}")
-        if name in private:
-            loaded = task.assign(f"getelementptr [{private[name]} x i8], ptr {loaded}, i64 %worker")
-        arguments.append(f"{kind} {loaded}")
-        parameters.append(f"{kind}{' noalias' * (kind == 'ptr' and name != '%state')} {name}")
-    span = "i64 %from, i64 %to"
+    arguments = []
+    for at, each in enumerate(given):
+        caller.line(f"store {each.kind} {each.value}, ptr {caller.member(layout, environment, at)}")
+        loaded = task.assign(f"load {each.kind}, ptr {task.member(layout, '%environment', at)}")
+        if each.size is not None:
+            loaded = task.assign(f"getelementptr [{each.size} x i8], ptr {loaded}, i64 %worker")
+        arguments.append(f"{each.kind} {loaded}")
+    span, parameters = "i64 %from, i64 %to", ", ".join(each.parameter for each in given)
     task.line(f"call void @range{number}({', '.join(arguments)}, {span})")
+    share_out = caller.assign(f"load ptr, ptr {caller.word('%state', Slot.PARALLEL)}")
     job = f"ptr @task{number}, ptr {environment}, {start}, {stop}"
-    caller.line(f"call void @hcl_parallel({job}, ptr %state)")
+    caller.line(f"call void {share_out}({job}, ptr %state)")
     return [
-        worker.define(f"internal void @range{number}({', '.join(parameters)}, {span}) noinline #0"),
+        worker.define(f"internal void @range{number}({parameters}, {span}) noinline #0"),
         task.define(f"internal void @task{number}(ptr %environment, {span}, i64 %worker)"),
     ]

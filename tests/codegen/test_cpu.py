@@ -1,8 +1,8 @@
 """Vector code, threads and scratch memory."""
 
-import os
 import re
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -63,7 +63,7 @@ def test_vectorize_gives_packed_instructions_and_narrow_arithmetic():
     assert " x i" not in hcl.build(s, target="llvm-ir").replace(" x i8]", "")
     s[B].vectorize(0)
     text = hcl.build(s, target="llvm-ir")
-    assert "udiv <64 x i16>" in text
+    assert re.search(r"udiv <\d+ x i16>", text)
     assert re.search(r"paddw|\.8h", assembly(text))
 
 
@@ -92,19 +92,18 @@ def test_threads_have_their_own_scratch(threads, monkeypatch):
     assert check_rows(built)
 
 
-@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="counts threads through /proc")
-def test_a_parallel_loop_really_starts_threads(monkeypatch):
-    monkeypatch.setenv("HCL_NUM_THREADS", "4")
+@pytest.mark.parametrize("threads", [1, 4])
+def test_other_threads_share_the_work_only_if_allowed(threads, monkeypatch):
+    monkeypatch.setenv("HCL_NUM_THREADS", str(threads))
     k = hcl.reduce_axis(0, 100_000)
     B = hcl.compute((64,), lambda i: hcl.sum(hcl.sin(i + k), axis=k), "B", "float32")
     s = hcl.create_schedule([B])
     s[B].parallel(0)
-    idle = most = len(os.listdir("/proc/self/task"))
-    caller = threading.Thread(target=hcl.build(s), args=[np.zeros(64, np.float32)])
-    caller.start()
-    while caller.is_alive():
-        most = max(most, len(os.listdir("/proc/self/task")))
-    assert most >= idle + 2
+    built = hcl.build(s)
+    before = np.array([time.process_time(), time.thread_time()])
+    built(np.zeros(64, np.float32))
+    by_all, by_the_caller = [time.process_time(), time.thread_time()] - before
+    assert (by_the_caller < 0.9 * by_all) == (threads > 1)
 
 
 def test_a_bad_thread_count_is_an_error(monkeypatch):

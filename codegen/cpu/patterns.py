@@ -1,0 +1,145 @@
+"""Shapes of code that a vector unit has a better way to run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from hcl.codegen.cpu.processor import Processor
+from hcl.ir import expr as e
+from hcl.ir import make
+from hcl.ir import stmt as s
+from hcl.ir.module import Module
+from hcl.ir.storage import cell_bits
+from hcl.ir.types import Int, is_integer
+from hcl.ir.walk import all_expressions, escaping_breaks, is_pure, subexpressions, variables, walk
+from hcl.passes.analysis.accesses import collect_accesses
+from hcl.passes.analysis.accumulation import Accumulation, accumulation
+from hcl.passes.analysis.linear import Linear, linearize
+from hcl.passes.analysis.ranges import Ranges, span_of, within
+
+INT16 = Int(16)
+_MOST_LANES = 64
+# No vector unit has wider lanes, and LLVM takes seconds to split them up.
+_WIDEST_LANE = 128
+_MOST_INTERLEAVED = 8
+
+
+def lane_count(loop: s.For, processor: Processor) -> int:
+    """A short loop is one vector. A long one fills registers with its narrowest elements."""
+    if (hint := loop.hint("vectorize")) is None:
+        return 1
+    nodes = list(all_expressions(loop.body))
+    if any(expr.dtype.bits > _WIDEST_LANE for expr in nodes):
+        return 1
+    if hint.amount or (loop.extent is not None and loop.extent <= _MOST_LANES):
+        return min(hint.amount or loop.extent or 1, _MOST_LANES)
+    stored = (stmt.value for stmt in walk(loop.body) if isinstance(stmt, s.Store))
+    loaded = (expr for expr in nodes if isinstance(expr, e.Load))
+    narrowest = min((cell_bits(expr.dtype.bits) for expr in (*stored, *loaded)), default=64)
+    # Each step of a sum waits for the last, unless there are enough sums to take turns.
+    has_sums = any(accumulation(stmt) for stmt in walk(loop.body) if isinstance(stmt, s.Store))
+    bits = processor.vector_bits * (4 if has_sums else 2)
+    return min(max(bits // narrowest, 2), _MOST_LANES)
+
+
+@dataclass(frozen=True, slots=True)
+class Total:
+    buffer: int
+    indices: tuple[e.Expr, ...]
+    op: str
+
+    @staticmethod
+    def of(store: s.Store, update: Accumulation) -> Total:
+        return Total(store.buffer, store.indices, update.op)
+
+
+def totals(loop: s.For) -> Iterator[tuple[Total, s.Store, s.For]]:
+    """The elements that a nest only accumulates into, each with a vector loop that does so."""
+    inside = list(walk([loop]))
+    vector_loops = [f for f in inside if isinstance(f, s.For) and f.hint("vectorize")]
+    has_threads = any(isinstance(f, s.For) and f.hint("parallel") for f in inside)
+    if not vector_loops or has_threads or escaping_breaks((loop,)):
+        return
+    varying = {stmt.id for stmt in inside if isinstance(stmt, (s.For, s.Let))}
+    declared = {stmt.buffer.id for stmt in inside if isinstance(stmt, s.Alloc)}
+    for inner in vector_loops:
+        for store in (stmt for stmt in walk(inner.body) if isinstance(stmt, s.Store)):
+            if store.buffer in declared or variables(*store.indices) & varying:
+                continue
+            if (update := accumulation(store)) and all(
+                (access.accumulates, access.indices) == (update.op, store.indices)
+                for access in collect_accesses((loop,))
+                if access.buffer == store.buffer
+            ):
+                yield Total.of(store, update), store, inner
+
+
+def _place(access: e.Load | s.Store, module: Module) -> Linear:
+    return linearize(make.row_major(access.indices, module.buffers[access.buffer].shape))
+
+
+def moves_by_one(access: e.Load | s.Store, loop: s.For, module: Module) -> bool:
+    if not is_pure(*access.indices):
+        return False
+    place = _place(access, module)
+    others = (atom for atom, _ in place.terms if atom != loop.var)
+    return place.coefficient(loop.var) == 1 and loop.id not in variables(*others)
+
+
+def _is_plain(stmt: s.Stmt) -> bool:
+    """Whether it is a store that can wait for others to the same buffer."""
+    if not isinstance(stmt, s.Store) or not is_pure(*stmt.indices):
+        return False
+    loads = (expr for expr in subexpressions(stmt.value) if isinstance(expr, e.Load))
+    return all(load.buffer != stmt.buffer for load in loads)
+
+
+def adjacent_stores(block: s.Block, module: Module) -> list[s.Store]:
+    """The stores at the start of a block that go to one element after another."""
+    run: list[s.Store] = []
+    for stmt in block[:_MOST_INTERLEAVED]:
+        if not isinstance(stmt, s.Store) or (run and stmt.buffer != run[0].buffer):
+            break
+        if len(block) < 2 or not _is_plain(stmt):
+            break
+        if run and _place(stmt, module) - _place(run[0], module) != Linear((), len(run)):
+            break
+        run.append(stmt)
+    return run
+
+
+def adjacent_iterations(loop: s.For, module: Module) -> list[tuple[int, s.Store]]:
+    """The same for the steps of a short loop."""
+    match loop.start, loop.body:
+        case e.Const(int(start)), (s.Store() as store,) if (
+            0 < (loop.extent or 0) <= _MOST_INTERLEAVED
+        ):
+            if _is_plain(store) and moves_by_one(store, loop, module):
+                return [(start + step, store) for step in range(loop.extent or 0)]
+    return []
+
+
+def narrow_product(loop: s.For, ranges: Ranges) -> tuple[s.Store, list[e.Expr]] | None:
+    """The store and factors of a loop that adds an even number of 16-bit products to a word."""
+    store = loop.body[0] if len(loop.body) == 1 else None
+    if not isinstance(store, s.Store) or (loop.extent or 1) % 2 or not is_pure(*store.indices):
+        return None
+    dtype, update = store.value.dtype, accumulation(store)
+    if not is_integer(dtype) or dtype.bits != 32 or loop.id in variables(*store.indices):
+        return None
+    if update is None or update.op != "add":
+        return None
+    term = _without_extensions(update.term, ranges)
+    if not (isinstance(term, e.Binary) and term.op == "mul") or ranges.wraps(term):
+        return None
+    loads = (expr for expr in subexpressions(term) if isinstance(expr, e.Load))
+    factors = [_without_extensions(factor, ranges) for factor in term.operands]
+    fits = all(within(ranges.of(factor), span_of(INT16)) for factor in factors)
+    return (store, factors) if fits and all(load.buffer != store.buffer for load in loads) else None
+
+
+def _without_extensions(expr: e.Expr, ranges: Ranges) -> e.Expr:
+    while isinstance(expr, e.Cast) and is_integer(expr.value.dtype) and not ranges.wraps(expr):
+        expr = expr.value
+    return expr

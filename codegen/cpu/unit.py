@@ -1,0 +1,22 @@
+"""What the functions of one module share while they are emitted."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from hcl.codegen.cpu.abi import Program
+from hcl.codegen.cpu.processor import Processor, chosen_processor
+from hcl.ir.module import Module
+from hcl.passes.analysis.ranges import Ranges
+
+
+@dataclass
+class Unit:
+    module: Module
+    ranges: Ranges
+    program: Program = field(default_factory=Program)
+    declarations: set[str] = field(default_factory=set)
+    definitions: list[str] = field(default_factory=list)
+    # The number of the metadata for each list of them.
+    loop_properties: dict[str, int] = field(default_factory=dict)
+    processor: Processor = field(default_factory=chosen_processor)

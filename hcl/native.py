@@ -1,0 +1,128 @@
+"""The `cpu` target: built or taken from the cache, and called with as little ado as can be."""
+
+from __future__ import annotations
+
+import ctypes
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hcl.arrays import Array
+from hcl.building import Executable
+from hcl.calling import Signature
+from hcl.codegen.cpu import cache
+from hcl.codegen.cpu.abi import Program
+from hcl.codegen.cpu.emitter import emit_program
+from hcl.codegen.cpu.image import Image
+from hcl.codegen.cpu.jit import runnable_processor
+from hcl.codegen.cpu.kernel import LoadedImage, is_worth_optimizing
+from hcl.ir.module import Module
+from hcl.ir.storage import cell_dtype
+from hcl.ir.types import FixedPoint
+from hcl.passes.pipeline import CPU, run_passes
+
+# NumPy's flags for rows in order at an aligned address, and for an array that may be written.
+_PLAIN, _WRITABLE = 0x101, 0x400
+
+
+def _address_reader() -> Callable[[NDArray[Any]], int]:
+    """The pointer follows an array's object header, and reading it there is five times quicker."""
+    word_at, header = ctypes.c_size_t.from_address, object.__basicsize__
+
+    def quickly(array: NDArray[Any]) -> int:
+        return word_at(id(array) + header).value
+
+    probe = np.zeros(4)[1:]
+    return quickly if quickly(probe) == probe.ctypes.data else lambda array: array.ctypes.data
+
+
+_address_of = _address_reader()
+
+
+class _Source:
+    """What the code was made from. After a hit in the cache, it is worked out only if asked for."""
+
+    def __init__(self, scheduled: Module) -> None:
+        self.scheduled = scheduled
+
+    @cached_property
+    def lowered(self) -> Module:
+        return run_passes(self.scheduled, CPU)
+
+    @cached_property
+    def program(self) -> Program:
+        return emit_program(self.lowered)
+
+    def image(self) -> Image:
+        key = None
+        if cache.folder() is not None and is_worth_optimizing(self.scheduled):
+            key = cache.key("image", repr(runnable_processor()), str(self.scheduled))
+            if (stored := cache.read(key)) is not None:
+                return Image.from_bytes(stored)
+        image = Image.of(self.lowered, self.program, optimize=is_worth_optimizing(self.lowered))
+        if key is not None:
+            cache.write(key, image.to_bytes())
+        return image
+
+
+class NativeExecutable(Executable):
+    def __init__(self, scheduled: Module) -> None:
+        self._source = source = _Source(scheduled)
+        kernel = LoadedImage(image := source.image(), lambda: source.program)
+        params = [
+            replace(p, shape=shape) for p, shape in zip(scheduled.params, image.shapes, strict=True)
+        ]
+        self._signature = Signature(
+            replace(scheduled, params=tuple(params), body=()), image.written
+        )
+        self.target, self._run, self._run_at = "cpu", kernel.run, kernel.run_at
+        self._report = self._seconds = None
+        self._wanted = [
+            (
+                param.dtype,
+                None
+                if isinstance(param.dtype, FixedPoint) or param.dtype.bits > 64
+                else cell_dtype(param.dtype),
+                param.shape,
+                _PLAIN | _WRITABLE * is_written,
+            )
+            for param, is_written in zip(params, image.written, strict=True)
+        ]
+
+    @property
+    def module(self) -> Module:  # type: ignore[override]
+        return self._source.lowered
+
+    def __call__(self, *arguments: object) -> None:
+        if (addresses := self._ready_addresses(arguments)) is None:
+            super().__call__(*arguments)
+            return
+        self._seconds, start = None, time.perf_counter()
+        self._run_at(addresses)
+        self._seconds = time.perf_counter() - start
+
+    def _ready_addresses(self, arguments: Sequence[Any]) -> list[int] | None:
+        """None unless each argument is just what the code takes, and no two overlap."""
+        if len(arguments) != len(self._wanted):
+            return None
+        addresses, spans = [], []
+        for array, (dtype, cells, shape, flags) in zip(arguments, self._wanted, strict=False):
+            if type(array) is Array and (array.dtype is dtype or array.dtype == dtype):
+                array = array.cells
+            elif type(array) is not np.ndarray or array.dtype is not cells:
+                return None
+            if array.shape != shape or array.flags.num & flags != flags:
+                return None
+            addresses.append(address := _address_of(array))
+            spans.append((address, address + array.nbytes))
+        reached = 0
+        for start, stop in sorted(spans):
+            if start < reached:
+                return None
+            reached = stop
+        return addresses
