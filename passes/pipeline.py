@@ -13,6 +13,7 @@ from hcl.passes.lower.banks import assign_banks
 from hcl.passes.lower.bounds import check_bounds
 from hcl.passes.lower.layout import apply_layouts
 from hcl.passes.lower.placement import place
+from hcl.passes.npu.pipeline import NPU_PASSES
 from hcl.passes.opt.dead_code import remove_dead_code
 from hcl.passes.opt.dead_stores import remove_dead_stores
 from hcl.passes.opt.fuse_padding import fuse_padding
@@ -98,6 +99,8 @@ register("check-hints", "prove parallel and vectorize", check_hints)
 register("plan-memory", "share memory among intermediates with disjoint lifetimes", plan_memory)
 register("split-borders", "split loops into an unguarded interior and borders", split_borders)
 register("narrow", "compute in the narrowest width that gives the same result", narrow_widths)
+for _npu_pass in NPU_PASSES:
+    register(*_npu_pass)
 
 BEFORE_ATTACHING = ("simplify", "dead-code", "bounds", "inline", "fuse-padding")
 LOOP_NESTS = (*BEFORE_ATTACHING, "attach", "simplify")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from hcl.ir.buffer import Buffer
@@ -12,6 +12,8 @@ from hcl.ir.walk import buffers_read, buffers_written, walk
 
 # Smaller buffers are better off in registers.
 _FEWEST_SHARED_ELEMENTS = 8
+# In hardware each sharer costs multiplexers, which a little memory does not repay.
+_FEWEST_BITS_SAVED = 4096
 
 
 def steps(block: Block) -> Iterator[Stmt]:
@@ -63,8 +65,13 @@ def shared_storage(module: Module) -> list[tuple[Buffer, ...]]:
         if buffer.id in spans and buffer.id not in named
     ]
     for (first, last), _, scope, buffer in sorted(candidates):
-        is_hardware = buffer.space not in (None, "host")
-        key = scope, buffer.dtype, buffer.space, buffer.banking, is_hardware and buffer.shape
+        key = (
+            scope,
+            buffer.dtype,
+            buffer.space,
+            buffer.banking,
+            _is_hardware(buffer) and buffer.shape,
+        )
         alike = slots.setdefault(key, [])
         free = [slot for slot in alike if slot.busy_until < first]
         if not free:
@@ -73,7 +80,16 @@ def shared_storage(module: Module) -> list[tuple[Buffer, ...]]:
         slot = min(free, key=lambda each: (max(buffer.size - each.size, 0), each.size))
         slot.tenants.append(buffer)
         slot.size, slot.busy_until = max(slot.size, buffer.size), last
-    return [tuple(s.tenants) for alike in slots.values() for s in alike if len(s.tenants) > 1]
+    return [tuple(s.tenants) for alike in slots.values() for s in alike if _pays(s.tenants)]
+
+
+def _is_hardware(buffer: Buffer) -> bool:
+    return buffer.space not in (None, "host")
+
+
+def _pays(group: Sequence[Buffer]) -> bool:
+    saved = sum(buffer.size * buffer.dtype.bits for buffer in group[1:])
+    return saved >= (_FEWEST_BITS_SAVED if _is_hardware(group[0]) else 1)
 
 
 def _intermediates(block: Block, scope: object) -> Iterator[tuple[object, Buffer]]:
