@@ -74,7 +74,7 @@ class Emitter(VectorEmitter):
 
     def for_loop(self, loop: s.For) -> None:
         if loop.id in self.apart:
-            self._call(loop)
+            self._call_apart(loop)
             return
         start, stop = self.emit(loop.start), self.emit(loop.stop)
         may_fork = loop.hint("parallel") and not self._is_worker and not self.lanes
@@ -107,7 +107,7 @@ class Emitter(VectorEmitter):
         with b.when(b.compare("ne", site, 0)):
             b.jump(EXIT)
 
-    def _call(self, loop: s.For) -> None:
+    def _call_apart(self, loop: s.For) -> None:
         """Nests that come out the same share a function."""
         inner, sites, regions = (
             Emitter(self.unit),

@@ -1,8 +1,12 @@
 """Vector code, threads and scratch memory."""
 
+import os
 import re
+import subprocess
+import sys
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -92,18 +96,44 @@ def test_threads_have_their_own_scratch(threads, monkeypatch):
     assert check_rows(built)
 
 
-@pytest.mark.parametrize("threads", [1, 4])
-def test_other_threads_share_the_work_only_if_allowed(threads, monkeypatch):
-    monkeypatch.setenv("HCL_NUM_THREADS", str(threads))
-    k = hcl.reduce_axis(0, 100_000)
-    B = hcl.compute((64,), lambda i: hcl.sum(hcl.sin(i + k), axis=k), "B", "float32")
-    s = hcl.create_schedule([B])
-    s[B].parallel(0)
-    built = hcl.build(s)
-    before = np.array([time.process_time(), time.thread_time()])
-    built(np.zeros(64, np.float32))
-    by_all, by_the_caller = [time.process_time(), time.thread_time()] - before
-    assert (by_the_caller < 0.9 * by_all) == (threads > 1)
+THREADS_AND_FORK = """
+import os, sys, threading
+import numpy as np
+from tests.codegen.test_cpu import check_rows, rows_with_scratch
+
+def helpers():
+    before = len(os.listdir("/proc/self/task"))
+    assert check_rows(built)
+    return len(os.listdir("/proc/self/task")) - before
+
+built, counts = rows_with_scratch(), []
+for threads in "1434":
+    os.environ["HCL_NUM_THREADS"] = threads
+    counts.append(helpers())
+threading.Thread(target=lambda: [check_rows(built) for _ in range(50)], daemon=True).start()
+if (child := os.fork()) == 0:
+    os._exit(helpers())
+print(counts, os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="counts threads through /proc")
+def test_the_pool_grows_as_allowed_and_starts_anew_after_a_fork():
+    command, root = [sys.executable, "-c", THREADS_AND_FORK], Path(__file__).parents[2]
+    assert subprocess.check_output(command, cwd=root, text=True, timeout=120) == "[0, 3, 0, 0] 3\n"
+
+
+def test_python_runs_on_while_a_kernel_does():
+    flag = hcl.placeholder((1,), "flag")
+    with hcl.while_(flag[0] < 1 << 24):
+        flag[0] += hcl.cast("int32", hcl.sqrt(flag[0] % 2 + 1))
+    caller = threading.Thread(target=hcl.build(hcl.create_schedule([flag])), args=[0])
+    caller.start()
+    turns = 0
+    while caller.is_alive():
+        turns += 1
+        time.sleep(0.001)
+    assert turns > 5
 
 
 def test_a_bad_thread_count_is_an_error(monkeypatch):
