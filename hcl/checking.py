@@ -14,6 +14,7 @@ import numpy as np
 from hcl.arrays import Array
 from hcl.building import RUNNABLE_TARGETS, Executable, build, module_of
 from hcl.codegen.tolerances import TOLERANCES
+from hcl.ir import storage
 from hcl.ir.buffer import Buffer
 from hcl.ir.directives import Layout
 from hcl.ir.errors import (
@@ -62,11 +63,14 @@ def verify(
 
 
 def example_run(
-    reference: Executable, given: Mapping[int, Array], seed: int = 0
+    reference: Executable, given: Mapping[int, Array], seed: int = 0, *, every_bit: bool = False
 ) -> tuple[list[Array], list[Array]]:
-    """Each argument before and after a call that did not stop. Those not `given` are random."""
+    """Each argument before and after a call that did not stop. Those not `given` are random.
+
+    With `every_bit`, each type's whole range is tried first. That may make a loop all but endless.
+    """
     params = reference.module.params
-    for span in _RANGES:
+    for span in (None, *_RANGES) if every_bit else _RANGES:
         after = _arguments(params, given, span, seed)
         try:
             with redirect_stdout(io.StringIO()):
@@ -111,7 +115,7 @@ def named_arrays(params: Sequence[Buffer], inputs: Mapping[str, object]) -> dict
 
 
 def _arguments(
-    params: Sequence[Buffer], given: Mapping[int, Array], span: tuple[int, int], seed: int
+    params: Sequence[Buffer], given: Mapping[int, Array], span: tuple[int, int] | None, seed: int
 ) -> list[Array]:
     generator = np.random.default_rng(seed)
     arguments = []
@@ -124,8 +128,11 @@ def _arguments(
         try:
             if isinstance(dtype, Float):
                 data = generator.uniform(
-                    -1 if span[0] < 0 else span[0], 1 if span[0] < 0 else span[1], param.shape
+                    *((-1, 1) if not span or span[0] < 0 else span), param.shape
                 )
+            elif span is None:
+                arguments.append(_random_bits(param, generator))
+                continue
             elif dtype.fracs:
                 data = generator.uniform(*span, param.shape)
             else:
@@ -136,6 +143,15 @@ def _arguments(
         except MemoryError:
             raise HCLError(f"there is not enough memory for {param.name}", param.loc) from None
     return arguments
+
+
+def _random_bits(param: Buffer, generator: np.random.Generator) -> Array:
+    array = Array(np.zeros(param.shape, np.uint8), param.dtype)
+    cells = np.frombuffer(generator.bytes(array.cells.nbytes), array.cells.dtype)
+    if param.dtype.bits != storage.cell_bits(param.dtype.bits):
+        cells = storage.encode(storage.decode(cells, param.dtype), param.dtype)
+    array.cells[...] = cells.reshape(param.shape)
+    return array
 
 
 def _compare(param: Buffer, got: Array, want: Array, target: str) -> None:

@@ -19,7 +19,8 @@ from hcl.codegen.sim.target import FpgaTarget
 from hcl.ir.errors import DeviceError
 from hcl.ir.module import Module
 from hcl.ir.storage import cell_bytes
-from hcl.ir.walk import buffers_written
+from hcl.ir.types import Float
+from hcl.ir.walk import all_expressions, buffers_written
 from hcl.passes.lower.trial import for_trial
 from hcl.platforms import Platform
 from hcl.schedule import Schedule
@@ -92,8 +93,11 @@ def hls_project(
     if size > _MOST_TEST_BYTES:
         tell(f"the test bench has no data: the parameters take {size:,} bytes")
         return files
+    # Large values would drown the small ones in a float's tolerance.
+    has_floats = any(isinstance(expr.dtype, Float) for expr in all_expressions(lowered.body))
     try:
-        before, after = example_run(build(for_trial(unscheduled(program))), given)
+        reference = build(for_trial(unscheduled(program)))
+        before, after = example_run(reference, given, every_bit=not has_floats)
     except FAULTS as fault:
         if given:
             raise

@@ -19,6 +19,7 @@ from hcl.ir.interpreter import Interpreter
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.work import estimate_work
 from hcl.passes.lower.layout import apply_layouts
+from hcl.passes.lower.trial import for_trial
 from tests.emitted.linked import Linked
 from tests.emitted.mlir import Mlir
 from tests.fuzz.calls import Script
@@ -75,7 +76,7 @@ class Case:
 
 
 def _on_random_inputs(name, schedule):
-    before, _ = example_run(hcl.build(unscheduled(schedule)), {})
+    before, _ = example_run(hcl.build(for_trial(unscheduled(schedule))), {}, every_bit=True)
     return Case(name, schedule, [array.cells for array in before])
 
 

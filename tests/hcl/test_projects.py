@@ -241,6 +241,14 @@ def test_debug_gives_each_tools_own_spelling_and_writes_nothing():
     assert os.listdir() == []
 
 
+def test_the_test_data_exercises_every_bit():
+    A = hcl.placeholder((64,), "A", "int40")
+    hcl.build(hcl.create_schedule([A, hcl.compute(A.shape, lambda i: A[i] >> 36)]), board("vitis"))
+    inputs = np.fromfile("project/inputs.bin", np.int64, 64)
+    assert -(2**39) <= inputs.min() < -(2**38) and 2**38 < inputs.max() < 2**39
+    np.testing.assert_array_equal(np.fromfile("project/expected.bin", np.int32), inputs >> 36)
+
+
 def endless(A):
     with hcl.while_(A[0] == A[0]):
         A[0] += 1
