@@ -24,7 +24,10 @@ _LIBRARY_NAMES = """
     WCONTINUED WEOF WEXITED WNOHANG WNOWAIT WSTOPPED WUNTRACED
 """
 _RESERVED = frozenset((_KEYWORDS + _LIBRARY_NAMES).split())
-_MATH = "ceil cos erf exp exp2 floor fmod ldexp log log10 log2 pow sin sincos sqrt tan tanh trunc"
+_MATH = """
+    ceil cos erf exp exp2 floor fma fmod ldexp log log10 log2 nearbyint pow rint roundeven sin
+    sincos sqrt tan tanh trunc
+"""
 _SYSTEM = """
     calloc dprintf exit free getenv malloc memcpy memmove memset pthread_create pthread_join putchar
     strtol sysconf

@@ -150,22 +150,21 @@ def build(
 
         return build_for_platform(schedule, target, name, device, clock_ns)
     simulated = simulated_device(kind, device, clock_ns)
+    if kind == "cpu":
+        from hcl.native import NativeExecutable
+
+        return NativeExecutable(named(module_of(schedule), kind, name))
     module = simulated.lower(module_of(schedule)) if simulated else lower(schedule, kind)
     module = named(module, kind, name)
     if kind in TEXT_TARGETS:
         return source_text(module, kind)
     # Each back end is imported when asked for, since some are slow to load.
-    if kind == "interpreter":
-        from hcl.ir.interpreter import Interpreter
-
-        return Executable(module, kind, lambda cells: Interpreter(module).run(cells))
     if simulated:
         simulator = simulated.simulator(module)
         return Executable(module, kind, simulator.run, simulator.report)
-    from hcl.codegen.cpu.emitter import emit_program
-    from hcl.codegen.cpu.kernel import Kernel
+    from hcl.ir.interpreter import Interpreter
 
-    return Executable(module, kind, Kernel(module, emit_program(module)).run)
+    return Executable(module, kind, lambda cells: Interpreter(module).run(cells))
 
 
 def named(module: Module, target: str, name: str | None) -> Module:

@@ -19,10 +19,11 @@ from hcl.types import stored_type
 
 
 class Signature:
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, written: Sequence[bool] | None = None) -> None:
+        """`written` says which parameters are, for a module whose body is not at hand."""
         self._name, self._params = module.name, module.params
-        written = buffers_written(module.body)
-        self._written = [param.id in written for param in module.params]
+        targets = buffers_written(module.body)
+        self._written = written or [param.id in targets for param in module.params]
         self._outputs = [at for at, is_written in enumerate(self._written) if is_written]
 
     def call(self, run: Callable[[Sequence[Cells]], None], arguments: Sequence[object]) -> None:

@@ -427,18 +427,19 @@ def test_a_kernel_in_host_loops_takes_their_variables():
 
 @batch.add
 def long_chain():
-    tensors = [hcl.placeholder(SHAPE, "A")]
+    tensors = [hcl.placeholder((4, 64), "A")]
     for name in "BCDEF":
         source = tensors[-1]
-        tensors.append(hcl.compute(SHAPE, lambda y, x: 2 * source[3 - y, x] + 1, name))
+        tensors.append(hcl.compute((4, 64), lambda y, x: 2 * source[3 - y, x] + 1, name))
     s = hcl.create_schedule([tensors[0], tensors[-1]])
     s[tensors[3]].outline()
     return s
 
 
 def test_tensors_that_are_never_in_use_together_share_a_memory_and_keep_their_names():
-    text = check(long_chain, 32 * a[::-1] + 31)
-    assert re.findall(r"int32_t \(&(\w)\)\[4\]\[6\] = (\w);", text) == [("D", "B"), ("E", "C")]
+    wide = draw(4, 64)
+    text = check(long_chain, 32 * wide[::-1] + 31, wide)
+    assert re.findall(r"int32_t \(&(\w)\)\[4\]\[64\] = (\w);", text) == [("D", "B"), ("E", "C")]
     assert re.findall(r"bind_storage variable=(\w+)", text) == ["B", "C"]
     assert "Stage_D(C, D);" in text
 

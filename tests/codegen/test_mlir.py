@@ -135,8 +135,9 @@ def test_the_function_takes_no_name_that_it_calls(name):
 
 
 def test_tensors_that_are_never_in_use_together_share_a_memref():
-    first = last = hcl.placeholder(a.shape, "A")
+    wide = draw(6, 64)
+    first = last = hcl.placeholder(wide.shape, "A")
     for name in "BCDEF":
-        last = hcl.compute(a.shape, lambda y, x: 2 * last[5 - y, x] + 1, name)
-    _, counts = checked(hcl.create_schedule([first, last]), 32 * a[::-1] + 31)
+        last = hcl.compute(wide.shape, lambda y, x: 2 * last[5 - y, x] + 1, name)
+    _, counts = checked(hcl.create_schedule([first, last]), 32 * wide[::-1] + 31, wide)
     assert counts["memref.alloca"] == 2
