@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from hcl.ir import make
 from hcl.ir.buffer import Buffer
-from hcl.ir.expr import TRUE, Compare, Const, Load, Logical
+from hcl.ir.expr import FLOAT_FUNCTIONS, TRUE, Cast, Compare, Const, Expr, Load, Logical, Unary
 from hcl.ir.module import Module
 from hcl.ir.stmt import Alloc, Assert, Block, For, OnDevice, Print, Stmt, Store, While
-from hcl.ir.types import INT64
-from hcl.ir.walk import rewrite
+from hcl.ir.types import FLOAT32, FLOAT64, INT64
+from hcl.ir.walk import rewrite, rewrite_expressions
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.work import estimate_work
 
@@ -47,5 +47,12 @@ def for_trial(module: Module) -> Module:
     start = Alloc(counter), Store(counter.id, left.indices, Const(_MOST_ITERATIONS, INT64))
     # Host and device share the counter, so they become one.
     params = tuple(replace(param, space=None) for param in module.params)
-    body = (*start, *rewrite(module.body, change))
+    body = (*start, *rewrite(rewrite_expressions(module.body, _precise), change))
     return replace(module, params=params, body=body, next_id=counter.id + 1, placed=False)
+
+
+def _precise(expr: Expr) -> Expr:
+    """The CPU's own functions may be off by a bit, which a cast to an integer would magnify."""
+    if isinstance(expr, Unary) and expr.op in FLOAT_FUNCTIONS and expr.dtype == FLOAT32:
+        return Cast(Unary(Cast(expr.value, FLOAT64), expr.op), FLOAT32)
+    return expr

@@ -249,6 +249,15 @@ def test_the_test_data_exercises_every_bit():
     np.testing.assert_array_equal(np.fromfile("project/expected.bin", np.int32), inputs >> 36)
 
 
+def test_expected_results_have_correctly_rounded_functions():
+    A = hcl.placeholder((4096,), "A", "float32")
+    B = hcl.compute(A.shape, lambda i: hcl.exp(A[i]) * 2.0**24)
+    hcl.build(hcl.create_schedule([A, B]), board("vitis"))
+    inputs = np.fromfile("project/inputs.bin", np.float32, 4096)
+    wanted = np.int32(np.float32(np.exp(np.float64(inputs))) * 2**24)
+    np.testing.assert_array_equal(np.fromfile("project/expected.bin", np.int32), wanted)
+
+
 def endless(A):
     with hcl.while_(A[0] == A[0]):
         A[0] += 1
