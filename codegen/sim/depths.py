@@ -20,9 +20,8 @@ from hcl.passes.analysis.timing.design import Design
 # Runs a design at some depths, with some of its FIFOs endless.
 Trial: TypeAlias = Callable[[Mapping[int, int], Collection[int]], Tallies]
 
-# What all the trials of a search may cost, in pushes and pops: several seconds.
+# A search starts no new trial after this many pushes and pops: several seconds.
 MOST_STEPS = 1_500_000_000
-_FEWEST_TRIALS = 8
 _FIRST_RING, _GROWTH = 1024, 4
 # What synthesis gives a stream unless told otherwise. One less halves its rate.
 _USUAL_DEPTH = 2
@@ -32,7 +31,7 @@ _USUAL_DEPTH = 2
 class Smallest:
     depths: Mapping[int, int]
     cycles: int
-    # False if the search ran out of steps: the depths are then enough, but may be more than that.
+    # False if the search ran out of steps. The depths are then only known not to deadlock.
     is_least: bool
 
 
@@ -44,7 +43,7 @@ def smallest_depths(
     design: Design, trial: Trial, steps_each: int, fixed: Mapping[int, int]
 ) -> Smallest | None:
     """No one depth can be lowered without a loss. None if all deadlock, or trials cost too much."""
-    if steps_each * _FEWEST_TRIALS > MOST_STEPS:
+    if steps_each > MOST_STEPS:
         return None
     return _Search(design, trial, fixed).run()
 
@@ -63,7 +62,7 @@ class _Search:
     def _grown(
         self, first: int, goal: float, endless: Collection[int] = ()
     ) -> tuple[dict[int, int], float]:
-        """Deepens the FIFOs that hold things up until the goal is met, or none can grow."""
+        """Deepens the FIFOs that hold things up until the goal is met, or nothing more can be done."""
         depths = {fifo: min(first, limit) for fifo, limit in self._limits.items()}
         while True:
             tallies = self._try(depths, endless)
@@ -78,15 +77,17 @@ class _Search:
                     else tallies("full", fifo)
                 )
             ]
-            if not full or (cycles <= goal and not tallies("deadlock")):
+            if not full or self._steps > MOST_STEPS or (cycles <= goal and not tallies("deadlock")):
                 return depths, cycles
             depths |= {fifo: min(depths[fifo] * _GROWTH, self._limits[fifo]) for fifo in full}
 
     def run(self) -> Smallest | None:
-        _, fastest = self._grown(_FIRST_RING, math.inf, self._limits)
+        safe, fastest = self._grown(_FIRST_RING, math.inf, self._limits)
         if fastest == math.inf:
             return None
         depths, cycles = self._grown(_USUAL_DEPTH, fastest)
+        if cycles > fastest and self._steps > MOST_STEPS:
+            return Smallest(safe, int(fastest), is_least=False)
         for fifo in depths:
             too_small = 0
             while depths[fifo] - too_small > 1:

@@ -35,7 +35,7 @@ class Figures:
         }
         shortages = list(self._shortages(used))
         notes = [*shortages, *design.module.notes, *design.notes]
-        if smallest is not None and smallest.cycles < cycles:
+        if smallest is not None and smallest.is_least and smallest.cycles < cycles:
             notes.append(
                 f"with its FIFOs at their best depths, it takes {smallest.cycles:,} cycles"
             )
