@@ -62,7 +62,7 @@ class _Search:
     def _grown(
         self, first: int, goal: float, endless: Collection[int] = ()
     ) -> tuple[dict[int, int], float]:
-        """Deepens the FIFOs that hold things up until the goal is met, or nothing more can be done."""
+        """Deepens the FIFOs that hold things up, until the goal is met or that cannot go on."""
         depths = {fifo: min(first, limit) for fifo, limit in self._limits.items()}
         while True:
             tallies = self._try(depths, endless)

@@ -66,10 +66,10 @@ def set_up_rings(
 @dataclass(frozen=True, slots=True)
 class _Ring:
     fifo: Buffer
-    depth: Val
-    mask: Val
-    pushes_back: Val
-    start: str
+    depth: Cell
+    mask: Cell
+    pushes_back: Cell
+    start: Cell
     pushed: Cell
     popped: Cell
 
@@ -96,15 +96,15 @@ class FifoEmitter(TaskEmitter):
         self._in_flight: dict[int, tuple[str, Cell]] = {}
 
     def _ring(self, fifo: Buffer) -> _Ring:
-        depth, mask, pushes_back, address = (self.setting(what, fifo.id) for what in _SETTINGS)
-        start = self.b.assign(f"inttoptr {address} to ptr")
+        depth, mask, pushes_back, start = (self.setting(what, fifo.id) for what in _SETTINGS)
         ends = self.tally("write", fifo.id), self.tally("read", fifo.id)
         return _Ring(fifo, depth, mask, pushes_back, start, *ends)
 
     def _word(self, ring: _Ring, element: Val, word: Word) -> Cell:
         b = self.b
-        slot = b.op("mul", b.op("and", element, ring.mask), _slot_words(ring.fifo))
-        return Cell(b, b.word(ring.start, b.op("add", slot, word).ref))
+        slot = b.op("mul", b.op("and", element, ring.mask.get()), _slot_words(ring.fifo))
+        start = b.assign(f"load ptr, ptr {ring.start.pointer}")
+        return Cell(b, b.word(start, b.op("add", slot, word).ref))
 
     def statement(self, stmt: s.Stmt) -> None:
         if isinstance(stmt, s.Alloc) and (ring := self._rings.get(stmt.buffer.id)):
@@ -180,12 +180,14 @@ class FifoEmitter(TaskEmitter):
         b = self.b
 
         def has_room() -> Val:
-            return b.compare("lt", b.op("sub", ring.pushed.get(), ring.popped.get()), ring.depth)
+            return b.compare(
+                "lt", b.op("sub", ring.pushed.get(), ring.popped.get()), ring.depth.get()
+            )
 
         self.wait_until(has_room, push)
         element = ring.pushed.get()
-        free = self._word(ring, b.op("sub", element, ring.depth), Word.FREE).get()
-        possible = b.op("and", free, ring.pushes_back)
+        free = self._word(ring, b.op("sub", element, ring.depth.get()), Word.FREE).get()
+        possible = b.op("and", free, ring.pushes_back.get())
         ready = self._move(self._back, push.fifo, self.clock.marker.push_at, possible, "full")
         self._word(ring, element, Word.READY).set(ready)
         ring.pushed.add(1)
@@ -224,7 +226,7 @@ class FifoEmitter(TaskEmitter):
         """
         b, peak = self.b, self.tally("peak", ring.fifo.id)
         b.fall_into(again := b.fresh("b"))
-        with b.when(b.compare("lt", peak.get(), ring.depth)):
+        with b.when(b.compare("lt", peak.get(), ring.depth.get())):
             if newest is None:
                 assert oldest is not None
                 newest = b.op("add", oldest, peak.get())

@@ -11,8 +11,8 @@ from hcl.codegen.cpu.kernel import Kernel
 from hcl.codegen.sim.fifos import FifoEmitter, set_up_rings
 from hcl.codegen.sim.tallies import Tallies
 from hcl.ir import stmt as s
-from hcl.ir.expr import Expr
-from hcl.ir.walk import blocks, expressions, is_pure, map_blocks, variables, walk
+from hcl.ir.expr import Const, Expr
+from hcl.ir.walk import blocks, expressions, is_pure, map_blocks, map_expressions, variables, walk
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.timing.design import Design
 from hcl.passes.analysis.timing.markers import Request, Spend
@@ -36,7 +36,7 @@ class Skeleton:
         kept: list[s.Stmt] = []
         for stmt in block:
             if isinstance(stmt, (s.Push, s.Pop)):
-                kept += [stmt] if stmt.fifo in self._channels else []
+                kept += [map_expressions(stmt, lambda _: Const(0))] * (stmt.fifo in self._channels)
             elif isinstance(stmt, s.Alloc):
                 kept += [stmt] if stmt.buffer.id in self._channels else []
             elif isinstance(stmt, s.Assert):

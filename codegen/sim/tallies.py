@@ -10,6 +10,7 @@ import numpy as np
 from hcl.codegen.cpu.abi import Slot
 from hcl.codegen.cpu.builder import Builder, Val, constant
 from hcl.codegen.cpu.emitter import Emitter, Unit
+from hcl.codegen.sim.frames import FrameBuilder
 from hcl.ir.storage import Cells
 from hcl.ir.types import INDEX
 
@@ -55,7 +56,7 @@ class Tallies:
 
 @dataclass(frozen=True, slots=True)
 class Cell:
-    """A word on the stack, which LLVM keeps in a register."""
+    """A word on the stack, which LLVM keeps in a register where it can."""
 
     b: Builder
     pointer: str
@@ -76,8 +77,10 @@ class Cell:
 
 
 class TallyEmitter(Emitter):
-    def __init__(self, unit: Unit) -> None:
+    def __init__(self, unit: Unit, *, has_tasks: bool) -> None:
         super().__init__(unit)
+        if has_tasks:
+            self.b = FrameBuilder(unit.declarations, unit.definitions)
         self.layout = Layout()
         self._tallies: dict[Key, str] = {}
 
@@ -92,9 +95,11 @@ class TallyEmitter(Emitter):
         first = self._tallies[key]
         return Cell(self.b, first if at is None else self.b.word(first, at.ref))
 
-    def setting(self, what: str, node: int) -> Val:
+    def setting(self, what: str, node: int) -> Cell:
         """A word that Python sets before the run."""
-        return Cell(self.b, self._shared(self.layout.reserve((what, node), 1))).get()
+        given = Cell(self.b, self._shared(self.layout.reserve((what, node), 1)))
+        (setting := self.cell()).set(given.get())
+        return setting
 
     def _shared(self, place: slice) -> str:
         array = self.b.assign(f"load ptr, ptr {self.b.word('%state', Slot.COUNTERS)}")

@@ -1,6 +1,6 @@
 """Runs the tasks of a dataflow region in turn, each until it has to wait.
 
-All tasks lie in one function. A task that waits records where, and the next round resumes it there.
+Each task is a function. One that waits records where, and the next round resumes it there.
 A round in which nothing moves is a deadlock. Tasks keep their own clocks, so the order in which
 they take turns has no effect on the cycles.
 """
@@ -16,11 +16,13 @@ from hcl.codegen.cpu.emitter import Unit
 from hcl.codegen.cpu.expressions import EXIT
 from hcl.codegen.sim.clocks import Clock, ClockEmitter
 from hcl.codegen.sim.console import PrintOrder
+from hcl.codegen.sim.frames import FrameBuilder
 from hcl.codegen.sim.tallies import Cell
 from hcl.ir import expr as e
 from hcl.ir import stmt as s
+from hcl.ir.storage import cell_bytes
 from hcl.ir.types import INDEX
-from hcl.ir.walk import walk
+from hcl.ir.walk import free_variables, walk
 from hcl.passes.analysis.timing.design import Dataflow, Design, LoopTiming, Task
 
 # The "state" of a task is one of these, or else the number, from 1, of its wait in `waits`.
@@ -45,7 +47,7 @@ class TaskEmitter(ClockEmitter):
         self.waits: list[s.Push | s.Pop | None] = []
         self.print_order = PrintOrder()
         self._running: list[_Running] = []
-        # A variable that lives across a wait is kept in memory.
+        # A variable that lives across a wait, or that a task is given, is kept in memory.
         self._spilled: dict[int, tuple[str, Val]] = {}
         # For each task of a loop's region, when it finished its iteration before last.
         self._earlier_finishes: dict[int, Cell] = {}
@@ -77,13 +79,13 @@ class TaskEmitter(ClockEmitter):
         return bool(self._used_channels(block)) or any(n in self.design.regions for n in stages)
 
     def _spill(self, variable: int, value: Val) -> None:
-        self._spilled[variable] = (pointer := self.b.stack_for(value.type)), value
-        self.b.line(f"store {value}, ptr {pointer}")
+        self._spilled[variable] = (pointer := self.b.stack(max(cell_bytes(value.dtype), 8))), value
+        self.b.line(f"store {value}, ptr {pointer}, align 8")
 
     def emit(self, expr: e.Expr) -> Val:
         if isinstance(expr, e.Var) and expr.id in self._spilled:
             pointer, value = self._spilled[expr.id]
-            return replace(value, ref=self.b.assign(f"load {value.type}, ptr {pointer}"))
+            return replace(value, ref=self.b.assign(f"load {value.type}, ptr {pointer}, align 8"))
         return super().emit(expr)
 
     def statement(self, stmt: s.Stmt) -> None:
@@ -136,7 +138,10 @@ class TaskEmitter(ClockEmitter):
         return starts
 
     def _region_of_tasks(self, stage: s.Stage, region: Dataflow) -> None:
-        b, parent = self.b, self.clock
+        b, parent, spilled = self.b, self.clock, dict(self._spilled)
+        assert isinstance(b, FrameBuilder)
+        for variable in sorted(free_variables(stage.body).keys() - spilled.keys()):
+            self._spill(variable, self.values[variable])
         starts, progress = self._earliest_starts(region), self.cell()
         states = [self.tally("state", task.id) for task in region.tasks]
         for state in states:
@@ -144,8 +149,9 @@ class TaskEmitter(ClockEmitter):
         progress.set(-1)
         b.fall_into(next_round := b.fresh("b"))
         for task, body, start in zip(region.tasks, stage.body, starts, strict=True):
-            self._turn(region, task, body, start)
-        self.clock = parent
+            with b.function():
+                self._turn(region, task, body, start)
+        self.clock, self._spilled = parent, spilled
         finished = [b.compare("eq", state.get(), FINISHED) for state in states]
         unfinished = b.op("xor", reduce(lambda x, y: b.op("and", x, y), finished), 1)
         with b.when(unfinished):
