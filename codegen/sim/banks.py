@@ -40,6 +40,8 @@ class BankEmitter(FifoEmitter):
     def locate(self, buffer: Buffer, indices: Sequence[Val], event: str | None = None) -> Val:
         bank, within = bank_and_offset(buffer, self._as_variables(indices))
         number = self.emit(bank)
+        # The report leaves out the compiler's own scalars.
+        event = None if (buffer.kind, buffer.space) == ("temporary", "register") else event
         if event is not None and 1 < buffer.banks <= MOST_COUNTED_BANKS:
             self.tally(event, buffer.id, width=buffer.banks, at=number).add(1)
         elif event is not None:

@@ -167,14 +167,14 @@ class FifoEmitter(TaskEmitter):
 
     def _move(self, end: _End, fifo: int, offset: int, possible: Val, stall: str) -> Val:
         """Stalls `end` until a move is `possible`. Returns the cycle after that of the move."""
-        b, next_move = self.b, end.next_moves[fifo]
-        scheduled = b.op("add", self.clock.spent.get(), offset)
-        due = end.last.raise_to(b.intrinsic("smax", scheduled, next_move.get()))
-        next_move.set(following := b.op("add", due, 1))
+        b, due = self.b, self.b.op("add", self.clock.spent.get(), offset)
+        if self.clock.marker.moves > 1:
+            due = end.last.raise_to(b.intrinsic("smax", due, end.next_moves[fifo].get()))
+            end.next_moves[fifo].set(b.op("add", due, 1))
         before = end.stalled.raise_to(self._front.stalled.get())
         stalled = end.stalled.raise_to(b.op("sub", possible, due))
         self.tally(stall, fifo).add(b.op("sub", stalled, before))
-        return b.op("add", following, stalled)
+        return b.op("add", b.op("add", due, 1), stalled)
 
     def _push(self, push: s.Push, ring: _Ring) -> None:
         b = self.b

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from hcl.codegen.cpu.emitter import Unit
 from hcl.codegen.cpu.expressions import EXIT
-from hcl.codegen.cpu.kernel import Kernel
+from hcl.codegen.cpu.image import Image
+from hcl.codegen.cpu.kernel import LoadedImage
 from hcl.codegen.sim.fifos import FifoEmitter, set_up_rings
 from hcl.codegen.sim.tallies import Tallies
 from hcl.ir import stmt as s
@@ -16,6 +17,10 @@ from hcl.ir.walk import blocks, expressions, is_pure, map_blocks, map_expression
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.timing.design import Design
 from hcl.passes.analysis.timing.markers import Request, Spend
+from hcl.passes.analysis.work import estimate_work
+
+# Optimizing a task takes LLVM as long as it saves on running this many of its operations.
+_WORK_TO_OPTIMIZE_A_TASK = 10_000_000
 
 
 class Skeleton:
@@ -30,7 +35,7 @@ class Skeleton:
         self.keeps_time = self.keeps_moves = True
         body = self._pruned(design.module.body)
         self._design = replace(design, module=replace(design.module, params=(), body=body))
-        self._compiled: tuple[Kernel, _Emitter] | None = None
+        self._compiled: tuple[LoadedImage, _Emitter] | None = None
 
     def _pruned(self, block: s.Block) -> s.Block:
         kept: list[s.Stmt] = []
@@ -69,7 +74,11 @@ class Skeleton:
         if self._compiled is None:
             module = self._design.module
             emitter = _Emitter(Unit(module, Ranges(module.body)), self._design, moves_data=False)
-            self._compiled = Kernel(module, emitter.emit_module()), emitter
+            program, tasks = emitter.emit_module(), len(self._channels) + 1
+            # A search takes about a dozen trials, and one more for each FIFO.
+            work = estimate_work(module.body, emitter.unit.ranges) * (12 + tasks)
+            image = Image.of(module, program, optimize=work > _WORK_TO_OPTIMIZE_A_TASK * tasks)
+            self._compiled = LoadedImage(image, lambda: program), emitter
         kernel, emitter = self._compiled
         tallies = Tallies(emitter.layout)
         set_up_rings(tallies, self._design, depths, endless)

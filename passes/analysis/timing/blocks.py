@@ -45,8 +45,9 @@ class Scheduled:
     # With a `Request` before each access that DRAM may hold up.
     block: s.Block
     depth: int
-    # The cycle of the first push.
-    push_at: int
+    # The most elements that it pops from one FIFO, and that it pushes to one.
+    pops: int
+    pushes: int
     pipeline: Pipeline | None = None
 
 
@@ -105,7 +106,7 @@ class BlockScheduler:
             requested, interval, depth, tuple(limits), min(pops, pushes) and max(pops, pushes)
         )
         block = self._throttled(block, graph, demands, interval, place)
-        return Scheduled(block, depth, depth - pushes, pipeline)
+        return Scheduled(block, depth, pops, pushes, pipeline)
 
     def _graph(self, block: s.Block, place: Place, copies: int, *, is_pipelined: bool) -> Graph:
         buffers, narrow = self._module.buffers, self._narrower.block(block)
@@ -121,7 +122,7 @@ class BlockScheduler:
         demands = self._bursts(block, graph, operations, place, copies)
         depth = self._depth(operations, place, None)
         block = self._throttled(block, graph, demands, depth, place)
-        return Scheduled(block, depth, depth - self._fifo_traffic(operations)[1])
+        return Scheduled(block, depth, *self._fifo_traffic(operations))
 
     def _bursts(
         self, block: s.Block, graph: Graph, operations: list[Operation], place: Place, copies: int

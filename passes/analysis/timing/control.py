@@ -194,8 +194,8 @@ class _Control:
             code = self._blocks.pipeline(inside, copies, hint.amount)
             pipeline = code.pipeline
             assert pipeline is not None
-            ii = pipeline.interval
-            body = (Spend(ii, -ii, code.push_at - ii, loop.id, copies), *code.block)
+            first = _marker(code, pipeline.interval, pipeline.interval)
+            body = (replace(first, iterates=loop.id, every=copies), *code.block)
         elif _has_states(last.body):
             if hint:
                 self._notes.append(
@@ -204,9 +204,9 @@ class _Control:
             tasks = last.hint("dataflow") and self._dataflow(last.body, inside, True, last.id)
             body = (Spend(0, iterates=loop.id), *(tasks or self._iteration(last.body, inside)))
         else:
-            first, *rest = _spending(self._blocks.body(last.body, inside, copies), is_fresh=True)
-            assert isinstance(first, Spend)
-            body = (replace(first, iterates=loop.id, every=copies), *rest)
+            code = self._blocks.body(last.body, inside, copies)
+            first = _marker(code, max(code.depth, 1), max(code.depth, 1))
+            body = (replace(first, iterates=loop.id, every=copies), *code.block)
         name, ids = "_".join(each.name for each in nest), tuple(each.id for each in nest)
         self._loops[loop.id] = LoopTiming(place.stage, name, ids, _own_cycles(body), pipeline)
         marked = replace_loop((loop,), last.id, (replace(last, body=body),))
@@ -283,10 +283,15 @@ class _Control:
         return first.name if isinstance(first, s.Stage) and first.name else f"{place.stage}.part"
 
 
+def _marker(code: Scheduled, cycles: int, lead: int) -> Spend:
+    """The code starts `lead` before the end of its cycles. It pops first, and pushes last."""
+    push_at = max(code.depth - code.pushes, 0) - lead
+    return Spend(cycles, -lead, push_at, max(code.pops, code.pushes))
+
+
 def _spending(code: Scheduled, *, is_fresh: bool) -> s.Block:
     states = max(code.depth, 1)
-    push_at = min(code.push_at, states - 1) - states
-    return (Spend(states - (not is_fresh), -states, push_at), *code.block)
+    return (_marker(code, states - (not is_fresh), states), *code.block)
 
 
 def _own_cycles(body: s.Block) -> int:

@@ -18,6 +18,8 @@ class Spend(Stmt):
     # When that code first pops and first pushes, in cycles from the end of those spent.
     pop_at: int = 0
     push_at: int = 0
+    # The most elements that it moves through one FIFO.
+    moves: int = 0
     # The `LoopTiming` of which this begins an iteration.
     iterates: int | None = None
     # In a loop that is unrolled by this factor, only each `every`th pass spends anything.
