@@ -1,6 +1,6 @@
 """A builder whose stack outlives the functions that use it, so that a task can return and resume.
 
-One function for all tasks would need no such thing, but LLVM's time on it grows with their square.
+One function for all tasks would need none, but LLVM's time on it grows with their square.
 """
 
 from __future__ import annotations
@@ -13,6 +13,8 @@ from hcl.codegen.cpu.builder import Builder
 from hcl.codegen.cpu.expressions import EXIT
 from hcl.ir.types import BOOL
 
+# Inlined, a task keeps its state in registers and runs half as fast again.
+_MOST_INLINED = 16
 _PLACE = re.compile(r"%(words|arrays)\.(\d+)\b")
 _REGION = re.compile(r"%r\d+\b")
 
@@ -20,9 +22,10 @@ _REGION = re.compile(r"%r\d+\b")
 class FrameBuilder(Builder):
     """Words are kept apart from arrays, so that LLVM knows that no index can reach one."""
 
-    def __init__(self, declarations: set[str], definitions: list[str]) -> None:
+    def __init__(self, declarations: set[str], definitions: list[str], tasks: int) -> None:
         super().__init__(declarations)
         self._definitions = definitions
+        self._attributes = "#0" if tasks <= _MOST_INLINED else "noinline #0"
         self._sizes = {"words": 0, "arrays": 0}
 
     def stack(self, size: int) -> str:
@@ -63,7 +66,9 @@ class FrameBuilder(Builder):
             "ret i1 1",
         ]
         self._definitions.append(
-            "\n".join([f"define internal i1 {name}({parameters}) noinline #0 {{", *body, "}"])
+            "\n".join(
+                [f"define internal i1 {name}({parameters}) {self._attributes} {{", *body, "}"]
+            )
         )
         arguments = ", ".join(f"ptr {each}" for each in ["%state", *pointers])
         with self.when(self.value(f"call i1 {name}({arguments})", BOOL)):

@@ -77,10 +77,10 @@ class Cell:
 
 
 class TallyEmitter(Emitter):
-    def __init__(self, unit: Unit, *, has_tasks: bool) -> None:
+    def __init__(self, unit: Unit, tasks: int) -> None:
         super().__init__(unit)
-        if has_tasks:
-            self.b = FrameBuilder(unit.declarations, unit.definitions)
+        if tasks:
+            self.b = FrameBuilder(unit.declarations, unit.definitions, tasks)
         self.layout = Layout()
         self._tallies: dict[Key, str] = {}
 
