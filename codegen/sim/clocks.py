@@ -31,8 +31,8 @@ class Clock:
 class ClockEmitter(TallyEmitter):
     """Tallies the run's "spent" and "stalled", and each loop's, with "entry" and "iteration"."""
 
-    def __init__(self, unit: Unit, design: Design) -> None:
-        super().__init__(unit, sum(len(region.tasks) for region in design.regions.values()))
+    def __init__(self, unit: Unit, design: Design, functions: int) -> None:
+        super().__init__(unit, functions)
         self.design = design
         self.clock = Clock(self.tally("spent"), self.tally("stalled"))
         # For each statement that is open: its id, and what to emit if a Break passes out of it.

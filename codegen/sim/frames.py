@@ -14,7 +14,7 @@ from hcl.codegen.cpu.expressions import EXIT
 from hcl.ir.types import BOOL
 
 # Inlined, a task keeps its state in registers and runs half as fast again.
-_MOST_INLINED = 16
+MOST_INLINED = 16
 _PLACE = re.compile(r"%(words|arrays)\.(\d+)\b")
 _REGION = re.compile(r"%r\d+\b")
 
@@ -22,10 +22,10 @@ _REGION = re.compile(r"%r\d+\b")
 class FrameBuilder(Builder):
     """Words are kept apart from arrays, so that LLVM knows that no index can reach one."""
 
-    def __init__(self, declarations: set[str], definitions: list[str], tasks: int) -> None:
+    def __init__(self, declarations: set[str], definitions: list[str], functions: int) -> None:
         super().__init__(declarations)
         self._definitions = definitions
-        self._attributes = "#0" if tasks <= _MOST_INLINED else "noinline #0"
+        self._attributes = "#0" if functions <= MOST_INLINED else "noinline #0"
         self._sizes = {"words": 0, "arrays": 0}
 
     def stack(self, size: int) -> str:

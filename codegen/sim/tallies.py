@@ -77,10 +77,10 @@ class Cell:
 
 
 class TallyEmitter(Emitter):
-    def __init__(self, unit: Unit, tasks: int) -> None:
+    def __init__(self, unit: Unit, functions: int) -> None:
         super().__init__(unit)
-        if tasks:
-            self.b = FrameBuilder(unit.declarations, unit.definitions, tasks)
+        if functions:
+            self.b = FrameBuilder(unit.declarations, unit.definitions, functions)
         self.layout = Layout()
         self._tallies: dict[Key, str] = {}
 

@@ -7,7 +7,8 @@ they take turns has no effect on the cycles.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
@@ -16,13 +17,14 @@ from hcl.codegen.cpu.emitter import Unit
 from hcl.codegen.cpu.expressions import EXIT
 from hcl.codegen.sim.clocks import Clock, ClockEmitter
 from hcl.codegen.sim.console import PrintOrder
-from hcl.codegen.sim.frames import FrameBuilder
+from hcl.codegen.sim.frames import MOST_INLINED, FrameBuilder
 from hcl.codegen.sim.tallies import Cell
 from hcl.ir import expr as e
 from hcl.ir import stmt as s
 from hcl.ir.storage import cell_bytes
 from hcl.ir.types import INDEX
-from hcl.ir.walk import free_variables, walk
+from hcl.ir.walk import escaping_breaks, free_variables, walk
+from hcl.passes.analysis.lifetimes import steps
 from hcl.passes.analysis.timing.design import Dataflow, Design, LoopTiming, Task
 
 # The "state" of a task is one of these, or else the number, from 1, of its wait in `waits`.
@@ -41,7 +43,15 @@ class TaskEmitter(ClockEmitter):
     """Tallies "deadlock", and each task's "state", "start", "finish", "spent" and "stalled"."""
 
     def __init__(self, unit: Unit, design: Design) -> None:
-        super().__init__(unit, design)
+        # Where there are many nests, each is a function too, as a task is.
+        nests = {
+            x.id
+            for x in steps(unit.module.body)
+            if isinstance(x, s.For) and not escaping_breaks((x,))
+        }
+        self._nests = nests if len(nests) > MOST_INLINED and not design.regions else set()
+        tasks = sum(len(region.tasks) for region in design.regions.values())
+        super().__init__(unit, design, tasks + len(self._nests))
         self.channels = frozenset(design.channels)
         # The statement at which each wait is; None for a task whose own tasks all wait.
         self.waits: list[s.Push | s.Pop | None] = []
@@ -100,8 +110,22 @@ class TaskEmitter(ClockEmitter):
         for stmt in block:
             if isinstance(stmt, s.Stage) and stmt.id in self.design.regions:
                 self._region_of_tasks(stmt, self.design.regions[stmt.id])
+            elif isinstance(stmt, s.For) and stmt.id in self._nests:
+                with self._function((stmt,)):
+                    self.statement(stmt)
             else:
                 self.statement(stmt)
+
+    @contextmanager
+    def _function(self, block: s.Block) -> Iterator[None]:
+        """What is emitted inside, which is `block`, becomes a function."""
+        assert isinstance(self.b, FrameBuilder)
+        spilled = dict(self._spilled)
+        for variable in sorted(free_variables(block).keys() - spilled.keys()):
+            self._spill(variable, self.values[variable])
+        with self.b.function():
+            yield
+        self._spilled = spilled
 
     def plain_loop(self, loop: s.For, start: Val, stop: Val, metadata: str = "") -> None:
         if not self._running or not self._used_channels(loop.body):
@@ -138,10 +162,7 @@ class TaskEmitter(ClockEmitter):
         return starts
 
     def _region_of_tasks(self, stage: s.Stage, region: Dataflow) -> None:
-        b, parent, spilled = self.b, self.clock, dict(self._spilled)
-        assert isinstance(b, FrameBuilder)
-        for variable in sorted(free_variables(stage.body).keys() - spilled.keys()):
-            self._spill(variable, self.values[variable])
+        b, parent = self.b, self.clock
         starts, progress = self._earliest_starts(region), self.cell()
         states = [self.tally("state", task.id) for task in region.tasks]
         for state in states:
@@ -149,9 +170,9 @@ class TaskEmitter(ClockEmitter):
         progress.set(-1)
         b.fall_into(next_round := b.fresh("b"))
         for task, body, start in zip(region.tasks, stage.body, starts, strict=True):
-            with b.function():
+            with self._function((body,)):
                 self._turn(region, task, body, start)
-        self.clock, self._spilled = parent, spilled
+        self.clock = parent
         finished = [b.compare("eq", state.get(), FINISHED) for state in states]
         unfinished = b.op("xor", reduce(lambda x, y: b.op("and", x, y), finished), 1)
         with b.when(unfinished):

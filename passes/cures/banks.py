@@ -19,6 +19,10 @@ _OPTIONS_EACH = 6
 _MOST_ACCESSES_TRIED = 100_000
 
 
+def as_registers(buffer: Buffer) -> tuple[Banking, ...]:
+    return tuple(Banking("complete", dim, n) for dim, n in enumerate(buffer.shape) if n > 1)
+
+
 def best_banking(
     buffer: Buffer, accesses: Sequence[Operation], goal: int, ranges: Ranges
 ) -> tuple[Banking, ...] | None:
@@ -40,7 +44,7 @@ def best_banking(
 
     options = [_options(buffer, accesses, dim) for dim in range(len(buffer.shape))]
     candidates = [tuple(filter(None, choice)) for choice in product(*options)]
-    candidates.append(tuple(Banking("complete", d, n) for d, n in enumerate(buffer.shape) if n > 1))
+    candidates.append(as_registers(buffer))
     affordable = sorted((x for x in candidates if x and expense(x)[2] <= _MOST_BANKS), key=expense)
     best = None
     lowest = math.inf if buffer.space == "dram" else interval(buffer.banking)

@@ -114,8 +114,17 @@ class Script:
         replaced = self.module.replaced
         if any(loop in each.successors for each in replaced):
             return _variable(self.module.loops[loop].name)
+        owner = self._owner(loop)
+        nested = (x for x in walk(owner.body) if isinstance(x, Stage) and x.name)
+        if any(isinstance(x, For) and x.id < loop for stage in nested for x in walk(stage.body)):
+            # Whether a nested stage's loops count among the axes is no longer known.
+            name = self.module.loops[loop].name
+            if sum(isinstance(x, For) and x.name == name for x in walk(owner.body)) > 1:
+                raise ScheduleError("no handle names this loop")
+            handle = f"{self._stage(loop)}.op"
+            return f"{handle}.{name}" if _variable(name) == name else f"getattr({handle}, {name!r})"
         # Axes count the stage's original loops, whose ids rise in that order.
-        loops = {stmt.id for stmt in walk(self._owner(loop).body) if isinstance(stmt, For)}
+        loops = {stmt.id for stmt in walk(owner.body) if isinstance(stmt, For)}
         for each in reversed(replaced):
             loops |= {each.id} if loops.intersection(each.successors) else set()
         loops -= {successor for each in replaced for successor in each.successors}

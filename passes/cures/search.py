@@ -15,11 +15,11 @@ from hcl.ir.stmt import For, Stage
 from hcl.ir.walk import path_to
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.timing.control import analyse_pipeline
-from hcl.passes.analysis.timing.costs import Costs
+from hcl.passes.analysis.timing.costs import Costs, ports
 from hcl.passes.analysis.timing.design import Design, Pipeline
 from hcl.passes.analysis.timing.interval import Limit
 from hcl.passes.analysis.work import code_size
-from hcl.passes.cures.banks import best_banking
+from hcl.passes.cures.banks import as_registers, best_banking
 from hcl.passes.cures.script import Script
 from hcl.passes.lower.banks import assign_banks
 from hcl.passes.pipeline import HARDWARE, run_passes
@@ -27,6 +27,7 @@ from hcl.passes.pipeline import HARDWARE, run_passes
 _MOST_TRIALS_EACH = 12
 # Trials of all loops together go through this many expressions at most: a few seconds.
 _MOST_WORK = 300_000
+_MOST_REGISTERS = 256
 _BRAM_BITS = 18 * 1024
 
 
@@ -94,6 +95,14 @@ class _Search:
         if crowded:
             yield partial(self._with_partitions, trial, crowded)
         for limit in (each for each in limits if not each.accesses):
+            if limit.buffer.size <= _MOST_REGISTERS and ports(limit.buffer):
+                # A RAM's read and write take a cycle of the recurrence each; registers take none.
+                yield partial(
+                    script.partition,
+                    _named(limit.buffer),
+                    as_registers(limit.buffer),
+                    limit.buffer.banking,
+                )
             loops = _stage_loops(script.module, script.loop)
             for at in reversed(range(len(loops) - 1)):
                 if (loops[at].extent or 0) > 1 and not loops[at].reduction:

@@ -1,19 +1,27 @@
 """Each suggested cure is run as Python, and must reach the II that it promised."""
 
+import runpy
 from pathlib import Path
 
 import pytest
 
 import hcl
+from hcl.ir.device import load_fpga
+from hcl.passes.analysis.timing.control import analyse_timing
+from hcl.passes.analysis.timing.costs import Costs
 from tests.support import rows
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.py"))
 
 
-def scheduled(make, lines):
+def applied(make, lines):
     s = make()
     exec(compile("\n".join(lines), "schedule.py", "exec"), {"s": s, "hcl": hcl})
-    return hcl.verify(s)
+    return s
+
+
+def scheduled(make, lines):
+    return hcl.verify(applied(make, lines))
 
 
 def cured(make, lines):
@@ -48,8 +56,11 @@ def scan():
     return hcl.create_schedule([A])
 
 
-def histogram():
-    A, counts = hcl.placeholder((4, 64), "A", "uint4"), hcl.placeholder((16,), "counts")
+def histogram(bits):
+    A, counts = (
+        hcl.placeholder((4, 64), "A", hcl.UInt(bits)),
+        hcl.placeholder((1 << bits,), "counts"),
+    )
     hcl.mutate(A.shape, lambda y, x: counts.__setitem__(A[y, x], counts[A[y, x]] + 1), "B")
     return hcl.create_schedule([A, counts])
 
@@ -75,6 +86,7 @@ TWO_BANKS = "s.partition(s.tensor('A'), hcl.Partition.Cyclic, 2, 2)"
         (stage((16, 16), row_sum), [PIPELINE], "A: 64 accesses", "factor=32"),
         (stage((16, 16), row_sum, dtype="float32"), [REDUCTION], "dependence on sum", "reorder"),
         (stage((1, 1), row_sum, dtype="float32"), [REDUCTION], "dependence on sum", "rfactor"),
+        (lambda: histogram(4), [PIPELINE], "dependence on counts", "partition"),
         (scan, [PIPELINE], "dependence on A", "reorder"),
     ],
 )
@@ -94,5 +106,30 @@ def test_a_cure_names_the_loops_that_a_split_made():
 def test_the_printed_report_gives_the_calls_or_admits_that_there_are_none():
     text = str(scheduled(POOL, [PIPELINE, TWO_BANKS]).report())
     assert "reaches II 1 with these calls in place of the one at line 2\n    s.partition(" in text
-    text = str(scheduled(histogram, [PIPELINE]).report())
+    text = str(scheduled(lambda: histogram(12), [PIPELINE]).report())
     assert "dependence on counts" in text and "misses II 1, and no call was found" in text
+
+
+def check_every_cure(make, lines):
+    """Returns how many there were. Each is applied by itself."""
+    loops = rows(scheduled(make, lines), "loops", pipelined=True)
+    cures = [(at, loop["cure"]) for at, loop in enumerate(loops) if loop["cure"]]
+    for at, cure in cures:
+        kept = [line for n, line in enumerate(lines, start=1) if n not in cure["replaces_lines"]]
+        lowered = hcl.lower(applied(make, [*kept, *cure["calls"]]))
+        design = analyse_timing(lowered, Costs(load_fpga("xc7z020"), 10))
+        after = [loop.pipeline.interval for loop in design.loops.values() if loop.pipeline]
+        assert after[at] == cure["ii"] < loops[at]["ii"], cure
+    return len(cures)
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+def test_on_every_example_as_it_is_and_without_its_partitions_and_reuse(path):
+    s = next(x for x in runpy.run_path(str(path)).values() if isinstance(x, hcl.Schedule))
+    lines = str(s).splitlines()
+    bare = [line for line in lines if "partition(" not in line and "reuse_at(" not in line]
+    if path.stem == "fft":
+        # Its eight levels are alike.
+        bare = [line for line in bare if "level" not in line or "level3" in line]
+    found = [check_every_cure(lambda: hcl.Schedule(s._state.program), x) for x in (lines, bare)]
+    assert found[1] or path.stem in ("cordic", "digits"), "only these need no partition"

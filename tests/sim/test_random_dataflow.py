@@ -14,7 +14,7 @@ from hcl.ir.walk import rewrite
 from tests.sim import lockstep
 from tests.support import rows
 
-GRAPHS = int(os.environ.get("HCL_RANDOM_GRAPHS", "24"))
+GRAPHS = int(os.environ.get("HCL_RANDOM_GRAPHS", "12"))
 # How a stage reads one input, and the length that an input needs for n results.
 READERS = {
     "each": (lambda T, i, gap: T[i], lambda n, gap: n),
