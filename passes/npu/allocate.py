@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 from hcl.ir.buffer import Buffer
 from hcl.ir.module import Module
@@ -54,7 +55,11 @@ def lowest_free(life: Lifetime, placed: Iterable[Lifetime]) -> Lifetime:
 def placed_in_order(lives: Sequence[Lifetime]) -> list[Lifetime]:
     """In the order of the Allocs, no buffer ends higher than it would on a stack."""
     placed = [life for life in lives if life.buffer.address is not None]
-    for life in lives:
-        if life.buffer.address is None:
-            placed.append(lowest_free(life, placed))
+    waiting = [life for life in lives if life.buffer.address is None]
+    starts = list(accumulate((life.live.first for life in reversed(waiting)), min))
+    rivals = placed
+    for life, earliest in zip(waiting, reversed(starts), strict=True):
+        rivals = [other for other in rivals if other.live.last >= earliest]
+        rivals.append(lowest_free(life, rivals))
+        placed.append(rivals[-1])
     return placed

@@ -31,6 +31,8 @@ class Context:
     # Grows with each tile.
     buffers: dict[int, Buffer]
     notes: list[str] = field(default_factory=list)
+    # The stages whose `systolic` has been carried out.
+    on_array: set[int] = field(default_factory=set)
 
     @staticmethod
     def of(module: Module) -> Context:

@@ -12,7 +12,7 @@ from hcl.ir.scratchpad import Lifetime, lifetimes
 from hcl.ir.stmt import Block, Stage
 from hcl.ir.units import unit_of
 from hcl.ir.walk import blocks, buffers_read, buffers_written, map_blocks
-from hcl.passes.npu.allocate import highest, lowest_free, placed_in_order, with_buffers
+from hcl.passes.npu.allocate import highest, placed_in_order, with_buffers
 from hcl.passes.npu.context import device_of
 
 
@@ -27,28 +27,24 @@ def double_buffer(module: Module) -> Module:
     units: dict[int, set[str]] = defaultdict(set)
     _note_units(module.body, units)
     lives = lifetimes(module.body)
-    placed = [life for life in lives if life.buffer.address is not None]
+    outside = placed_in_order([life for life in lives if not life.loops])
     doubled: set[int] = set()
     # What a loop declares dies with it, so each outermost loop is a question of its own.
-    waiting = (life for life in lives if life.buffer.address is None)
-    for _, run in groupby(waiting, lambda life: life.loops[0].first if life.loops else 0):
+    for loop, run in groupby((life for life in lives if life.loops), lambda life: life.loops[0]):
         group = list(run)
-        outer = group[0].loops[:1]
-        around = [life for life in placed if outer and life.meets(replace(life, used=outer[0]))]
+        around = [life for life in outside if life.meets(replace(life, used=loop))]
         for at in _by_gain(group, units):
             trial = list(group)
             trial[at] = replace(group[at], buffer=replace(group[at].buffer, depth=2))
             if highest(placed_in_order([*around, *trial])) <= scratchpad.bytes:
                 group = trial
                 doubled.add(group[at].buffer.id)
-        for life in () if outer else group:
-            placed.append(lowest_free(life, placed))
     return with_buffers(module, lambda b: replace(b, depth=2) if b.id in doubled else b)
 
 
 def _by_gain(group: Sequence[Lifetime], units: dict[int, set[str]]) -> list[int]:
     """The tiles that pass from unit to unit: first those of DMA, and first the innermost."""
-    moved = [life for life in group if life.loops and "dma" in units[life.buffer.id]]
+    moved = [life for life in group if "dma" in units[life.buffer.id]]
 
     def rank(at: int) -> tuple[bool, bool]:
         life = group[at]
@@ -59,8 +55,8 @@ def _by_gain(group: Sequence[Lifetime], units: dict[int, set[str]]) -> list[int]
     shared = (
         at
         for at, life in enumerate(group)
-        if life.loops and len(units[life.buffer.id]) > 1 and "scalar" not in units[life.buffer.id]
-        if life.buffer.kind != "reuse"
+        if len(units[life.buffer.id]) > 1 and "scalar" not in units[life.buffer.id]
+        if life.buffer.kind != "reuse" and life.buffer.address is None
     )
     return sorted(shared, key=rank)
 

@@ -67,7 +67,7 @@ class Leaf:
     body: Block
     path: Path
     name: str
-    wants_array: bool
+    wants_array: frozenset[int]
 
     @cached_property
     def axes(self) -> list[Axis]:
@@ -142,18 +142,19 @@ def is_counted(stmt: Stmt) -> bool:
 @dataclass(frozen=True, slots=True)
 class Scope:
     name: str
-    wants_array: bool = False
+    # The stages around it that `systolic` was called on.
+    wants_array: frozenset[int] = frozenset()
     path: Path = ()
     # What differs within a tile is tested in the leaves.
     condition: Expr = TRUE
 
     def in_stage(self, stage: Stage) -> Scope:
-        wants_array = self.wants_array or stage.hint("systolic") is not None
+        wants_array = self.wants_array | ({stage.id} if stage.hint("systolic") else set())
         return replace(self, name=stage.name or self.name, wants_array=wants_array)
 
 
-def as_one_leaf(stmt: Stmt, scope: Scope) -> Nest:
-    leaf = Leaf((stmt,), (), scope.name, scope.wants_array)
+def as_one_leaf(block: Block, scope: Scope) -> Nest:
+    leaf = Leaf(block, (), scope.name, scope.wants_array)
     return Nest((leaf,), [leaf])
 
 

@@ -217,10 +217,11 @@ class _Builder:
             return context.command("dma", f"{leaf.name}.copy", loops, body, leaf.loc)
         if work.unit == "scalar" or (work.unit == "vector" and not loops):
             body = self._lower_inner(body, leaf) if has_loops(body) else body
-            return clone(nest(loops, body), context.ids.fresh)[0]
+            return clone(nest(loops, body), context.ids.fresh)[0] if loops else body
         roles = work.roles
         loops = [replace(f, hints=(Hint(roles[f.id]),)) if f.id in roles else f for f in loops]
         if work.unit == "array":
+            context.on_array |= leaf.wants_array
             # Each total still adds its terms in order, and the host's vectors can now run it.
             last = [loop for loop in loops if self._tree.axes[loop.id].is_parallel][-1:]
             loops = [*(loop for loop in loops if loop not in last), *last]

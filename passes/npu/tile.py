@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 from hcl.ir import make
 from hcl.ir.buffer import Buffer
@@ -12,9 +13,24 @@ from hcl.ir.expr import TRUE, Expr
 from hcl.ir.module import Module
 from hcl.ir.scratchpad import addresses, occupied_bytes
 from hcl.ir.source import Location
-from hcl.ir.stmt import Alloc, Assert, Block, Break, For, If, Let, OnDevice, Stage, Stmt, While
+from hcl.ir.stmt import (
+    Alloc,
+    Assert,
+    Block,
+    Break,
+    For,
+    If,
+    Let,
+    OnDevice,
+    Print,
+    Stage,
+    Stmt,
+    Store,
+    While,
+)
 from hcl.ir.units import has_commands
 from hcl.ir.walk import escaping_breaks, is_pure, map_blocks, map_expressions, rewrite, walk
+from hcl.passes.analysis.accesses import collect_accesses
 from hcl.passes.npu.context import Context, does_not_fit
 from hcl.passes.npu.elements import by_element
 from hcl.passes.npu.nest import Leaf, Scope, analyse_nest, as_one_leaf, is_counted
@@ -25,6 +41,8 @@ from hcl.passes.npu.tiles import Footprints
 # The buffers that a schedule asked for, to be near the statements that use them.
 _ASKED_FOR = ("reuse", "write", "tile")
 _LARGER_DEVICE = "Use a device with a larger scratchpad"
+# What the DMA of a single element costs, besides its latency.
+_ELEMENT_CYCLES = 8
 
 
 def tile(module: Module) -> Module:
@@ -52,7 +70,19 @@ def tile(module: Module) -> Module:
         return replace(stmt, body=_Tiler(context, resident).block(stmt.body, start))
 
     body = rewrite(module.body, on_device)
+    _check_systolic(module, context.on_array)
     return replace(module, body=body, next_id=context.ids.next).with_notes(*context.notes)
+
+
+def _check_systolic(module: Module, honoured: set[int]) -> None:
+    for stage in module.stages.values():
+        if (hint := stage.hint("systolic")) and stage.id not in honoured:
+            raise ScheduleError(
+                f"cannot run {stage.name} on the systolic array: it has no loop nest on the device "
+                "that only sums products of two operands, as C[i, j] += A[i, k] * B[k, j] does. "
+                "Give the product a stage of its own, or remove systolic()",
+                hint.loc,
+            )
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,26 +96,47 @@ class _Place:
         return _Place(self.scope, self.room - occupied_bytes(buffer), (*self.live, buffer))
 
 
+def _is_simple(stmt: Stmt) -> bool:
+    return all(isinstance(each, (Store, Let, If, Print)) for each in walk((stmt,)))
+
+
 class _Tiler:
     def __init__(self, context: Context, resident: list[Buffer]) -> None:
         self._context, self._resident = context, resident
 
     def block(self, block: Block, place: _Place) -> Block:
         result: list[Stmt] = []
-        for stmt in block:
-            if isinstance(stmt, Alloc) and stmt.buffer.space == "chip":
-                stmt = replace(stmt, buffer=self._placed(stmt.buffer, place))
-                place = place.holding(stmt.buffer) if stmt.buffer.space != "dram" else place
-                result.append(stmt)
-            elif isinstance(stmt, Stage):
-                result.append(self._stage(stmt, place))
-            elif isinstance(stmt, For) and not is_pure(stmt.start, stmt.stop):
-                result += self.block(self._with_known_bounds(stmt), place)
-            elif isinstance(stmt, (For, While)):
-                result += self._nest(stmt, place)
-            else:
-                result += self._opened(stmt, place)
+        for is_simple, run in groupby(block, _is_simple):
+            if is_simple:
+                result += self._straight(tuple(run), place)
+                continue
+            for stmt in run:
+                if isinstance(stmt, Alloc) and stmt.buffer.space == "chip":
+                    stmt = replace(stmt, buffer=self._placed(stmt.buffer, place))
+                    place = place.holding(stmt.buffer) if stmt.buffer.space != "dram" else place
+                result += self._statement(stmt, place)
         return tuple(result)
+
+    def _statement(self, stmt: Stmt, place: _Place) -> Block:
+        if isinstance(stmt, Stage):
+            inside = replace(place, scope=place.scope.in_stage(stmt))
+            return (replace(stmt, body=self.block(stmt.body, inside)),)
+        if isinstance(stmt, For) and not is_pure(stmt.start, stmt.stop):
+            return self.block(self._with_known_bounds(stmt), place)
+        if isinstance(stmt, (For, While)):
+            return self._nest(stmt, place)
+        return self._opened(stmt, place)
+
+    def _straight(self, run: Block, place: _Place) -> Block:
+        """Code outside any loop gets tiles too, if they beat a wait for each element."""
+        context = self._context
+        count = sum(context.in_dram(access.buffer) for access in collect_accesses(run))
+        if count > 1:
+            footprints = Footprints(context, as_one_leaf(run, place.scope))
+            plan = Search(footprints, place.room).best()
+            if plan and plan.waiting <= count * (context.npu.dram.latency + _ELEMENT_CYCLES):
+                return rebuild(footprints, plan, lambda body, _: body)
+        return tuple(new for stmt in run for new in self._opened(stmt, place))
 
     def _placed(self, buffer: Buffer, place: _Place) -> Buffer:
         size = occupied_bytes(buffer)
@@ -102,10 +153,6 @@ class _Tiler:
     ) -> ScheduleError:
         live = [*self._resident, *place.live, *more]
         return does_not_fit(self._context.npu, what, live, advice, loc)
-
-    def _stage(self, stage: Stage, place: _Place) -> Stage:
-        body = self.block(stage.body, replace(place, scope=place.scope.in_stage(stage)))
-        return replace(stage, body=body, hints=())
 
     def _with_known_bounds(self, loop: For) -> Block:
         lets = []
@@ -168,7 +215,7 @@ class _Tiler:
         axes = footprints.tree.axes.values()
         if footprints.reaches_dram and footprints.tree.stepped:
             if not any(axis.loop.hint("tiles") for axis in axes):
-                held = Footprints(self._context, as_one_leaf(loop, place.scope))
+                held = Footprints(self._context, as_one_leaf((loop,), place.scope))
                 other = Search(held, place.room * 3 // 4).best()
                 if (other.waiting if other else math.inf) < plan.waiting and other:
                     return held, other

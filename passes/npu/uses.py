@@ -166,7 +166,9 @@ class _Finder:
         first, resampled = accesses[0], CLAMPED | DIVIDED
         is_loose = any(span.traits & LOOSE for span in spans)
         is_resampled = any(span.traits & resampled == resampled for span in spans)
-        if not self._is_plain or not (is_loose or (is_resampled and not first.is_write)):
+        if not (self._is_plain and self._leaf.axes) or not (
+            is_loose or (is_resampled and not first.is_write)
+        ):
             return None
         if buffer.id in self._written and sum(a.buffer == buffer.id for a in self._accesses) > 1:
             return None
