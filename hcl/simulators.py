@@ -14,7 +14,7 @@ from hcl.platforms import Platform
 if TYPE_CHECKING:
     from hcl.codegen.sim.report import Report
 
-SIMULATED_TARGETS = ("fpga-sim",)
+SIMULATED_TARGETS = ("fpga-sim", "npu-sim")
 DeviceLike: TypeAlias = str | os.PathLike[str] | Platform
 
 
@@ -43,6 +43,10 @@ def simulated_device(
         device = device.xcel.model
     elif isinstance(device, os.PathLike):
         device = os.fspath(device)
+    if target == "npu-sim":
+        from hcl.codegen.npu.target import NpuTarget
+
+        return NpuTarget(device, clock_ns)
     from hcl.codegen.sim.target import FpgaTarget
 
     return FpgaTarget(device, clock_ns)

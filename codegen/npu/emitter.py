@@ -10,7 +10,6 @@ from itertools import groupby
 from hcl.codegen.cpu.abi import Program, Region, Slot, whole_lines
 from hcl.codegen.cpu.builder import Val
 from hcl.codegen.cpu.emitter import Emitter, Unit
-from hcl.codegen.cpu.expressions import EXIT
 from hcl.codegen.npu.clocks import Clocks, Operands, runtime
 from hcl.codegen.npu.commands import HIGHEST, LOWEST, REQUESTS, Event, emit_command
 from hcl.codegen.npu.words import Cell, Count, Words
@@ -68,7 +67,6 @@ class _NpuEmitter(Emitter):
         self.stages: list[str] = []
         self.words = Words(b, b.assign(f"load ptr, ptr {b.word('%state', Slot.COUNTERS)}"))
         self._scratchpad = ""
-        self._functions: dict[str, str] = {}
         # Of the stage being emitted: its clocks, and the tensors that it both loads and stores.
         self._clocks: Clocks | None = None
         self._stage = HOST
@@ -216,9 +214,7 @@ class _NpuEmitter(Emitter):
         given += [str(self.values[variable]) for variable in function.variables]
         b.line(f"call void {self._functions[function.text]}({', '.join(given)})")
         if len(self.program.sites) > sites:
-            fault = Cell(b, b.word("%state", Slot.FAULT_SITE)).get()
-            with b.when(fault.test("ne", 0)):
-                b.jump(EXIT)
+            self._return_on_fault()
         results = {
             event: Cell(b, b.word(array, at)).get() for at, event in enumerate(function.results)
         }

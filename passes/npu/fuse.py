@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypeGuard
 
 from hcl.ir.buffer import Buffer
 from hcl.ir.expr import Const, Expr
@@ -60,7 +61,12 @@ def _touched(stmt: Stmt) -> set[int]:
     return buffers_read((stmt,)) | buffers_written((stmt,))
 
 
-def _is_free(stmt: Stmt) -> bool:
+def _are_independent(one: Stmt, other: Stmt) -> bool:
+    changing = buffers_written((one, other))
+    return _is_free(one) and _is_free(other) and not _touched(one) & _touched(other) & changing
+
+
+def _is_free(stmt: Stmt) -> TypeGuard[Stage]:
     """Whether it is a plain nest, and the schedule asks nothing of it."""
     if not isinstance(stmt, Stage) or stmt.hints:
         return False
@@ -88,20 +94,22 @@ class _Fuser:
 
     def fused(self) -> Block:
         result: list[Stmt] = []
-        sunk: set[int] = set()
         for stmt in self._block:
-            first = result[-1] if result else None
-            if isinstance(first, Stage) and isinstance(stmt, Stage):
-                if _is_free(first) and _is_free(stmt) and (found := self._joined(first, stmt)):
-                    self._users.subtract(_touched(first) & _touched(stmt))
-                    result[-1] = found[0]
-                    sunk |= found[1]
-                    continue
+            # A small stage that computes the consumer's constants may stand in between.
+            may_pass = len(result) > 1 and _are_independent(result[-2], result[-1])
+            for at in (-1, -2)[: len(result[-1:]) + may_pass]:
+                if both := self._joined(result[at], stmt):
+                    self._users.subtract(_touched(result.pop(at)) & _touched(stmt))
+                    stmt = both
+                    break
             result.append(stmt)
+        inner = (each for stmt in result for each in walk((stmt,)) if each is not stmt)
+        sunk = {each.buffer.id for each in inner if isinstance(each, Alloc)}
         return tuple(s for s in result if not (isinstance(s, Alloc) and s.buffer.id in sunk))
 
-    def _joined(self, first: Stage, second: Stage) -> tuple[Stage, set[int]] | None:
-        """With the tensors that now live within one iteration."""
+    def _joined(self, first: Stmt, second: Stmt) -> Stage | None:
+        if not (_is_free(first) and _is_free(second)):
+            return None
         buffers, shared = self._context.buffers, _touched(first) & _touched(second)
         at_stake = sum(slot_bytes(buffers[buffer]) for buffer in shared)
         if at_stake < self._context.npu.scratchpad.bytes * _LEAST_SHARE:
@@ -126,7 +134,7 @@ class _Fuser:
         body = (*map(Alloc, rows), *rewrite_accesses(body, within_row))
         both = replace(first, name=f"{first.name}+{second.name}", body=nest(loops, body))
         apart = self._score(first) + self._score(second)
-        return (both, inner) if self._score(both) < apart < math.inf else None
+        return both if self._score(both) < apart < math.inf else None
 
     def _score(self, stage: Stage) -> float:
         if stage not in self._scores:

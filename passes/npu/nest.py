@@ -244,7 +244,7 @@ class _Builder:
         if loop in self.tree.stepped:
             return False
         inner = band[[axis.loop.id for axis in band].index(loop) :]
-        for axis in (each for each in inner if each.is_parallel):
+        for axis in (each for each in inner if each.is_parallel and each.extent > 1):
             low, high = self._context.ranges.of(axis.loop.var)
             others = nest([each.loop for each in inner if each is not axis], body)
             outside = replace(axis.loop, start=Const(low), stop=Const(high + 1), body=others)

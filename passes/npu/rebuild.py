@@ -223,7 +223,8 @@ class _Builder:
         if work.unit == "array":
             context.on_array |= leaf.wants_array
             # Each total still adds its terms in order, and the host's vectors can now run it.
-            last = [loop for loop in loops if self._tree.axes[loop.id].is_parallel][-1:]
+            free = (loop for loop in loops if self._tree.axes[loop.id].is_parallel)
+            last = [loop for loop in free if self._plan.sizes[loop.id] > 1][-1:]
             loops = [*(loop for loop in loops if loop not in last), *last]
         return context.command(work.unit, leaf.name, loops, body, leaf.loc)
 

@@ -102,10 +102,19 @@ class Search:
             return self._improved(plan)
         if not self.smallest().fits:
             return None
-        # Cutting a sum first, or last, leads to quite different tilings.
+        # Cutting the outermost loops, the cheapest, or all but the sums leads to different tilings.
         parallel = [loop for loop in self._free if self._tree.axes[loop].is_parallel]
-        starts = (self._shrunk(plan, loops) for loops in (self._free, parallel))
+        starts = [self._outside_in(plan), *(self._shrunk(plan, n) for n in (self._free, parallel))]
         return min(map(self._improved, starts), key=lambda each: each.score)
+
+    def _outside_in(self, plan: Plan) -> Plan:
+        """Keeps rows whole, with room for second slots and halos where that can be had."""
+        for loop in self._free:
+            while plan.sizes[loop] > 1 and not (plan.keeps_halos and 2 * plan.size <= self._room):
+                plan = self._scaled(plan, loop, 0.5)
+            if plan.fits:
+                return plan
+        return self.smallest()
 
     def _improved(self, plan: Plan) -> Plan:
         for _ in range(_MOST_ROUNDS):

@@ -189,9 +189,9 @@ class _Tiler:
             return self._opened(loop, place)
         search = Search(footprints, place.room)
         if (plan := search.best()) is None:
-            if Search(footprints, place.room, follows_user=False).smallest().fits:
-                raise self._tile_too_large(footprints, search.smallest(), place, loop.loc)
-            return self._opened(loop, place)
+            if (plan := Search(footprints, place.room, follows_user=False).best()) is None:
+                return self._opened(loop, place)
+            self._check_users_tile(footprints, search.smallest(), place)
         footprints, plan = self._held_whole(loop, place, footprints, plan)
 
         def lower_inner(body: Block, leaf: Leaf) -> Block:
@@ -199,13 +199,13 @@ class _Tiler:
                 body, _Place(Scope(leaf.name, leaf.wants_array), place.room - plan.size, place.live)
             )
 
-        for leaf in footprints.tree.leaves:
-            for axis in leaf.axes:
-                if axis.loop.hint("tile") and axis.loop.id not in plan.layout.whole:
-                    self._context.notes.append(
-                        f"the loop {axis.loop.name} of {leaf.name} is not one tile: its "
-                        "iterations depend on each other, or its size on the data"
-                    )
+        for axis in footprints.tree.axes.values():
+            if axis.loop.hint("tile") and axis.extent > plan.sizes[axis.loop.id]:
+                self._context.notes.append(
+                    f"{place.scope.name} takes {axis.loop.name} in tiles of "
+                    f"{plan.sizes[axis.loop.id]}: its iterations depend on each other or on data, "
+                    "or their indices need the room"
+                )
         return rebuild(footprints, plan, lower_inner)
 
     def _held_whole(
@@ -221,14 +221,13 @@ class _Tiler:
                     return held, other
         return footprints, plan
 
-    def _tile_too_large(
-        self, footprints: Footprints, plan: Plan, place: _Place, loc: Location | None
-    ) -> ScheduleError:
+    def _check_users_tile(self, footprints: Footprints, plan: Plan, place: _Place) -> None:
+        """A tile is cut further to make room for indices, and refused if its data is too much."""
         built = rebuild(footprints, replace(plan, keeps_halos=False), lambda body, _: body)
         tiles = [stmt.buffer for stmt in walk(built) if isinstance(stmt, Alloc)]
-        hinted = [axis.loop for axis in footprints.tree.axes.values() if axis.loop.hint("tile")]
-        hint = hinted[0].hint("tile") if hinted else None
-        advice = f"Give {' or '.join(dict.fromkeys(f.name for f in hinted))} a smaller factor"
-        return self._refusal(
-            f"one tile of {place.scope.name}", place, tiles, advice, (hint and hint.loc) or loc
-        )
+        data = (b for b in tiles if b.kind != "temporary" or b.id in footprints.tree.privates)
+        if sum(map(occupied_bytes, data)) > place.room:
+            loops = [axis.loop for axis in footprints.tree.axes.values() if axis.loop.hint("tile")]
+            advice = f"Give {' or '.join(dict.fromkeys(f.name for f in loops))} a smaller factor"
+            loc = next(hint.loc for hint in loops[0].hints if hint.kind == "tile")
+            raise self._refusal(f"one tile of {place.scope.name}", place, tiles, advice, loc)

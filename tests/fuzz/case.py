@@ -20,14 +20,16 @@ from hcl.passes import pipeline
 from hcl.passes.analysis.sets import TooComplexError
 from tests.fuzz.calls import Script
 from tests.fuzz.legality import JUDGED, is_legal
+from tests.fuzz.npus import build_for_npu, draw_npu
 from tests.fuzz.programs import draw_inputs, trace
 from tests.fuzz.schedules import Drawer
 from tests.fuzz.traffic import FetchTracer, predicted_counts, promised_reads
 
 # The share of the cases that gets each slow check.
-_SHARES = {"optimizer": 0.1, "isl counts": 0.25, "round trips": 0.05}
+_SHARES = {"optimizer": 0.1, "isl counts": 0.25, "round trips": 0.05, "unscheduled npu": 0.25}
 # A guard or an index that depends on data may hide a conflict from one set of inputs.
 _INPUTS_TO_FIND_A_CONFLICT = 4
+_NPU_UNITS = ("dram", "array", "vector", "scalar")
 
 
 @dataclass(frozen=True)
@@ -150,6 +152,9 @@ class _Case:
             # Only a depth that the schedule chose may be too small.
             if not any(stream.depth for stream in accepted[-1][1].directives_of(Stream)):
                 raise
+        self.check_npu(accepted[-1][1])
+        if "unscheduled npu" in self.extras:
+            self.check_npu(self.unscheduled)
         if "round trips" in self.extras:
             self.check_round_trips([call for call, _, _ in accepted], builds)
 
@@ -223,22 +228,33 @@ class _Case:
             raise _MismatchError("fetched twice in one sweep", interpreter.refetches[0])
 
         self.activity = "count"
-        counted = {n: (interpreter.reads[n], interpreter.writes[n]) for n in lowered.buffers}
-        rows = simulator.report().to_dict()["buffers"]
-        accounts = {"fpga-sim": {row["id"]: (row["reads"], row["writes"]) for row in rows}}
+        accounts = {"fpga-sim": _reported_counts(simulator)}
         if "isl counts" in self.extras:
             try:
                 accounts["isl"] = predicted_counts(lowered)
             except TooComplexError:
                 self.outcome.checks.remove("isl counts")
         for name, account in accounts.items():
-            for buffer, counts in account.items():
-                if counts != counted[buffer]:
-                    raise _MismatchError(
-                        f"{name} and the interpreter count differently",
-                        f"(reads, writes) of {lowered.buffers[buffer].name}: {counts} by {name}, "
-                        f"{counted[buffer]} by the interpreter",
-                    )
+            _compare_counts(name, account, interpreter)
+
+    def check_npu(self, module):
+        self.activity = "build for npu-sim"
+        with _optimizer("optimizer" in self.extras):
+            simulator = build_for_npu(module, draw_npu(self.seed))
+        lowered = simulator.module
+        interpreter = Interpreter(lowered)
+        self.compare("interpreter, lowered for an NPU", module, interpreter.run)
+        self.compare("npu-sim", module, lambda arrays: simulator(*arrays))
+        _compare_counts("npu-sim", _reported_counts(simulator), interpreter)
+        report = simulator.report().to_dict()
+        for stage in report["stages"]:
+            if any(stage[f"{unit}_cycles"] > stage["cycles"] for unit in _NPU_UNITS):
+                raise _MismatchError("a unit is busy for longer than its stage takes", str(stage))
+        tiles = (row for row in report["buffers"] if row["kind"] == "tile")
+        is_refilled = any(row["writes"] > 2 * math.prod(row["shape"]) for row in tiles)
+        self.outcome.checks += ["npu, many tiles"] * is_refilled
+        if "round trips" in self.extras and hcl.parse(str(lowered)) != lowered:
+            raise _MismatchError("a module parses back to another", str(lowered))
 
     def check_round_trips(self, calls, builds):
         self.activity = "round trip"
@@ -257,6 +273,21 @@ class _Case:
         for name, copy in (("saved file", replayed), ("printed text", executed)):
             if copy.module != schedule.module or str(copy) != str(schedule):
                 raise _MismatchError(f"a schedule's {name} gives another", f"{copy}\n{copy.module}")
+
+
+def _reported_counts(simulator):
+    rows = simulator.report().to_dict()["buffers"]
+    return {row["id"]: (row["reads"], row["writes"]) for row in rows}
+
+
+def _compare_counts(name, account, interpreter):
+    for buffer, counts in account.items():
+        if counts != (counted := (interpreter.reads[buffer], interpreter.writes[buffer])):
+            raise _MismatchError(
+                f"{name} and the interpreter count differently",
+                f"(reads, writes) of {interpreter.module.buffers[buffer].name}: {counts} by "
+                f"{name}, {counted} by the interpreter",
+            )
 
 
 def _layout(module, param):
