@@ -21,6 +21,10 @@ from hcl.passes.npu.uses import Indirect
 # Stands in for a trip count that is known only while the program runs.
 _ASSUMED_TRIPS = 4096
 _MOST_ROUNDS = 12
+# Traffic counts for itself too, since it costs energy even where it costs no time.
+_TRAFFIC_WEIGHT = 6
+# Where the operands fit, the array is not drained just to overlap their DMA.
+_DRAINING_WEIGHT = 1000
 
 Sizes: TypeAlias = dict[int, int]
 
@@ -96,7 +100,6 @@ class Search:
             return plan
         operands = (_bytes(t.buffer, math.prod(t.shape(everything))) for t in plan.layout.tiles)
         if sum(operands) <= self._room:
-            # Where the operands fit, the array is not drained just to overlap their DMA.
             self._least_array = plan.array
         if plan.fits:
             return self._improved(plan)
@@ -229,8 +232,8 @@ class Search:
         if self._npu.scratchpad.double_buffer and not size <= self._room < size + tally.spare:
             memory_bound = dram + tally.compute / tally.rounds
             cycles = max(memory_bound, tally.compute + tally.exposed, cycles / 2)
-        # Traffic counts for itself too, since it costs energy even where it costs no time.
-        score = 1 + cycles + 2 * dram + 1000 * max(tally.array - 1.002 * self._least_array, 0)
+        draining = max(tally.array - self._least_array, 0)
+        score = 1 + cycles + _TRAFFIC_WEIGHT * dram + _DRAINING_WEIGHT * draining
         return Plan(
             sizes, layout, keeps_halos, size, size <= self._room, waiting, tally.array, score
         )
