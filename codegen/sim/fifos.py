@@ -165,16 +165,15 @@ class FifoEmitter(TaskEmitter):
         position.set(b.select(b.compare("eq", following, pipeline.in_flight), 0, following))
         stalled.raise_to(Cell(b, b.word(stalls, position.get().ref)).get())
 
-    def _move(self, end: _End, fifo: int, offset: int, possible: Val, stall: str) -> Val:
-        """Stalls `end` until a move is `possible`. Returns the cycle after that of the move."""
+    def _move(self, end: _End, fifo: int, offset: int, possible: Val) -> tuple[Val, Val]:
+        """Stalls `end` until a move is `possible`. Returns the stall, and the cycle after it."""
         b, due = self.b, self.b.op("add", self.clock.spent.get(), offset)
         if self.clock.marker.moves > 1:
             due = end.last.raise_to(b.intrinsic("smax", due, end.next_moves[fifo].get()))
             end.next_moves[fifo].set(b.op("add", due, 1))
         before = end.stalled.raise_to(self._front.stalled.get())
         stalled = end.stalled.raise_to(b.op("sub", possible, due))
-        self.tally(stall, fifo).add(b.op("sub", stalled, before))
-        return b.op("add", b.op("add", due, 1), stalled)
+        return b.op("sub", stalled, before), b.op("add", b.op("add", due, 1), stalled)
 
     def _push(self, push: s.Push, ring: _Ring) -> None:
         b = self.b
@@ -188,7 +187,8 @@ class FifoEmitter(TaskEmitter):
         element = ring.pushed.get()
         free = self._word(ring, b.op("sub", element, ring.depth.get()), Word.FREE).get()
         possible = b.op("and", free, ring.pushes_back.get())
-        ready = self._move(self._back, push.fifo, self.clock.marker.push_at, possible, "full")
+        stall, ready = self._move(self._back, push.fifo, self.clock.marker.push_at, possible)
+        self.tally("full", push.fifo).add(stall)
         self._word(ring, element, Word.READY).set(ready)
         ring.pushed.add(1)
         if self._moves_data:
@@ -199,7 +199,9 @@ class FifoEmitter(TaskEmitter):
         self.wait_until(lambda: self.b.compare("ne", ring.pushed.get(), ring.popped.get()), pop)
         element = ring.popped.get()
         ready = self._word(ring, element, Word.READY).get()
-        free = self._move(self._front, pop.fifo, self.clock.marker.pop_at, ready, "empty")
+        stall, free = self._move(self._front, pop.fifo, self.clock.marker.pop_at, ready)
+        # The wait for the first element is the producer's latency, which no depth would shorten.
+        self.tally("empty", pop.fifo).add(self.b.select(self.b.compare("eq", element, 0), 0, stall))
         self._word(ring, element, Word.FREE).set(free)
         ring.popped.add(1)
         if self._moves_data:

@@ -198,7 +198,7 @@ def _cause(pipeline: Pipeline) -> str:
 
 
 def _cure(cure: Cure) -> Row:
-    lines = sorted({loc.line for loc in cure.replaces if loc is not None})
+    lines = sorted({loc.line for loc in cure.replaces})
     return {"calls": list(cure.calls), "replaces_lines": lines, "ii": cure.interval}
 
 

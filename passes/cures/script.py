@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import keyword
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from hcl.ir.buffer import Banking
 from hcl.ir.directives import Derive, Partition, Reuse
@@ -26,7 +26,7 @@ class Script:
     loop: int
     calls: tuple[str, ...] = ()
     # The earlier calls that have to go.
-    dropped: tuple[Location | None, ...] = field(default=())
+    dropped: tuple[Location, ...] = ()
 
     def _then(self, module: Module, *calls: str) -> Script:
         return replace(self, module=module, calls=(*self.calls, *calls))
@@ -38,7 +38,7 @@ class Script:
         if not set(old) <= set(banking):
             earlier = [x for x in self.module.directives_of(Partition) if x.buffer == buffer]
             kept = tuple(each for each in self.module.directives if each not in earlier)
-            dropped = (*self.dropped, *(each.loc for each in earlier))
+            dropped = (*self.dropped, *map(_line_of, earlier))
             script, old = (
                 replace(self, module=replace(self.module, directives=kept), dropped=dropped),
                 (),
@@ -80,7 +80,7 @@ class Script:
             f"{stage}.pipeline({self._axis(order[-1])}{interval})",
         )
         return replace(
-            self._then(module, *calls), loop=order[-1], dropped=(*self.dropped, hint.loc)
+            self._then(module, *calls), loop=order[-1], dropped=(*self.dropped, _line_of(hint))
         )
 
     def partial_results(self, count: int) -> Script:
@@ -142,6 +142,12 @@ class Script:
         buffers = self.module.buffers.values()
         alike = [each.id for each in buffers if (each.name, each.kind) == (tensor.name, "tensor")]
         return _lookup("tensor", tensor.name, alike.index(buffer))
+
+
+def _line_of(call: Hint | Partition) -> Location:
+    if call.loc is None:
+        raise ScheduleError("only a call that the user wrote can be replaced")
+    return call.loc
 
 
 def _lookup(kind: str, name: str, index: int) -> str:

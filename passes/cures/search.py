@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeAlias
 
 from hcl.ir.buffer import Buffer
 from hcl.ir.directives import Partition
@@ -29,13 +30,17 @@ _MOST_TRIALS_EACH = 12
 _MOST_WORK = 300_000
 _MOST_REGISTERS = 256
 _BRAM_BITS = 18 * 1024
+# Short of the requested II, a cure is worth its cost only if it takes off this much.
+_LEAST_GAIN = 0.2
+
+_Remedy: TypeAlias = Callable[[], Script]
 
 
 @dataclass(frozen=True, slots=True)
 class Cure:
     calls: tuple[str, ...]
     # The earlier calls that these take the place of.
-    replaces: tuple[Location | None, ...]
+    replaces: tuple[Location, ...]
     interval: int
 
 
@@ -55,7 +60,8 @@ def find_cures(source: Module, lowered: Module, design: Design, costs: Costs) ->
         allowed = _MOST_WORK // (len(missed) * max(code_size(lowered.body), 1))
         search = _Search(costs, min(max(allowed, 2), _MOST_TRIALS_EACH))
         start = _Trial(Script(source, loop.loop_ids[-1]), lowered, loop.pipeline)
-        if loop.loop_ids[-1] in source.loops and (best := search.best_from(start)) is not start:
+        best = search.best_from(start) if loop.loop_ids[-1] in source.loops else start
+        if not best.pipeline.limits or _interval(best) <= _interval(start) * (1 - _LEAST_GAIN):
             cures[row] = Cure(best.script.calls, best.script.dropped, best.pipeline.interval)
     return cures
 
@@ -65,17 +71,21 @@ class _Search:
         self._costs, self._trials_left = costs, trials
 
     def best_from(self, trial: _Trial) -> _Trial:
-        """Depth first. A step may gain nothing by itself, as with a line buffer of one bank."""
+        """A step may gain nothing by itself, as with a line buffer of one bank."""
         best = trial
-        for remedy in self._remedies(trial):
-            if not best.pipeline.limits or not self._trials_left:
-                break
-            if (tried := self._try(trial, remedy)) is not None:
-                reached = self.best_from(tried)
-                best = reached if reached.pipeline.interval < best.pipeline.interval else best
+        for remedies in self._remedies(trial):
+            steps = []
+            for remedy in remedies:
+                if self._trials_left and (tried := self._try(trial, remedy)) is not None:
+                    if not tried.pipeline.limits:
+                        return tried
+                    steps.append(tried)
+            for step in sorted(steps, key=_interval):
+                if not (best := min(best, self.best_from(step), key=_interval)).pipeline.limits:
+                    return best
         return best
 
-    def _try(self, trial: _Trial, remedy: Callable[[], Script]) -> _Trial | None:
+    def _try(self, trial: _Trial, remedy: _Remedy) -> _Trial | None:
         try:
             if (script := remedy()) is trial.script:
                 return None
@@ -86,32 +96,16 @@ class _Search:
             return None
         return None if pipeline is None else _Trial(script, lowered, pipeline)
 
-    def _remedies(self, trial: _Trial) -> Iterator[Callable[[], Script]]:
+    def _remedies(self, trial: _Trial) -> Iterator[Iterable[_Remedy]]:
+        """In groups. All of a group are tried alone before any is tried with further steps."""
         script, limits = trial.script, trial.pipeline.limits
         crowded = [x for x in limits if x.accesses and x.buffer.kind != "fifo"]
         for limit in (each for each in crowded if each.buffer.space in ("dram", "port")):
             if sliding := _sliding_loops(trial, limit):
-                yield partial(_with_reuse, script, limit.buffer, sliding)
+                yield [partial(_with_reuse, script, limit.buffer, sliding)]
         if crowded:
-            yield partial(self._with_partitions, trial, crowded)
-        for limit in (each for each in limits if not each.accesses):
-            if limit.buffer.size <= _MOST_REGISTERS and ports(limit.buffer):
-                # A RAM's read and write take a cycle of the recurrence each; registers take none.
-                yield partial(
-                    script.partition,
-                    _named(limit.buffer),
-                    as_registers(limit.buffer),
-                    limit.buffer.banking,
-                )
-            loops = _stage_loops(script.module, script.loop)
-            for at in reversed(range(len(loops) - 1)):
-                if (loops[at].extent or 0) > 1 and not loops[at].reduction:
-                    order = [loop.id for loop in (*loops[at + 1 :], loops[at])]
-                    yield partial(script.interchange, order)
-            # The partial results lie in a RAM, whose read and write lengthen the recurrence.
-            count = 1 << (limit.cycles + 3).bit_length()
-            if (loops[-1].extent or count + 1) > count:
-                yield partial(script.partial_results, count)
+            yield [partial(self._with_partitions, trial, crowded)]
+        yield from (_for_recurrence(script, limit) for limit in limits if not limit.accesses)
 
     def _with_partitions(self, trial: _Trial, limits: Sequence[Limit]) -> Script:
         script, ranges = trial.script, Ranges(trial.lowered.body)
@@ -123,6 +117,23 @@ class _Search:
             if banking := best_banking(buffer, accesses, trial.pipeline.requested, ranges):
                 script = script.partition(_named(buffer), banking, buffer.banking)
         return script
+
+
+def _interval(trial: _Trial) -> int:
+    return trial.pipeline.interval
+
+
+def _for_recurrence(script: Script, limit: Limit) -> Iterator[_Remedy]:
+    loops, buffer = _stage_loops(script.module, script.loop), limit.buffer
+    for at in reversed(range(len(loops) - 1)):
+        if (loops[at].extent or 0) > 1 and not loops[at].reduction:
+            yield partial(script.interchange, [loop.id for loop in (*loops[at + 1 :], loops[at])])
+    # The partial results lie in a RAM, whose read and write lengthen the recurrence.
+    count = 1 << (limit.cycles + 3).bit_length()
+    if (loops[-1].extent or count + 1) > count:
+        yield partial(script.partial_results, count)
+    if buffer.size <= _MOST_REGISTERS and ports(buffer):
+        yield partial(script.partition, _named(buffer), as_registers(buffer), buffer.banking)
 
 
 def _lowered(script: Script, before: _Trial) -> Module:
