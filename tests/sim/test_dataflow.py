@@ -66,7 +66,8 @@ def test_a_slow_stage_holds_back_those_before_it_and_starves_those_after():
     assert before["full_cycles"] == pytest.approx(2000, abs=20)
     assert after["empty_cycles"] == pytest.approx(2000, abs=20)
     stalls = [task["stall_cycles"] for task in report["tasks"]]
-    assert stalls == pytest.approx([before["stall_cycles"], 0, after["stall_cycles"]], abs=5)
+    # A task's stalls also hold its wait for a first element, three cycles for each stage before it.
+    assert stalls == [before["stall_cycles"], 3, after["stall_cycles"] + 6]
     deep = figures(chain(depth=1000, interval=(1, 3, 3)))
     assert [row["stall_cycles"] for row in deep["fifos"]] == [0, 0]
 
