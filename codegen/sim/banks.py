@@ -28,7 +28,10 @@ class BankEmitter(FifoEmitter):
     """Tallies each buffer's "read" and "write", and its whole "host read" and "host write"."""
 
     def declare(self, buffer: Buffer) -> None:
-        self.pointers[buffer.id] = self.allocate(buffer, stored_elements(buffer))
+        owner = self.design.storage[buffer.id].owner or buffer.id
+        if len(tenants := self.design.tenants(owner)) == 1 or owner not in self.pointers:
+            self.pointers[owner] = self.allocate(buffer, max(map(stored_elements, tenants)))
+        self.pointers[buffer.id] = self.pointers[owner]
 
     def offset(self, buffer: Buffer, indices: Sequence[Expr], *, is_write: bool) -> Val:
         values = [self.index(index) for index in indices]

@@ -41,7 +41,8 @@ def deadlock(
     if cure is not None:
         deeper = (buffers[n] for n, depth in cure.depths.items() if depth > buffers[n].depth)
         wanted = ", ".join(f"{cure.depths[fifo.id]:,} for {fifo.name}" for fifo in deeper)
-        advice = f"It runs at full speed with a fifo_depth of {wanted}; or leave fifo_depth out"
+        runs = "It runs at full speed" if cure.is_least else "It runs"
+        advice = f"{runs} with a fifo_depth of {wanted}; or leave fifo_depth out"
     message = "\n  ".join(["deadlock: no stage can go on", *lines]) + f"\n{advice}"
     culprits = [f for f in full if cure and cure.depths[f.id] > f.depth] or full
     return DeadlockError(message, culprits[0].loc if culprits else None)

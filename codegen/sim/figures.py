@@ -107,6 +107,8 @@ class Figures:
         }
         if storage.owner is not None:
             row |= {"bytes": 0, "shares": self._buffers[storage.owner].name}
+        elif len(tenants := self._design.tenants(buffer.id)) > 1:
+            row["bytes"] = _bytes(buffer, max(each.size for each in tenants))
         for event in ("read", "write"):
             row[f"{event}s"] = self._tallies(event, buffer.id)
             if 1 < buffer.banks <= MOST_COUNTED_BANKS:

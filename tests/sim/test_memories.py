@@ -55,6 +55,15 @@ def test_each_bank_takes_its_own_blocks_and_uram_has_one_shape():
     assert (used["bram_18k"], used["uram"], used["fits"]) == (0, 2 * 2, True)
 
 
+def test_tensors_that_take_turns_share_their_blocks():
+    tensors = [hcl.placeholder((1024,), "A")]
+    for name in "BCDEF":
+        tensors.append(hcl.compute((1024,), lambda i: tensors[-1][1023 - i] * i, name))
+    report = figures(hcl.create_schedule([tensors[0], tensors[-1]]))
+    shared = {row["name"]: row["shares"] for row in report["buffers"] if not row["bytes"]}
+    assert (shared, report["resources"]["bram_18k"]) == ({"D": "B", "E": "C"}, 4)
+
+
 def product(left, right, result):
     A, B = hcl.placeholder((8,), "A", left), hcl.placeholder((8,), "B", right)
     return hcl.create_schedule([A, B, hcl.compute((8,), lambda i: A[i] * B[i], "C", result)])

@@ -51,7 +51,7 @@ class Graph:
         self.lengths = {self.count - 1: rng.randint(8, 24)}
         for edge in reversed(self.edges):
             needed = READERS[edge.reader][1](self.lengths[edge.sink], edge.gap)
-            self.lengths[edge.source] = max(needed, self.lengths.get(edge.source, 0))
+            self.lengths[edge.source] = max(needed, self.lengths.get(edge.source, 8))
         self.work = [rng.choice(WORK) for _ in range(self.count)]
         self.intervals = [rng.choice([None, 1, 1, 1, 2, 3]) for _ in range(self.count)]
 

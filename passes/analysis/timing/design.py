@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from hcl.ir.buffer import Buffer
 from hcl.ir.module import Module
 from hcl.passes.analysis.timing.interval import Limit
 from hcl.passes.analysis.timing.ports import Channel
 from hcl.passes.analysis.timing.resources import Storage
+
+# The simulator keeps a word on the stack for each; a deeper pipeline just stalls a little sooner.
+_MOST_IN_FLIGHT = 4096
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +32,7 @@ class Pipeline:
 
     @property
     def in_flight(self) -> int:
-        return -(-self.depth // self.interval)
+        return min(-(-self.depth // self.interval), _MOST_IN_FLIGHT)
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +81,11 @@ class Design:
     dsp: int
     shortest_bursts: Mapping[Channel, int]
     notes: tuple[str, ...]
+
+    def tenants(self, owner: int) -> list[Buffer]:
+        """A buffer, and those that take turns in its memory."""
+        shared = (each for each, storage in self.storage.items() if storage.owner == owner)
+        return [self.module.buffers[each] for each in (owner, *shared)]
 
     @property
     def channels(self) -> list[int]:
