@@ -30,10 +30,13 @@ def occupied_bytes(buffer: Buffer) -> int:
 
 @dataclass(slots=True)
 class Stretch:
-    """Statements from `first` to `last`, numbered in the order of the text."""
+    """Statements from `first` to `last`, numbered from 1 in the order of the text."""
 
     first: int
     last: int
+
+    def meets(self, other: Stretch) -> bool:
+        return self.first <= other.last and other.first <= self.last
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,8 +54,7 @@ class Lifetime:
         return self.loops[-1] if self.buffer.depth > 1 and self.loops else self.used
 
     def meets(self, other: Lifetime) -> bool:
-        mine, theirs = self.live, other.live
-        return mine.first <= theirs.last and theirs.first <= mine.last
+        return self.live.meets(other.live)
 
 
 def lifetimes(block: Block) -> list[Lifetime]:

@@ -32,7 +32,7 @@ def double_buffer(module: Module) -> Module:
     # What a loop declares dies with it, so each outermost loop is a question of its own.
     for loop, run in groupby((life for life in lives if life.loops), lambda life: life.loops[0]):
         group = list(run)
-        around = [life for life in outside if life.meets(replace(life, used=loop))]
+        around = [life for life in outside if life.live.meets(loop)]
         for at in _by_gain(group, units):
             trial = list(group)
             trial[at] = replace(group[at], buffer=replace(group[at].buffer, depth=2))

@@ -30,7 +30,7 @@ from hcl.passes.npu.search import Search
 from hcl.passes.npu.spaces import RESIDENT_SHARE
 from hcl.passes.npu.tiles import Footprints
 
-# A tensor below this share of the scratchpad is too cheap to move to be worth a search.
+# A stage that touches less than this share of the scratchpad is not worth a search.
 _LEAST_SHARE = 1 / 64
 
 
@@ -111,8 +111,8 @@ class _Fuser:
         if not (_is_free(first) and _is_free(second)):
             return None
         buffers, shared = self._context.buffers, _touched(first) & _touched(second)
-        at_stake = sum(slot_bytes(buffers[buffer]) for buffer in shared)
-        if at_stake < self._context.npu.scratchpad.bytes * _LEAST_SHARE:
+        at_stake = sum(slot_bytes(buffers[buffer]) for buffer in _touched(first))
+        if not shared or at_stake < self._context.npu.scratchpad.bytes * _LEAST_SHARE:
             return None
         changing = shared & buffers_written((first, second))
         ours, theirs = (command_nest(stage)[0] for stage in (first, second))

@@ -64,6 +64,13 @@ def may_read_own_write(context: Context, block: Block, read: Access) -> bool:
         return True
 
 
+def replaces_all_of(context: Context, block: Block, buffer: int) -> bool:
+    """Whether a block certainly writes every element of a tensor before it reads it."""
+    from hcl.passes.analysis.coverage import needs_old_value
+
+    return not needs_old_value(_alone(context, block), block, buffer)
+
+
 def _alone(context: Context, block: Block) -> Module:
     """A module of just these statements, so that a question costs the same in any program."""
     used = {access.buffer for access in collect_accesses(block)} - {CONSOLE}

@@ -105,6 +105,7 @@ Node: TypeAlias = Leaf | Private | Band | Guard
 
 @dataclass
 class Nest:
+    source: Block
     roots: tuple[Node, ...] = ()
     leaves: list[Leaf] = field(default_factory=list)
     privates: dict[int, Private] = field(default_factory=dict)
@@ -155,11 +156,11 @@ class Scope:
 
 def as_one_leaf(block: Block, scope: Scope) -> Nest:
     leaf = Leaf(block, (), scope.name, scope.wants_array)
-    return Nest((leaf,), [leaf])
+    return Nest(block, (leaf,), [leaf])
 
 
 def analyse_nest(context: Context, stmt: Stmt, scope: Scope) -> Nest:
-    builder = _Builder(context)
+    builder = _Builder(context, Nest((stmt,)))
     tree = builder.tree
     tree.roots = tuple(builder.children((stmt,), scope))
     for sequence in tree.sequences:
@@ -169,8 +170,8 @@ def analyse_nest(context: Context, stmt: Stmt, scope: Scope) -> Nest:
 
 
 class _Builder:
-    def __init__(self, context: Context) -> None:
-        self.tree, self._context, self._arms = Nest(), context, count(-1, -1)
+    def __init__(self, context: Context, tree: Nest) -> None:
+        self.tree, self._context, self._arms = tree, context, count(-1, -1)
 
     def children(self, block: Block, scope: Scope) -> Iterator[Node]:
         moving = self.tree.moving(axes := axes_on(scope.path))

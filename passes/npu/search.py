@@ -147,17 +147,20 @@ class Search:
         at = bisect_left(ladder, plan.sizes[loop])
         near = {ladder[max(0, min(at + step, len(ladder) - 1))] for step in (-6, -3, -2, -1, 1, 3)}
         trials = [self._resized(plan, loop, size) for size in sorted({*near, ladder[-1], 1})]
-        if self._tree.axes[loop].is_parallel:
-            trials.append(self._plan(plan.sizes, loop))
-        yield from (trial for trial in trials if trial.fits)
         for grown in (self._scaled(plan, loop, 2), self._resized(plan, loop, ladder[-1])):
-            ratio = plan.sizes[loop] / grown.sizes[loop]
-            for other in (each for each in self._free if ratio < 1 and each != loop):
-                traded = self._scaled(grown, other, ratio)
-                if traded.fits:
-                    yield traded
-                    if self._tree.axes[other].is_parallel:
-                        yield from filter(lambda p: p.fits, [self._plan(traded.sizes, other)])
+            if (ratio := plan.sizes[loop] / grown.sizes[loop]) < 1:
+                for other in (each for each in self._free if each != loop):
+                    traded = self._scaled(grown, other, ratio)
+                    traded = traded if traded.fits else self._scaled(traded, other, 0.5)
+                    trials += self._with_innermost(traded, loop, other)
+        trials += self._with_innermost(plan, loop)
+        return (trial for trial in trials if trial.fits)
+
+    def _with_innermost(self, plan: Plan, *loops: int) -> list[Plan]:
+        """The order of the loops over tiles decides which tiles stay while others stream past."""
+        axes = self._tree.axes
+        cut = (n for n in loops if axes[n].is_parallel and n not in plan.layout.whole)
+        return [plan, *(self._plan(plan.sizes, loop) for loop in cut if plan.fits)]
 
     def _scaled(self, plan: Plan, loop: int, factor: float) -> Plan:
         ladder, size = self._ladders[loop], min(plan.sizes[loop], self._counts[loop])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -11,7 +12,7 @@ from hcl.ir.buffer import Buffer
 from hcl.ir.errors import ScheduleError
 from hcl.ir.expr import TRUE, Expr
 from hcl.ir.module import Module
-from hcl.ir.scratchpad import addresses, occupied_bytes
+from hcl.ir.scratchpad import Stretch, addresses, lifetimes, occupied_bytes
 from hcl.ir.source import Location
 from hcl.ir.stmt import (
     Alloc,
@@ -33,7 +34,7 @@ from hcl.ir.walk import escaping_breaks, is_pure, map_blocks, map_expressions, r
 from hcl.passes.analysis.accesses import collect_accesses
 from hcl.passes.npu.context import Context, does_not_fit
 from hcl.passes.npu.elements import by_element
-from hcl.passes.npu.nest import Leaf, Scope, analyse_nest, as_one_leaf, is_counted
+from hcl.passes.npu.nest import Leaf, Scope, analyse_nest, as_one_leaf, has_loops, is_counted
 from hcl.passes.npu.rebuild import rebuild
 from hcl.passes.npu.search import Plan, Search
 from hcl.passes.npu.tiles import Footprints
@@ -60,14 +61,12 @@ def tile(module: Module) -> Module:
     if not module.placed or module.npu is None:
         raise ScheduleError("run placement and npu-memories before npu-tile")
     context = Context.of(module)
-    resident = [each for each in module.buffers.values() if each.address is not None]
-    reserved = max((addresses(buffer).stop for buffer in resident), default=0)
-    start = _Place(Scope(module.name), context.npu.scratchpad.bytes - reserved, ())
+    start = _Place(Scope(module.name), context.npu.scratchpad.bytes, ())
 
     def on_device(stmt: Stmt) -> Stmt:
         if not isinstance(stmt, OnDevice):
             return stmt
-        return replace(stmt, body=_Tiler(context, resident).block(stmt.body, start))
+        return replace(stmt, body=_Tiler(context, stmt.body).block(stmt.body, start))
 
     body = rewrite(module.body, on_device)
     _check_systolic(module, context.on_array)
@@ -92,29 +91,44 @@ class _Place:
     room: int
     live: tuple[Buffer, ...]
 
-    def holding(self, buffer: Buffer) -> _Place:
-        return _Place(self.scope, self.room - occupied_bytes(buffer), (*self.live, buffer))
+    def holding(self, *buffers: Buffer) -> _Place:
+        """Buffers that have their addresses also take whatever lies between them."""
+        fixed = [buffer for buffer in buffers if buffer.address is not None]
+        size = max((addresses(buffer).stop for buffer in fixed), default=0)
+        size += sum(occupied_bytes(buffer) for buffer in buffers if buffer.address is None)
+        return _Place(self.scope, self.room - size, (*self.live, *buffers))
 
 
 def _is_simple(stmt: Stmt) -> bool:
     return all(isinstance(each, (Store, Let, If, Print)) for each in walk((stmt,)))
 
 
+def _runs(block: Block) -> Iterator[Block]:
+    for is_simple, group in groupby(block, _is_simple):
+        run = tuple(group)
+        yield from [run] if is_simple else ((stmt,) for stmt in run)
+
+
 class _Tiler:
-    def __init__(self, context: Context, resident: list[Buffer]) -> None:
-        self._context, self._resident = context, resident
+    def __init__(self, context: Context, kernel: Block) -> None:
+        self._context, self._kernel = context, kernel
+        self._resident = [life for life in lifetimes(kernel) if life.buffer.address is not None]
 
     def block(self, block: Block, place: _Place) -> Block:
         result: list[Stmt] = []
-        for is_simple, run in groupby(block, _is_simple):
-            if is_simple:
-                result += self._straight(tuple(run), place)
-                continue
-            for stmt in run:
-                if isinstance(stmt, Alloc) and stmt.buffer.space == "chip":
-                    stmt = replace(stmt, buffer=self._placed(stmt.buffer, place))
-                    place = place.holding(stmt.buffer) if stmt.buffer.space != "dram" else place
-                result += self._statement(stmt, place)
+        position = 0
+        for run in _runs(block):
+            here = place
+            if block is self._kernel:
+                span = Stretch(position + 1, position := position + sum(1 for _ in walk(run)))
+                here = place.holding(*(r.buffer for r in self._resident if r.live.meets(span)))
+            if _is_simple(stmt := run[0]):
+                result += self._straight(run, here)
+            elif isinstance(stmt, Alloc) and stmt.buffer.space == "chip":
+                result.append(replace(stmt, buffer=(buffer := self._placed(stmt.buffer, here))))
+                place = place if buffer.space == "dram" else place.holding(buffer)
+            else:
+                result += self._statement(stmt, here)
         return tuple(result)
 
     def _statement(self, stmt: Stmt, place: _Place) -> Block:
@@ -129,14 +143,24 @@ class _Tiler:
 
     def _straight(self, run: Block, place: _Place) -> Block:
         """Code outside any loop gets tiles too, if they beat a wait for each element."""
-        context = self._context
-        count = sum(context.in_dram(access.buffer) for access in collect_accesses(run))
-        if count > 1:
-            footprints = Footprints(context, as_one_leaf(run, place.scope))
+        if self._dram_accesses(run) > 1:
+            footprints = Footprints(self._context, as_one_leaf(run, place.scope))
             plan = Search(footprints, place.room).best()
-            if plan and plan.waiting <= count * (context.npu.dram.latency + _ELEMENT_CYCLES):
+            if plan and plan.waiting <= self._waiting_by_element(footprints):
                 return rebuild(footprints, plan, lambda body, _: body)
         return tuple(new for stmt in run for new in self._opened(stmt, place))
+
+    def _dram_accesses(self, block: Block) -> int:
+        return sum(self._context.in_dram(access.buffer) for access in collect_accesses(block))
+
+    def _waiting_by_element(self, footprints: Footprints) -> float:
+        count = sum(
+            math.inf
+            if has_loops(leaf.body)
+            else self._dram_accesses(leaf.body) * math.prod(axis.extent for axis in leaf.axes)
+            for leaf in footprints.tree.leaves
+        )
+        return count * (self._context.npu.dram.latency + _ELEMENT_CYCLES)
 
     def _placed(self, buffer: Buffer, place: _Place) -> Buffer:
         size = occupied_bytes(buffer)
@@ -151,7 +175,7 @@ class _Tiler:
     def _refusal(
         self, what: str, place: _Place, more: list[Buffer], advice: str, loc: Location | None
     ) -> ScheduleError:
-        live = [*self._resident, *place.live, *more]
+        live = [*place.live, *more]
         return does_not_fit(self._context.npu, what, live, advice, loc)
 
     def _with_known_bounds(self, loop: For) -> Block:
@@ -192,12 +216,14 @@ class _Tiler:
             if (plan := Search(footprints, place.room, follows_user=False).best()) is None:
                 return self._opened(loop, place)
             self._check_users_tile(footprints, search.smallest(), place)
+        # A few updates of a large table are not worth bringing it in.
+        if footprints.holds_a_table and plan.waiting > self._waiting_by_element(footprints):
+            return self._opened(loop, place)
         footprints, plan = self._held_whole(loop, place, footprints, plan)
 
         def lower_inner(body: Block, leaf: Leaf) -> Block:
-            return self.block(
-                body, _Place(Scope(leaf.name, leaf.wants_array), place.room - plan.size, place.live)
-            )
+            scope = Scope(leaf.name, leaf.wants_array)
+            return self.block(body, _Place(scope, place.room - plan.size, place.live))
 
         for axis in footprints.tree.axes.values():
             if axis.loop.hint("tile") and axis.extent > plan.sizes[axis.loop.id]:
@@ -217,7 +243,7 @@ class _Tiler:
             if not any(axis.loop.hint("tiles") for axis in axes):
                 held = Footprints(self._context, as_one_leaf((loop,), place.scope))
                 other = Search(held, place.room * 3 // 4).best()
-                if (other.waiting if other else math.inf) < plan.waiting and other:
+                if other and other.waiting < plan.waiting:
                     return held, other
         return footprints, plan
 

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import groupby, pairwise, takewhile
 
 from hcl.ir.buffer import Buffer
 from hcl.ir.expr import Expr, Var
 from hcl.ir.walk import variables
 from hcl.passes.npu.context import Context
+from hcl.passes.npu.independence import replaces_all_of
 from hcl.passes.npu.nest import Axis, Leaf, Nest
-from hcl.passes.npu.spans import Span
+from hcl.passes.npu.spans import LOOSE, Span
 from hcl.passes.npu.uses import (
     Box,
     Indirect,
@@ -101,6 +103,9 @@ class Footprints:
             if is_plain_copy(uses[0], tree, context)
         }
         self.reaches_dram = bool(self.uses or in_dram)
+        boxes = (use.box for uses in self.uses.values() for use in uses)
+        self.holds_a_table = any(span.traits & LOOSE for box in boxes for span in box)
+        self._is_replaced = cache(partial(replaces_all_of, context, tree.source))
         self._layouts: dict[tuple[frozenset[int], int | None], Layout] = {}
         self._groups: dict[frozenset[int], list[tuple[Box, Sequence[Use], bool]]] = {}
 
@@ -186,6 +191,8 @@ class Footprints:
         is_loaded = not (is_stored and is_direct) and not (
             self._is_overwritten(box, uses, whole) and self._surely_runs(first, anchor, steps)
         )
+        if is_loaded and is_stored and may_stay and not anchor:
+            is_loaded = not self._is_replaced(first.buffer.id)
         slides = may_stay and not is_stored and anchor and anchor[-1] > 0
         slide = self._slide(box, depends, tree.axes[anchor[-1]]) if slides else None
         return Tile(

@@ -62,6 +62,17 @@ def test_a_padded_strided_convolution_in_many_tiles():
     assert simulate(s, gemmini(700), [x, w], want)["systolic"]["products"] == want.size * 45
 
 
+def test_a_grouped_convolution_is_a_product_for_each_group():
+    X, W = hcl.placeholder((1, 8, 6, 6)), hcl.placeholder((10, 4, 3, 3))
+    s = hcl.create_schedule([X, W], lambda X, W: hcl.ops.conv2d(X, W, groups=2))
+    x, w = draw(1, 8, 6, 6), draw(10, 4, 3, 3)
+    want = np.einsum(
+        "gcyxrs,gfcrs->gfyx", windows(x.reshape(2, 4, 6, 6), 3, 3), w.reshape(2, 5, 4, 3, 3)
+    )
+    array = simulate(s, gemmini(), [x, w], want.reshape(1, 10, 4, 4).copy())["systolic"]
+    assert array["compute_cycles"] == 2 * 3 * (2 * 16 + 16 + 16 - 2) - 1
+
+
 @pytest.mark.parametrize("is_asked", [False, True])
 def test_a_depthwise_convolution_takes_the_array_only_when_asked(is_asked):
     X, W = hcl.placeholder((1, 4, 9, 9)), hcl.placeholder((4, 1, 3, 3))

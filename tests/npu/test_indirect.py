@@ -91,6 +91,16 @@ def test_a_histogram_counts_every_duplicate(bins):
     simulate(s, gemmini(1024), [p], 77 + np.bincount(p, minlength=bins).astype(np.int32))
 
 
+def test_a_few_updates_leave_a_large_table_in_dram():
+    def bump(P, B):
+        with hcl.for_(0, 5) as i:
+            B[P[i]] += 1
+
+    s, p = hcl.create_schedule(tensors(P=(5,), B=(30_000,)), bump), np.int32([7, 29_999, 7, 0, 5])
+    want = 77 + np.bincount(p).astype(np.int32)
+    assert simulate(s, gemmini(), [p], want)["dram"]["write_bytes"] == 5 * 4
+
+
 def test_a_sparse_product_with_rows_of_any_length():
     def product(starts, columns, values, x, y):
         with hcl.for_(0, 30) as row:

@@ -51,6 +51,14 @@ def test_a_strided_access_moves_only_its_elements():
     assert report["dram"]["read_bytes"] == report["dram"]["write_bytes"] == 20 * 20 * 4
 
 
+def test_a_result_that_is_written_under_conditions_but_in_full_is_not_loaded():
+    s, a = (
+        hcl.create_schedule([hcl.placeholder((9, 30))], lambda A: hcl.ops.cumsum(A, 1)),
+        draw(9, 30),
+    )
+    assert simulate(s, gemmini(), [a], a.cumsum(1, np.int32))["dram"]["read_bytes"] == a.nbytes
+
+
 def test_the_users_tiles_are_followed_with_their_remainders():
     s, _, B, a, want = blur(23, 37)
     s[B].tile(B.axis[0], B.axis[1], 4, 8)
