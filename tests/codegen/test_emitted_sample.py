@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+import hcl
 from tests.emitted import cases
 from tests.emitted.__main__ import problems
 
@@ -28,6 +29,13 @@ def test_fuzzed_schedules(fuzzed, target):
 def test_polybench(polybench, target):
     """All of it runs as C++ in test_hls_schedules.py."""
     assert list(problems(polybench, target)) == []
+
+
+@pytest.mark.parametrize("target", cases.RUNNERS)
+def test_an_npus_commands_are_emitted_as_loops(polybench, target):
+    lowered = hcl.lower(polybench[0].schedule, "npu-sim", device="gemmini")
+    assert any(stage.hint("dma") for stage in lowered.stages.values())
+    polybench[0].check(cases.RUNNERS[target]([lowered]), 0)
 
 
 def test_a_wrong_program_is_noticed(polybench):

@@ -457,7 +457,9 @@ def pipelines():
 def test_bursts_flushing_and_a_second_write_port():
     text = check(pipelines, 2 * a - 1)
     assert re.findall(r"port=(\w).*max_read_burst_length=(\d+)", text) == [("A", "64")]
-    assert re.findall(r"HLS pipeline (.*)", text) == ["II=1 style=flp", "II=1"]
+    pipelines_of = dict(re.findall(r"^void Stage_(\w+)[^}]*?HLS pipeline (.*)", text, re.MULTILINE))
+    assert (pipelines_of["B"], pipelines_of["C"]) == ("II=1 style=flp", "II=1")
+    assert text.count("style=flp") == 1
     assert "bind_storage variable=C type=ram_t2p impl=bram" in text
     older = emit_hls(hcl.lower(pipelines()), Dialect(is_vivado=True))
     assert "II=1 enable_flush" in older and "resource variable=C core=RAM_T2P_BRAM" in older
