@@ -5,7 +5,7 @@ It runs after reuse, whose fills turn a stencil into a reader that takes each el
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from hcl.ir import make
@@ -15,7 +15,7 @@ from hcl.ir.errors import ScheduleError
 from hcl.ir.expr import Const, Expr, Load
 from hcl.ir.module import Ids, Module
 from hcl.ir.source import cite
-from hcl.ir.stmt import Alloc, Block, For, Let, OnDevice, Pop, Push, Stage, Stmt, Store
+from hcl.ir.stmt import Alloc, Block, For, Hint, Let, OnDevice, Pop, Push, Stage, Stmt, Store
 from hcl.ir.walk import (
     blocks,
     buffers_read,
@@ -50,10 +50,13 @@ from hcl.passes.lower.scan import Scanner
 
 @dataclass(frozen=True, slots=True)
 class _Producer:
-    """When each element is ready: at a Store of `stmt`, or with none, in row-major order."""
+    """When each element is ready: at an access in `stmt`, or with none, in row-major order.
+
+    The access is the tensor's Store, or the Load of a stage that feeds another FIFO with it.
+    """
 
     stmt: Stmt | None
-    write: Access | None
+    access: Access | None
     times: Set
     order: list[str]
 
@@ -74,17 +77,18 @@ def insert_fifos(module: Module) -> Module:
     for i: C[i] = B[i] * B[i]    ->     for i: pop Q to held[0]; C[i] = held[0] * held[0]
     """
     position = {node: at for at, node in enumerate([*module.stages, *module.buffers])}
-    streams = module.directives_of(Stream)
+    streams, written_by_user = module.directives_of(Stream), set(module.stages)
     for stream in sorted(streams, key=lambda s: (position[s.consumer], position[s.buffer])):
         with sets.budget("prove the order of this FIFO", stream.loc):
-            module = _Fifo(module, stream).insert()
+            module = _Fifo(module, stream, module.stages.keys() - written_by_user).insert()
     for tensor in sorted({stream.buffer for stream in streams}):
         module = _without_tensor(module, tensor)
     return module.without(Stream)
 
 
 class _Fifo:
-    def __init__(self, module: Module, stream: Stream) -> None:
+    def __init__(self, module: Module, stream: Stream, feeders: Collection[int]) -> None:
+        self._feeders = feeders
         self._module, self._stream, self._affine = module, stream, Affine(module)
         self._ids = Ids(module.next_id)
         self._consumer, self._tensor = module.stages[stream.consumer], module.buffers[stream.buffer]
@@ -136,25 +140,31 @@ class _Fifo:
         return earlier
 
     def _find_producer(self, needed: Set) -> _Producer:
-        affine, source = self._affine, self._source.id
+        source = self._source.id
         for stmt in self._earlier_statements():
             if escaping_breaks((stmt,)):
                 break
-            if source in buffers_written((stmt,)):
+            writes = source in buffers_written((stmt,))
+            feeds = isinstance(stmt, Stage) and stmt.id in self._feeders
+            if writes or (feeds and source in buffers_read((stmt,))):
                 accesses = collect_accesses((stmt,), self._outside)
-                write, *others = [a for a in accesses if a.is_write and a.buffer == source]
-                own = replace(write.context, loops=write.context.loops[self._depth :])
-                times, order = affine.touched(write), loop_names(own.loops)
-                if (
-                    not others
-                    and write.indices
-                    and affine.is_certain(write)
-                    and is_once_each(times, order)
-                    and needed.is_subset(sets.forget(times, order))
-                ):
-                    return _Producer(stmt, write, times, order)
+                first, *others = [a for a in accesses if (a.buffer, a.is_write) == (source, writes)]
+                if not others and (producer := self._as_producer(stmt, first, needed)):
+                    return producer
+            if writes:
                 break
         return _Producer(None, None, needed, self._elements)
+
+    def _as_producer(self, stmt: Stmt, access: Access, needed: Set) -> _Producer | None:
+        """The loops and guards outside both stages need not be exact, as they apply to both."""
+        affine, context = self._affine, access.context
+        guards = context.guards[len(self._outside.guards) :]
+        own = replace(context, loops=context.loops[self._depth :], guards=guards)
+        if not (access.indices and affine.is_exact(own) and affine.is_affine(*access.indices)):
+            return None
+        times, order = affine.touched(access), loop_names(own.loops)
+        is_enough = is_once_each(times, order) and needed.is_subset(sets.forget(times, order))
+        return _Producer(stmt, access, times, order) if is_enough else None
 
     def _find_pops(self, producer: _Producer) -> _Pops:
         """Pops go in the innermost loop for which no element is needed after a later one's pop."""
@@ -223,7 +233,7 @@ class _Fifo:
         body = replace_stage(
             self._module.body, self._consumer.id, self._popping(fifo, pops, producer, needed)
         )
-        if producer.write is not None:
+        if producer.access is not None:
             body = self._pushing(body, fifo, producer, needed)
         return replace(self._module, body=body, next_id=ids.next)
 
@@ -246,7 +256,7 @@ class _Fifo:
         body = rewrite_expressions(consumer.body, read_held)
         body = taking + body if pops.loop is None else prepend_to_loop(body, pops.loop.id, taking)
         consumer = replace(consumer, body=(Alloc(held, loc=loc), *body))
-        if producer.write is not None:
+        if producer.access is not None:
             return (consumer,)
         feeding = Scanner.at(self._affine, self._outside, self._ids, fifo.name).scan_in_order(
             needed,
@@ -257,22 +267,25 @@ class _Fifo:
                 for dim in range(len(source.shape))
             ],
         )
-        return Alloc(fifo, loc=loc), Stage(self._ids.fresh(), fifo.name, feeding, loc=loc), consumer
+        feeder = Stage(self._ids.fresh(), fifo.name, rewrite(feeding, _pipelined), loc=loc)
+        return Alloc(fifo, loc=loc), feeder, consumer
 
     def _pushing(self, body: Block, fifo: Buffer, producer: _Producer, needed: Set) -> Block:
         """Only what the consumer will pop is pushed, so that nothing is left behind."""
-        write = producer.write
-        assert write is not None and producer.stmt is not None
+        access = producer.access
+        assert access is not None and producer.stmt is not None
         wanted = sets.forget(producer.times.intersect(needed), self._elements)
-        given, variables = self._affine.domain(write.context), loop_variables(write.context.loops)
+        given, variables = self._affine.domain(access.context), loop_variables(access.context.loops)
         test = sets.condition_expr(wanted, given, variables)
 
         def push(stmt: Stmt) -> Stmt | Block:
-            if not isinstance(stmt, Store) or stmt.buffer != write.buffer:
+            if not isinstance(stmt, (Store, Push, Let)) or not _gives(stmt, access):
                 return stmt
-            let = Let(self._ids.fresh(), stmt.value, loc=stmt.loc)
+            let = (
+                stmt if isinstance(stmt, Let) else Let(self._ids.fresh(), stmt.value, loc=stmt.loc)
+            )
             sending = make.guarded(test, (Push(fifo.id, let.var, loc=self._stream.loc),))
-            return (let, replace(stmt, value=let.var), *sending)
+            return (let, *([] if let is stmt else [replace(stmt, value=let.var)]), *sending)
 
         old = producer.stmt
 
@@ -286,6 +299,19 @@ class _Fifo:
             return result
 
         return visit(body)
+
+
+def _gives(stmt: Store | Push | Let, access: Access) -> bool:
+    """Whether a statement's value is the element of a producer's access."""
+    place = stmt if access.is_write else stmt.value
+    return isinstance(place, (Store, Load)) and place.buffer == access.buffer
+
+
+def _pipelined(stmt: Stmt) -> Stmt:
+    """No schedule can name a feeding stage, so its innermost loops move an element a cycle."""
+    if isinstance(stmt, For) and not any(isinstance(each, For) for each in walk(stmt.body)):
+        return replace(stmt, hints=stmt.hints_with(Hint("pipeline", 1)))
+    return stmt
 
 
 def _without_tensor(module: Module, tensor_id: int) -> Module:

@@ -131,6 +131,33 @@ def test_stages_that_cannot_overlap_run_in_turn_and_say_why():
     assert "one after another, since A comes from outside" in report["notes"][0]
 
 
+def test_an_argument_streamed_to_several_stages_is_read_once_at_full_rate():
+    A = hcl.placeholder((500,), "A")
+    X = hcl.compute((500,), lambda i: A[i] + 1, "X")
+    Y = hcl.compute((250,), lambda i: A[2 * i] * 2, "Y")
+    Z = hcl.compute((500,), lambda i: X[i] - Y[i // 2] * A[i], "Z")
+    s = hcl.create_schedule([A, Z])
+    for stage in (X, Y, Z):
+        s[stage].pipeline(0)
+    built = hcl.verify(s.to(A, [s[X], s[Y], s[Z]]).to([X, Y], s[Z]))
+    assert rows(built, "buffers", name="A")[0]["reads"] == 500
+    assert built.report().to_dict()["cycles"] < 520
+
+
+def test_stages_under_a_condition_overlap_each_time_that_it_holds():
+    def kernel(A, out):
+        with hcl.for_(0, 6) as turn, hcl.if_(A[turn] > 0):
+            X = hcl.compute((100,), lambda i: A[i] + turn, "X")
+            hcl.update(out, lambda i: out[i] + X[i], "Y")
+
+    s = hcl.create_schedule([hcl.placeholder((100,), name) for name in ("A", "out")], kernel)
+    s.to(s.tensor("X"), s.stage("Y"))
+    report = figures(s, inputs={"A": [1, 0] * 50})
+    assert [task["name"] for task in report["tasks"]] == ["X", "Y"]
+    slowest = max(loop["latency"] for loop in report["loops"][1:])
+    assert 3 * slowest < report["cycles"] < 3 * slowest + 40
+
+
 def test_trip_counts_that_depend_on_data_decide_stalls_and_depths():
     def kernel(A):
         def steps(i):
