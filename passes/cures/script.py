@@ -34,7 +34,8 @@ class Script:
     def partition(
         self, buffer: int, banking: tuple[Banking, ...], old: tuple[Banking, ...]
     ) -> Script:
-        script, rank = self, len(tensor_behind(self.module, buffer).shape)
+        script, handle = self, self._buffer(buffer)
+        rank = len(tensor_behind(self.module, buffer).shape)
         if not set(old) <= set(banking):
             earlier = [x for x in self.module.directives_of(Partition) if x.buffer == buffer]
             kept = tuple(each for each in self.module.directives if each not in earlier)
@@ -43,7 +44,7 @@ class Script:
                 replace(self, module=replace(self.module, directives=kept), dropped=dropped),
                 (),
             )
-        new, handle = [each for each in banking if each not in old], self._buffer(buffer)
+        new = [each for each in banking if each not in old]
         if len(new) == rank and all(each.kind == "complete" for each in new):
             whole = add_directive(script.module, Partition(buffer, "complete"))
             return script._then(whole, f"s.partition({handle})")
@@ -60,8 +61,8 @@ class Script:
 
     def reuse_at(self, buffer: int, loop: int, name: str) -> Script:
         """The new buffer's id is the module's next."""
-        module = add_directive(self.module, Reuse(self.module.next_id, name, buffer, loop))
         arguments = f"{self._buffer(buffer)}, {self._stage(loop)}, {self._axis(loop)}, {name!r}"
+        module = add_directive(self.module, Reuse(self.module.next_id, name, buffer, loop))
         return self._then(module, f"{_variable(name)} = s.reuse_at({arguments})")
 
     def interchange(self, order: list[int]) -> Script:

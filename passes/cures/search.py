@@ -141,7 +141,9 @@ def _lowered(script: Script, before: _Trial) -> Module:
     earlier = before.script.module
     added = [each for each in script.module.directives if each not in earlier.directives]
     on_chip = {b.id for b in before.lowered.buffers.values() if b.space not in ("host", "dram")}
-    if script.module.body is earlier.body and script.dropped == before.script.dropped:
+    # A pass that merged a buffer away might not, once a partition names what it kept.
+    is_intact = earlier.buffers.keys() <= before.lowered.buffers.keys()
+    if is_intact and script.module.body is earlier.body and script.dropped == before.script.dropped:
         if all(isinstance(each, Partition) and each.buffer in on_chip for each in added):
             return assign_banks(replace(before.lowered, directives=tuple(added)))
     return run_passes(script.module, HARDWARE)
@@ -177,7 +179,7 @@ def _sliding_loops(trial: _Trial, limit: Limit) -> list[int]:
 
 def _with_reuse(script: Script, buffer: Buffer, loops: Sequence[int]) -> Script:
     source = _named(buffer)
-    stem = script.module.buffers[source].name
+    stem = buffer.name.removesuffix(".dram")
     names = ["planes"] * (len(loops) - 2) + ["lines", "window"][-len(loops) :]
     for loop, name in zip(loops, names, strict=True):
         source, script = script.module.next_id, script.reuse_at(source, loop, f"{stem}.{name}")

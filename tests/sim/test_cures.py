@@ -103,6 +103,18 @@ def test_a_cure_names_the_loops_that_a_split_made():
     assert before["cure"]["ii"] == 1
 
 
+def test_a_buffer_that_no_handle_names_gets_no_cure():
+    def make():
+        A = hcl.placeholder((64, 64), "A")
+        T = hcl.compute(A.shape, lambda y, x: A[y, x] + 1, "T")
+        B = hcl.compute((64, 8), lambda y, x: sum(T[y, 8 * x + 7 - c] for c in range(8)), "B")
+        return hcl.create_schedule([A, B])
+
+    streamed = "s.to(s.tensor('T'), s.stage('B'))"
+    (loop,) = rows(scheduled(make, [PIPELINE, streamed]), "loops", pipelined=True)
+    assert (loop["ii"], loop["cure"]) == (8, None)
+
+
 def test_the_printed_report_gives_the_calls_or_admits_that_there_are_none():
     text = str(scheduled(POOL, [PIPELINE, TWO_BANKS]).report())
     assert "reaches II 1 with these calls in place of the one at line 2\n    s.partition(" in text
