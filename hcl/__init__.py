@@ -1,97 +1,156 @@
 """hcl: declare compute stages, schedule them, then run, simulate or emit them."""
 
-from hcl import debug, op, operation, ops, platforms, types
-from hcl.arrays import Array, asarray, cast_np
-from hcl.building import Executable, build, lower
-from hcl.checking import verify
-from hcl.console import assert_, print
-from hcl.debug import (
-    APIError,
-    AssertError,
-    BoundsError,
-    DeadlockError,
-    DeviceError,
-    DivisionByZeroError,
-    DSLError,
-    DTypeError,
-    HCLError,
-    HCLNotImplementedError,
-    HCLValueError,
-    IRError,
-    MLIRLimitationError,
-    ScheduleError,
-    TensorError,
-)
-from hcl.dsl import Stage, and_, break_, elif_, else_, for_, if_, not_, or_, return_, while_
-from hcl.functions import def_
-from hcl.graph import match
-from hcl.intrin import (
-    abs,
-    ceil,
-    clamp,
-    cos,
-    erf,
-    exp,
-    floor,
-    log,
-    log2,
-    log10,
-    maximum,
-    minimum,
-    popcount,
-    power,
-    sigmoid,
-    sin,
-    sqrt,
-    tan,
-    tanh,
-)
-from hcl.ir.module import Module
-from hcl.operation import (
-    bitcast,
-    cast,
-    compute,
-    const_tensor,
-    copy,
-    init,
-    mutate,
-    placeholder,
-    scalar,
-    select,
-    update,
-)
-from hcl.packing import pack, unpack
-from hcl.platforms import Platform, dev
-from hcl.reductions import max, min, reduce_axis, reducer, sum
-from hcl.schedule import (
-    IO,
-    Partition,
-    Primitive,
-    Schedule,
-    create_schedule,
-    customize,
-    register_primitive,
-    thread_axis,
-)
-from hcl.scheme import Scheme, create_schedule_from_scheme, create_scheme
-from hcl.trace.tensors import Tensor
-from hcl.types import (
-    Fixed,
-    Float,
-    Index,
-    Int,
-    Struct,
-    Type,
-    UFixed,
-    UInt,
-    dtype_to_hcl,
-    dtype_to_str,
-    get_bitwidth,
-    get_fractional_bitwidth,
-)
-from hcl.types import settings as config
+from __future__ import annotations
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from hcl import debug, op, operation, ops, platforms, types
+    from hcl.arrays import Array, asarray, cast_np
+    from hcl.building import Executable, build, lower
+    from hcl.checking import verify
+    from hcl.console import assert_, print
+    from hcl.debug import (
+        APIError,
+        AssertError,
+        BoundsError,
+        DeadlockError,
+        DeviceError,
+        DivisionByZeroError,
+        DSLError,
+        DTypeError,
+        HCLError,
+        HCLNotImplementedError,
+        HCLValueError,
+        IRError,
+        MLIRLimitationError,
+        ScheduleError,
+        TensorError,
+    )
+    from hcl.dsl import Stage, and_, break_, elif_, else_, for_, if_, not_, or_, return_, while_
+    from hcl.functions import def_
+    from hcl.graph import match
+    from hcl.intrin import (
+        abs,
+        ceil,
+        clamp,
+        cos,
+        erf,
+        exp,
+        floor,
+        log,
+        log2,
+        log10,
+        maximum,
+        minimum,
+        popcount,
+        power,
+        sigmoid,
+        sin,
+        sqrt,
+        tan,
+        tanh,
+    )
+    from hcl.ir.module import Module
+    from hcl.operation import (
+        bitcast,
+        cast,
+        compute,
+        const_tensor,
+        copy,
+        init,
+        mutate,
+        placeholder,
+        scalar,
+        select,
+        update,
+    )
+    from hcl.packing import pack, unpack
+    from hcl.platforms import Platform, dev
+    from hcl.reductions import max, min, reduce_axis, reducer, sum
+    from hcl.schedule import (
+        IO,
+        Partition,
+        Primitive,
+        Schedule,
+        create_schedule,
+        customize,
+        register_primitive,
+        thread_axis,
+    )
+    from hcl.scheme import Scheme, create_schedule_from_scheme, create_scheme
+    from hcl.trace.tensors import Tensor
+    from hcl.types import (
+        Fixed,
+        Float,
+        Index,
+        Int,
+        Struct,
+        Type,
+        UFixed,
+        UInt,
+        dtype_to_hcl,
+        dtype_to_str,
+        get_bitwidth,
+        get_fractional_bitwidth,
+    )
+    from hcl.types import settings as config
 
 __version__ = "0.1.0"
+
+# Each module loads when one of its names is first used.
+_NAMES = {
+    "arrays": "Array asarray cast_np",
+    "building": "Executable build lower",
+    "checking": "verify",
+    "console": "assert_ print",
+    "debug": (
+        "APIError AssertError BoundsError DeadlockError DeviceError DivisionByZeroError "
+        "DSLError DTypeError HCLError HCLNotImplementedError HCLValueError IRError "
+        "MLIRLimitationError ScheduleError TensorError "
+    ),
+    "dsl": "Stage and_ break_ elif_ else_ for_ if_ not_ or_ return_ while_",
+    "functions": "def_",
+    "graph": "match",
+    "intrin": (
+        "abs ceil clamp cos erf exp floor log log2 log10 maximum minimum popcount power "
+        "sigmoid sin sqrt tan tanh "
+    ),
+    "ir.module": "Module",
+    "operation": (
+        "bitcast cast compute const_tensor copy init mutate placeholder scalar select update "
+    ),
+    "packing": "pack unpack",
+    "platforms": "Platform dev",
+    "reductions": "max min reduce_axis reducer sum",
+    "schedule": (
+        "IO Partition Primitive Schedule create_schedule customize register_primitive thread_axis "
+    ),
+    "scheme": "Scheme create_schedule_from_scheme create_scheme",
+    "trace.tensors": "Tensor",
+    "types": (
+        "Fixed Float Index Int Struct Type UFixed UInt dtype_to_hcl dtype_to_str get_bitwidth "
+        "get_fractional_bitwidth "
+    ),
+}
+_HOMES = {name: (home, name) for home, names in _NAMES.items() for name in names.split()}
+_HOMES["config"] = "types", "settings"
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name in _HOMES:
+            home, own_name = _HOMES[name]
+            globals()[name] = getattr(import_module(f"hcl.{home}"), own_name)
+            return globals()[name]
+        if name.isidentifier() and not name.startswith("_") and find_spec(f"hcl.{name}"):
+            return import_module(f"hcl.{name}")
+        raise AttributeError(f"module 'hcl' has no attribute {name!r}")
+
+    def __dir__():
+        return [*__all__, "__version__"]
 
 
 def parse(text: str, file: str = "<text>") -> Module:

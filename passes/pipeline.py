@@ -9,34 +9,19 @@ from typing import TypeAlias
 
 from hcl.ir import directives as d
 from hcl.ir.module import Module
-from hcl.passes.lower.banks import assign_banks
-from hcl.passes.lower.bounds import check_bounds
-from hcl.passes.lower.layout import apply_layouts
-from hcl.passes.lower.placement import place
 from hcl.passes.npu.pipeline import NPU_PASSES
-from hcl.passes.opt.dead_code import remove_dead_code
-from hcl.passes.opt.dead_stores import remove_dead_stores
-from hcl.passes.opt.fuse_padding import fuse_padding
-from hcl.passes.opt.in_place import update_in_place
-from hcl.passes.opt.narrow import narrow_widths
-from hcl.passes.opt.plan_memory import plan_memory
-from hcl.passes.opt.simplify import simplify
-from hcl.passes.opt.split_borders import split_borders
-from hcl.passes.schedule.hints import check_hints
 
 Pass: TypeAlias = Callable[[Module], Module]
 
 
-def _when(is_needed: Callable[[Module], bool], path: str, **options: bool) -> Pass:
-    """A pass of `passes.lower` that loads isl, so is imported only by a module that needs it."""
+def _load(path: str, when: Callable[[Module], bool] = bool, **options: bool) -> Pass:
+    """A pass that is imported by the first module that needs it, since some load isl."""
+    file, _, function = path.rpartition(".")
 
     def run(module: Module) -> Module:
-        if not is_needed(module):
+        if not when(module):
             return module
-        file, _, function = path.rpartition(".")
-        result: Module = getattr(import_module(f"hcl.passes.lower.{file}"), function)(
-            module, **options
-        )
+        result: Module = getattr(import_module(f"hcl.passes.{file}"), function)(module, **options)
         return result
 
     return run
@@ -57,50 +42,100 @@ def _one_memory(module: Module) -> Module:
     return module.without(d.Move, d.Offload, d.Stream, d.Partition, d.Memory)
 
 
-PASSES: dict[str, Pass] = {}
-SUMMARIES: dict[str, str] = {}
-
-
-def register(name: str, summary: str, run: Pass) -> None:
-    PASSES[name], SUMMARIES[name] = run, summary
-
-
-_reuse = partial(_when, _has(d.Reuse), "reuse.insert.insert_reuse_buffers")
-register("simplify", "fold constants, normalise indices, drop decided guards", simplify)
-register("dead-code", "remove what reaches no parameter, print or assertion", remove_dead_code)
-register("bounds", "prove, refute or check each index", check_bounds)
-register("inline", "carry out compute_inline", _when(_has(d.Inline), "inline.inline_stages"))
-register("fuse-padding", "read through unscheduled padding, with no copy", fuse_padding)
-register(
-    "attach",
-    "carry out compute_at and store_at",
-    _when(_has(d.ComputeAt, d.StoreAt), "attach.move.attach_stages"),
+_reuse = partial(_load, "lower.reuse.insert.insert_reuse_buffers", _has(d.Reuse))
+_REGISTRY: tuple[tuple[str, str, Pass], ...] = (
+    (
+        "simplify",
+        "fold constants, normalise indices, drop decided guards",
+        _load("opt.simplify.simplify"),
+    ),
+    (
+        "dead-code",
+        "remove what reaches no parameter, print or assertion",
+        _load("opt.dead_code.remove_dead_code"),
+    ),
+    ("bounds", "prove, refute or check each index", _load("lower.bounds.check_bounds")),
+    ("inline", "carry out compute_inline", _load("lower.inline.inline_stages", _has(d.Inline))),
+    (
+        "fuse-padding",
+        "read through unscheduled padding, with no copy",
+        _load("opt.fuse_padding.fuse_padding"),
+    ),
+    (
+        "attach",
+        "carry out compute_at and store_at",
+        _load("lower.attach.move.attach_stages", _has(d.ComputeAt, d.StoreAt)),
+    ),
+    (
+        "placement",
+        "assign host and device memory, and insert transfers",
+        _load("lower.placement.place"),
+    ),
+    ("one-memory", "check placement, FIFOs and banks, then drop them", _one_memory),
+    ("reuse", "carry out reuse_at with line buffers and windows", _reuse()),
+    (
+        "prune-reuse",
+        "prove reuse_at, and drop what a CPU's cache does better",
+        _load("opt.prune_reuse.prune_reuse"),
+    ),
+    ("reuse-rings", "carry out reuse_at with a ring of rows", _reuse(for_cpu=True)),
+    (
+        "localize",
+        "carry out buffer_at and cache_read",
+        _load("lower.localize.localize", _has(d.BufferAt, d.CacheRead)),
+    ),
+    ("fifos", "connect stages by FIFOs", _load("lower.fifos.insert_fifos", _has(d.Stream))),
+    ("layout", "carry out reshape and reform", _load("lower.layout.apply_layouts")),
+    (
+        "check-streamed",
+        "prove that streamed arguments are touched once, in order",
+        _load("lower.streamed.check_streamed", _has_streamed_copy),
+    ),
+    (
+        "dead-stores",
+        "remove stores that no read can see, to a fixed point",
+        _load("opt.dead_stores.remove_dead_stores"),
+    ),
+    (
+        "in-place",
+        "update a value where it lies if it is dead afterwards",
+        _load("opt.in_place.update_in_place"),
+    ),
+    (
+        "banks",
+        "carry out partition, and choose each kind of memory",
+        _load("lower.banks.assign_banks"),
+    ),
+    ("check-hints", "prove parallel and vectorize", _load("schedule.hints.check_hints")),
+    (
+        "plan-memory",
+        "share memory among intermediates with disjoint lifetimes",
+        _load("opt.plan_memory.plan_memory"),
+    ),
+    (
+        "hoist-checks",
+        "check an index once before a loop, not at each step",
+        _load("opt.hoist_checks.hoist_checks"),
+    ),
+    (
+        "auto-vectorize",
+        "vectorize independent iterations, keeping every bit",
+        _load("opt.auto_vectorize.auto_vectorize"),
+    ),
+    (
+        "split-borders",
+        "split loops into an unguarded interior and borders",
+        _load("opt.split_borders.split_borders"),
+    ),
+    (
+        "narrow",
+        "compute in the narrowest width that gives the same result",
+        _load("opt.narrow.narrow_widths"),
+    ),
+    *NPU_PASSES,
 )
-register("placement", "assign host and device memory, and insert transfers", place)
-register("one-memory", "check placement, FIFOs and banks, then drop them", _one_memory)
-register("reuse", "carry out reuse_at with line buffers and windows", _reuse())
-register("reuse-rings", "carry out reuse_at with a ring of rows", _reuse(for_cpu=True))
-register(
-    "localize",
-    "carry out buffer_at and cache_read",
-    _when(_has(d.BufferAt, d.CacheRead), "localize.localize"),
-)
-register("fifos", "connect stages by FIFOs", _when(_has(d.Stream), "fifos.insert_fifos"))
-register("layout", "carry out reshape and reform", apply_layouts)
-register(
-    "check-streamed",
-    "prove that streamed arguments are touched once, in order",
-    _when(_has_streamed_copy, "streamed.check_streamed"),
-)
-register("dead-stores", "remove stores that no read can see, to a fixed point", remove_dead_stores)
-register("in-place", "update a value where it lies if it is dead afterwards", update_in_place)
-register("banks", "carry out partition, and choose each kind of memory", assign_banks)
-register("check-hints", "prove parallel and vectorize", check_hints)
-register("plan-memory", "share memory among intermediates with disjoint lifetimes", plan_memory)
-register("split-borders", "split loops into an unguarded interior and borders", split_borders)
-register("narrow", "compute in the narrowest width that gives the same result", narrow_widths)
-for _npu_pass in NPU_PASSES:
-    register(*_npu_pass)
+PASSES = {name: run for name, _, run in _REGISTRY}
+SUMMARIES = {name: summary for name, summary, _ in _REGISTRY}
 
 BEFORE_ATTACHING = ("simplify", "dead-code", "bounds", "inline", "fuse-padding")
 LOOP_NESTS = (*BEFORE_ATTACHING, "attach", "simplify")
@@ -110,15 +145,18 @@ HARDWARE = (*LOOP_NESTS, *_MEMORY_SYSTEM, *BUFFERS, "banks")
 CPU = (
     *LOOP_NESTS,
     "one-memory",
+    "prune-reuse",
     "reuse-rings",
     "localize",
     "simplify",
     "check-hints",
     "layout",
     *BUFFERS,
-    "plan-memory",
+    "hoist-checks",
+    "auto-vectorize",
     "simplify",
     "split-borders",
+    "plan-memory",
     "simplify",
     "narrow",
 )

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+import hcl
+
 ROOT = Path(__file__).parent.parent
 LAYERS = ("ir", "passes", "codegen")
 
@@ -29,8 +31,16 @@ def test_imports_point_one_way(layer):
                 assert all(name.startswith(allowed) for name in own), f"{path} imports {own}"
 
 
+def test_every_public_name_resolves():
+    assert all(hasattr(hcl, name) for name in hcl.__all__)
+    assert not hasattr(hcl, "nonesuch")
+
+
 def test_slow_libraries_load_on_first_use():
-    code = "import hcl, sys; print(sorted({'islpy', 'llvmlite', 'lark'} & set(sys.modules)))"
+    code = (
+        "import hcl, sys; [getattr(hcl, name) for name in hcl.__all__]; "
+        "print(sorted({'islpy', 'llvmlite', 'lark'} & set(sys.modules)))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "[]\n"
 
 

@@ -13,6 +13,14 @@ def inputs(*arrays):
     return [hcl.placeholder(each.shape, dtype=each.dtype.name) for each in arrays[:-1]]
 
 
+def jam_rows(stage, image, lanes):
+    """Rows that are computed together share their loads."""
+    strip, row, _, lane = stage.tile(image.y, image.x, 4, lanes)
+    stage.unroll(row)
+    stage.vectorize(lane)
+    stage.parallel(strip)
+
+
 def blur(image, result, *, wraps=False):
     def mean(a, b, c):
         return (hcl.cast("uint16", a + b + c) if wraps else a + b + c) / 3
@@ -21,12 +29,8 @@ def blur(image, result, *, wraps=False):
     rows = hcl.compute((height + 2, width), lambda y, x: mean(A[y, x], A[y, x + 1], A[y, x + 2]))
     out = hcl.compute(result.shape, lambda y, x: mean(rows[y, x], rows[y + 1, x], rows[y + 2, x]))
     s = hcl.create_schedule([A, out])
-    strip, y = s[out].split(out.y, 32)
-    s[rows].compute_at(s[out], y)
-    s[rows].store_at(s[out], strip)
-    s[rows].vectorize(rows.x)
-    s[out].vectorize(out.x)
-    s[out].parallel(strip)
+    s[rows].compute_inline()
+    jam_rows(s[out], out, 2 * FLOAT_LANES)
     return s
 
 
@@ -45,10 +49,7 @@ def sobel(image, result):
 
     out = hcl.compute(result.shape, magnitude)
     s = hcl.create_schedule([A, out])
-    y, row, _, lane = s[out].tile(out.y, out.x, 4, FLOAT_LANES)
-    s[out].unroll(row)
-    s[out].vectorize(lane)
-    s[out].parallel(y)
+    jam_rows(s[out], out, 2 * FLOAT_LANES)
     return s
 
 

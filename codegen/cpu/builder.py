@@ -67,6 +67,8 @@ class Builder:
         self._entry: list[str] = []
         self._lines = ["start:"]
         self._count = 0
+        # The results of this block's arithmetic, by its text.
+        self._computed: dict[str, Val] = {}
 
     def define(self, heading: str, epilogue: str = "ret void") -> str:
         lines = [f"define {heading} {{", "entry:", *self._entry, "br label %start", *self._lines]
@@ -106,7 +108,7 @@ class Builder:
         return self.assign(f"getelementptr i64, ptr {pointer}, i64 {index}")
 
     def start_block(self, label: str) -> None:
-        self.label = label
+        self.label, self._computed = label, {}
         self.line(f"{label}:")
 
     def jump(self, label: str) -> None:
@@ -159,18 +161,18 @@ class Builder:
     @contextmanager
     def counting(self, start: Val, stop: Val, step: int = 1, metadata: str = "") -> Iterator[Val]:
         """A loop; its counter must not pass the largest Index."""
-        head, body, latch, after = (self.fresh("b") for _ in range(4))
+        head, latch, after = (self.fresh("b") for _ in range(3))
         before, following = self.label, self.fresh()
-        self.fall_into(head)
+        self.line(f"br {self.compare('lt', start, stop)}, label %{head}, label %{after}")
+        self.start_block(head)
         counter = self.value(
             f"phi i64 [{start.ref}, %{before}], [{following}, %{latch}]", start.dtype
         )
-        self.line(f"br {self.compare('lt', counter, stop)}, label %{body}, label %{after}")
-        self.start_block(body)
         yield counter
         self.fall_into(latch)
         self.line(f"{following} = add nsw {counter}, {step}")
-        self.line(f"br label %{head}{metadata}")
+        goes_on = self.compare("lt", Val(following, start.dtype), stop)
+        self.line(f"br {goes_on}, label %{head}, label %{after}{metadata}")
         self.start_block(after)
 
     def spread(self, value: Val, lanes: int) -> Val:
@@ -217,7 +219,10 @@ class Builder:
 
     def op(self, instruction: str, left: Val | Number, right: Val | Number) -> Val:
         a, b = self.unify(left, right)
-        return self.value(f"{instruction} {a}, {b.ref}", a.dtype, a.lanes)
+        if (known := self._computed.get(text := f"{instruction} {a}, {b.ref}")) is not None:
+            return known.retyped(a.dtype)
+        self._computed[text] = self.value(text, a.dtype, a.lanes)
+        return self._computed[text]
 
     def compare(self, op: str, left: Val, right: Val | Number) -> Val:
         a, b = self.unify(left, right)

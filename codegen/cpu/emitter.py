@@ -8,6 +8,7 @@ from hcl.codegen.cpu import threads
 from hcl.codegen.cpu.abi import ENTRY, Program, Region, Slot
 from hcl.codegen.cpu.builder import Builder, Val
 from hcl.codegen.cpu.expressions import EXIT
+from hcl.codegen.cpu.streaming import streamed_stores
 from hcl.codegen.cpu.unit import Unit
 from hcl.codegen.cpu.vectors import VectorEmitter
 from hcl.ir import stmt as s
@@ -31,7 +32,7 @@ _MOST_NESTS_IN_A_FUNCTION = 8
 def emit_program(module: Module) -> Program:
     nests = [step for step in steps(module.body) if isinstance(step, s.For)]
     apart = nests if len(nests) > _MOST_NESTS_IN_A_FUNCTION else []
-    emitter = Emitter(Unit(module, Ranges(module.body)))
+    emitter = Emitter(Unit(module, Ranges(module.body), streamed=streamed_stores(module)))
     emitter.apart = {nest.id for nest in apart if _stands_alone(nest)}
     return emitter.emit_module()
 
@@ -70,7 +71,7 @@ class Emitter(VectorEmitter):
 
     def emit_body(self) -> None:
         self.block(self.module.body)
-        self.b.fall_into(EXIT)
+        self.finish()
 
     def for_loop(self, loop: s.For) -> None:
         if loop.id in self.apart:
@@ -116,7 +117,7 @@ class Emitter(VectorEmitter):
         )
         given = self._hand_over(inner, (loop,), loop.id)
         inner.statement(loop)
-        inner.b.fall_into(EXIT)
+        inner.finish()
         given += self._scratch_since(regions)
         parameters = ", ".join(each.parameter for each in given)
         text = inner.b.define(f"internal void @nest({parameters}) noinline #0")
@@ -135,7 +136,7 @@ class Emitter(VectorEmitter):
         worker = Emitter(unit, is_worker=True)
         given = self._hand_over(worker, loop.body, loop.id)
         worker.iterations(loop, Val("%from", INDEX), Val("%to", INDEX))
-        worker.b.fall_into(EXIT)
+        worker.finish()
         given += self._scratch_since(regions)
         unit.definitions += threads.fork(
             self.b, worker.b, len(unit.definitions), given, start, stop

@@ -13,11 +13,13 @@ from hcl.ir import expr as e
 from hcl.ir import make
 from hcl.ir.buffer import Buffer
 from hcl.ir.stmt import Store
-from hcl.ir.types import INDEX, integer
+from hcl.ir.types import INDEX, integer, is_integer
 from hcl.ir.walk import is_pure, may_divide_by_zero, may_fail, subexpressions
-from hcl.passes.analysis.ranges import within
+from hcl.passes.analysis.linear import linearize
+from hcl.passes.analysis.ranges import magnitude, within
 
 EXIT = "exit"
+_SMALL_INDEX = 1 << 50
 # A vector runs an arm up to this size even if no lane wants it, since a branch would cost more.
 _LARGEST_UNBRANCHED_ARM = 40
 
@@ -37,11 +39,17 @@ class ExpressionEmitter:
         self.per_lane: set[int] = set()
 
     def offset(self, buffer: Buffer, indices: Sequence[e.Expr], *, is_write: bool) -> Val:
-        offset = self.emit(make.row_major(indices, buffer.shape))
+        flat = make.row_major(indices, buffer.shape)
+        # In this form, neighbouring elements differ only in the constant that is added last.
+        is_plain = is_pure(flat) and all(self._is_small(index) for index in indices)
+        offset = self.emit(linearize(flat).expr() if is_plain else flat)
         if buffer.id in self.per_lane:
             first = self._arithmetic("mul", offset, constant(self.lanes, INDEX))
             return self._arithmetic("add", first, ramps.ramp(constant(0, INDEX), range(self.lanes)))
         return offset
+
+    def _is_small(self, index: e.Expr) -> bool:
+        return index.dtype == INDEX and magnitude(self.unit.ranges.of(index)) < _SMALL_INDEX
 
     def is_in_range(self, access: e.Load | Store) -> bool:
         """Whether an access is safe in every lane, whatever guards it."""
@@ -56,12 +64,26 @@ class ExpressionEmitter:
         )
         active = None if self.active is None or self.is_in_range(load) else self.active
 
-        def read() -> Val:
-            return memory.load(b, self.pointers[load.buffer], offset, load.dtype, active)
+        def read(mask: Val | None) -> Val:
+            return memory.load(b, self.pointers[load.buffer], offset, load.dtype, mask)
 
-        if active is None or offset.lanes or not self._may_be_idle:
-            return read()
-        return b.choose(b.across("or", active), read, lambda: constant(0, load.dtype))
+        if active is None or not (offset.lanes or self._may_be_idle):
+            return read(None)
+        if not offset.lanes:
+            return b.choose(
+                b.across("or", active), lambda: read(None), lambda: constant(0, load.dtype)
+            )
+        if offset.offsets is None or memory.has_quick_mask(self.unit.processor, offset, load.dtype):
+            return read(active)
+        # Only at a buffer's very ends can a lane that is switched off not simply be read.
+        size = self.module.buffers[load.buffer].size * (
+            self.lanes if load.buffer in self.per_lane else 1
+        )
+        first, last = (
+            b.op("add", Val(offset.ref, INDEX), end(offset.offsets)) for end in (min, max)
+        )
+        is_inside = b.op("and", b.compare("ge", first, 0), b.compare("lt", last, size))
+        return b.choose(is_inside, lambda: read(None), lambda: read(active))
 
     def emit(self, expr: e.Expr) -> Val:
         b = self.b
@@ -76,7 +98,10 @@ class ExpressionEmitter:
                 return self._binary(expr).retyped(expr.dtype)
             case e.Cast(operand, dtype):
                 source = self.emit(operand)
-                return conversions.cast(b, b.spread(source, source.lanes), dtype)
+                source = b.spread(source, source.lanes)
+                if self._drops_no_bits(expr):
+                    return b.convert(f"trunc {'nsw' if dtype.signed else 'nuw'}", source, dtype)
+                return conversions.cast(b, source, dtype)
             case e.Bitcast(operand, dtype):
                 return b.convert("bitcast", self.emit(operand), dtype)
             case e.Unary(operand, op):
@@ -96,6 +121,13 @@ class ExpressionEmitter:
                 return index
         raise TypeError(f"not an expression: {expr!r}")
 
+    def _drops_no_bits(self, cast: e.Cast) -> bool:
+        """Told so, LLVM packs lanes without masking them. Ranges hold only in lanes that are on."""
+        source, target = cast.value.dtype, cast.dtype
+        if not self.lanes or self.active or not (is_integer(source) and is_integer(target)):
+            return False
+        return 1 < target.bits < source.bits and not self.unit.ranges.wraps(cast)
+
     def _binary(self, expr: e.Binary) -> Val:
         left, right = self.emit(expr.lhs), self.emit(expr.rhs)
         if may_divide_by_zero(expr):
@@ -105,7 +137,13 @@ class ExpressionEmitter:
             is_word = left.dtype.bits == 32 and divisor.bit_count() > 1
             if is_word and within(self.unit.ranges.of(expr.lhs), small):
                 return operators.small_quotient(self.b, left, divisor)
-        return self._arithmetic(expr.op, left, right)
+        is_small = self._is_small(expr) and self._is_small(expr.lhs) and self._is_small(expr.rhs)
+        if result := ramps.arithmetic_on(self.b, expr.op, left, right, is_small=is_small):
+            return result
+        if is_small and expr.op in e.DIVISIONS and (right.known or 0) > 0:
+            if self.unit.ranges.of(expr.lhs)[0] >= 0:
+                return self.b.op("udiv" if expr.op in ("div", "floordiv") else "urem", left, right)
+        return operators.binary(self.b, expr.op, left, right, right.known)
 
     def _arithmetic(self, op: str, left: Val, right: Val) -> Val:
         ramp = ramps.arithmetic_on(self.b, op, left, right)

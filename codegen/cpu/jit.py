@@ -128,11 +128,11 @@ def _start_pool() -> int:
     return library.addresses[threads.POOL_ENTRY]
 
 
-def compile_object(text: str, public: str, name: str) -> bytes:
+def compile_object(text: str, public: str, name: str, *, optimize: bool) -> bytes:
     """An object file that exports only the function `public`, and calls it `name`."""
     with _LOCK:
         machine = _machine(chosen_processor(), True, in_process=False)
-        module = _prepared(text, machine, optimize=True)
+        module = _prepared(text, machine, optimize)
         for function in module.functions:
             if not function.is_declaration and function.name != public:
                 function.linkage, function.name = "internal", f"{name}.{function.name}"

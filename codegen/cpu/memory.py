@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from hcl.codegen.cpu.builder import Builder, Val, constant
+from hcl.codegen.cpu.processor import Processor
 from hcl.ir.storage import cell_bits, cell_bytes
 from hcl.ir.types import BOOL, Float, Type, integer
 
@@ -32,22 +33,41 @@ def address(b: Builder, base: str, offset: Val, dtype: Type, *, inside: bool = T
 def _run_at(b: Builder, base: str, offset: Val, start: int, dtype: Type, active: Val | None) -> str:
     """The address of the element `start` on from a ramp's scalar."""
     first = Val(offset.ref, offset.dtype)
-    first = b.op("add", first, start) if start else first
+    first = b.op("add nsw" if active is None else "add", first, start) if start else first
     return address(b, base, first, dtype, inside=active is None)
 
 
+def has_quick_mask(processor: Processor, offset: Val, dtype: Type) -> bool:
+    is_adjacent = offset.offsets is not None and _is_permutation(offset.offsets)
+    return is_adjacent and processor.has("avx") and cell_bits(dtype.bits) in (32, 64)
+
+
 def _masked(b: Builder, verb: str, cells: Val, pointer: str, mask: Val) -> Val:
-    """Calls the intrinsic that does `verb` to the lanes of `mask`."""
+    """Does `verb` to the lanes of `mask`. A read gives `cells` in the others."""
     is_spread, is_read = verb in ("gather", "scatter"), verb in ("gather", "load")
-    kind = f"<{cells.lanes} x ptr>" if is_spread else "ptr"
-    name = f"@llvm.masked.{verb}.{cells.mangled}.{f'v{cells.lanes}' * is_spread}p0"
-    where = f"{kind} {_alignment(cells.dtype)} {pointer}"
+    kind, result = (
+        f"<{cells.lanes} x ptr>" if is_spread else "ptr",
+        cells.type if is_read else "void",
+    )
+    name = f"masked.{verb}.{cells.mangled}.{f'v{cells.lanes}' * is_spread}p0"
+
+    def listed(where: str, lanes: object, values: object) -> str:
+        return f"{where}, {lanes}, {values}" if is_read else f"{values}, {where}, {lanes}"
+
+    b.declarations.add(f"declare {result} @llvm.{name}({listed(kind, mask.type, cells.type)})")
+    callee, aligned = f"@llvm.{name}", f"{kind} {_alignment(cells.dtype)}"
+    if cells.dtype.bits < 32 and mask.ref.startswith("%"):
+        # Few machines mask narrow lanes. LLVM makes a branch for each, so that is done just once.
+        own = listed(f"{aligned} %at", f"{mask.type} %mask", f"{cells.type} %cells")
+        body = (
+            f"{'%read = ' * is_read}call {result} {callee}({own})\nret {result}{' %read' * is_read}"
+        )
+        callee = f"@hcl.{name}"
+        b.declarations.add(f"define internal {result} {callee}({own}) noinline #0 {{\n{body}\n}}")
+    text = f"call {result} {callee}({listed(f'{aligned} {pointer}', mask, cells)})"
     if is_read:
-        b.declarations.add(f"declare {cells.type} {name}({kind}, {mask.type}, {cells.type})")
-        text = f"call {cells.type} {name}({where}, {mask}, {cells})"
         return b.value(text, cells.dtype, cells.lanes)
-    b.declarations.add(f"declare void {name}({cells.type}, {kind}, {mask.type})")
-    b.line(f"call void {name}({cells}, {where}, {mask})")
+    b.line(text)
     return cells
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hcl.codegen.cpu.processor import Processor
 from hcl.ir import expr as e
@@ -12,7 +12,16 @@ from hcl.ir import stmt as s
 from hcl.ir.module import Module
 from hcl.ir.storage import cell_bits
 from hcl.ir.types import Int, is_integer
-from hcl.ir.walk import all_expressions, escaping_breaks, is_pure, subexpressions, variables, walk
+from hcl.ir.walk import (
+    all_expressions,
+    blocks,
+    escaping_breaks,
+    expressions,
+    is_pure,
+    subexpressions,
+    variables,
+    walk,
+)
 from hcl.passes.analysis.accesses import collect_accesses
 from hcl.passes.analysis.accumulation import Accumulation, accumulation
 from hcl.passes.analysis.linear import Linear, linearize
@@ -23,6 +32,7 @@ _MOST_LANES = 64
 # No vector unit has wider lanes, and LLVM takes seconds to split them up.
 _WIDEST_LANE = 128
 _MOST_INTERLEAVED = 8
+_LARGEST_WRITTEN_OUT, _MOST_TILE_ROWS = 2500, 16
 
 
 def lane_count(loop: s.For, processor: Processor) -> int:
@@ -41,6 +51,45 @@ def lane_count(loop: s.For, processor: Processor) -> int:
     has_sums = any(accumulation(stmt) for stmt in walk(loop.body) if isinstance(stmt, s.Store))
     bits = processor.vector_bits * (4 if has_sums else 2)
     return min(max(bits // narrowest, 2), _MOST_LANES)
+
+
+def conjuncts(condition: e.Expr) -> list[e.Expr]:
+    if isinstance(condition, e.Logical) and condition.op == "and":
+        return conjuncts(condition.lhs) + conjuncts(condition.rhs)
+    return [condition]
+
+
+def with_guard_outside(loop: s.For) -> s.If | None:
+    """A split leaves its guard innermost, where it hides the shape of the loop around it."""
+    match loop.body:
+        case (s.If(condition, then, ()),) if is_pure(condition, loop.start, loop.stop):
+            if loop.id not in variables(condition):
+                return s.If(condition, (replace(loop, body=then),))
+    return None
+
+
+def is_written_out(loop: s.For) -> bool:
+    """Whether to unroll a loop here, where that is certain and its indices become constants."""
+    if not loop.extent:
+        return False
+    if hint := loop.hint("unroll"):
+        is_whole = not 0 < hint.amount < loop.extent
+        return is_whole and _unrolled_size((loop,)) <= _LARGEST_WRITTEN_OUT
+    # A tile of sums stays in registers only if the loops that start and end it are unrolled too.
+    rows = [stmt for stmt in loop.body if isinstance(stmt, s.For) and stmt.hint("vectorize")]
+    if len(loop.body) != 1 or not rows or loop.extent > _MOST_TILE_ROWS:
+        return False
+    is_tile = 0 < (rows[0].extent or 0) <= _MOST_LANES
+    return is_tile and loop.extent * _unrolled_size(loop.body) <= _LARGEST_WRITTEN_OUT // 4
+
+
+def _unrolled_size(block: s.Block) -> int:
+    size = 0
+    for stmt in block:
+        copies = (stmt.extent or 1) if isinstance(stmt, s.For) and stmt.hint("unroll") else 1
+        own = sum(1 for _ in subexpressions(*expressions(stmt)))
+        size += copies * (own + sum(map(_unrolled_size, blocks(stmt))))
+    return size
 
 
 @dataclass(frozen=True, slots=True)

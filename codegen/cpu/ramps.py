@@ -31,20 +31,25 @@ def _parts(value: Val, lanes: int) -> tuple[Val, Sequence[int], int]:
     return value, [0] * lanes, 1
 
 
-def _sum(b: Builder, op: str, left: Val, right: Val) -> Val:
+def _sum(b: Builder, op: str, left: Val, right: Val, flags: str) -> Val:
     if right.known == 0:
         return left
-    return right if left.known == 0 and op == "add" else b.op(op, left, right)
+    return right if left.known == 0 and op == "add" else b.op(op + flags, left, right)
 
 
-def arithmetic_on(b: Builder, op: str, left: Val, right: Val) -> Val | None:
-    """The result, if it is a constant or a ramp again."""
-    lanes = max(left.lanes, right.lanes)
+def arithmetic_on(
+    b: Builder, op: str, left: Val, right: Val, *, is_small: bool = False
+) -> Val | None:
+    """The result, if it is a constant, a ramp again, or a scalar that `is_small`.
+
+    Told that small indices cannot overflow, LLVM spends far less time on proving it.
+    """
+    lanes, flags = max(left.lanes, right.lanes), " nsw" * is_small
     if left.dtype != INDEX or right.dtype != INDEX:
         return None
     if not lanes:
         if left.known is None or right.known is None or (op in DIVISIONS and not right.known):
-            return None
+            return b.op(op + flags, left, right) if op in ("add", "sub", "mul") else None
         return constant(arithmetic.binary(op, left.known, right.known, INDEX), INDEX)
     if any(value.lanes and value.offsets is None for value in (left, right)):
         return None
@@ -54,11 +59,11 @@ def arithmetic_on(b: Builder, op: str, left: Val, right: Val) -> Val | None:
     if op in DIVISIONS and 0 in ys:
         return None
     if op in ("add", "sub"):
-        base, multiple = _sum(b, op, x, y), math.gcd(m, n)
+        base, multiple = _sum(b, op, x, y, flags), math.gcd(m, n)
     elif m == n == 0:
         base, multiple = x, 0
     elif op == "mul" and k is not None:
-        base, multiple = b.op("mul", x, k), m * abs(k)
+        base, multiple = b.op("mul" + flags, x, k), m * abs(k)
     elif op == "floordiv" and k is not None and k > 0 and m % k == 0:
         base, multiple = b.op("sdiv exact", x, k), m // k
     elif op == "mod" and k is not None and k > 0 and m % k == 0:
@@ -69,7 +74,7 @@ def arithmetic_on(b: Builder, op: str, left: Val, right: Val) -> Val | None:
     if len(set(offsets)) > 1:
         return ramp(base, offsets, multiple)
     same = constant(offsets[0], INDEX)
-    return _sum(b, "add", base, same)
+    return _sum(b, "add", base, same, flags)
 
 
 def compare(b: Builder, op: str, left: Val, right: Val) -> Val | None:

@@ -9,12 +9,14 @@ from string import Template
 from hcl.codegen.cpu.abi import CACHE_LINE, ENTRY, MAX_THREADS, Program, Slot, whole_lines
 from hcl.codegen.cpu.emitter import emit_program
 from hcl.codegen.cpu.jit import compile_object
+from hcl.codegen.cpu.kernel import is_worth_optimizing
 from hcl.codegen.cpu.threads import SPAWNING
 from hcl.codegen.formatting import Complaint, fixed_text, spell_out_prints
 from hcl.ir import faults
 from hcl.ir.expr import Checked, Node
 from hcl.ir.module import Module
 from hcl.ir.stmt import Assert, Pop, Print, Push
+from hcl.passes.analysis.work import code_size
 
 
 class Status(IntEnum):
@@ -27,6 +29,8 @@ class Status(IntEnum):
     OUT_OF_MEMORY = 4
 
 
+# A small kernel may be called often. Long code that repeats little can take the optimiser minutes.
+_ALWAYS_OPTIMIZED = 400
 _PUBLIC = "hcl.public"
 # A site is {text, size, is for stderr, starts with the index, status}. With no text, it writes the
 # byte that it is given. Site 0 is the end of a run that nothing stopped.
@@ -141,7 +145,9 @@ run:
 def object_file(module: Module, name: str) -> bytes:
     """Exports `int name(...)`, which takes a pointer for each parameter and returns a Status."""
     program = emit_program(spell_out_prints(module))
-    return compile_object(program.text + _wrapper(program, len(module.params)), _PUBLIC, name)
+    optimize = code_size(module.body) <= _ALWAYS_OPTIMIZED or is_worth_optimizing(module)
+    text = program.text + _wrapper(program, len(module.params))
+    return compile_object(text, _PUBLIC, name, optimize=optimize)
 
 
 def _wrapper(program: Program, parameters: int) -> str:

@@ -19,4 +19,6 @@ class Unit:
     definitions: list[str] = field(default_factory=list)
     # The number of the metadata for each list of them.
     loop_properties: dict[str, int] = field(default_factory=dict)
+    # The vector loops, each with a buffer, whose stores bypass the cache.
+    streamed: set[tuple[int, int]] = field(default_factory=set)
     processor: Processor = field(default_factory=chosen_processor)

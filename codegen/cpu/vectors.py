@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from hcl.codegen.cpu import memory, operators, patterns, ramps
+from hcl.codegen.cpu import memory, operators, patterns, ramps, streaming
 from hcl.codegen.cpu.builder import Val, constant
+from hcl.codegen.cpu.expressions import EXIT
 from hcl.codegen.cpu.patterns import INT16
 from hcl.codegen.cpu.statements import StatementEmitter
 from hcl.codegen.cpu.unit import Unit
 from hcl.ir import expr as e
+from hcl.ir import make
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer
 from hcl.ir.types import INDEX, Float
@@ -18,7 +20,7 @@ from hcl.ir.walk import buffers_written, is_pure, walk
 from hcl.passes.analysis.accumulation import Accumulation, accumulation, identity
 
 # LLVM's own vectorizer and unroller would only make more code of such a loop.
-_FINISHED = ('"llvm.loop.isvectorized", i32 1', '"llvm.loop.unroll.runtime.disable"')
+_FINISHED = ('"llvm.loop.isvectorized", i32 1', '"llvm.loop.unroll.disable"')
 
 
 class VectorEmitter(StatementEmitter):
@@ -28,7 +30,14 @@ class VectorEmitter(StatementEmitter):
         self._own: set[int] = set()
         # For each total that lanes add to: how many lanes, and where their partial totals are.
         self._partials: dict[patterns.Total, tuple[int, str]] = {}
-        self._may_fuse = False
+        self._vector_loop_id, self._may_fuse = 0, False
+        self._has_streamed = False
+
+    def finish(self) -> None:
+        """Ends the function. Other threads see a streamed store only after a fence."""
+        self.b.fall_into(EXIT)
+        if self._has_streamed:
+            self.b.line("fence seq_cst")
 
     def declare(self, buffer: Buffer) -> None:
         self._own.add(buffer.id)
@@ -37,12 +46,21 @@ class VectorEmitter(StatementEmitter):
         self.pointers[buffer.id] = self.allocate(buffer, buffer.size * max(self.lanes, 1))
 
     def iterations(self, loop: s.For, start: Val, stop: Val) -> None:
+        if self.lanes and (guarded := patterns.with_guard_outside(loop)):
+            self._if(guarded)
+            return
         if self.lanes and (self._as_dot_products(loop) or self._as_interleaved(loop)):
             return
         with self._partial_totals(loop):
             lanes = patterns.lane_count(loop, self.unit.processor)
             if lanes > 1:
                 self._vector_loop(loop, start, stop, lanes)
+            elif (
+                start.known is not None and stop.known is not None and patterns.is_written_out(loop)
+            ):
+                for position in range(start.known, stop.known):
+                    self.values[loop.id] = constant(position, INDEX)
+                    self.iteration(loop)
             else:
                 self.plain_loop(loop, start, stop, self._unrolling(loop))
 
@@ -60,7 +78,7 @@ class VectorEmitter(StatementEmitter):
         elif vectors != 0:
             metadata = self._unrolling(loop) or self._metadata(*_FINISHED)
             with b.counting(constant(0, INDEX), length, lanes, metadata) as done:
-                base, multiple = (done, lanes) if vectors else (b.op("add", start, done), 1)
+                base, multiple = (done, lanes) if vectors else (b.op("add nsw", start, done), 1)
                 self._vector(loop, ramps.ramp(base, range(first, first + lanes), multiple))
         end = self._arithmetic("add", start, length)
         if vectors is None or rest == 1:
@@ -71,7 +89,7 @@ class VectorEmitter(StatementEmitter):
     def _vector(self, loop: s.For, position: Val) -> None:
         hint = loop.hint("vectorize")
         self.values[loop.id], self.lanes = position, position.lanes
-        self._may_fuse = hint is not None and not hint.amount
+        self._vector_loop_id, self._may_fuse = loop.id, hint is not None and not hint.amount
         self.block(loop.body)
         self.lanes, self.per_lane = 0, set()
 
@@ -139,7 +157,11 @@ class VectorEmitter(StatementEmitter):
             # Unlike a masked store, a blend lets the buffer live in registers.
             old = memory.load(b, pointer, offset, value.dtype, None)
             value, active = b.select(active, value, old), None
-        memory.store(b, pointer, offset, value, active)
+        if active is None and (self._vector_loop_id, store.buffer) in self.unit.streamed:
+            streaming.store(b, pointer, offset, value)
+            self._has_streamed = True
+        else:
+            memory.store(b, pointer, offset, value, active)
 
     def block(self, block: s.Block) -> None:
         at = 0
@@ -170,13 +192,13 @@ class VectorEmitter(StatementEmitter):
             values.append(b.spread(self.emit(store.value), lanes))
         woven = b.shuffle(values, [k * lanes + lane for lane in range(lanes) for k in range(count)])
         whole = ramps.ramp(Val(offset.ref, INDEX), range(start, start + count * lanes))
-        memory.store(b, self.pointers[first.buffer], whole, woven, None)
+        self._write(first, whole, woven)
         return True
 
     def _as_dot_products(self, loop: s.For) -> bool:
         """Takes two steps of a sum of 16-bit products at once, as most vector units can."""
         product = patterns.narrow_product(loop, self.unit.ranges)
-        if product is None or self.active is not None:
+        if product is None:
             return False
         (store, factors), b = product, self.b
         buffer = self.module.buffers[store.buffer]
@@ -185,7 +207,7 @@ class VectorEmitter(StatementEmitter):
         with b.counting(self.emit(loop.start), self.emit(loop.stop), 2, self._unrolling(loop)) as k:
             left, right = (self._in_pairs(factor, loop, k) for factor in factors)
             pairs = operators.pairwise_products(b, self.unit.processor, left, right)
-            old = memory.load(b, self.pointers[buffer.id], offset, buffer.dtype, None)
+            old = self.emit(e.Load(buffer.id, store.indices, buffer.dtype))
             self._write(store, offset, b.op("add", old, pairs.retyped(buffer.dtype)))
         return True
 
@@ -195,7 +217,8 @@ class VectorEmitter(StatementEmitter):
         self.values[loop.id] = step
         if isinstance(factor, e.Load) and patterns.moves_by_one(factor, loop, self.module):
             offset = self.offset(self.module.buffers[factor.buffer], factor.indices, is_write=False)
-            if offset.offsets is not None or not offset.lanes:
+            needs_mask = self.active is not None and not self.is_in_range(factor)
+            if not offset.lanes or (offset.offsets is not None and not needs_mask):
                 both = [each + k for each in offset.offsets or (0,) for k in (0, 1)]
                 places = ramps.ramp(Val(offset.ref, INDEX), both)
                 pairs = memory.load(b, self.pointers[factor.buffer], places, factor.dtype, None)
@@ -208,6 +231,13 @@ class VectorEmitter(StatementEmitter):
 
     def _if(self, stmt: s.If) -> None:
         b, test = self.b, self.emit(stmt.condition)
+        if test.lanes and not stmt.otherwise and is_pure(stmt.condition):
+            # What is the same in all lanes is a branch, and leaves a simpler mask.
+            parts = patterns.conjuncts(stmt.condition)
+            if same := [part for part in parts if not self.emit(part).lanes]:
+                rest = s.If(make.all_of(part for part in parts if part not in same), stmt.then)
+                self._if(s.If(make.all_of(same), (rest,)))
+                return
         if not test.lanes:
             b.branch(test, lambda: self.block(stmt.then), lambda: self.block(stmt.otherwise))
             return

@@ -19,6 +19,7 @@ from hcl.passes.analysis import sets
 from hcl.passes.analysis.accesses import Access, collect_accesses, context_of
 from hcl.passes.analysis.affine import Affine
 from hcl.passes.analysis.dependences import dependences, explain, source_first
+from hcl.passes.analysis.separation import separated_buffers
 
 _NOT_IN_VECTORS = {
     While: "a while_ loop",
@@ -41,8 +42,11 @@ def obstacle(module: Module, loop_id: int, kind: str) -> str | None:
     context = context_of(path_to(module.body, loop_id)).inside(loop)
     depth = len(context.loops) - 1
 
-    def is_shared(source: Access, _: Access) -> bool:
-        return source.private_depth <= depth
+    shared = [a for a in collect_accesses(loop.body, context) if a.private_depth <= depth]
+    written = {access.buffer for access in shared if access.is_write}
+    shared = [access for access in shared if access.buffer in written]
+    if not (doubtful := written - separated_buffers(shared, loop_id)):
+        return None
 
     def is_same_in_all_lanes(*accesses: Access) -> bool:
         indices = [index for access in accesses for index in access.indices]
@@ -52,7 +56,7 @@ def obstacle(module: Module, loop_id: int, kind: str) -> str | None:
     with sets.budget(f"check {kind} on {loop.name}"):
         affine = Affine(module)
         carried = source_first([loop_id], on_tie=False)
-        for found in dependences(affine, collect_accesses(loop.body, context), depth, is_shared):
+        for found in dependences(affine, [a for a in shared if a.buffer in doubtful], depth):
             broken = carried
             if kind == "vectorize":
                 if found.commutes and is_same_in_all_lanes(found.source, found.sink):

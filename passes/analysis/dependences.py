@@ -70,6 +70,8 @@ def dependence(affine: Affine, source: Access, sink: Access, depth: int) -> Depe
     """The dependence between two accesses within one iteration of their `depth` outer loops."""
     loops = common_loops(source, sink)
     fixed = max(depth, source.private_depth)
+    if len(loops) <= fixed and source.order >= sink.order:
+        return None
     pairs = affine.touched(source).intersect(as_sink(affine.touched(sink), sink.loop_ids))
     ordered = source_first(loops[fixed:], on_tie=source.order < sink.order)
     return Dependence(source, sink, pairs).where(same_iteration(loops[:fixed]).intersect(ordered))

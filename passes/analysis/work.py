@@ -8,6 +8,8 @@ from hcl.ir.stmt import Block, For, While
 from hcl.ir.walk import all_expressions, blocks, expressions, subexpressions
 from hcl.passes.analysis.ranges import Ranges
 
+_LEAST_HOT_REPETITIONS = 500
+
 
 def estimate_work(block: Block, ranges: Ranges) -> float:
     """The number of expression nodes evaluated, were every branch taken."""
@@ -20,6 +22,11 @@ def estimate_work(block: Block, ranges: Ranges) -> float:
             work *= high - low + 1
         total += math.inf if isinstance(stmt, While) else work
     return total
+
+
+def is_hot(block: Block, ranges: Ranges) -> bool:
+    """Whether its operations run often enough to repay the time that making them faster takes."""
+    return estimate_work(block, ranges) >= _LEAST_HOT_REPETITIONS * code_size(block)
 
 
 def code_size(block: Block) -> int:

@@ -9,7 +9,7 @@ from hcl.ir import make
 from hcl.ir.module import Module
 from hcl.ir.stmt import Block, If, Stmt
 from hcl.ir.types import BOOL, INDEX
-from hcl.ir.walk import is_pure, rewrite, rewrite_expressions
+from hcl.ir.walk import is_pure, map_expressions, rewrite
 from hcl.passes.analysis.linear import Linear, linearize
 from hcl.passes.analysis.ranges import Ranges, within
 
@@ -17,8 +17,22 @@ from hcl.passes.analysis.ranges import Ranges, within
 def simplify(module: Module) -> Module:
     """`(y - 2) + r - y` becomes `r - 2`, and `if x >= 0` goes where x counts from 0."""
     ranges = Ranges(module.body)
-    body = rewrite_expressions(module.body, lambda expr: simplify_node(expr, ranges))
-    return replace(module, body=rewrite(body, _decide))
+    # A stencil repeats its indices, and these take most of the time.
+    known: dict[e.Expr, e.Expr] = {}
+
+    def simplified(expr: e.Expr) -> e.Expr:
+        if not (operands := expr.operands):
+            return expr
+        is_index = isinstance(expr, (e.Binary, e.Compare)) and expr.lhs.dtype == INDEX
+        if (is_reusable := is_index and is_pure(expr)) and (found := known.get(expr)):
+            return found
+        result = simplify_node(expr.with_operands([simplified(each) for each in operands]), ranges)
+        if is_reusable:
+            known[expr] = result
+        return result
+
+    body = rewrite(module.body, lambda stmt: _decide(map_expressions(stmt, simplified)))
+    return replace(module, body=body)
 
 
 def _decide(stmt: Stmt) -> Stmt | Block:
@@ -34,6 +48,9 @@ def simplify_node(expr: e.Expr, ranges: Ranges) -> e.Expr:
     match expr:
         case e.Binary() if expr.dtype == INDEX and is_pure(expr):
             return _index(expr, ranges)
+        case e.Binary("min" | "max" as op, lhs, e.Const(int(limit))):
+            low, high = ranges.of(lhs)
+            return lhs if (high <= limit if op == "min" else low >= limit) else expr
         case e.Compare(op, lhs, rhs) if lhs.dtype == INDEX and is_pure(expr):
             low, high = ranges.of((linearize(lhs) - linearize(rhs)).expr())
             outcomes = {

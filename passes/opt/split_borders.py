@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeAlias
@@ -14,6 +14,7 @@ from hcl.ir.module import Ids, Module
 from hcl.ir.stmt import Block, For, If, Stmt
 from hcl.ir.types import INDEX
 from hcl.ir.walk import (
+    all_expressions,
     blocks,
     clone,
     escaping_breaks,
@@ -21,19 +22,20 @@ from hcl.ir.walk import (
     is_pure,
     map_blocks,
     map_expressions,
+    nest,
     rewrite,
     subexpressions,
+    substitute,
     variables,
+    walk,
 )
 from hcl.passes.analysis.ranges import Ranges
-from hcl.passes.analysis.work import code_size, estimate_work
+from hcl.passes.analysis.work import code_size, is_hot
 
 if TYPE_CHECKING:
     from hcl.passes.analysis.affine import Affine
     from hcl.passes.analysis.interior import Interior
 
-# An operation must run this often to repay the time that its copies take to compile.
-_LEAST_REPETITIONS = 500
 _LARGEST_COPIED = 4000
 # A shorter loop is likely to be unrolled, which decides its guards anyway.
 _FEWEST_ITERATIONS = 4
@@ -69,12 +71,24 @@ def _test_of(expr: e.Expr) -> e.Compare | None:
     return None
 
 
+def _evaluated_anew(roots: Sequence[e.Expr], steady: set[int]) -> Iterator[e.Expr]:
+    """An index of the `steady` loops alone leaves the inner ones, so costs next to nothing."""
+    pending = list(roots)[::-1]
+    while pending:
+        expr = pending.pop()
+        if not (expr.dtype == INDEX and is_pure(expr) and variables(expr) <= steady):
+            yield expr
+            pending += reversed(expr.operands)
+
+
 def _tests_in(block: Block, around: _Loops) -> dict[e.Compare, list[_Loops]]:
     found: dict[e.Compare, list[_Loops]] = defaultdict(list)
     pending = [(stmt, around) for stmt in reversed(block)]
     while pending:
         stmt, loops = pending.pop()
-        for test in dict.fromkeys(map(_test_of, subexpressions(*expressions(stmt)))):
+        steady = {loop.id for loop in around} if len(loops) > len(around) else set()
+        nodes = _evaluated_anew(expressions(stmt), set() if isinstance(stmt, For) else steady)
+        for test in dict.fromkeys(map(_test_of, nodes)):
             if test is not None and is_pure(test):
                 found[test].append(loops)
         inner = (*loops, stmt) if isinstance(stmt, For) else loops
@@ -99,6 +113,8 @@ class _Splitter:
     def __init__(self, module: Module) -> None:
         self._module, self._ranges = module, Ranges(module.body)
         self.ids, self.changes = Ids(module.next_id), 0
+        # The loops that choose between their interior and their borders by a branch.
+        self._branching: set[int] = set()
 
     @cached_property
     def _affine(self) -> Affine:
@@ -112,7 +128,7 @@ class _Splitter:
     def _statement(self, stmt: Stmt, around: _Loops) -> Block:
         if not isinstance(stmt, For):
             return (map_blocks(stmt, lambda inner: self.block(inner, around)),)
-        if _is_split(stmt) or not (around or self._repeats_enough(stmt)):
+        if _is_split(stmt) or not (around or is_hot((stmt,), self._ranges)):
             return (stmt,)
         interior = self._interior(stmt, around)
         if interior is None or not interior.outcomes:
@@ -124,21 +140,34 @@ class _Splitter:
         )
         if core.extent == stmt.extent:
             return (core,)
-        # Away from the innermost split a branch costs nothing, and both borders share one copy.
-        is_outer = self.changes > changes or stmt.hint("parallel")
-        if escaping_breaks(stmt.body) or (is_outer and not stmt.hint("vectorize")):
+        if _is_better_branched(stmt, core, has_inner_split=self.changes > changes):
             sides = (
                 make.compare("ge", stmt.var, core.start),
                 make.compare("lt", stmt.var, core.stop),
             )
-            either = If(make.all_of(sides), core.body, clone(stmt.body, self.ids.fresh)[0])
-            return (replace(stmt, body=(either,)),)
+            return self._branched(stmt, core, make.all_of(sides))
         ends = replace(stmt, stop=core.start, hints=()), replace(stmt, start=core.stop, hints=())
         before, after = (clone((end,), self.ids.fresh)[0] if end.extent else () for end in ends)
         return (*before, core, *after)
 
-    def _repeats_enough(self, nest: For) -> bool:
-        return estimate_work((nest,), self._ranges) >= _LEAST_REPETITIONS * code_size((nest,))
+    def _branched(self, loop: For, core: For, is_inside: e.Expr) -> Block:
+        """All borders of a perfect nest share one copy of its body, behind one test."""
+        loops, fast = [loop], core.body
+        pairs = zip(_perfect_nest(loop)[1:], _perfect_nest(core)[1:], strict=False)
+        for depth, (inner, twin) in enumerate(pairs, start=2):
+            if replace(twin, body=inner.body) != inner:
+                break
+            if twin.id in self._branching and isinstance(branch := twin.body[0], If):
+                is_inside = make.logical("and", is_inside, branch.condition)
+                loops, fast = _perfect_nest(loop)[:depth], branch.then
+                break
+        self._branching.add(loops[-1].id)
+        slow = clone(loops[-1].body, self.ids.fresh)[0]
+        if len(loops) == 1 and core.extent == (loop.extent or 0) - 1:
+            slow = substitute(
+                slow, {loop.id: core.stop if core.start == loop.start else loop.start}
+            )
+        return nest(loops, (If(is_inside, fast, slow),))
 
     def _interior(self, loop: For, around: _Loops) -> Interior | None:
         shortest = _LONGEST_VECTOR + 1 if loop.hint("vectorize") else _FEWEST_ITERATIONS
@@ -160,11 +189,34 @@ class _Splitter:
             return None
 
 
+def _perfect_nest(loop: For) -> list[For]:
+    loops = [loop]
+    while len(loops[-1].body) == 1 and isinstance(inner := loops[-1].body[0], For):
+        loops.append(inner)
+    return loops
+
+
+def _is_better_branched(loop: For, core: For, *, has_inner_split: bool) -> bool:
+    """A branch makes one copy for both borders, and a cut two.
+
+    But only a cut lets LLVM vectorize the interior, and turns a clamped index into constants.
+    """
+    if loop.hint("vectorize"):
+        return False
+    if has_inner_split or loop.hint("parallel") or escaping_breaks(loop.body):
+        return True
+    if core.start == loop.start or core.stop == loop.stop:
+        return False
+    has_vectors = any(isinstance(f, For) and f.hint("vectorize") for f in walk(loop.body))
+    picks = (n for n in all_expressions(loop.body) if isinstance(n, e.Select) or _test_of(n))
+    return has_vectors and all(pick.dtype != INDEX for pick in picks)
+
+
 def _is_split(loop: For) -> bool:
-    """Whether its body already chooses between an interior and a border."""
-    match loop.body:
-        case (If(e.Logical("and", e.Compare("ge", a), e.Compare("lt", b)), _, (_, *_)),):
-            return a == b == loop.var
-        case (If(e.Compare("ge" | "lt", a, e.Const()), _, (_, *_)),):
-            return a == loop.var
-    return False
+    """Whether a nest already chooses between an interior and a border along this loop."""
+    body = _perfect_nest(loop)[-1].body
+    if len(body) != 1 or not isinstance(branch := body[0], If) or not branch.otherwise:
+        return False
+    bounds = [test for test in subexpressions(branch.condition) if isinstance(test, e.Compare)]
+    is_box = all(isinstance(t.lhs, e.Var) and isinstance(t.rhs, e.Const) for t in bounds)
+    return is_box and any(test.lhs == loop.var for test in bounds)

@@ -27,8 +27,9 @@ from hcl.ir.walk import (
 from hcl.passes.analysis import sets
 from hcl.passes.analysis.accesses import Access, collect_accesses, context_of
 from hcl.passes.analysis.affine import Affine
-from hcl.passes.analysis.dependences import dependences, explain, source_first
+from hcl.passes.analysis.dependences import common_loops, dependences, explain, source_first
 from hcl.passes.analysis.ranges import Ranges
+from hcl.passes.analysis.separation import separated_buffers
 from hcl.passes.schedule.loops import Layers, cloned_nest, known_span, loop_band, peel, rectangular
 
 
@@ -63,7 +64,8 @@ def reorder(module: Module, loop_ids: Sequence[int]) -> Module:
         peeled = (*layer.allocs, *layer.before, replace(loop, body=peeled), *layer.after)
     root = replace(loops[0], body=peeled)
     module = replace(module, body=replace_loop(module.body, root.id, (root,)), next_id=ids.next)
-    shared = _check(module, root, layers, order, _common_prefix(loops, layers, order), request)
+    common = _common_prefix(loops, layers, order)
+    shared = common if _check(module, root, layers, order, common, request) else []
     new = _distribute(loops, layers, order, shared, Ranges(module.body), ids, request)
     return replace(module, body=replace_loop(module.body, root.id, new), next_id=ids.next)
 
@@ -103,8 +105,8 @@ def _check(
     order: Sequence[int],
     common: Sequence[int],
     request: str,
-) -> Sequence[int]:
-    """Returns the `common` loops if the distributed nests can share them, and otherwise none."""
+) -> bool:
+    """Also says whether the distributed nests can share the `common` loops."""
     context = context_of(path_to(module.body, root.id))
     depth = len(context.loops)
     accesses = collect_accesses(root.body, context.inside(root))
@@ -119,12 +121,21 @@ def _check(
         is_early = innermost in access.loop_ids or access.order < ahead + bounds
         return level if is_early else 2 * len(order) - level
 
+    written = {access.buffer for access in accesses if access.is_write}
+    accesses = [access for access in accesses if access.buffer in written]
+    separated = {loop: separated_buffers(accesses, loop) for loop in order}
+
+    def may_swap(source: Access, sink: Access) -> bool:
+        if source.accumulates is not None and source.accumulates == sink.accumulates:
+            return False
+        # Within one iteration of the loops around both, the nests keep the order of the text.
+        around = common_loops(source, sink)[max(depth, source.private_depth) :]
+        return any(loop in order and source.buffer not in separated[loop] for loop in around)
+
     with sets.budget("check this reorder"):
         affine = Affine(module)
-        for found in dependences(affine, accesses, depth):
+        for found in dependences(affine, accesses, depth, may_swap):
             source, sink = nest_rank(found.source), nest_rank(found.sink)
-            if found.commutes:
-                continue
             if source < sink:
                 if common and found.where(source_first(common, on_tie=True).complement()):
                     common = ()
@@ -139,7 +150,7 @@ def _check(
                     f"{request}: {explain(affine, broken)}, and the new order would swap them. "
                     "Keep these loops in order, or write the results to a separate tensor"
                 )
-    return common
+    return bool(common)
 
 
 def _distribute(

@@ -64,7 +64,6 @@ def test_vectorize_gives_packed_instructions_and_narrow_arithmetic():
     A = hcl.placeholder((4098,), "A", "uint8")
     B = hcl.compute((4096,), lambda i: (A[i] + A[i + 1] + A[i + 2]) / 3, "B", "uint8")
     s = hcl.create_schedule([A, B])
-    assert " x i" not in hcl.build(s, target="llvm-ir").replace(" x i8]", "")
     s[B].vectorize(0)
     text = hcl.build(s, target="llvm-ir")
     assert re.search(r"udiv <\d+ x i16>", text)

@@ -90,3 +90,14 @@ def test_too_little_memory_is_returned():
     B = hcl.compute((1,), lambda _: vast[A[0]], "B")
     result = Linked([hcl.create_schedule([A, B])]).run(0, may_fail=True)
     assert (result.status, result.stderr) == (4, "there is not enough memory\n")
+
+
+def test_code_that_the_optimiser_would_never_finish():
+    def kernel(A):
+        value = A[0] / A[1]
+        for _ in range(40):
+            value = hcl.cast("int32", hcl.select(A[1], value, 1) + hcl.select(A[2], value, 1))
+        A[0] = value
+
+    built = Linked([hcl.create_schedule([hcl.placeholder((3,))], kernel)])
+    assert built.run(0, [6, 2, 0]).raw == [[43, 2, 0]]

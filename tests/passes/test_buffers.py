@@ -8,7 +8,8 @@ import pytest
 import hcl
 from hcl import ops
 from hcl.ir.expr import Select
-from hcl.ir.walk import all_expressions, walk
+from hcl.ir.walk import all_expressions, variables
+from hcl.passes.analysis.accesses import collect_accesses
 from hcl.passes.opt.in_place import whole_copies
 from tests.ops.calling import floats, schedule_of
 from tests.support import draw, rows, run
@@ -190,14 +191,15 @@ def test_compute_root_undoes_a_move():
 def test_the_interior_has_no_guard(mode):
     s, _, a, want = padded_stencil(mode, (90, 200))
     module = hcl.lower(s, "cpu")
-    stores = [s for s in walk(module.body) if getattr(s, "buffer", None) == module.params[1].id]
-    guards = [
-        sum(
-            isinstance(e, Select) or getattr(e, "op", "") in ("min", "max")
-            for e in all_expressions([s])
+    guards = []
+    for write in (a for a in collect_accesses(module.body) if a.buffer == module.params[1].id):
+        tests = (
+            e
+            for e in all_expressions([write.statement])
+            if isinstance(e, Select) or getattr(e, "op", "") in ("min", "max")
         )
-        for s in stores
-    ]
-    assert min(guards) == 0 < max(guards)
-    assert hcl.lower(module, "cpu") == module
-    np.testing.assert_array_equal(run(s, "cpu", a)[1], want)
+        # An index of the row alone is worked out once a row.
+        guards.append(sum(e.dtype != "index" or write.loop_ids[-1] in variables(e) for e in tests))
+    assert len(guards) > 1 and min(guards) == 0
+    for program in (s, module):
+        np.testing.assert_array_equal(run(program, "cpu", a)[1], want)

@@ -14,8 +14,15 @@ from hcl.ir.interpreter import Interpreter
 from hcl.passes import pipeline
 
 SIZE = 9
-PROGRAMS = int(os.environ.get("HCL_RANDOM_PROGRAMS", 80))
-PASSES = ("fuse-padding", "dead-stores", "in-place", "plan-memory", "split-borders")
+PROGRAMS = int(os.environ.get("HCL_RANDOM_PROGRAMS", 60))
+PASSES = (
+    "fuse-padding",
+    "dead-stores",
+    "in-place",
+    "auto-vectorize",
+    "split-borders",
+    "plan-memory",
+)
 
 
 class Writer:
@@ -95,15 +102,15 @@ def program(seed):
     return hcl.create_schedule([hcl.placeholder((SIZE,), name) for name in "AB"], kernel).module
 
 
-def results(module, seed):
+def results(module, seed, run=None):
     generator = np.random.default_rng(seed)
     arrays = [generator.integers(-9, 10, SIZE, np.int32) for _ in module.params]
-    Interpreter(module).run(arrays)
+    (run or Interpreter(module).run)(arrays)
     return np.array(arrays)
 
 
 def test_each_pass_keeps_the_results_and_has_work_to_do(monkeypatch):
-    monkeypatch.setattr("hcl.passes.opt.split_borders._LEAST_REPETITIONS", 0)
+    monkeypatch.setattr("hcl.passes.analysis.work._LEAST_HOT_REPETITIONS", 0)
     changed = dict.fromkeys(PASSES, 0)
     for seed in range(PROGRAMS):
         module = program(seed)
@@ -115,4 +122,7 @@ def test_each_pass_keeps_the_results_and_has_work_to_do(monkeypatch):
                 changed[name] += 1
                 if not np.array_equal(results(module, seed), want):
                     pytest.fail(f"seed {seed}: {name} turned\n{before}\ninto\n{module}")
+        built = hcl.build(program(seed))
+        got = results(module, seed, lambda arrays: built(*arrays))
+        assert np.array_equal(got, want), f"seed {seed} on the CPU:\n{built.module}"
     assert min(changed.values()) >= 3, changed

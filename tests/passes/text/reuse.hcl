@@ -1,5 +1,6 @@
 # RUN: hcl opt %s -p reuse,simplify | filecheck %s
 # RUN: hcl opt %s -p reuse-rings,simplify | filecheck %s --check-prefix RING
+# RUN: hcl opt %s -p prune-reuse | filecheck %s --check-prefix PRUNED
 hcl 1
 module "top" next @20
 param A@1: int32[6, 80]
@@ -18,3 +19,5 @@ end
 # CHECK:   = lines@10[0, x@5] + lines@10[2, x@5]
 # RING:  alloc lines@10: int32[3, 80] kind reuse of A@1
 # RING:    = lines@10[{{.*}} % 3, x@5] + lines@10[{{.*}} % 3, x@5]
+# PRUNED-NOT: schedule
+# PRUNED: note "lines needs no buffer on a CPU

@@ -1,0 +1,187 @@
+"""Vector code for each instruction set: its values, and that the right instructions come out."""
+
+import platform
+import re
+
+import numpy as np
+import pytest
+
+import hcl
+from hcl.codegen.cpu.jit import assembly
+from hcl.codegen.cpu.processor import chosen_processor
+from tests.support import draw, run
+
+IS_X86 = platform.machine() == "x86_64"
+
+
+@pytest.fixture(params=["native", "x86-64", "x86-64-v3"])
+def processor(request, monkeypatch):
+    monkeypatch.setenv("HCL_CPU", request.param)
+    monkeypatch.setattr("hcl.codegen.cpu.kernel._LEAST_OPTIMIZED_REPETITIONS", 0)
+    if not chosen_processor().runs_here():
+        pytest.skip(f"this machine cannot run {request.param}")
+
+
+def machine_code(s, name, monkeypatch):
+    monkeypatch.setenv("HCL_CPU", name)
+    return assembly(hcl.build(s, "llvm-ir"))
+
+
+PLACES = {
+    "reversed": lambda i: 299 - i,
+    "every third": lambda i: 3 * i + 2,
+    "backwards by two": lambda i: 299 - 2 * i,
+    "doubled": lambda i: (i + 1) // 2,
+    "in turns": lambda i: i // 2 + 2 * (i % 2),
+    "far apart": lambda i: 17 * i % 300,
+}
+
+
+@pytest.mark.parametrize("dtype, lanes", [("int8", 16), ("int32", 5), ("float64", None)])
+def test_lanes_that_lie_apart(processor, dtype, lanes):
+    """The last elements of A are read, so a load that is too wide would leave the array."""
+    A = hcl.placeholder((300,), "A", dtype)
+    stages = [
+        hcl.compute(
+            (100,), lambda i: hcl.select(i % 7 < (7 if whole else 5), A[place(i)], 1), dtype=dtype
+        )
+        for place in PLACES.values()
+        for whole in (True, False)
+    ]
+    s = hcl.create_schedule([A, *stages])
+    for stage in stages:
+        s[stage].vectorize(0 if lanes is None else s[stage].split(0, lanes)[1])
+    a, i = draw(300), np.arange(100)
+    want = [np.where(i % 7 < n, a[place(i)], 1) for place in PLACES.values() for n in (7, 5)]
+    np.testing.assert_array_equal(run(s, "cpu", a)[1:], want)
+
+
+def interleaved(as_loop):
+    A, B = hcl.placeholder((70,), "A"), hcl.placeholder((70, 3), "B")
+    with hcl.for_(0, 70, tag="pixels") as i:
+        if as_loop:
+            with hcl.for_(0, 3) as c:
+                B[i, c] = A[69 - i] * (c + 1)
+        else:
+            for c in range(3):
+                B[i, c] = A[69 - i] * (c + 1)
+    s = hcl.create_schedule([A, B])
+    s.stage("pixels").vectorize(0)
+    return s
+
+
+@pytest.mark.parametrize("as_loop", [False, True])
+def test_interleaved_stores_become_one(processor, as_loop):
+    s, a = interleaved(as_loop), draw(70)
+    assert "scatter" not in hcl.build(s, "llvm-ir")
+    np.testing.assert_array_equal(run(s, "cpu", a)[1], a[::-1, None] * [1, 2, 3])
+
+
+def product(dtype, result, *, columns=19, in_pairs=False):
+    hcl.init(result)
+    A, B = hcl.placeholder((7, 24), "A", dtype), hcl.placeholder((24, columns), "B", dtype)
+    k = hcl.reduce_axis(0, 24)
+    C = hcl.compute((7, columns), lambda i, j: hcl.sum(A[i, k] * B[k, j], k), "C")
+    s = hcl.create_schedule([A, B, C])
+    io, ii, jo, ji = s[C].tile(0, 1, 4, 8)
+    steps = s[C].split(k, 2) if in_pairs else [k]
+    s[C].reorder(io, jo, steps[0], ii, ji)
+    s[C].unroll(ii)
+    s[C].vectorize(ji)
+    return s
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16", "float32"])
+def test_register_tiles_with_remainders(processor, dtype):
+    is_float = dtype == "float32"
+    low, high = (-99, 99) if is_float else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    a, b = draw(7, 24, low=low, high=high), draw(24, 19, low=low, high=high)
+    a[0] = b[:, 0] = low
+    s = product(dtype, dtype if is_float else "int32", columns=19, in_pairs=not is_float)
+    np.testing.assert_array_equal(run(s, "cpu", a, b)[2], a @ b)
+    s = product(dtype, dtype if is_float else "int32", columns=16, in_pairs=not is_float)
+    np.testing.assert_array_equal(run(s, "cpu", a, b[:, :16])[2], a @ b[:, :16])
+
+
+@pytest.mark.parametrize(
+    "name, fused, paired",
+    [
+        ("x86-64", "mulps", "pmaddwd"),
+        ("x86-64-v3", "vfmadd", "vpmaddwd"),
+        ("aarch64", "fmla", "smull|smlal"),
+    ],
+)
+def test_each_instruction_set_gets_its_own_products(name, fused, paired, monkeypatch):
+    assert fused in machine_code(product("float32", "float32", columns=16), name, monkeypatch)
+    code = machine_code(product("int8", "int32", columns=16, in_pairs=True), name, monkeypatch)
+    assert re.search(paired, code)
+    assert ("ymm" in code) == (name == "x86-64-v3")
+
+
+def test_code_for_another_processor_is_written_and_not_run(monkeypatch):
+    from hcl.codegen.cpu.library import library_files
+
+    monkeypatch.setenv("HCL_CPU", "aarch64" if IS_X86 else "x86-64")
+    s = interleaved(True)
+    machine = library_files(hcl.lower(s, "cpu"))["kernel.o"][18]
+    assert machine == (183 if IS_X86 else 62)
+    with pytest.raises(hcl.APIError, match="cannot run"):
+        hcl.build(s)
+    monkeypatch.setenv("HCL_CPU", "pentium")
+    with pytest.raises(hcl.APIError, match="HCL_CPU is one of"):
+        hcl.build(s)
+
+
+@pytest.mark.parametrize("lanes", [None, 8])
+@pytest.mark.parametrize("reduce", ["sum", "max"])
+def test_a_reduction_stays_in_lanes_until_its_loops_end(processor, lanes, reduce):
+    A, r, c = hcl.placeholder((3, 5, 203), "A"), hcl.reduce_axis(0, 5), hcl.reduce_axis(0, 203)
+    B = hcl.compute((3,), lambda i: getattr(hcl, reduce)(A[i, r, c], [r, c], A[i, r, c] % 2 == 0))
+    s = hcl.create_schedule([A, B])
+    s[B].vectorize(c if lanes is None else s[B].split(c, lanes)[1])
+    a = draw(3, 5, 203, low=-9999, high=9999)
+    want = getattr(np, reduce)(a, (1, 2), where=a % 2 == 0, initial=0)
+    np.testing.assert_array_equal(run(s, "cpu", a)[1], want)
+    assert "alloca <" in hcl.build(s, "llvm-ir")
+
+
+@pytest.mark.parametrize("divisor", [3, 7, 9, 255, 1000, 65521])
+def test_division_through_floats_is_exact(divisor):
+    B = hcl.compute((1 << 22,), lambda i: hcl.cast("uint22", i ^ 1) / divisor, "B", "uint32")
+    s = hcl.create_schedule([B])
+    s[B].vectorize(0)
+    assert "sitofp" in hcl.build(s, "llvm-ir")
+    np.testing.assert_array_equal(run(s, "cpu")[0], (np.arange(1 << 22) ^ 1) // divisor)
+
+
+def test_floats_become_integers_in_and_out_of_range(processor):
+    a = np.array([1.9, -1.9, 255.5] * 8 + [3e9, -3e9, 1e30, np.nan, np.inf, 2**31, 0, 7], "f4")
+    A = hcl.placeholder(a.shape, "A", "float32")
+    s = hcl.create_schedule([A, B := hcl.compute(a.shape, lambda i: A[i], "B")])
+    s[B].vectorize(s[B].split(0, 8)[1])
+    want = [(int(x) + 2**31) % 2**32 - 2**31 if np.isfinite(x) else 0 for x in a]
+    assert run(s, "cpu", a)[1].tolist() == want
+
+
+@pytest.mark.parametrize("misalignment", [0, 1])
+def test_a_large_output_bypasses_the_cache(misalignment):
+    A = hcl.placeholder((1031, 2051), "A")
+    s = hcl.create_schedule([A, B := hcl.compute(A.shape, lambda y, x: A[y, x] + y)])
+    s[B].parallel(0)
+    assert "nontemporal" in hcl.build(s, "llvm-ir")
+    a = draw(*A.shape)
+    got = np.zeros(a.size + misalignment, np.int32)[misalignment:].reshape(a.shape)
+    hcl.build(s)(a, got)
+    np.testing.assert_array_equal(got, a + np.arange(1031)[:, None])
+
+
+def test_only_a_vectorize_of_the_users_may_fuse_a_multiply_add():
+    """Unscheduled sums are vectorized too, and must round as the interpreter does."""
+    a, b = (np.random.default_rng(n).random((40, 40), np.float32) for n in range(2))
+    A, B = (hcl.placeholder((40, 40), name, "float32") for name in "AB")
+    s = hcl.create_schedule([A, B], hcl.ops.matmul)
+    want = np.zeros_like(a)
+    for k in range(40):
+        want += a[:, k, None] * b[k]
+    assert "x float>" in hcl.build(s, "llvm-ir")
+    np.testing.assert_array_equal(run(s, "cpu", a, b)[2], want)

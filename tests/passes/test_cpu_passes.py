@@ -1,0 +1,69 @@
+"""The passes that only make native code faster: what they do, and that values and faults stay."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import hcl
+from hcl.ir.stmt import If
+from tests.support import draw, run
+
+
+@pytest.mark.parametrize("step", [1, -2])
+def test_a_hoisted_check_raises_at_the_same_index(step):
+    A, N = hcl.placeholder((3000,), "A"), hcl.placeholder((), "N")
+    B = hcl.compute((30, 40), lambda y, x: A[N + step * (40 * y + x)], "B")
+    built, a = hcl.build(hcl.create_schedule([A, N, B])), draw(3000)
+    assert isinstance(built.module.body[0].body[0], If)
+    first, last = (0, 1800) if step > 0 else (2398, 2999)
+    got = np.empty((30, 40), np.int32)
+    for start in (first, last):
+        built(a, start, got)
+        np.testing.assert_array_equal(got.ravel(), a[start::step][:1200])
+    for start, index in ((first - 1, -1), (last + 1, 3000)):
+        with pytest.raises(hcl.BoundsError, match=f"index {index} is out"):
+            built(a, start, got)
+
+
+@pytest.mark.parametrize("size, rings", [(3, 0), (7, 1)])
+def test_a_ring_is_kept_where_each_fill_serves_many_reads(size, rings):
+    A, (r, c) = hcl.placeholder((40, 90), "A"), (hcl.reduce_axis(0, size) for _ in range(2))
+    B = hcl.compute((41 - size, 91 - size), lambda y, x: hcl.sum(A[y + r, x + c], [r, c]))
+    s, a = hcl.create_schedule([A, B]), draw(40, 90)
+    s.reuse_at(s.reuse_at(A, s[B], 0), s[B], 1)
+    module = hcl.lower(s, "cpu")
+    assert sum(buffer.kind == "reuse" for buffer in module.buffers.values()) == rings
+    assert len(module.notes) == 1 - rings
+    want = sliding_window_view(a, (size, size)).sum((2, 3))
+    np.testing.assert_array_equal(run(s, "cpu", a)[1], want)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "float64"])
+@pytest.mark.parametrize("stride, width", [(1, 131), (2, 150)])
+def test_padded_convolutions_are_vectorized_with_their_borders(dtype, stride, width):
+    X, W = hcl.placeholder((2, 21, width), "X", dtype), hcl.placeholder((2, 1, 3, 5), "W", dtype)
+    s = hcl.create_schedule(
+        [X, W], lambda X, W: hcl.ops.conv2d(X, W, None, stride, (1, 2), groups=2)
+    )
+    assert any(loop.hint("vectorize") for loop in hcl.lower(s, "cpu").loops.values())
+    x, w = draw(*X.shape, low=0, high=4), draw(*W.shape, low=0, high=4)
+    windows = sliding_window_view(np.pad(x, [(0, 0), (1, 1), (2, 2)]), (3, 5), (1, 2))
+    want = np.einsum("cyxij,cij->cyx", windows[:, ::stride, ::stride], w[:, 0])
+    np.testing.assert_array_equal(run(s, "cpu", x, w)[2], want)
+
+
+def test_many_stages_get_functions_of_their_own_and_a_fault_stops_them_all():
+    def kernel(T, P):
+        for _ in range(12):
+            T = hcl.compute(T.shape, lambda i: T[999 - i] + 1)
+        gathered = hcl.ops.gather(T, 0, P)
+        return hcl.compute(T.shape, lambda i: gathered[i] + 1)
+
+    s = hcl.create_schedule([hcl.placeholder((1000,)), hcl.placeholder((1000,))], kernel)
+    assert 3 <= hcl.build(s, "llvm-ir").count("define internal void @nest") <= 4
+    built, a, p = hcl.build(s), draw(1000), draw(1000, low=0, high=1000)
+    built(a, p, got := np.zeros(1000, np.int32))
+    np.testing.assert_array_equal(got, a[p] + 13)
+    with pytest.raises(hcl.BoundsError):
+        built(a, p + 500, got := np.zeros(1000, np.int32))
+    assert not got.any()
