@@ -113,6 +113,11 @@ _REGISTRY: tuple[tuple[str, str, Pass], ...] = (
         _load("opt.plan_memory.plan_memory"),
     ),
     (
+        "whole-tiles",
+        "compute a tile of sums whole at an edge, with no guard",
+        _load("opt.whole_tiles.compute_whole_tiles"),
+    ),
+    (
         "hoist-checks",
         "check an index once before a loop, not at each step",
         _load("opt.hoist_checks.hoist_checks"),
@@ -152,6 +157,7 @@ CPU = (
     "check-hints",
     "layout",
     *BUFFERS,
+    "whole-tiles",
     "hoist-checks",
     "auto-vectorize",
     "simplify",

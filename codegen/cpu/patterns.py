@@ -53,12 +53,6 @@ def lane_count(loop: s.For, processor: Processor) -> int:
     return min(max(bits // narrowest, 2), _MOST_LANES)
 
 
-def conjuncts(condition: e.Expr) -> list[e.Expr]:
-    if isinstance(condition, e.Logical) and condition.op == "and":
-        return conjuncts(condition.lhs) + conjuncts(condition.rhs)
-    return [condition]
-
-
 def with_guard_outside(loop: s.For) -> s.If | None:
     """A split leaves its guard innermost, where it hides the shape of the loop around it."""
     match loop.body:

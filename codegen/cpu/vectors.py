@@ -18,6 +18,7 @@ from hcl.ir.buffer import Buffer
 from hcl.ir.types import INDEX, Float
 from hcl.ir.walk import buffers_written, is_pure, walk
 from hcl.passes.analysis.accumulation import Accumulation, accumulation, identity
+from hcl.passes.analysis.linear import conjuncts
 
 # LLVM's own vectorizer and unroller would only make more code of such a loop.
 _FINISHED = ('"llvm.loop.isvectorized", i32 1', '"llvm.loop.unroll.disable"')
@@ -233,7 +234,7 @@ class VectorEmitter(StatementEmitter):
         b, test = self.b, self.emit(stmt.condition)
         if test.lanes and not stmt.otherwise and is_pure(stmt.condition):
             # What is the same in all lanes is a branch, and leaves a simpler mask.
-            parts = patterns.conjuncts(stmt.condition)
+            parts = conjuncts(stmt.condition)
             if same := [part for part in parts if not self.emit(part).lanes]:
                 rest = s.If(make.all_of(part for part in parts if part not in same), stmt.then)
                 self._if(s.If(make.all_of(same), (rest,)))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from hcl.ir import make
-from hcl.ir.expr import Binary, Checked, Const, Expr, Unary, Var
+from hcl.ir.expr import Binary, Checked, Const, Expr, Logical, Unary, Var
 from hcl.ir.types import INDEX
 
 _TERMS_IN_A_CHAIN = 8
@@ -94,6 +94,12 @@ def linearize(expr: Expr, *, through_checks: bool = False) -> Linear:
 
     assert expr.dtype == INDEX
     return convert(expr)
+
+
+def conjuncts(condition: Expr) -> list[Expr]:
+    if isinstance(condition, Logical) and condition.op == "and":
+        return conjuncts(condition.lhs) + conjuncts(condition.rhs)
+    return [condition]
 
 
 def variable(node_id: int) -> Linear:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -41,6 +42,8 @@ _LARGEST_COPIED = 4000
 _FEWEST_ITERATIONS = 4
 # A vectorized loop up to this long is one vector, which its masks serve better than a cut.
 _LONGEST_VECTOR = 64
+# A test that runs this many times less often than the rest of its loop is not worth a copy.
+_RAREST = 32
 
 _Loops: TypeAlias = tuple[For, ...]
 
@@ -81,18 +84,25 @@ def _evaluated_anew(roots: Sequence[e.Expr], steady: set[int]) -> Iterator[e.Exp
             pending += reversed(expr.operands)
 
 
+def _placed(block: Block, loops: _Loops) -> Iterator[tuple[Stmt, _Loops]]:
+    for stmt in block:
+        yield stmt, loops
+        for body in blocks(stmt):
+            yield from _placed(body, (*loops, stmt) if isinstance(stmt, For) else loops)
+
+
+def _trips(loops: _Loops) -> int:
+    return math.prod(loop.extent or _FEWEST_ITERATIONS for loop in loops)
+
+
 def _tests_in(block: Block, around: _Loops) -> dict[e.Compare, list[_Loops]]:
     found: dict[e.Compare, list[_Loops]] = defaultdict(list)
-    pending = [(stmt, around) for stmt in reversed(block)]
-    while pending:
-        stmt, loops = pending.pop()
+    for stmt, loops in _placed(block, around):
         steady = {loop.id for loop in around} if len(loops) > len(around) else set()
         nodes = _evaluated_anew(expressions(stmt), set() if isinstance(stmt, For) else steady)
         for test in dict.fromkeys(map(_test_of, nodes)):
             if test is not None and is_pure(test):
                 found[test].append(loops)
-        inner = (*loops, stmt) if isinstance(stmt, For) else loops
-        pending += [(each, inner) for body in blocks(stmt) for each in body][::-1]
     return found
 
 
@@ -175,7 +185,14 @@ class _Splitter:
             return None
         tests = _tests_in(loop.body, (*around, loop))
         others = self._module.loops.keys() - {loop.id}
-        tests = {test: places for test, places in tests.items() if variables(test) - others}
+        depth = len(around) + 1
+        busiest = max((_trips(inner) for _, inner in _placed(loop.body, ())), default=0)
+        tests = {
+            test: places
+            for test, places in tests.items()
+            if variables(test) - others
+            if any(_RAREST * _trips(place[depth:]) >= busiest for place in places)
+        }
         if not tests or code_size(loop.body) > _LARGEST_COPIED:
             return None
         from hcl.passes.analysis import sets
