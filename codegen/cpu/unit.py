@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from hcl.codegen.cpu.abi import Program
 from hcl.codegen.cpu.processor import Processor, chosen_processor
 from hcl.ir.module import Module
+from hcl.ir.stmt import Stmt
+from hcl.ir.walk import variables
+from hcl.passes.analysis.accesses import collect_accesses
 from hcl.passes.analysis.ranges import Ranges
 
 
@@ -22,3 +26,13 @@ class Unit:
     # The vector loops, each with a buffer, whose stores bypass the cache.
     streamed: set[tuple[int, int]] = field(default_factory=set)
     processor: Processor = field(default_factory=chosen_processor)
+
+    @cached_property
+    def reductions(self) -> set[Stmt | None]:
+        """The stores that some loop makes accumulate into one element again and again."""
+        return {
+            access.statement
+            for access in collect_accesses(self.module.body)
+            if access.is_write and access.accumulates
+            if set(access.loop_ids[access.private_depth :]) - variables(*access.indices)
+        }

@@ -125,10 +125,10 @@ class VectorEmitter(StatementEmitter):
         old = memory.load(b, pointer, offset, buffer.dtype, None)
         memory.store(b, pointer, offset, operators.binary(b, op, old, total), None)
 
-    def _updated(self, old: Val, update: Accumulation) -> Val:
+    def _updated(self, old: Val, store: s.Store, update: Accumulation) -> Val:
         match update.term:
             case e.Binary("mul", lhs, rhs) if update.op == "add" and isinstance(old.dtype, Float):
-                if self._may_fuse:
+                if self._may_fuse and store in self.unit.reductions:
                     return self.b.intrinsic("fmuladd", self.emit(lhs), self.emit(rhs), old)
         return operators.binary(self.b, update.op, old, self.emit(update.term))
 
@@ -142,9 +142,9 @@ class VectorEmitter(StatementEmitter):
             self._write(store, offset, self.emit(store.value))
         elif offset.lanes:
             old = self.emit(e.Load(buffer.id, store.indices, buffer.dtype))
-            self._write(store, offset, self._updated(old, update))
+            self._write(store, offset, self._updated(old, store, update))
         elif self._partials.get(total := patterns.Total.of(store, update), (0,))[0] == self.lanes:
-            new = self._updated(old := self._partial(total, buffer), update)
+            new = self._updated(old := self._partial(total, buffer), store, update)
             new = new if self.active is None else b.select(self.active, new, old)
             b.line(f"store {new}, ptr {self._partials[total][1]}")
         else:

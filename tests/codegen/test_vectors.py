@@ -175,7 +175,7 @@ def test_a_large_output_bypasses_the_cache(misalignment):
     np.testing.assert_array_equal(got, a + np.arange(1031)[:, None])
 
 
-def test_only_a_vectorize_of_the_users_may_fuse_a_multiply_add():
+def test_a_multiply_add_is_fused_only_in_a_sum_that_the_user_vectorized():
     """Unscheduled sums are vectorized too, and must round as the interpreter does."""
     a, b = (np.random.default_rng(n).random((40, 40), np.float32) for n in range(2))
     A, B = (hcl.placeholder((40, 40), name, "float32") for name in "AB")
@@ -185,3 +185,7 @@ def test_only_a_vectorize_of_the_users_may_fuse_a_multiply_add():
         want += a[:, k, None] * b[k]
     assert "x float>" in hcl.build(s, "llvm-ir")
     np.testing.assert_array_equal(run(s, "cpu", a, b)[2], want)
+    hcl.update(A, lambda y, x: A[y, x] + B[y, x] * B[y, x], "no_sum")
+    s = hcl.create_schedule([A, B])
+    s.stage("no_sum").vectorize(1)
+    np.testing.assert_array_equal(run(s, "cpu", a, b)[0], a + b * b)
