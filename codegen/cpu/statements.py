@@ -13,7 +13,8 @@ from hcl.ir import expr as e
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer
 from hcl.ir.storage import cell_bytes
-from hcl.ir.types import INDEX, INT32
+from hcl.ir.types import BOOL, INDEX, INT32, Float
+from hcl.ir.walk import subexpressions
 
 _LARGEST_ON_STACK = 4096
 _STACK_BUDGET = 64 * 1024
@@ -53,7 +54,7 @@ class StatementEmitter(ExpressionEmitter):
             case s.Store():
                 self._store(stmt)
             case s.Let():
-                self.values[stmt.id] = self.emit(stmt.value)
+                self.values[stmt.id] = self._shared(stmt.value)
             case s.Alloc(buffer) if buffer.data is None:
                 self.declare(buffer)
                 if buffer.kind == "fifo":
@@ -94,6 +95,18 @@ class StatementEmitter(ExpressionEmitter):
                 with b.when(b.op("xor", self.emit(stmt.condition), 1)):
                     self._output(site := self.site(stmt), stmt.values)
                     self.stop(site)
+
+    def _shared(self, expr: e.Expr) -> Val:
+        """A freeze stops LLVM's range propagation, which is exponential in a chain of choices."""
+        value = self.emit(expr)
+        if (
+            isinstance(expr.dtype, Float)
+            or expr.dtype in (INDEX, BOOL)
+            or value.offsets is not None
+        ):
+            return value
+        is_choice = any(isinstance(node, e.Select) for node in subexpressions(expr))
+        return self.b.value(f"freeze {value}", value.dtype, value.lanes) if is_choice else value
 
     def declare(self, buffer: Buffer) -> None:
         """Memory is set aside once, so a buffer declared in a loop accumulates none."""

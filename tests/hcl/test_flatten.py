@@ -169,8 +169,6 @@ def test_40_rounds_of_doubling(target):
     assert run_promptly(kernel, target, [3, -5]) == [6, -9]
 
 
-# Not with the optimiser forced on: LLVM's constant propagation is exponential on this graph.
-@pytest.mark.parametrize("target", ["interpreter", "cpu", "fpga-sim"])
 def test_40_rounds_of_guarded_sharing(target):
     def kernel(A):
         value = A[0] / A[1]
