@@ -54,7 +54,7 @@ class StatementEmitter(ExpressionEmitter):
             case s.Store():
                 self._store(stmt)
             case s.Let():
-                self.values[stmt.id] = self._shared(stmt.value)
+                self.values[stmt.id] = self._value_of_let(stmt.value)
             case s.Alloc(buffer) if buffer.data is None:
                 self.declare(buffer)
                 if buffer.kind == "fifo":
@@ -96,7 +96,7 @@ class StatementEmitter(ExpressionEmitter):
                     self._output(site := self.site(stmt), stmt.values)
                     self.stop(site)
 
-    def _shared(self, expr: e.Expr) -> Val:
+    def _value_of_let(self, expr: e.Expr) -> Val:
         """A freeze stops LLVM's range propagation, which is exponential in a chain of choices."""
         value = self.emit(expr)
         if (
