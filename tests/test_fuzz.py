@@ -1,6 +1,7 @@
 """A short seeded campaign, and proof that the fuzzer sees the faults that it is there to find."""
 
 import os
+import re
 import signal
 import time
 from contextlib import closing
@@ -85,6 +86,21 @@ def test_catches_a_reuse_buffer_that_reads_go_around(monkeypatch):
     redirect = f"{insert.__name__}._Builder._redirect"
     found = catch(monkeypatch, "reuse_at", redirect, lambda _, expr: expr)
     assert found.failure.cause == "fetched twice in one sweep"
+
+
+@pytest.mark.parametrize(
+    ("target", "fault", "cause"),
+    [
+        ("tiles.Footprints._is_overwritten", lambda _, box, uses, whole: True, "npu|NPU"),
+        ("allocate.occupied_bytes", lambda buffer: 0, "after npu-allocate"),
+    ],
+    ids=["a tile that is not loaded", "tiles that overlap"],
+)
+def test_catches_a_fault_in_lowering_for_the_npu(monkeypatch, target, fault, cause):
+    monkeypatch.setattr(f"hcl.passes.npu.{target}", fault)
+    with closing(campaign.outcomes(range(60))) as stream:
+        found = next((outcome for outcome in stream if outcome.failure), None)
+    assert found and re.search(cause, found.failure.cause)
 
 
 def test_catches_a_simulator_that_miscounts(monkeypatch):

@@ -27,7 +27,10 @@ class NpuTarget:
         module = replace(module, npu=self._device or module.npu or load_npu())
         if has_commands(module):
             return run_passes(module, NPU_LAST[-1:])
-        return run_passes(module, (*NPU_FIRST, *LOOP_NESTS, *NPU_LAST))
+        module = run_passes(module, (*NPU_FIRST, *LOOP_NESTS))
+        # FIFOs and streams are only checked, as on the CPU, so that one schedule suits all targets.
+        run_passes(module, ("one-memory",))
+        return run_passes(module, NPU_LAST)
 
     def simulator(self, lowered: Module) -> NpuSimulator:
         from hcl.codegen.npu.simulator import NpuSimulator

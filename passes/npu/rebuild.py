@@ -58,21 +58,15 @@ class _Builder:
         elif size == 1:
             self._outer[loop.id] = loop
         else:
-            trips = make.binary(
-                "floordiv", make.add(make.sub(loop.stop, loop.start), size - 1), size
-            )
-            name = f"{loop.name}.tiles"
-            outer = replace(
-                loop, id=self._context.ids.fresh(), name=name, start=Const(0), stop=trips
-            )
+            trips = make.add(make.sub(loop.stop, loop.start), size - 1)
+            outer = replace(loop, id=self._context.ids.fresh(), name=f"{loop.name}.tiles")
+            outer = replace(outer, start=Const(0), stop=make.binary("floordiv", trips, size))
             start = make.add(make.mul(outer.var, size), loop.start)
             stop = make.add(start, size)
             if not loop.extent or loop.extent % size:
                 stop = make.binary("min", stop, loop.stop)
-            self._outer[loop.id], self._points[loop.id] = (
-                outer,
-                replace(loop, start=start, stop=stop),
-            )
+            self._outer[loop.id] = outer
+            self._points[loop.id] = replace(loop, start=start, stop=stop)
 
     def _edge(self, side: Side) -> Edge:
         firsts: dict[Expr, Linear] = {}
@@ -132,9 +126,8 @@ class _Builder:
         match node:
             case Private(buffer, axes):
                 shape = (*(self._plan.sizes[loop] for loop in self._sunk(axes)), *buffer.shape)
-                return (
-                    Alloc(self._context.declared(replace(buffer, shape=shape)), loc=buffer.loc),
-                )
+                grown = self._context.declared(replace(buffer, shape=shape))
+                return (Alloc(grown, loc=buffer.loc),)
             case Guard(condition, arms):
                 return (If(condition, *(self.children(arm, (*steps, n)) for n, arm in arms)),)
             case Band(axes):

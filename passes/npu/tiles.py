@@ -10,6 +10,7 @@ from itertools import groupby, pairwise, takewhile
 
 from hcl.ir.buffer import Buffer
 from hcl.ir.expr import Expr, Var
+from hcl.ir.scratchpad import slot_bytes
 from hcl.ir.walk import variables
 from hcl.passes.npu.context import Context
 from hcl.passes.npu.independence import replaces_all_of
@@ -26,6 +27,8 @@ from hcl.passes.npu.uses import (
     stride,
 )
 from hcl.passes.npu.work import Work, assign_unit
+
+_SMALL_SHARE = 1 / 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,7 +140,15 @@ class Footprints:
                     a.loop.id for a in self.ordered(band, innermost) if a.loop.id not in whole
                 )
 
+    def _is_small_input(self, use: Use) -> bool:
+        """Its tile spans the steps of sequential loops, which would each wait for a sliver."""
+        is_small = slot_bytes(use.buffer) <= self.context.npu.scratchpad.bytes * _SMALL_SHARE
+        return is_small and use.buffer.id not in self._written and use.leaf not in self.direct
+
     def _box(self, use: Use, whole: frozenset[int]) -> Box:
+        if self._is_small_input(use):
+            steps = (axis.loop for axis in use.leaf.axes if axis.loop.id in self.tree.stepped)
+            whole |= {loop.id for loop in steps if not loop.hint("tiles")}
         axes = (axis for axis in use.leaf.axes if axis.loop.id in whole and axis.is_constant)
         values: dict[Expr, tuple[int, int]] = {}
         for axis in axes:

@@ -59,6 +59,19 @@ def test_a_module_lowered_for_an_fpga_runs_on_the_npu():
         np.testing.assert_array_equal(run(program, "npu-sim", *inputs)[-1], want)
 
 
+def test_an_illegal_fifo_is_refused_and_a_legal_one_noted():
+    def program(step):
+        A = hcl.placeholder((8,), "A")
+        T = hcl.compute((8,), lambda i: A[i] + 1, "T")
+        B = hcl.compute((8,), lambda i: T[i if step > 0 else 7 - i], "B")
+        s = hcl.create_schedule([A, B])
+        return s.to(T, s[B])
+
+    assert hcl.lower(program(1), "npu-sim").notes == ("the stream of T has no effect on an NPU",)
+    with pytest.raises(hcl.ScheduleError, match="order"):
+        hcl.lower(program(-1), "npu-sim")
+
+
 def test_a_module_tiled_for_a_larger_scratchpad_is_refused(tmp_path):
     (path := tmp_path / "tiny.toml").write_text(LEAST.replace("1024", "64"))
     with pytest.raises(hcl.HCLError, match="bytes of scratchpad, and tiny has 64"):

@@ -59,6 +59,19 @@ def test_a_result_that_is_written_under_conditions_but_in_full_is_not_loaded():
     assert simulate(s, gemmini(), [a], a.cumsum(1, np.int32))["dram"]["read_bytes"] == a.nbytes
 
 
+def test_a_small_input_of_a_sequential_loop_is_loaded_once():
+    def horner(A, K, B):
+        with hcl.for_(0, 12) as step:
+            factor = hcl.scalar(K[step])
+            with hcl.for_(0, 600) as i:
+                B[i] = B[i] * 2 + A[i] * factor.v
+
+    s = hcl.create_schedule([hcl.placeholder((n,), f"in{n}") for n in (600, 12, 600)], horner)
+    a, k = draw(600), draw(12)
+    want = 77 * 2**12 + a * int(np.polyval(k, 2))
+    assert named(simulate(s, gemmini(1024), [a, k], want), "in12.tile")[0]["shape"] == [12]
+
+
 def test_the_users_tiles_are_followed_with_their_remainders():
     s, _, B, a, want = blur(23, 37)
     s[B].tile(B.axis[0], B.axis[1], 4, 8)
