@@ -72,7 +72,7 @@ def test_catches_a_reuse_buffer_one_row_short(monkeypatch):
 
 
 def test_catches_a_skipped_legality_check(monkeypatch):
-    found = catch(monkeypatch, "reorder", "hcl.passes.schedule.reorder._check", lambda *_: None)
+    found = catch(monkeypatch, "reorder", "hcl.passes.schedule.reorder._check", lambda *_: ())
     assert found.failure.cause == "reorder: accepted, but illegal by enumeration"
 
 
@@ -92,7 +92,7 @@ def test_catches_a_reuse_buffer_that_reads_go_around(monkeypatch):
     ("target", "fault", "cause"),
     [
         ("tiles.Footprints._is_overwritten", lambda _, box, uses, whole: True, "npu|NPU"),
-        ("allocate.occupied_bytes", lambda buffer: 0, "after npu-allocate"),
+        ("allocate.occupied_bytes", lambda buffer: 0, "check_addresses"),
     ],
     ids=["a tile that is not loaded", "tiles that overlap"],
 )

@@ -35,8 +35,9 @@ NPU_PASSES = (
 )
 
 # These two stand around the passes that every target shares.
-NPU_FIRST = ("npu-ignored", "npu-users-tiles")
+NPU_FIRST = ("npu-users-tiles",)
 NPU_LAST = (
+    "npu-ignored",
     "placement",
     "reuse-rings",
     "localize",
