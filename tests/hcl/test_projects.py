@@ -306,7 +306,11 @@ def test_outlined_stages_build_alone(target):
     np.testing.assert_array_equal([b, c], [a + a[0], 2 * (a + a[0])])
     np.testing.assert_array_equal(d, c[:2] - c[1:3] + b[:2])
     kinds = [buffer.kind for buffer in second.module.buffers.values()]
-    assert "reuse" in kinds and "fifo" not in kinds
+    assert "fifo" not in kinds
+    if target == "cpu":
+        assert any("needs no buffer on a CPU" in note for note in second.module.notes)
+    else:
+        assert "reuse" in kinds
 
 
 def test_outlined_stages_get_a_project_each():
