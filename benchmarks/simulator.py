@@ -3,6 +3,7 @@
     python -m benchmarks.simulator
 
 Times are CPU time, the shortest of several calls. The native and simulated convolutions take turns.
+Nothing comes from the cache of compiled code.
 """
 
 import os
@@ -88,6 +89,7 @@ DESIGNS = {
     "gather from DRAM": lambda: gather(moved=True),
     "tensor that may be unwritten": partly_written,
     "4 stages, FIFOs of depth 2": streamed_chain,
+    "40 stages, FIFOs of depth 2": lambda: streamed_chain(1 << 16, 40),
     "streamed sharpening, paths rejoin": streamed_sharpen,
 }
 
@@ -139,7 +141,7 @@ def memory(size):
 
 
 if __name__ == "__main__":
-    os.environ["HCL_NUM_THREADS"] = "1"
+    os.environ |= {"HCL_NUM_THREADS": "1", "HCL_CACHE_DIR": ""}
     if sys.argv[1:]:
         memory(int(sys.argv[1]))
     else:

@@ -15,7 +15,6 @@ from hcl.ir.types import INDEX
 from hcl.ir.walk import all_expressions, is_pure, rewrite_expressions, variables, walk
 from hcl.passes.analysis.linear import Linear, linearize
 from hcl.passes.analysis.ranges import Ranges
-from hcl.passes.analysis.timing.markers import Spend
 from hcl.passes.analysis.work import code_size, estimate_work
 
 _SHORTEST = 32
@@ -37,8 +36,8 @@ def is_long_run(block: s.Block, ranges: Ranges) -> bool:
 
 
 def is_worth_unrolling(loop: s.For, ranges: Ranges) -> bool:
-    """One that the hardware unrolls. Its banks are then constants, and so are its counts."""
-    if loop.extent is None or any(isinstance(stmt, (Spend, s.Alloc)) for stmt in walk(loop.body)):
+    """Unrolled, a short loop has constants for its banks, and so for its counts."""
+    if loop.extent is None or any(isinstance(stmt, s.Alloc) for stmt in walk(loop.body)):
         return False
     return loop.extent < _SHORTEST and estimate_work((loop,), ranges) <= _LARGEST_COPIED
 

@@ -154,3 +154,34 @@ def test_a_report_saves_as_json_and_html_and_names_stay_text(tmp_path):
     with pytest.raises(hcl.HCLError, match="cannot write"):
         report.save(tmp_path / "r.html" / "inside.json")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["new", "r.html"]
+
+
+@pytest.mark.parametrize("pipelined", [True, False])
+def test_a_long_run_is_compiled_another_way_and_reports_the_same(pipelined, monkeypatch):
+    A = hcl.placeholder((9, 50), "A")
+
+    def padded(y, x):
+        r, c = hcl.reduce_axis(-1, 2), hcl.reduce_axis(-1, 2)
+        is_inside = hcl.and_(y + r >= 0, y + r < 9, x + c >= 0, x + c < 50)
+        return hcl.sum(hcl.select(is_inside, A[y + r, x + c], 7), axis=[r, c])
+
+    s = hcl.create_schedule([A, B := hcl.compute(A.shape, padded, "B")])
+    s.partition(s.reuse_at(A, s[B], 0), dim=1)
+    if pipelined:
+        s[B].pipeline(1)
+    plain = hcl.verify(s).report().to_dict()
+    monkeypatch.setattr("hcl.codegen.sim.steady._LEAST_WORK", 0)
+    assert hcl.verify(s).report().to_dict() == plain
+
+
+def test_many_nests_add_up_and_a_fault_in_one_stops_the_run():
+    A = hcl.placeholder((4,), "A")
+    for _ in range(20):
+        hcl.update(A, lambda i: A[i] + 1)
+    hcl.update(A, lambda i: 100 / A[i])
+    s = hcl.create_schedule([A])
+    built = hcl.verify(s, inputs={"A": [0, 1, 2, 3]})
+    latencies = [row["latency"] for row in rows(built, "loops")]
+    assert built.report().to_dict()["cycles"] == sum(latencies) + 21 and len(latencies) == 21
+    with pytest.raises(hcl.DivisionByZeroError):
+        built(np.full(4, -20, np.int32))
