@@ -22,12 +22,12 @@ from hcl.codegen.cpu.image import Image
 from hcl.codegen.cpu.jit import runnable_processor
 from hcl.codegen.cpu.kernel import LoadedImage, is_worth_optimizing
 from hcl.ir.module import Module
-from hcl.ir.storage import cell_dtype
+from hcl.ir.storage import cell_bytes, cell_dtype
 from hcl.ir.types import FixedPoint
 from hcl.passes.pipeline import CPU, run_passes
 
-# NumPy's flags for rows in order at an aligned address, and for an array that may be written.
-_PLAIN, _WRITABLE = 0x101, 0x400
+# NumPy's flags. A plain array has its rows in order, at an aligned address.
+_PLAIN, _WRITABLE, _OWNS_ITS_DATA = 0x101, 0x400, 0x4
 
 
 def _address_reader() -> Callable[[NDArray[Any]], int]:
@@ -82,6 +82,7 @@ class NativeExecutable(Executable):
         )
         self.target, self._run, self._run_at = "cpu", kernel.run, kernel.run_at
         self._report = self._seconds = None
+        self._sizes = [param.size * cell_bytes(param.dtype) for param in params]
         self._wanted = [
             (
                 param.dtype,
@@ -110,19 +111,24 @@ class NativeExecutable(Executable):
         """None unless each argument is just what the code takes, and no two overlap."""
         if len(arguments) != len(self._wanted):
             return None
-        addresses, spans = [], []
-        for array, (dtype, cells, shape, flags) in zip(arguments, self._wanted, strict=False):
-            if type(array) is Array and (array.dtype is dtype or array.dtype == dtype):
+        addresses, common = [], _OWNS_ITS_DATA
+        for array, (dtype, cells, shape, needed) in zip(arguments, self._wanted, strict=False):
+            if type(array) is np.ndarray:
+                if array.dtype is not cells:
+                    return None
+            elif type(array) is Array and (array.dtype is dtype or array.dtype == dtype):
                 array = array.cells
-            elif type(array) is not np.ndarray or array.dtype is not cells:
+            else:
                 return None
-            if array.shape != shape or array.flags.num & flags != flags:
+            if (flags := array.flags.num) & needed != needed or array.shape != shape:
                 return None
-            addresses.append(address := _address_of(array))
-            spans.append((address, address + array.nbytes))
+            common &= flags
+            addresses.append(_address_of(array))
+        if common and len(set(addresses)) == len(addresses):
+            return addresses
         reached = 0
-        for start, stop in sorted(spans):
+        for start, size in sorted(zip(addresses, self._sizes, strict=False)):
             if start < reached:
                 return None
-            reached = stop
+            reached = start + size
         return addresses

@@ -12,6 +12,7 @@ from hcl.ir.module import Ids, Module
 from hcl.ir.source import cite
 from hcl.ir.stmt import Alloc, Block, Store
 from hcl.ir.walk import (
+    buffers_read,
     escaping_breaks,
     replace_loop,
     rewrite_accesses,
@@ -23,6 +24,7 @@ from hcl.passes.analysis.affine import Affine, element_names, loop_variables
 from hcl.passes.analysis.coverage import exposed_reads, surely_written
 from hcl.passes.lower.folding import fold, folded_indices, folded_shape
 from hcl.passes.lower.scan import Scanner
+from hcl.passes.opt.dead_code import surviving_directives
 
 
 def localize(module: Module) -> Module:
@@ -38,9 +40,24 @@ def localize(module: Module) -> Module:
     position = {node: at for at, node in enumerate([*module.loops, *module.buffers])}
     requests = [*module.directives_of(BufferAt), *module.directives_of(CacheRead)]
     for request in sorted(requests, key=lambda r: (position[r.loop], position.get(r.source, r.id))):
+        if ring := _ring_serving(module, request):
+            module = module.with_notes(
+                f"{request.name} is not needed: {ring.name} holds it already"
+            )
+            continue
         with sets.budget(f"derive this {request.keyword}", request.loc):
             module = _localize(module, request)
-    return module.without(BufferAt, CacheRead)
+    module = module.without(BufferAt, CacheRead)
+    return replace(module, directives=surviving_directives(module))
+
+
+def _ring_serving(module: Module, request: Derive) -> Buffer | None:
+    """The reuse buffer that has taken over all the reads of a cache_read, if one has."""
+    root = module.buffers[request.source].root if request.source in module.buffers else None
+    read = [module.buffers[each] for each in sorted(buffers_read(module.loops[request.loop].body))]
+    holders = [buffer for buffer in read if buffer.root == root]
+    is_served = isinstance(request, CacheRead) and all(each.kind == "reuse" for each in holders)
+    return holders[0] if holders and is_served else None
 
 
 def served_accesses(module: Module, request: Derive) -> tuple[Buffer, list[Access]]:

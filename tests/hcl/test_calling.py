@@ -153,3 +153,13 @@ def test_only_inputs_may_be_read_only(target):
     np.testing.assert_array_equal(out, frozen * 2)
     with raises_here(hcl.APIError, "read-only"):
         built(out, frozen)  # here
+
+
+@pytest.mark.parametrize("shift", [0, 1, 8])
+def test_an_input_that_overlaps_an_output_is_read_as_it_was(shift):
+    A = hcl.placeholder((8,), "A")
+    built = hcl.build(hcl.create_schedule([A, hcl.compute((8,), lambda i: A[7 - i])]))
+    memory = np.arange(8 + shift, dtype=np.int32)
+    source, result = (memory[:8], memory[shift:]) if shift else (memory, memory)
+    built(source, result)
+    assert result.tolist() == [7, 6, 5, 4, 3, 2, 1, 0]

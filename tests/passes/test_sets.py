@@ -15,7 +15,8 @@ def test_limits_ignore_a_part_with_no_integer_point():
 
 def test_a_question_past_the_budget_is_a_refusal(monkeypatch):
     monkeypatch.setattr(sets, "MAX_OPERATIONS", 20)
-    B = hcl.compute((8, 8), lambda y, x: y + x)
+    B = hcl.placeholder((8, 8))
+    hcl.update(B, lambda y, x: B[y // 2, x // 2] + 1)
     s = hcl.create_schedule([B])
     with pytest.raises(hcl.ScheduleError, match="too intricate to check this reorder"):
         s[B].reorder(1, 0)
