@@ -13,7 +13,7 @@ import hcl
 from hcl.codegen.sim.report import Report
 from hcl.passes.lower.folding import Slots
 from hcl.passes.lower.reuse import insert
-from tests.fuzz import campaign
+from tests.fuzz import campaign, imperative
 from tests.fuzz.__main__ import main
 from tests.fuzz.legality import is_legal
 from tests.fuzz.programs import draw_inputs, trace
@@ -23,6 +23,11 @@ from tests.fuzz.workers import Worker
 
 def test_a_short_campaign_finds_no_failure(capsys):
     assert main(["--accepted", "120", "--jobs", "2"]) == 0, capsys.readouterr().out
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_an_imperative_program_keeps_its_values_on_the_npu(seed):
+    assert imperative.agrees(seed)
 
 
 def test_a_seed_gives_the_same_case_in_every_process():

@@ -20,7 +20,7 @@ from hcl.passes import pipeline
 from hcl.passes.analysis.sets import TooComplexError
 from tests.fuzz.calls import Script
 from tests.fuzz.legality import JUDGED, is_legal
-from tests.fuzz.npus import build_for_npu, draw_npu
+from tests.fuzz.npus import draw_npu, lower_for_npu
 from tests.fuzz.programs import draw_inputs, trace
 from tests.fuzz.schedules import Drawer
 from tests.fuzz.traffic import FetchTracer, predicted_counts, promised_reads
@@ -240,7 +240,7 @@ class _Case:
     def check_npu(self, module):
         self.activity = "build for npu-sim"
         with _optimizer("optimizer" in self.extras):
-            simulator = build_for_npu(module, draw_npu(self.seed))
+            simulator = hcl.build(lower_for_npu(module, draw_npu(self.seed)), "npu-sim")
         lowered = simulator.module
         interpreter = Interpreter(lowered)
         self.compare("interpreter, lowered for an NPU", module, interpreter.run)

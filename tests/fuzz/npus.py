@@ -20,11 +20,11 @@ def draw_npu(seed):
     )
 
 
-def build_for_npu(module, npu):
+def lower_for_npu(module, npu):
     """A program that is refused for its size gets twice the scratchpad, until it fits."""
     while True:
         try:
-            return hcl.build(replace(module, npu=npu), "npu-sim")
+            return hcl.lower(replace(module, npu=npu), "npu-sim")
         except hcl.ScheduleError as error:
             size = npu.scratchpad.bytes
             if "bytes of scratchpad" not in error.message or size >= _ALWAYS_ENOUGH:
