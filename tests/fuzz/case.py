@@ -110,6 +110,7 @@ def _optimizer(is_on):
         stack.enter_context(patch("hcl.codegen.cpu.kernel._LEAST_OPTIMIZED_REPETITIONS", least))
         if is_on:
             stack.enter_context(patch("hcl.codegen.cpu.emitter._LEAST_PARALLEL_WORK", 0))
+            stack.enter_context(patch("hcl.passes.analysis.work._LEAST_HOT_REPETITIONS", 0))
         yield
 
 
