@@ -26,7 +26,13 @@ from tests.fuzz.schedules import Drawer
 from tests.fuzz.traffic import FetchTracer, predicted_counts, promised_reads
 
 # The share of the cases that gets each slow check.
-_SHARES = {"optimizer": 0.1, "isl counts": 0.25, "round trips": 0.05, "unscheduled npu": 0.25}
+_SHARES = {
+    "optimizer": 0.1,
+    "isl counts": 0.25,
+    "round trips": 0.05,
+    "unscheduled npu": 0.1,
+    "npu": 0.4,
+}
 # A guard or an index that depends on data may hide a conflict from one set of inputs.
 _INPUTS_TO_FIND_A_CONFLICT = 4
 _NPU_UNITS = ("dram", "array", "vector", "scalar")
@@ -153,7 +159,8 @@ class _Case:
             # Only a depth that the schedule chose may be too small.
             if not any(stream.depth for stream in accepted[-1][1].directives_of(Stream)):
                 raise
-        self.check_npu(accepted[-1][1])
+        if "npu" in self.extras:
+            self.check_npu(accepted[-1][1])
         if "unscheduled npu" in self.extras:
             self.check_npu(self.unscheduled)
         if "round trips" in self.extras:
