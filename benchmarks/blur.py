@@ -1,21 +1,20 @@
 """A single-stage 3x3 box blur, vectorized and parallel, beside Halide with the same schedule.
 
-    python benchmarks/blur.py [--threads N]        needs pip install -e ".[bench]"
+    python -m benchmarks.blur [--threads N]        needs pip install -e ".[bench]"
 
 Both outputs are checked against NumPy. The two take turns, and each keeps its shortest call.
 """
 
 import argparse
 import os
-import time
 
 import numpy as np
 
 import hcl
+from benchmarks.speed.timing import shortest
 
 HEIGHT, WIDTH = 1920, 2560
 ROWS_PER_TASK, LANES = 32, 32
-TURNS, CALLS_PER_TURN = 30, 10
 TAPS = [(dy, dx) for dy in range(3) for dx in range(3)]
 
 
@@ -55,15 +54,6 @@ def halide_blur(image, out):
     return lambda: compiled(*buffers)
 
 
-def shortest(call):
-    times = []
-    for _ in range(CALLS_PER_TURN):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--threads", type=int, default=os.cpu_count())
@@ -80,10 +70,10 @@ def main():
         call()
         np.testing.assert_array_equal(out, expected)
 
-    ours, theirs = np.min([[shortest(call) for call in calls] for _ in range(TURNS)], axis=0)
+    ours, theirs = shortest(calls, turns=30)
     print(
-        f"{WIDTH}x{HEIGHT} uint16, {threads} thread(s): hcl {ours * 1e3:.3f} ms, "
-        f"Halide {theirs * 1e3:.3f} ms, ratio {ours / theirs:.2f}"
+        f"{WIDTH}x{HEIGHT} uint16, {threads} thread(s): hcl {ours:.3f} ms, "
+        f"Halide {theirs:.3f} ms, ratio {ours / theirs:.2f}"
     )
 
 

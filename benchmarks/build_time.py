@@ -9,6 +9,7 @@ NumPy, outside the timed part. Halide takes turns with hcl on a sample of the sa
 import argparse
 import functools
 import operator
+import os
 import time
 from dataclasses import dataclass
 
@@ -183,6 +184,7 @@ def large_expression(title, expression, columns):
 
 
 def main():
+    os.environ["HCL_CACHE_DIR"] = ""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--modules", type=int, default=1000, metavar="N")
     parser.add_argument("--halide-modules", type=int, default=50, metavar="N")

@@ -1,20 +1,20 @@
 """Padding fused into its consumer, beside the same program with a padded copy.
 
-    python benchmarks/padding.py
+    python -m benchmarks.padding
 
 Both outputs are checked against NumPy. The two take turns, and each keeps its shortest call and
 its shortest build. One thread runs them, with no schedule.
 """
 
-import time
+import os
 from functools import partial
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 import hcl
+from benchmarks.speed.timing import shortest
 
-BUILDS, CALLS = 9, 100
 TAPS = [(dy, dx) for dy in range(3) for dx in range(3)]
 
 
@@ -47,17 +47,8 @@ def build(consumer, arrays, *, keep_copy):
     return hcl.build(s)
 
 
-def seconds(call):
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
-
-
-def compare(calls, turns):
-    return np.min([[seconds(call) for call in calls] for _ in range(turns)], axis=0) * 1e3
-
-
 def main():
+    os.environ["HCL_CACHE_DIR"] = ""
     generator = np.random.default_rng(0)
     for name, (consumer, *shapes, formula) in PROGRAMS.items():
         image, weights = arrays = [generator.random(shape, np.float32) for shape in shapes]
@@ -72,8 +63,8 @@ def main():
             np.testing.assert_allclose(out, expected, rtol=1e-5)
         print(name)
         for what, (fused, copied) in (
-            ("run", compare(calls, CALLS)),
-            ("build", compare(builds, BUILDS)),
+            ("run", shortest(calls, turns=30)),
+            ("build", shortest(builds, burst=1)),
         ):
             print(
                 f"  {what}: fused {fused:.2f} ms, copy {copied:.2f} ms, ratio {fused / copied:.2f}"
