@@ -23,8 +23,9 @@ def remove_dead_code(module: Module, before: Module | None = None) -> Module:
         return stmt if _has_effect(stmt, live) or any(blocks(stmt)) else ()
 
     result = replace(module, body=rewrite(module.body, keep), replaced=())
+    reason = "what it stores is overwritten or never read" if before else "its result reaches no output"
     dropped = [
-        f"stage {stage.name} was dropped: its result reaches no output"
+        f"stage {stage.name} was dropped: {reason}"
         for stage in (before or module).stages.values()
         if stage.name and stage.id not in result.stages and _is_worth_a_note(stage, before)
     ]
