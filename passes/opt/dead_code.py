@@ -23,7 +23,7 @@ def remove_dead_code(module: Module, before: Module | None = None) -> Module:
         return stmt if _has_effect(stmt, live) or any(blocks(stmt)) else ()
 
     result = replace(module, body=rewrite(module.body, keep), replaced=())
-    reason = "what it stores is overwritten or never read" if before else "its result reaches no output"
+    reason = "no read sees what it stores" if before else "its result reaches no output"
     dropped = [
         f"stage {stage.name} was dropped: {reason}"
         for stage in (before or module).stages.values()
