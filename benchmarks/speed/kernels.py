@@ -13,9 +13,9 @@ def inputs(*arrays):
     return [hcl.placeholder(each.shape, dtype=each.dtype.name) for each in arrays[:-1]]
 
 
-def jam_rows(stage, image, lanes):
+def jam_rows(stage, image, rows, lanes):
     """Rows that are computed together share their loads."""
-    strip, row, _, lane = stage.tile(image.y, image.x, 4, lanes)
+    strip, row, _, lane = stage.tile(image.y, image.x, rows, lanes)
     stage.unroll(row)
     stage.vectorize(lane)
     stage.parallel(strip)
@@ -30,7 +30,7 @@ def blur(image, result, *, wraps=False):
     out = hcl.compute(result.shape, lambda y, x: mean(rows[y, x], rows[y + 1, x], rows[y + 2, x]))
     s = hcl.create_schedule([A, out])
     s[rows].compute_inline()
-    jam_rows(s[out], out, 2 * FLOAT_LANES)
+    jam_rows(s[out], out, 4 if wraps else 6, 2 * FLOAT_LANES)
     return s
 
 
@@ -49,7 +49,7 @@ def sobel(image, result):
 
     out = hcl.compute(result.shape, magnitude)
     s = hcl.create_schedule([A, out])
-    jam_rows(s[out], out, 2 * FLOAT_LANES)
+    jam_rows(s[out], out, 4, FLOAT_LANES)
     return s
 
 

@@ -14,8 +14,6 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-import llvmlite
-
 from hcl.ir.errors import APIError
 
 _DEFAULT_MEGABYTES = 256
@@ -28,6 +26,8 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 @cache
 def _compiler() -> bytes:
     """Changes with any release, and with any edit to a checkout."""
+    import llvmlite
+
     digest = hashlib.sha256(llvmlite.__version__.encode())
     package = Path(os.path.abspath(__file__)).parents[2]
     for folder, folders, files in os.walk(package, followlinks=True):

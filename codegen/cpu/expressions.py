@@ -96,6 +96,8 @@ class ExpressionEmitter:
                 return self._load(expr)
             case e.Binary():
                 return self._binary(expr).retyped(expr.dtype)
+            case e.Cast(e.Cast(operand) as inner, dtype) if self._drops_no_bits(inner):
+                return self.emit(make.cast(operand, dtype))
             case e.Cast(operand, dtype):
                 source = self.emit(operand)
                 source = b.spread(source, source.lanes)

@@ -6,20 +6,22 @@ An ordinary store first reads the line that it overwrites, and pushes the inputs
 from __future__ import annotations
 
 from hcl.codegen.cpu import memory
-from hcl.codegen.cpu.builder import Builder, Val
+from hcl.codegen.cpu.abi import CACHE_LINE
+from hcl.codegen.cpu.builder import Builder, Val, constant
 from hcl.ir import make
 from hcl.ir.module import Module
 from hcl.ir.stmt import For
-from hcl.ir.storage import cell_bits, cell_bytes
+from hcl.ir.storage import cell_bytes
 from hcl.ir.types import INDEX
 from hcl.ir.walk import buffers_read
 from hcl.passes.analysis.accesses import Access, collect_accesses
-from hcl.passes.analysis.linear import linearize
+from hcl.passes.analysis.linear import Linear, linearize
 
-_SMALLEST_STREAMED = 8 << 20
+_SMALLEST_STREAMED = 4 << 20
 # A line that leaves the processor half written costs more than the cache would have.
-_SHORTEST_RUN, _MOST_RUNS_AT_ONCE = 512, 4
-_ALIGNMENT = 16
+_SHORTEST_RUN = 512
+_MOST_RUNS_AT_ONCE, _MOST_RUNS_OF_WHOLE_LINES = 4, 8
+_ALIGNMENT, _PAGE = 16, 4096
 
 
 def streamed_stores(module: Module) -> set[tuple[int, int]]:
@@ -27,13 +29,32 @@ def streamed_stores(module: Module) -> set[tuple[int, int]]:
     large = {p.id for p in module.params if p.size * cell_bytes(p.dtype) >= _SMALLEST_STREAMED}
     if not (outputs := large and large - buffers_read(module.body)):
         return set()
+    accesses = [access for access in collect_accesses(module.body) if access.indices]
     return {
         (loop.id, access.buffer)
-        for access in collect_accesses(module.body)
-        if access.buffer in outputs and access.indices and _writes_rows(access, module)
+        for access in accesses
+        if access.buffer in outputs and _writes_rows(access, module)
+        if not any(_trails(other, access, module) for other in accesses if not other.is_write)
         for loop in access.context.loops
         if isinstance(loop, For) and loop.hint("vectorize")
     }
+
+
+def _bytes_in(access: Access, module: Module) -> Linear:
+    buffer = module.buffers[access.buffer]
+    return linearize(make.row_major(access.indices, buffer.shape)) * cell_bytes(buffer.dtype)
+
+
+def _trails(read: Access, write: Access, module: Module) -> bool:
+    """Whether a read stays just behind a write within their pages, were both arrays placed alike.
+
+    Large ones are. The processor then takes them for one line, and is three times slower.
+    """
+    if read.loop_ids[:1] != write.loop_ids[:1]:
+        return False
+    lag = _bytes_in(write, module) - _bytes_in(read, module)
+    in_step = all(step % _PAGE == 0 for _, step in lag.terms)
+    return in_step and 0 < lag.constant % _PAGE <= _MOST_RUNS_AT_ONCE * CACHE_LINE
 
 
 def _writes_rows(access: Access, module: Module) -> bool:
@@ -44,10 +65,12 @@ def _writes_rows(access: Access, module: Module) -> bool:
             return False
         if place.coefficient(loop.var) == run:
             run *= loop.extent
-        elif (runs := runs * loop.extent) > _MOST_RUNS_AT_ONCE:
-            return False
+        else:
+            runs, fills_lines = runs * loop.extent, run * cell_bytes(buffer.dtype) >= CACHE_LINE
+            if runs > (_MOST_RUNS_OF_WHOLE_LINES if fills_lines else _MOST_RUNS_AT_ONCE):
+                return False
         if run * cell_bytes(buffer.dtype) >= _SHORTEST_RUN:
-            return cell_bits(buffer.dtype.bits) == buffer.dtype.bits
+            return buffer.dtype.bits in (8, 16, 32, 64)
     return False
 
 
@@ -61,10 +84,13 @@ def store(b: Builder, base: str, offset: Val, value: Val) -> None:
     cells = b.spread(value, offset.lanes)
     pointer = memory.address(b, base, b.op("add nsw", Val(offset.ref, INDEX), start), value.dtype)
     excess = b.op("and", b.value(f"ptrtoint ptr {pointer} to i64", INDEX), _ALIGNMENT - 1)
-    # It is volatile so that LLVM does not merge the two arms into the ordinary one.
-    bypass = f"store volatile {cells}, ptr {pointer}, align {_ALIGNMENT}, !nontemporal !{{i32 1}}"
-    b.branch(
-        b.compare("eq", excess, 0),
-        lambda: b.line(bypass),
-        lambda: memory.store(b, base, offset, cells, None),
-    )
+
+    def bypass() -> None:
+        # In pieces of the alignment that is known, which is all that NumPy promises.
+        size = _ALIGNMENT // cell_bytes(value.dtype)
+        for at in range(0, cells.lanes, size):
+            place = memory.address(b, pointer, constant(at, INDEX), value.dtype)
+            piece = b.shuffle([cells], range(at, at + size))
+            b.line(f"store {piece}, ptr {place}, align {_ALIGNMENT}, !nontemporal !{{i32 1}}")
+
+    b.branch(b.compare("eq", excess, 0), bypass, lambda: memory.store(b, base, offset, cells, None))

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from hcl.ir.directives import ComputeAt, Directive, Inline
-from hcl.ir.errors import APIError, ArgumentTypeError, ReaderInBetweenError, UnknownHandleError
+from hcl.ir.errors import APIError, ArgumentTypeError, UnknownHandleError
 from hcl.ir.module import Module
 from hcl.ir.stmt import Stage
 from hcl.ir.walk import path_to
-from hcl.passes.pipeline import BEFORE_ATTACHING, run_passes
 from hcl.passes.schedule.directives import add_directive
 from hcl.program import Program
+from hcl.schedule.trial import tried_moves
 from hcl.trace.handles import BufferHandle, StageHandle
 from hcl.trace.keys import Key, unique_key
 from hcl.trace.tensors import Tensor
@@ -107,13 +107,7 @@ class State:
         if not any(isinstance(each, (ComputeAt, Inline)) for each in module.directives):
             return {}
         if self._moved is None or self._moved[0] is not module:
-            from hcl.passes.lower.attach.move import move_stages
-
-            try:
-                drivers = move_stages(run_passes(module, BEFORE_ATTACHING))[1]
-            except ReaderInBetweenError:
-                drivers = {}
-            self._moved = module, drivers
+            self._moved = module, tried_moves(module)
         return self._moved[1]
 
     def driving_loop(self, loop: int) -> int:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from hcl.ir import expr as e
 from hcl.ir import make
 from hcl.ir.module import Ids, Module
-from hcl.ir.stmt import Block, For, If, Stmt
+from hcl.ir.stmt import Block, For, Hint, If, Stmt
 from hcl.ir.types import INDEX
 from hcl.ir.walk import (
     all_expressions,
@@ -25,11 +25,11 @@ from hcl.ir.walk import (
     map_expressions,
     nest,
     rewrite,
-    subexpressions,
     substitute,
     variables,
     walk,
 )
+from hcl.passes.analysis.linear import conjuncts
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.work import code_size, is_hot
 
@@ -59,6 +59,7 @@ def split_borders(module: Module) -> Module:
     """
     splitter = _Splitter(module)
     body = splitter.block(module.body, ())
+    body = rewrite(body, splitter.unbranched) if splitter.changes else body
     return replace(module, body=body, next_id=splitter.ids.next) if splitter.changes else module
 
 
@@ -138,7 +139,7 @@ class _Splitter:
     def _statement(self, stmt: Stmt, around: _Loops) -> Block:
         if not isinstance(stmt, For):
             return (map_blocks(stmt, lambda inner: self.block(inner, around)),)
-        if _is_split(stmt) or not (around or is_hot((stmt,), self._ranges)):
+        if not (around or is_hot((stmt,), self._ranges)):
             return (stmt,)
         interior = self._interior(stmt, around)
         if interior is None or not interior.outcomes:
@@ -178,6 +179,33 @@ class _Splitter:
                 slow, {loop.id: core.stop if core.start == loop.start else loop.start}
             )
         return nest(loops, (If(is_inside, fast, slow),))
+
+    def unbranched(self, loop: Stmt) -> Stmt:
+        """Gives the interior a tight loop of its own, between two turns of the border's one copy."""
+        if not isinstance(loop, For) or loop.id not in self._branching:
+            return loop
+        branch = loop.body[0]
+        if loop.hints or escaping_breaks(loop.body) or not isinstance(branch, If):
+            return loop
+        tests = conjuncts(branch.condition)
+        own = {t.op: t.rhs for t in tests if isinstance(t, e.Compare) and t.lhs == loop.var}
+        if not own:
+            return loop
+        start, stop = own.get("ge", loop.start), own.get("lt", loop.stop)
+        is_inside = make.all_of(test for test in tests if loop.id not in variables(test))
+        # LLVM would otherwise unroll them, and make the very copies that this avoids.
+        loop = replace(loop, hints=(Hint("unroll", 1),))
+        side = replace(
+            loop, id=self.ids.fresh(), name=f"{loop.name}.side", start=e.Const(0), stop=e.Const(2)
+        )
+        is_first = make.compare("eq", side.var, 0)
+        begin = make.select(is_first, loop.start, make.select(is_inside, stop, start))
+        border = replace(
+            loop, start=begin, stop=make.select(is_first, start, loop.stop), body=branch.otherwise
+        )
+        core = replace(loop, start=start, stop=stop, body=branch.then)
+        middle = make.guarded(make.logical("and", is_first, is_inside), (core,))
+        return replace(side, body=(*clone((border,), self.ids.fresh)[0], *middle))
 
     def _interior(self, loop: For, around: _Loops) -> Interior | None:
         shortest = _LONGEST_VECTOR + 1 if loop.hint("vectorize") else _FEWEST_ITERATIONS
@@ -227,13 +255,3 @@ def _is_better_branched(loop: For, core: For, *, has_inner_split: bool) -> bool:
     has_vectors = any(isinstance(f, For) and f.hint("vectorize") for f in walk(loop.body))
     picks = (n for n in all_expressions(loop.body) if isinstance(n, e.Select) or _test_of(n))
     return has_vectors and all(pick.dtype != INDEX for pick in picks)
-
-
-def _is_split(loop: For) -> bool:
-    """Whether a nest already chooses between an interior and a border along this loop."""
-    body = _perfect_nest(loop)[-1].body
-    if len(body) != 1 or not isinstance(branch := body[0], If) or not branch.otherwise:
-        return False
-    bounds = [test for test in subexpressions(branch.condition) if isinstance(test, e.Compare)]
-    is_box = all(isinstance(t.lhs, e.Var) and isinstance(t.rhs, e.Const) for t in bounds)
-    return is_box and any(test.lhs == loop.var for test in bounds)

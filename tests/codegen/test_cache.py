@@ -114,3 +114,18 @@ def test_several_processes_share_a_folder(folder):
     processes = [subprocess.Popen([sys.executable, "-c", code], cwd=root) for _ in range(3)]
     assert [process.wait(120) for process in processes] == [0] * 3
     assert len(entries(folder)) == 3
+
+
+def test_a_move_that_was_proven_before_still_resolves_its_axes(monkeypatch):
+    def schedule():
+        hcl.init()
+        B = hcl.compute((40, 50), lambda i, j: i + j, "B")
+        s = hcl.create_schedule([C := hcl.compute(B.shape, lambda y, x: B[y, x], "C")])
+        s[B].compute_at(s[C], 1)
+        s[B].split(1, 5)
+        return s.module
+
+    first = schedule()
+    monkeypatch.setattr("hcl.passes.lower.attach.move.move_stages", None)
+    assert schedule() == first
+    assert "x.outer" in str(first)

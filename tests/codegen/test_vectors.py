@@ -168,7 +168,7 @@ def test_a_large_output_bypasses_the_cache(misalignment):
     A = hcl.placeholder((1031, 2051), "A")
     s = hcl.create_schedule([A, B := hcl.compute(A.shape, lambda y, x: A[y, x] + y)])
     s[B].parallel(0)
-    assert "nontemporal" in hcl.build(s, "llvm-ir")
+    assert re.search("movnt|stnp", assembly(hcl.build(s, "llvm-ir")))
     a = draw(*A.shape)
     got = np.zeros(a.size + misalignment, np.int32)[misalignment:].reshape(a.shape)
     hcl.build(s)(a, got)
