@@ -46,7 +46,7 @@ def built_in_devices(kind: Kind) -> dict[str, Path]:
 def load_device(schema: type[T], device: object, kind: Kind) -> T:
     """`device` is a built-in name, in any case, or the path of a file."""
     file = _find(device, kind, Path())
-    described: T = _build(schema, {"name": file.stem, **_with_bases(file, kind, ())}, file, "")
+    described: T = from_table(schema, {"name": file.stem, **_with_bases(file, kind, ())}, file, "")
     return described
 
 
@@ -150,7 +150,7 @@ def _merged(base: Table, changes: Table) -> Table:
     return merged
 
 
-def _build(schema: Any, table: Table, file: Path, prefix: str) -> Any:
+def from_table(schema: Any, table: Table, file: Path, prefix: str) -> Any:
     types, keys = get_type_hints(schema), {each.name: each for each in fields(schema)}
     for key in table:
         if key not in keys:
@@ -167,7 +167,7 @@ def _build(schema: Any, table: Table, file: Path, prefix: str) -> Any:
             bounds = declared.metadata.get("bounds")
             values[key] = _checked(dtype, table[key], bounds, f"{file}: {path}")
         elif isinstance(table[key], dict):
-            values[key] = _build(dtype, table[key], file, f"{path}.")
+            values[key] = from_table(dtype, table[key], file, f"{path}.")
         else:
             raise DeviceError(f"{file}: {path} must be a table, [{path}], not {table[key]!r}")
     return schema(**values)

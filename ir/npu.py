@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from hcl.ir.device_files import Table, _build, at_least, load_device
+from hcl.ir.device_files import Table, at_least, from_table, load_device
 
 DEFAULT_NPU = "tpuv3"
 # Keeps a cycle count, which multiplies a few of these by a tile's size, within 64 bits.
@@ -74,5 +74,5 @@ def load_npu(device: object = DEFAULT_NPU) -> Npu:
 
 def npu_from_tables(tables: Table) -> Npu:
     """The same keys as a file has, from IR text."""
-    npu: Npu = _build(Npu, tables, Path("npu"), "")
+    npu: Npu = from_table(Npu, tables, Path("npu"), "")
     return npu

@@ -13,7 +13,7 @@ from hcl.ir.module import Module
 from hcl.ir.stmt import For
 from hcl.ir.storage import cell_bytes
 from hcl.ir.types import INDEX
-from hcl.ir.walk import buffers_read
+from hcl.ir.walk import buffers_read, variables
 from hcl.passes.analysis.accesses import Access, collect_accesses
 from hcl.passes.analysis.linear import Linear, linearize
 
@@ -30,6 +30,7 @@ def streamed_stores(module: Module) -> set[tuple[int, int]]:
     if not (outputs := large and large - buffers_read(module.body)):
         return set()
     accesses = [access for access in collect_accesses(module.body) if access.indices]
+    outputs -= {a.buffer for a in accesses if a.buffer in outputs and _is_ragged(a, module)}
     return {
         (loop.id, access.buffer)
         for access in accesses
@@ -38,6 +39,14 @@ def streamed_stores(module: Module) -> set[tuple[int, int]]:
         for loop in access.context.loops
         if isinstance(loop, For) and loop.hint("vectorize")
     }
+
+
+def _is_ragged(write: Access, module: Module) -> bool:
+    """Whether some lines would get both kinds of store, which is far slower than either."""
+    buffer, guards = module.buffers[write.buffer], (test for test, _ in write.context.guards)
+    lanes = {f.id for f in write.context.loops if isinstance(f, For) and f.hint("vectorize")}
+    is_aligned = buffer.shape[-1] * cell_bytes(buffer.dtype) % _ALIGNMENT == 0
+    return not is_aligned or bool(variables(*guards) & lanes)
 
 
 def _bytes_in(access: Access, module: Module) -> Linear:

@@ -181,7 +181,7 @@ class _Splitter:
         return nest(loops, (If(is_inside, fast, slow),))
 
     def unbranched(self, loop: Stmt) -> Stmt:
-        """Gives the interior a tight loop of its own, between two turns of the border's one copy."""
+        """Gives the interior a tight loop, between two turns of the border's one copy."""
         if not isinstance(loop, For) or loop.id not in self._branching:
             return loop
         branch = loop.body[0]

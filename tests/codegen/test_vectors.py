@@ -165,7 +165,7 @@ def test_floats_become_integers_in_and_out_of_range(processor):
 
 @pytest.mark.parametrize("misalignment", [0, 1])
 def test_a_large_output_bypasses_the_cache(misalignment):
-    A = hcl.placeholder((1031, 2051), "A")
+    A = hcl.placeholder((1031, 2052), "A")
     s = hcl.create_schedule([A, B := hcl.compute(A.shape, lambda y, x: A[y, x] + y)])
     s[B].parallel(0)
     assert re.search("movnt|stnp", assembly(hcl.build(s, "llvm-ir")))
