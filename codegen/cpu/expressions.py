@@ -14,7 +14,7 @@ from hcl.ir import make
 from hcl.ir.buffer import Buffer
 from hcl.ir.stmt import Store
 from hcl.ir.types import INDEX, integer, is_integer
-from hcl.ir.walk import is_pure, may_divide_by_zero, may_fail, subexpressions
+from hcl.ir.walk import is_pure, may_divide_by_zero, may_fail, subexpressions, variables
 from hcl.passes.analysis.linear import linearize
 from hcl.passes.analysis.ranges import magnitude, within
 
@@ -55,6 +55,8 @@ class ExpressionEmitter:
         """Whether an access is safe in every lane, whatever guards it."""
         pairs = zip(access.indices, self.module.buffers[access.buffer].shape, strict=True)
         ranges = self.unit.ranges
+        if variables(*access.indices) & self.unit.checked_lets:
+            return False
         return all(is_pure(i) and within(ranges.of(i), (0, extent - 1)) for i, extent in pairs)
 
     def _load(self, load: e.Load) -> Val:
@@ -110,7 +112,9 @@ class ExpressionEmitter:
                 return operators.unary(b, op, self.emit(operand))
             case e.Compare(op, lhs, rhs):
                 left, right = self.emit(lhs), self.emit(rhs)
-                return ramps.compare(b, op, left, right) or b.compare(op, left, right)
+                is_small = (left.lanes or right.lanes) and all(map(self._is_small, (lhs, rhs)))
+                narrow = ramps.compare(b, op, left, right) if is_small else None
+                return narrow or b.compare(op, left, right)
             case e.Logical(op, lhs, rhs):
                 return self._select(lhs, *((rhs, e.FALSE) if op == "and" else (e.TRUE, rhs)))
             case e.Select(condition, if_true, if_false):

@@ -102,7 +102,8 @@ def totals(loop: s.For) -> Iterator[tuple[Total, s.Store, s.For]]:
     inside = list(walk([loop]))
     vector_loops = [f for f in inside if isinstance(f, s.For) and f.hint("vectorize")]
     has_threads = any(isinstance(f, s.For) and f.hint("parallel") for f in inside)
-    if not vector_loops or has_threads or escaping_breaks((loop,)):
+    may_leave = any(isinstance(stmt, s.Assert) for stmt in inside) or escaping_breaks((loop,))
+    if not vector_loops or has_threads or may_leave:
         return
     varying = {stmt.id for stmt in inside if isinstance(stmt, (s.For, s.Let))}
     declared = {stmt.buffer.id for stmt in inside if isinstance(stmt, s.Alloc)}

@@ -8,8 +8,8 @@ from functools import cached_property
 from hcl.codegen.cpu.abi import Program
 from hcl.codegen.cpu.processor import Processor, chosen_processor
 from hcl.ir.module import Module
-from hcl.ir.stmt import Stmt
-from hcl.ir.walk import variables
+from hcl.ir.stmt import Let, Stmt
+from hcl.ir.walk import may_fail, subexpressions, variables, walk
 from hcl.passes.analysis.accesses import collect_accesses
 from hcl.passes.analysis.ranges import Ranges
 
@@ -26,6 +26,15 @@ class Unit:
     # The vector loops, each with a buffer, whose stores bypass the cache.
     streamed: set[tuple[int, int]] = field(default_factory=set)
     processor: Processor = field(default_factory=chosen_processor)
+
+    @cached_property
+    def checked_lets(self) -> set[int]:
+        """Those whose range rests on a run-time check, so holds only in the lanes that are on."""
+        found: set[int] = set()
+        for let in (stmt for stmt in walk(self.module.body) if isinstance(stmt, Let)):
+            if any(map(may_fail, subexpressions(let.value))) or variables(let.value) & found:
+                found.add(let.id)
+        return found
 
     @cached_property
     def reductions(self) -> set[Stmt | None]:

@@ -179,7 +179,7 @@ class VectorEmitter(StatementEmitter):
 
     def _interleave(self, stores: Sequence[tuple[s.Store, dict[int, Val]]]) -> bool:
         """Stores to neighbouring elements become one, if the lanes lie just that far apart."""
-        if (count := len(stores)) < 2 or self.active is not None:
+        if (count := len(stores)) < 2 or self.active or stores[0][0].buffer in self.per_lane:
             return False
         (first, bindings), b, lanes = stores[0], self.b, self.lanes
         self.values |= bindings
@@ -216,7 +216,12 @@ class VectorEmitter(StatementEmitter):
         """For each lane in turn, a factor at this step and at the next."""
         b, lanes = self.b, self.lanes
         self.values[loop.id] = step
-        if isinstance(factor, e.Load) and patterns.moves_by_one(factor, loop, self.module):
+        is_shared = isinstance(factor, e.Load) and factor.buffer not in self.per_lane
+        if (
+            is_shared
+            and isinstance(factor, e.Load)
+            and patterns.moves_by_one(factor, loop, self.module)
+        ):
             offset = self.offset(self.module.buffers[factor.buffer], factor.indices, is_write=False)
             needs_mask = self.active is not None and not self.is_in_range(factor)
             if not offset.lanes or (offset.offsets is not None and not needs_mask):

@@ -135,7 +135,9 @@ def _pool(
     )
     if any(margin > count // 2 for margin, count in zip(margins, taps, strict=True)):
         raise ArgumentError(f"padding {padding} is more than half of kernel_size {size}")
-    slides = _slides(source, taps, taps if stride in (None, (), []) else stride, margins, dilation)
+    if stride is None or (isinstance(stride, (list, tuple)) and not stride):
+        stride = taps
+    slides = _slides(source, taps, stride, margins, dilation)
     return slides, (*source.shape[:-2], *(slide.positions(ceil) for slide in slides))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from hcl.ir import make
 from hcl.ir.expr import Binary, Cast, Checked, Expr, Load
@@ -58,17 +59,19 @@ class _Hoister:
             return stmt
         if not is_inner:
             stmt = replace(stmt, body=rewrite_expressions(stmt.body, self._with_exact_index))
+        # Inside a vector loop a new branch could part lanes that were proven to run together.
+        descend = (
+            (lambda body: body) if stmt.hint("vectorize") else partial(self.block, is_inner=True)
+        )
         checks = dict.fromkeys(e for e in all_expressions(stmt.body) if isinstance(e, Checked))
         tests = {check: test for check in checks if (test := self._holds_throughout(check, stmt))}
         if not tests or code_size(stmt.body) > _LARGEST_COPIED:
-            return replace(stmt, body=self.block(stmt.body, is_inner=True))
+            return replace(stmt, body=descend(stmt.body))
 
         def unchecked(expr: Expr) -> Expr:
             return expr.value if isinstance(expr, Checked) and expr in tests else expr
 
-        fast = replace(
-            stmt, body=self.block(rewrite_expressions(stmt.body, unchecked), is_inner=True)
-        )
+        fast = replace(stmt, body=descend(rewrite_expressions(stmt.body, unchecked)))
         return If(
             make.all_of(dict.fromkeys(tests.values())), (fast,), clone((stmt,), self.ids.fresh)[0]
         )

@@ -25,6 +25,7 @@ from hcl.ir.walk import (
     map_expressions,
     nest,
     rewrite,
+    subexpressions,
     substitute,
     variables,
     walk,
@@ -97,14 +98,16 @@ def _trips(loops: _Loops) -> int:
 
 
 def _tests_in(block: Block, around: _Loops) -> dict[e.Compare, list[_Loops]]:
-    found: dict[e.Compare, list[_Loops]] = defaultdict(list)
+    """The tests that cost something anywhere, each with every place where it stands."""
+    places: dict[e.Compare | None, list[_Loops]] = defaultdict(list)
+    costly: dict[e.Compare | None, None] = {}
     for stmt, loops in _placed(block, around):
-        steady = {loop.id for loop in around} if len(loops) > len(around) else set()
-        nodes = _evaluated_anew(expressions(stmt), set() if isinstance(stmt, For) else steady)
-        for test in dict.fromkeys(map(_test_of, nodes)):
-            if test is not None and is_pure(test):
-                found[test].append(loops)
-    return found
+        for test in dict.fromkeys(map(_test_of, subexpressions(*expressions(stmt)))):
+            places[test].append(loops)
+        is_inner = len(loops) > len(around) and not isinstance(stmt, For)
+        steady = {loop.id for loop in around} if is_inner else set()
+        costly |= dict.fromkeys(map(_test_of, _evaluated_anew(expressions(stmt), steady)))
+    return {test: places[test] for test in costly if test is not None and is_pure(test)}
 
 
 def _decided(block: Block, outcomes: Mapping[e.Compare, bool]) -> Block:

@@ -54,7 +54,7 @@ def reorder(module: Module, loop_ids: Sequence[int]) -> Module:
         return module
     band, order = band[moved[0] : moved[-1] + 1], order[moved[0] : moved[-1] + 1]
     request = f"cannot reorder to ({', '.join(module.loops[each].name for each in loop_ids)})"
-    if leaving := escaping_breaks(band[-1].body) or escaping_breaks(band[0].body):
+    if leaving := [each for loop in band for each in escaping_breaks(loop.body)]:
         raise ScheduleError(f"{request}: an iteration may end a loop early{cite(leaving[0].loc)}")
 
     ids = Ids(module.next_id)

@@ -189,3 +189,70 @@ def test_a_multiply_add_is_fused_only_in_a_sum_that_the_user_vectorized():
     s = hcl.create_schedule([A, B])
     s.stage("no_sum").vectorize(1)
     np.testing.assert_array_equal(run(s, "cpu", a, b)[0], a + b * b)
+
+
+def vectorized(kernel, *shapes):
+    s = hcl.create_schedule([hcl.placeholder(shape) for shape in shapes], kernel)
+    s[kernel.lanes].vectorize(0)
+    return s
+
+
+def test_dot_products_over_a_tensor_that_each_lane_has_its_own_of():
+    A, W = hcl.placeholder((4, 1024), "A", "int8"), hcl.placeholder((4,), "W", "int8")
+    T, k = hcl.compute(A.shape, lambda k, x: A[k, x] >> 1, "T", "int8"), hcl.reduce_axis(0, 4)
+    B = hcl.compute((1024,), lambda x: hcl.sum(T[k, x] * W[k], k))
+    s, a, w = hcl.create_schedule([A, W, B]), draw(4, 1024), draw(4)
+    s[T].compute_at(s[B], 0)
+    np.testing.assert_array_equal(run(s, "cpu", a, w)[2], w @ (a >> 1))
+
+
+def test_neighbouring_stores_to_such_a_tensor():
+    def kernel(A, B):
+        with hcl.for_(0, 2, tag="lanes") as x:
+            T = hcl.compute((4,), lambda k: 0)
+            with hcl.for_(0, 3) as k:
+                T[x + k] = A[x, k]
+            hcl.update(B[x], lambda k: T[k])
+
+    got = run(vectorized(kernel, (2, 3), (2, 4)), "cpu", [[1, 2, 3], [4, 5, 6]])[1]
+    assert got.tolist() == [[1, 2, 3, 0], [0, 4, 5, 6]]
+
+
+def test_an_index_that_was_not_checked_in_a_lane_is_not_followed():
+    A, P = hcl.placeholder((16,), "A"), hcl.placeholder((16,), "P")
+    T = hcl.compute((16,), lambda i: A[i] * A[i] + i)
+    B = hcl.compute((16,), lambda x: hcl.select(P[x] < 16, T[P[x]], 0))
+    s, p = hcl.create_schedule([A, P, B]), np.array([2, 2**31 - 1] * 8)
+    s[T].compute_inline()
+    s[B].vectorize(0)
+    assert run(s, "cpu", np.arange(16), p)[2].tolist() == [6, 0] * 8
+
+
+def test_no_hoisted_check_parts_lanes_that_depend_on_each_other():
+    def kernel(A, P, B):
+        with hcl.for_(0, 8, tag="lanes") as x, hcl.for_(0, 128) as k:
+            B[k + 1, x + 1] = B[k, x] + hcl.select(P[x] + k < 200, A[P[x] + k], 0)
+
+    s, inputs = vectorized(kernel, (200,), (8,), (129, 9)), (np.ones(200), [0, 150] * 4)
+    np.testing.assert_equal(run(s, "cpu", *inputs), run(s.unscheduled, "interpreter", *inputs))
+
+
+def test_sums_in_lanes_are_combined_before_an_assertion_can_end_the_run():
+    def kernel(A, B):
+        with hcl.for_(0, 4) as i:
+            hcl.assert_(A[i, 0] < 32, "")
+            with hcl.for_(0, 16, tag="lanes") as j:
+                B[0] += A[i, j]
+
+    hcl.init(raise_assert_exception=False)
+    assert run(vectorized(kernel, (4, 16), (1,)), "cpu", np.arange(64).reshape(4, 16))[1] == 496
+
+
+@pytest.mark.parametrize("limit, count", [(-(2**63), 0), (2**63 - 1, 256), (7, 7)])
+def test_lanes_compare_with_any_index(limit, count):
+    N = hcl.placeholder((1,), "N", "int64")
+    s = hcl.create_schedule(
+        [N, B := hcl.compute((256,), lambda x: x < hcl.cast(hcl.Index(), N[0]))]
+    )
+    s[B].vectorize(0)
+    assert run(s, "cpu", [limit])[1].sum() == count

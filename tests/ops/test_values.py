@@ -43,7 +43,9 @@ def test_convolution_and_pooling_of_integers(target):
     x, w, b = draw(1, 2, 7, 5), draw(3, 2, 3, 3), draw(3)
     want = np.einsum("ncyxij,fcij->nfyx", windows(x, 3, 2, 1), w) + b[:, None, None]
     close(apply(target, ops.conv2d, x, w, b, 2, 1), want)
-    close(apply(target, ops.max_pool2d, x, 3, 2, 1), windows(x, 3, 2, 1, -999).max((-2, -1)))
+    close(
+        apply(target, ops.max_pool2d, x, 3, np.int64(2), 1), windows(x, 3, 2, 1, -999).max((-2, -1))
+    )
     close(apply(target, ops.avg_pool2d, x, 3, 2, 1), np.trunc(windows(x, 3, 2, 1).mean((-2, -1))))
 
 

@@ -188,3 +188,15 @@ def test_replace_takes_no_reuse_buffer():
 def test_register_primitive_needs_its_parentheses():
     with pytest.raises(hcl.APIError, match="parentheses"):
         hcl.register_primitive(hcl.Primitive)
+
+
+def test_reorder_refuses_a_break_of_a_loop_in_the_middle():
+    def kernel(A):
+        with hcl.for_(0, 6, tag="nest") as i, hcl.for_(0, 6) as j:
+            with hcl.if_(A[j] > 0):
+                hcl.break_()
+            with hcl.for_(0, 6) as k:
+                A[i] += k
+
+    with pytest.raises(hcl.ScheduleError, match="may end a loop early"):
+        traced(kernel, 1)[kernel.nest].reorder(2, 1, 0)

@@ -67,3 +67,16 @@ def test_many_stages_get_functions_of_their_own_and_a_fault_stops_them_all():
     with pytest.raises(hcl.BoundsError):
         built(a, p + 500, got := np.zeros(1000, np.int32))
     assert not got.any()
+
+
+def test_a_test_is_decided_only_if_that_holds_wherever_it_stands():
+    def kernel(A, B, C):
+        with hcl.for_(0, 100) as x:
+            with hcl.for_(10, x) as k:
+                C[x] += hcl.select(x <= 10, 1, A[k])
+            hcl.update(B[x], lambda j: A[hcl.minimum(x, 10)])
+
+    s = hcl.create_schedule(
+        [hcl.placeholder(shape) for shape in ((100,), (100, 40), (100,))], kernel
+    )
+    assert run(s, "cpu", np.arange(100))[1][:, 0].tolist() == [min(x, 10) for x in range(100)]
