@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -26,6 +27,8 @@ from hcl.ir.storage import cell_bytes, cell_dtype
 from hcl.ir.types import FixedPoint
 from hcl.passes.pipeline import CPU, run_passes
 
+# A short program is optimised once its calls have taken about as long as that will.
+_SECONDS_BEFORE_OPTIMIZING = 0.05
 # NumPy's flags. A plain array has its rows in order, at an aligned address.
 _PLAIN, _WRITABLE, _OWNS_ITS_DATA = 0x101, 0x400, 0x4
 
@@ -49,6 +52,8 @@ class _Source:
 
     def __init__(self, scheduled: Module) -> None:
         self.scheduled = scheduled
+        # Whether the optimiser was skipped only because one call is too short to repay it.
+        self.may_improve = False
 
     @cached_property
     def lowered(self) -> Module:
@@ -60,11 +65,13 @@ class _Source:
 
     def image(self) -> Image:
         key = None
-        if cache.folder() is not None and is_worth_optimizing(self.scheduled):
+        if cache.folder() is not None and is_worth_optimizing(self.scheduled, for_one_call=True):
             key = cache.key("image", repr(runnable_processor()), str(self.scheduled))
             if (stored := cache.read(key)) is not None:
                 return Image.from_bytes(stored)
-        image = Image.of(self.lowered, self.program, optimize=is_worth_optimizing(self.lowered))
+        optimize = is_worth_optimizing(self.lowered, for_one_call=True)
+        self.may_improve = not optimize and is_worth_optimizing(self.lowered)
+        image = Image.of(self.lowered, self.program, optimize=optimize)
         if key is not None:
             cache.write(key, image.to_bytes())
         return image
@@ -82,6 +89,7 @@ class NativeExecutable(Executable):
         )
         self.target, self._run, self._run_at = "cpu", kernel.run, kernel.run_at
         self._report = self._seconds = None
+        self._patience = _SECONDS_BEFORE_OPTIMIZING if source.may_improve else math.inf
         self._sizes = [param.size * cell_bytes(param.dtype) for param in params]
         self._wanted = [
             (
@@ -102,10 +110,20 @@ class NativeExecutable(Executable):
     def __call__(self, *arguments: object) -> None:
         if (addresses := self._ready_addresses(arguments)) is None:
             super().__call__(*arguments)
-            return
-        self._seconds, start = None, time.perf_counter()
-        self._run_at(addresses)
-        self._seconds = time.perf_counter() - start
+        else:
+            self._seconds, start = None, time.perf_counter()
+            self._run_at(addresses)
+            self._seconds = time.perf_counter() - start
+        self._patience -= self._seconds or 0
+        if self._patience < 0:
+            self._optimize()
+
+    def _optimize(self) -> None:
+        """The same LLVM text, so the same results."""
+        self._patience, source = math.inf, self._source
+        image = Image.of(source.lowered, source.program, optimize=True)
+        kernel = LoadedImage(image, lambda: source.program)
+        self._run, self._run_at = kernel.run, kernel.run_at
 
     def _ready_addresses(self, arguments: Sequence[Any]) -> list[int] | None:
         """None unless each argument is just what the code takes, and no two overlap."""

@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from hcl.ir import directives as d
 from hcl.ir.module import Module
+from hcl.passes.analysis.work import is_heavy
 from hcl.passes.npu.pipeline import NPU_PASSES
 
 Pass: TypeAlias = Callable[[Module], Module]
@@ -168,9 +169,15 @@ CPU = (
 )
 
 
+# These make more code, which a light program would take longer to compile than to run.
+_FOR_HEAVY_PROGRAMS = ("hoist-checks", "auto-vectorize", "split-borders")
+
+
 def run_passes(module: Module, names: tuple[str, ...]) -> Module:
     simple = None
     for name in names:
+        if name in _FOR_HEAVY_PROGRAMS and not is_heavy(module.body):
+            continue
         # Most passes find nothing to do, and then there is nothing new to simplify.
         if name != "simplify" or module.body is not simple:
             module = PASSES[name](module)

@@ -25,6 +25,8 @@ from hcl.passes.analysis.work import code_size, estimate_work
 
 # Optimising an operation takes LLVM far longer than running it this many times unoptimised.
 _LEAST_OPTIMIZED_REPETITIONS = 500
+# However short the code, the optimiser takes as long as for this many operations.
+_SMALLEST_OPTIMIZED = 400
 # A call through this type releases the GIL.
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _FAULT_SITE, _FAULT_VALUE = int(Slot.FAULT_SITE), int(Slot.FAULT_VALUE)
@@ -41,9 +43,9 @@ def thread_count() -> int:
     return min(usable or 1, MAX_THREADS)
 
 
-def is_worth_optimizing(module: Module) -> bool:
-    work = estimate_work(module.body, Ranges(module.body))
-    return work / (1 + code_size(module.body)) >= _LEAST_OPTIMIZED_REPETITIONS
+def is_worth_optimizing(module: Module, *, for_one_call: bool = False) -> bool:
+    size = max(code_size(module.body), _SMALLEST_OPTIMIZED * for_one_call) + 1
+    return estimate_work(module.body, Ranges(module.body)) / size >= _LEAST_OPTIMIZED_REPETITIONS
 
 
 class LoadedImage:

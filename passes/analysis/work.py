@@ -9,6 +9,7 @@ from hcl.ir.walk import all_expressions, blocks, expressions, subexpressions
 from hcl.passes.analysis.ranges import Ranges
 
 _LEAST_HOT_REPETITIONS = 500
+_SMALLEST_PROGRAM = 400
 
 
 def estimate_work(block: Block, ranges: Ranges) -> float:
@@ -27,6 +28,11 @@ def estimate_work(block: Block, ranges: Ranges) -> float:
 def is_hot(block: Block, ranges: Ranges) -> bool:
     """Whether its operations run often enough to repay the time that making them faster takes."""
     return estimate_work(block, ranges) >= _LEAST_HOT_REPETITIONS * code_size(block)
+
+
+def is_heavy(block: Block) -> bool:
+    """Whether a program runs long enough for its speed to be noticed at all."""
+    return estimate_work(block, Ranges(block)) >= _LEAST_HOT_REPETITIONS * _SMALLEST_PROGRAM
 
 
 def code_size(block: Block) -> int:

@@ -30,17 +30,17 @@ def lookup(step=1):
     def kernel(P):
         table = hcl.const_tensor(np.arange(6).reshape(2, 3) * step, "table")
         hcl.print(P[0], "first %d\n")
-        return hcl.compute((50, 100), lambda y, x: table[y % 2, P[100 * y + x]], "out")
+        return hcl.compute((500, 100), lambda y, x: table[y % 2, P[100 * y + x]], "out")
 
-    s = hcl.create_schedule([hcl.placeholder((5000,), "P")], kernel)
-    s.reshape(kernel.out, (5000,))
+    s = hcl.create_schedule([hcl.placeholder((50_000,), "P")], kernel)
+    s.reshape(kernel.out, (50_000,))
     return hcl.build(s)
 
 
 def check(built, step=1):
-    p, got = draw(5000, low=0, high=3), np.empty(5000, np.int32)
+    p, got = draw(50_000, low=0, high=3), np.empty(50_000, np.int32)
     built(p, got)
-    np.testing.assert_array_equal(got, (np.arange(5000) // 100 % 2 * 3 + p) * step)
+    np.testing.assert_array_equal(got, (np.arange(50_000) // 100 % 2 * 3 + p) * step)
 
 
 def test_a_hit_neither_lowers_nor_compiles_and_still_explains_a_fault(monkeypatch, capsys):
@@ -53,7 +53,7 @@ def test_a_hit_neither_lowers_nor_compiles_and_still_explains_a_fault(monkeypatc
     assert capsys.readouterr().out == "first 2\n"
     assert second.module == first.module
     with pytest.raises(hcl.BoundsError, match="index 3 is out of range") as fault:
-        second(np.full(5000, 3, np.int32), np.empty(5000, np.int32))
+        second(np.full(50_000, 3, np.int32), np.empty(50_000, np.int32))
     assert "table[y % 2" in fault.value.loc.text()
 
 

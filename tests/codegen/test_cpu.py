@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import hcl
+from hcl.codegen.cpu import jit
 from hcl.codegen.cpu.jit import assembly
 from tests.support import draw, run
 
@@ -159,3 +160,17 @@ def test_memory_that_cannot_be_had_is_an_error():
     s = hcl.create_schedule([hcl.compute((1,), lambda i: huge[5], "B")])
     with pytest.raises(hcl.HCLError, match=r"cannot allocate .* bytes for huge"):
         run(s, "cpu")
+
+
+def test_a_short_program_is_optimised_once_it_has_run_enough(monkeypatch):
+    monkeypatch.setattr("hcl.native._SECONDS_BEFORE_OPTIMIZING", 0.0)
+    prepare, levels = jit._prepared, []
+    monkeypatch.setattr(jit, "_prepared", lambda *given: levels.append(given[2]) or prepare(*given))
+    built = hcl.build(
+        hcl.create_schedule([hcl.placeholder((12, 12))], lambda A: hcl.ops.matmul(A, A))
+    )
+    assert levels == [False]
+    for a in (draw(12, 12, seed=seed) for seed in range(3)):
+        built(a, got := np.empty_like(a))
+        np.testing.assert_array_equal(got, a @ a)
+    assert levels == [False, True]

@@ -198,10 +198,10 @@ def vectorized(kernel, *shapes):
 
 
 def test_dot_products_over_a_tensor_that_each_lane_has_its_own_of():
-    A, W = hcl.placeholder((4, 1024), "A", "int8"), hcl.placeholder((4,), "W", "int8")
+    A, W = hcl.placeholder((4, 8192), "A", "int8"), hcl.placeholder((4,), "W", "int8")
     T, k = hcl.compute(A.shape, lambda k, x: A[k, x] >> 1, "T", "int8"), hcl.reduce_axis(0, 4)
-    B = hcl.compute((1024,), lambda x: hcl.sum(T[k, x] * W[k], k))
-    s, a, w = hcl.create_schedule([A, W, B]), draw(4, 1024), draw(4)
+    B = hcl.compute((8192,), lambda x: hcl.sum(T[k, x] * W[k], k))
+    s, a, w = hcl.create_schedule([A, W, B]), draw(4, 8192), draw(4)
     s[T].compute_at(s[B], 0)
     np.testing.assert_array_equal(run(s, "cpu", a, w)[2], w @ (a >> 1))
 
@@ -228,7 +228,9 @@ def test_an_index_that_was_not_checked_in_a_lane_is_not_followed():
     assert run(s, "cpu", np.arange(16), p)[2].tolist() == [6, 0] * 8
 
 
-def test_no_hoisted_check_parts_lanes_that_depend_on_each_other():
+def test_no_hoisted_check_parts_lanes_that_depend_on_each_other(monkeypatch):
+    monkeypatch.setattr("hcl.passes.analysis.work._SMALLEST_PROGRAM", 0)
+
     def kernel(A, P, B):
         with hcl.for_(0, 8, tag="lanes") as x, hcl.for_(0, 128) as k:
             B[k + 1, x + 1] = B[k, x] + hcl.select(P[x] + k < 200, A[P[x] + k], 0)

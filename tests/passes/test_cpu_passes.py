@@ -9,6 +9,11 @@ from hcl.ir.stmt import If
 from tests.support import draw, run
 
 
+@pytest.fixture(autouse=True)
+def small_programs_count_as_heavy(monkeypatch):
+    monkeypatch.setattr("hcl.passes.analysis.work._SMALLEST_PROGRAM", 0)
+
+
 @pytest.mark.parametrize("step", [1, -2])
 def test_a_hoisted_check_raises_at_the_same_index(step):
     A, N = hcl.placeholder((3000,), "A"), hcl.placeholder((), "N")
