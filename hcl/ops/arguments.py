@@ -18,9 +18,8 @@ Sizes: TypeAlias = int | Sequence[int]
 
 def tensor(value: object, role: str, least_rank: int = 1, most_rank: int | None = None) -> View:
     if not isinstance(value, View):
-        raise ArgumentTypeError(
-            f"{role} is a tensor, not {type(value).__name__}; hcl.const_tensor makes one of data"
-        )
+        kind = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
+        raise ArgumentTypeError(f"{role} is an hcl tensor, not {kind}; hcl.const_tensor makes one")
     if not least_rank <= len(value.shape) <= (most_rank or len(value.shape)):
         ranks = f"{least_rank} to {most_rank}" if most_rank else f"at least {least_rank}"
         wanted = least_rank if least_rank == most_rank else ranks

@@ -195,7 +195,7 @@ def test_resampling_has_a_region_that_compute_at_can_infer():
 @pytest.mark.parametrize(
     "call, cause",
     [
-        (lambda X, P: ops.pad(np.ones(3), (1, 1)), "input is a tensor, not ndarray"),
+        (lambda X, P: ops.pad(np.ones(3), (1, 1)), "input is an hcl tensor, not numpy.ndarray"),
         (lambda X, P: ops.pad(X, (1, 1, 1)), "two amounts"),
         (lambda X, P: ops.pad(X, (5, 0), "reflect"), "cannot pad dimension 3, of size 5"),
         (lambda X, P: ops.pad(X, (-3, -3)), "cannot pad"),
