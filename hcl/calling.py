@@ -36,7 +36,7 @@ class Signature:
         for at in self._outputs:
             array, dtype, result = memory[at], self._params[at].dtype, cells[at]
             if isinstance(array, np.ndarray) and result is not array:
-                if isinstance(arguments[at], np.ndarray) and _is_converted(dtype):
+                if isinstance(arguments[at], np.ndarray) and is_converted(dtype):
                     result = from_cells(result, dtype)
                 array[...] = result.reshape(array.shape)
 
@@ -75,7 +75,7 @@ class Signature:
                     raise APIError(f"{names} are both written, so they cannot share memory")
 
 
-def _is_converted(dtype: Type) -> bool:
+def is_converted(dtype: Type) -> bool:
     """Whether NumPy has no type that holds these cells as the numbers they are."""
     return isinstance(dtype, FixedPoint) or dtype.bits > 64
 
@@ -133,7 +133,7 @@ def _ndarray_cells(param: Buffer, array: NDArray[Any], is_written: bool) -> Cell
     flags = array.flags
     if is_written and not flags.writeable:
         raise APIError(f"{param.name} is written by the program, and was given a read-only array")
-    if _is_converted(param.dtype):
+    if is_converted(param.dtype):
         return to_cells(array, param.dtype)
     if flags.c_contiguous and flags.aligned and given.isnative:
         return array

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from hcl.arrays import Array
 from hcl.building import Executable
-from hcl.calling import Signature
+from hcl.calling import Signature, is_converted
 from hcl.codegen.cpu import cache
 from hcl.codegen.cpu.abi import Program
 from hcl.codegen.cpu.emitter import emit_program
@@ -24,7 +24,6 @@ from hcl.codegen.cpu.jit import runnable_processor
 from hcl.codegen.cpu.kernel import LoadedImage, is_worth_optimizing
 from hcl.ir.module import Module
 from hcl.ir.storage import cell_bytes, cell_dtype
-from hcl.ir.types import FixedPoint
 from hcl.passes.pipeline import CPU, run_passes
 
 # A short program is optimised once its calls have taken about as long as that will.
@@ -94,9 +93,7 @@ class NativeExecutable(Executable):
         self._wanted = [
             (
                 param.dtype,
-                None
-                if isinstance(param.dtype, FixedPoint) or param.dtype.bits > 64
-                else cell_dtype(param.dtype),
+                None if is_converted(param.dtype) else cell_dtype(param.dtype),
                 param.shape,
                 _PLAIN | _WRITABLE * is_written,
             )

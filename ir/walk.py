@@ -208,6 +208,15 @@ def nest(loops: Sequence[For], body: Block) -> Block:
     return body
 
 
+def unnest(block: Block) -> tuple[list[For], Block]:
+    """The perfectly nested loops that a block is, outermost first, and the body inside them."""
+    loops = []
+    while len(block) == 1 and isinstance(loop := block[0], For):
+        loops.append(loop)
+        block = loop.body
+    return loops, block
+
+
 def replace_loop(block: Block, loop: int, new: Block) -> Block:
     return rewrite(block, lambda stmt: new if isinstance(stmt, For) and stmt.id == loop else stmt)
 

@@ -28,6 +28,7 @@ from hcl.ir.walk import (
     subexpressions,
     substitute,
     substitution,
+    unnest,
     walk,
     without_allocs,
 )
@@ -80,10 +81,7 @@ def inline_stage(module: Module, request: Inline, *, always_in_place: bool = Fal
 
 
 def _formula(module: Module, request: Inline) -> _Formula | str:
-    body, loops = module.stages[request.stage].body, []
-    while len(body) == 1 and isinstance(loop := body[0], For):
-        loops.append(loop)
-        body = loop.body
+    loops, body = unnest(module.stages[request.stage].body)
     store = body[-1] if body else None
     if not isinstance(store, Store) or escaping_breaks(body):
         return "it does not give each element by one formula, in loops that are still its own"

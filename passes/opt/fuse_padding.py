@@ -11,16 +11,18 @@ from hcl.ir import expr as e
 from hcl.ir.directives import Inline, Partition
 from hcl.ir.errors import ScheduleError
 from hcl.ir.module import Module
-from hcl.ir.stmt import Block, For, Let, Stage, Store
+from hcl.ir.stmt import Let, Stage, Store
 from hcl.ir.types import BOOL, INDEX
 from hcl.ir.walk import (
     is_pure,
+    nest,
     path_to,
     replace_stage,
     rewrite_expr,
     subexpressions,
     substitution,
     targets,
+    unnest,
     walk,
 )
 from hcl.passes.analysis.lifetimes import stages_overlap
@@ -45,7 +47,7 @@ def fuse_padding(module: Module) -> Module:
         if stage and (store := _formula(stage)) and _is_free_padding(module, stage, store):
             from hcl.passes.lower.inline import inline_stage
 
-            plain = replace(stage, body=_with_store(stage.body, store))
+            plain = replace(stage, body=nest(unnest(stage.body)[0], (store,)))
             candidate = replace(module, body=replace_stage(module.body, stage_id, (plain,)))
             with suppress(ScheduleError):
                 module = inline_stage(
@@ -56,9 +58,7 @@ def fuse_padding(module: Module) -> Module:
 
 def _formula(stage: Stage) -> Store | None:
     """The stage's one store, with the index arithmetic that it shares written out."""
-    body = stage.body
-    while len(body) == 1 and isinstance(body[0], For):
-        body = body[0].body
+    body = unnest(stage.body)[1]
     if not body or not isinstance(store := body[-1], Store) or len(body) > _MOST_LETS + 1:
         return None
     values: dict[int, e.Expr] = {}
@@ -69,12 +69,6 @@ def _formula(stage: Stage) -> Store | None:
     return (
         replace(store, value=rewrite_expr(store.value, substitution(values))) if values else store
     )
-
-
-def _with_store(body: Block, store: Store) -> Block:
-    if isinstance(loop := body[0], For):
-        return (replace(loop, body=_with_store(loop.body, store)),)
-    return (store,)
 
 
 def _only_moves(value: e.Expr) -> bool:

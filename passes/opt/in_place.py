@@ -18,6 +18,7 @@ from hcl.ir.walk import (
     replace_stage,
     rewrite,
     rewrite_accesses,
+    unnest,
     walk,
 )
 from hcl.passes.analysis.lifetimes import named_by_directives, stages_overlap
@@ -45,10 +46,7 @@ def update_in_place(module: Module) -> Module:
 def whole_copies(module: Module) -> Iterator[Copy]:
     """The stages that do nothing but copy all of one buffer to another of its shape and type."""
     for stage in module.stages.values():
-        body, loops = stage.body, []
-        while len(body) == 1 and isinstance(loop := body[0], For):
-            loops.append(loop)
-            body = loop.body
+        loops, body = unnest(stage.body)
         match body:
             case (Store(target_id, indices, Load(source_id) as load),) if load.indices == indices:
                 source, target = module.buffers[source_id], module.buffers[target_id]

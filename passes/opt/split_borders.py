@@ -27,6 +27,7 @@ from hcl.ir.walk import (
     rewrite,
     subexpressions,
     substitute,
+    unnest,
     variables,
     walk,
 )
@@ -167,13 +168,13 @@ class _Splitter:
     def _branched(self, loop: For, core: For, is_inside: e.Expr) -> Block:
         """All borders of a perfect nest share one copy of its body, behind one test."""
         loops, fast = [loop], core.body
-        pairs = zip(_perfect_nest(loop)[1:], _perfect_nest(core)[1:], strict=False)
+        pairs = zip(unnest((loop,))[0][1:], unnest((core,))[0][1:], strict=False)
         for depth, (inner, twin) in enumerate(pairs, start=2):
             if replace(twin, body=inner.body) != inner:
                 break
             if twin.id in self._branching and isinstance(branch := twin.body[0], If):
                 is_inside = make.logical("and", is_inside, branch.condition)
-                loops, fast = _perfect_nest(loop)[:depth], branch.then
+                loops, fast = unnest((loop,))[0][:depth], branch.then
                 break
         self._branching.add(loops[-1].id)
         slow = clone(loops[-1].body, self.ids.fresh)[0]
@@ -235,13 +236,6 @@ class _Splitter:
                 return find_interior(self._affine, loop, range(first, last), tests)
         except sets.TooComplexError:
             return None
-
-
-def _perfect_nest(loop: For) -> list[For]:
-    loops = [loop]
-    while len(loops[-1].body) == 1 and isinstance(inner := loops[-1].body[0], For):
-        loops.append(inner)
-    return loops
 
 
 def _is_better_branched(loop: For, core: For, *, has_inner_split: bool) -> bool:
