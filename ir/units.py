@@ -31,6 +31,7 @@ from hcl.ir.walk import (
     is_pure,
     subexpressions,
     targets,
+    unnest,
     variables,
     walk,
 )
@@ -49,11 +50,7 @@ def has_commands(module: Module) -> bool:
 
 def command_nest(command: Stage) -> tuple[list[For], Block]:
     """A command's perfectly nested loops, and what lies inside them."""
-    loops, body = [], command.body
-    while len(body) == 1 and isinstance(body[0], For):
-        loops.append(body[0])
-        body = body[0].body
-    return loops, body
+    return unnest(command.body)
 
 
 def is_straight(block: Block) -> bool:

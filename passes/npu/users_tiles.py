@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from hcl.ir import make
-from hcl.ir.expr import Compare, Expr, Logical
+from hcl.ir.expr import Compare, Expr
 from hcl.ir.module import Module, Replaced
 from hcl.ir.stmt import Block, For, Hint, If, Stmt
 from hcl.ir.types import INDEX
 from hcl.ir.units import has_commands
 from hcl.ir.walk import is_pure, nest, rewrite, variables
-from hcl.passes.analysis.linear import Linear, linearize
+from hcl.passes.analysis.linear import Linear, conjuncts, linearize
 
 _SPLITS = ("split", "tile")
 
@@ -71,7 +71,7 @@ def guards_to_bounds(module: Module) -> Module:
         if not is_pure(guard.condition):
             return stmt
         loop, kept = stmt, []
-        for test in _conjuncts(guard.condition):
+        for test in conjuncts(guard.condition):
             is_own = (
                 variables(test) & moving == {loop.id} and variables(test) <= module.loops.keys()
             )
@@ -84,12 +84,6 @@ def guards_to_bounds(module: Module) -> Module:
         return replace(loop, body=nest(inner, rest))
 
     return replace(module, body=rewrite(module.body, tighten))
-
-
-def _conjuncts(condition: Expr) -> list[Expr]:
-    if isinstance(condition, Logical) and condition.op == "and":
-        return [*_conjuncts(condition.lhs), *_conjuncts(condition.rhs)]
-    return [condition]
 
 
 def _bounded(loop: For, test: Expr) -> For | None:
