@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from hcl import debug, op, operation, ops, platforms, types
     from hcl.arrays import Array, asarray, cast_np
+    from hcl.auto import autoschedule
     from hcl.building import Executable, build, lower
     from hcl.checking import verify
     from hcl.console import assert_, print
@@ -103,6 +104,7 @@ __version__ = "0.1.0"
 # Each module loads when one of its names is first used.
 _NAMES = {
     "arrays": "Array asarray cast_np",
+    "auto": "autoschedule",
     "building": "Executable build lower",
     "checking": "verify",
     "console": "assert_ print",
@@ -200,6 +202,7 @@ __all__ = [
     "and_",
     "asarray",
     "assert_",
+    "autoschedule",
     "bitcast",
     "break_",
     "build",

@@ -94,7 +94,7 @@ def module_of(program: Schedule | Module) -> Module:
     return program
 
 
-def _target_name(target: object) -> str:
+def target_name(target: object) -> str:
     if isinstance(target, Platform):
         return "vhls"
     name = "cpu" if target is None or target == "llvm" else target
@@ -112,7 +112,7 @@ def lower(
     device: DeviceLike | None = None,
 ) -> Module:
     """Carry out the schedule's directives. The result prints, and builds for any target."""
-    kind = "ir" if target is None else _target_name(target)
+    kind = "ir" if target is None else target_name(target)
     if simulated := simulated_device(kind, device, None):
         return simulated.lower(module_of(schedule))
     module = module_of(schedule)
@@ -140,7 +140,7 @@ def build(
     function. With outlined stages in `top`, each is built alone, and they are listed in `.modules`.
     `stmt`, a result of `lower`, is built in the schedule's place.
     """
-    kind = _target_name(target)
+    kind = target_name(target)
     schedule = schedule if stmt is None else stmt
     name = None if name is None else checked_name(name)
     if top is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -31,6 +32,12 @@ class State:
         # The loops that each axis was last found to mean.
         self.looked_up: dict[Key, list[int]] = {}
         self._moved: tuple[Module, dict[int, int]] | None = None
+
+    def copy(self) -> State:
+        twin = copy.copy(self)
+        twin.symbols, twin.calls = dict(self.symbols), list(self.calls)
+        twin.results, twin.looked_up = dict(self.results), dict(self.looked_up)
+        return twin
 
     @contextmanager
     def atomically(self) -> Iterator[None]:

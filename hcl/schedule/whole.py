@@ -98,6 +98,12 @@ class Schedule:
     def __str__(self) -> str:
         return saved.as_python(self._state.calls)
 
+    def copy(self) -> Schedule:
+        """A schedule with the same calls, which takes the same handles and goes its own way."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _state=self._state.copy())
+        return twin
+
     def stage(self, name: str, index: int = 0) -> StageSchedule:
         """The stage of this name; `index` counts among several that share it."""
         return self[_pick(record.named_stages(self._state, name), "stage", name, index)]

@@ -1,0 +1,109 @@
+"""A copy of a schedule that a planner adds calls to. Planners think in ids; calls take handles."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, TypeAlias, TypeVar
+
+from hcl.ir.errors import HCLError, ScheduleError
+from hcl.ir.module import Module
+from hcl.ir.stmt import Stage
+from hcl.ir.walk import path_to
+from hcl.schedule import Schedule, StageSchedule
+from hcl.trace.handles import Axis, BufferHandle, StageHandle
+
+T = TypeVar("T")
+
+# Takes a decision's name and its options, and gives the position of the one to take.
+Chooser: TypeAlias = Callable[[str, Sequence[Any]], int]
+
+
+def first_option(name: str, options: Sequence[Any]) -> int:
+    return 0
+
+
+class Draft:
+    def __init__(self, given: Schedule, chooser: Chooser = first_option) -> None:
+        self.schedule = given.copy()
+        self._given, self._chooser = given.module, chooser
+        self._state = self.schedule._state
+        self._decisions: Counter[str] = Counter()
+
+    @property
+    def module(self) -> Module:
+        return self._state.module
+
+    def choose(self, name: str, options: Sequence[T]) -> T:
+        """One decision. The first option is what analysis suggests; a search may take any."""
+        options = list(dict.fromkeys(options))
+        if len(options) == 1:
+            return options[0]
+        self._decisions[name] += 1
+        repeats = self._decisions[name]
+        return options[self._chooser(name if repeats == 1 else f"{name} ({repeats})", options)]
+
+    def attempt(self, calls: Callable[[], object]) -> bool:
+        """Makes some calls, or none of them if one is refused."""
+        try:
+            with self._state.atomically():
+                calls()
+        except HCLError:
+            return False
+        return True
+
+    @cached_property
+    def scheduled_by_user(self) -> set[int]:
+        """The stages that the given schedule changed, moved or named in a directive."""
+        given, before = self._given, self.schedule.unscheduled.stages
+        found = {n for n, stage in given.stages.items() if before.get(n) != stage}
+        for directive in given.directives:
+            for kind, node in directive.references():
+                if kind != "buffer":
+                    found |= {s.id for s in path_to(given.body, node) if isinstance(s, Stage)}
+        return found
+
+    @cached_property
+    def _stages(self) -> dict[int, StageHandle]:
+        symbols = self._state.symbols
+        return {n: each for each in self._state.program.stages for n in symbols.get(each.key, ())}
+
+    def has_handle(self, stage: int) -> bool:
+        return stage in self._stages
+
+    def stage(self, stage: int) -> StageSchedule:
+        """In a `def_`, a call on this acts on the same stage of every call of the function."""
+        if stage not in self._stages:
+            raise ScheduleError("no handle names this stage")
+        return StageSchedule(self._state, self._stages[stage])
+
+    def owner(self, loop: int) -> StageSchedule:
+        """The innermost stage around a loop that has a handle."""
+        around = path_to(self.module.body, loop)
+        stages = [s.id for s in around if isinstance(s, Stage) and s.id in self._stages]
+        if not stages:
+            raise ScheduleError("no stage names this loop")
+        return self.stage(stages[-1])
+
+    def axis(self, loop: int) -> Axis:
+        """A loop of the program, or one that a call returned."""
+        state = self._state
+        traced = (axis.key for stage in state.program.stages for axis in stage.axis)
+        for key in (*state.results, *traced):
+            if loop in state.symbols.get(key, ()) and loop in self.module.loops:
+                return Axis(key, self.module.loops[loop].name)
+        raise ScheduleError("no handle names this loop")
+
+    def buffer(self, buffer: int) -> BufferHandle:
+        """A tensor of the program, or a buffer that a call returned."""
+        state = self._state
+        tensor = self.schedule.unscheduled.buffers.get(buffer)
+        is_tensor = tensor is not None and tensor.kind == "tensor"
+        for key in state.program.symbols if is_tensor else state.results:
+            if buffer in state.symbols[key]:
+                return BufferHandle(key, tensor.name if tensor else state.results[key])
+        raise ScheduleError("no handle names this buffer")
+
+    def id_of(self, handle: Axis | BufferHandle) -> int:
+        return self._state.ids(handle.key, handle)[0]
