@@ -53,6 +53,7 @@ class Executable:
 
     def report(self) -> Report:
         """Of the last call: traffic and cycles from a simulator, and otherwise the time it took."""
+        from hcl.codegen.layers import with_layers
         from hcl.codegen.sim.report import Report
 
         if self._seconds is None:
@@ -62,10 +63,12 @@ class Executable:
             "seconds": self._seconds,
             "notes": list(self.module.notes),
         }
-        return (self._report and self._report()) or Report(figures)
+        report = (self._report and self._report()) or Report(figures)
+        return with_layers(report, self.module.layers)
 
     def __repr__(self) -> str:
-        params = ", ".join(f"{p.name}: {p.dtype}{list(p.shape)}" for p in self.module.params)
+        free = (param for param in self.module.params if param.bound is None)
+        params = ", ".join(f"{p.name}: {p.dtype}{list(p.shape)}" for p in free)
         return f"<{self.module.name}({params}) built for {self.target}>"
 
 

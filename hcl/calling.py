@@ -25,6 +25,12 @@ class Signature:
         targets = buffers_written(module.body)
         self._written = written or [param.id in targets for param in module.params]
         self._outputs = [at for at, is_written in enumerate(self._written) if is_written]
+        # Bound parameters come last. One that is written is state, of which each build has its own.
+        self.bound = tuple(
+            param.bound.copy() if is_written else param.bound
+            for param, is_written in zip(self._params, self._written, strict=True)
+            if param.bound is not None
+        )
 
     def call(self, run: Callable[[Sequence[Cells]], None], arguments: Sequence[object]) -> None:
         """Nothing is written until every argument has been checked."""
@@ -41,10 +47,12 @@ class Signature:
                 array[...] = result.reshape(array.shape)
 
     def _completed(self, arguments: Sequence[object]) -> Sequence[object]:
-        """Adds scratch arrays for the optional parameters that were left out, the last first."""
-        params = self._params
-        if len(arguments) == len(params):
+        """Adds the bound arrays, and scratch for optional parameters left out, the last first."""
+        if len(arguments) == len(self._params):
             return arguments
+        params = self._params[: len(self._params) - len(self.bound)]
+        if len(arguments) == len(params):
+            return (*arguments, *self.bound)
         optional = [at for at, param in enumerate(params) if param.optional]
         if not 0 < (missing := len(params) - len(arguments)) <= len(optional):
             names = ", ".join(f"[{p.name}]" if p.optional else p.name for p in params)
@@ -54,7 +62,7 @@ class Signature:
         completed = list(arguments)
         for at in optional[-missing:]:
             completed.insert(at, Array(np.zeros(params[at].shape, np.uint8), params[at].dtype))
-        return completed
+        return (*completed, *self.bound)
 
     def _separate(self, memory: Sequence[object], cells: list[Cells]) -> None:
         """An input that shares memory with an output is read as it was when the call began."""

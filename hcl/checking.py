@@ -76,7 +76,7 @@ def example_run(
             with redirect_stdout(io.StringIO()):
                 reference(*after)
         except FAULTS as error:
-            if len(given) == len(params):
+            if all(param.id in given or param.bound is not None for param in params):
                 raise
             fault = error
         else:
@@ -126,7 +126,9 @@ def _arguments(
             arguments.append(copy.deepcopy(given[param.id]))
             continue
         try:
-            if isinstance(dtype, Float):
+            if param.bound is not None:
+                data = param.bound
+            elif isinstance(dtype, Float):
                 data = generator.uniform(
                     *((-1, 1) if not span or span[0] < 0 else span), param.shape
                 )

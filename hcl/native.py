@@ -22,6 +22,7 @@ from hcl.codegen.cpu.emitter import emit_program
 from hcl.codegen.cpu.image import Image
 from hcl.codegen.cpu.jit import runnable_processor
 from hcl.codegen.cpu.kernel import LoadedImage, is_worth_optimizing
+from hcl.ir.directives import Layout
 from hcl.ir.module import Module
 from hcl.ir.storage import cell_bytes, cell_dtype
 from hcl.passes.pipeline import CPU, run_passes
@@ -80,9 +81,12 @@ class NativeExecutable(Executable):
     def __init__(self, scheduled: Module) -> None:
         self._source = source = _Source(scheduled)
         kernel = LoadedImage(image := source.image(), lambda: source.program)
+        layouts = (d for d in scheduled.directives_of(Layout) if d.buffer in scheduled.buffers)
         params = [
             replace(p, shape=shape) for p, shape in zip(scheduled.params, image.shapes, strict=True)
         ]
+        if any(scheduled.buffers[d.buffer].bound is not None for d in layouts):
+            params = list(source.lowered.params)
         self._signature = Signature(
             replace(scheduled, params=tuple(params), body=()), image.written
         )
@@ -125,7 +129,9 @@ class NativeExecutable(Executable):
     def _ready_addresses(self, arguments: Sequence[Any]) -> list[int] | None:
         """None unless each argument is just what the code takes, and no two overlap."""
         if len(arguments) != len(self._wanted):
-            return None
+            arguments = (*arguments, *self._signature.bound)
+            if len(arguments) != len(self._wanted):
+                return None
         addresses, common = [], _OWNS_ITS_DATA
         for array, (dtype, cells, shape, needed) in zip(arguments, self._wanted, strict=False):
             if type(array) is np.ndarray:

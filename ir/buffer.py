@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from hcl.ir.expr import Node
 from hcl.ir.source import Location
 from hcl.ir.types import Type
+
+if TYPE_CHECKING:
+    from hcl.ir.storage import Cells
 
 KINDS = ("tensor", "copy", "reuse", "write", "tile", "fifo", "temporary")
 # "chip" is on-chip memory whose kind the banks have yet to decide.
@@ -47,6 +51,9 @@ class Buffer(Node):
     depth: int = 0
     # The byte of the scratchpad at which it starts, once that is allocated.
     address: int | None = None
+    # What a call passes for a parameter that it leaves out: a network's weights. They are no part
+    # of the program's text, in which this is a parameter like any other.
+    bound: Cells | None = field(default=None, compare=False, repr=False)
 
     @property
     def size(self) -> int:

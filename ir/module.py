@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -26,6 +26,19 @@ class Replaced(Node):
     successors: tuple[int, ...]
 
 
+@dataclass(frozen=True, slots=True)
+class Layer(Node):
+    """A part of an imported network, and the names of the stages that compute it."""
+
+    name: str
+    kind: str
+    stages: tuple[str, ...]
+    operations: tuple[str, ...]
+    # The other layers whose work is done in these stages.
+    fused: tuple[str, ...]
+    shape: tuple[int, ...]
+
+
 D = TypeVar("D", bound=Directive)
 
 
@@ -43,6 +56,8 @@ class Module:
     placed: bool = False
     # The NPU that it is being lowered for, or has been.
     npu: Npu | None = None
+    # Labels for the report. Like source locations, they are not printed or compared.
+    layers: tuple[Layer, ...] = field(default=(), compare=False)
 
     @cached_property
     def buffers(self) -> dict[int, Buffer]:

@@ -58,7 +58,9 @@ def _apply(module: Module, layout: Layout) -> Module:
         if data is not None and layout.order:
             cells = np.frombuffer(data, cell_dtype(buffer.dtype)).reshape(buffer.shape)
             data = cells.transpose(layout.order).tobytes()
-        return replace(buffer, shape=shape, data=data, banking=())
+        if (bound := buffer.bound) is not None:
+            bound = bound.transpose(layout.order).copy() if layout.order else bound.reshape(shape)
+        return replace(buffer, shape=shape, data=data, banking=(), bound=bound)
 
     def change_access(buffer: int, indices: tuple[Expr, ...]) -> tuple[int, tuple[Expr, ...]]:
         if buffer not in affected:
