@@ -74,6 +74,10 @@ class DivisionByZeroError(HCLError, ZeroDivisionError):
     """An integer or fixed-point divisor was zero while the program ran."""
 
 
+class OutOfMemoryError(HCLError, MemoryError):
+    """The memory that a build or a run needs is not to be had."""
+
+
 class DeadlockError(HCLError):
     """On a simulated device, every unfinished stage waits for a FIFO that another must serve."""
 

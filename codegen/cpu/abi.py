@@ -14,6 +14,8 @@ from hcl.ir.expr import Node
 ENTRY = "hcl_entry"
 MAX_THREADS = 256
 CACHE_LINE = 64
+# The site of a run that a signal handler stopped.
+INTERRUPTED = -1
 
 
 class Slot(IntEnum):
@@ -21,11 +23,13 @@ class Slot(IntEnum):
     FAULT_SITE = 0
     FAULT_VALUE = 1
     THREADS = 2
-    # int (*)(site, cells): formats the values of a Print or Assert; not 0 if that failed.
+    # int (*)(record): formats a Print or Assert from its site and values; not 0 if that failed.
     OUTPUT = 3
     COUNTERS = 4
     # void (*)(task, environment, start, stop, state): runs a loop on threads.
     PARALLEL = 5
+    # Not 0 while the caller wants to hear from the run: see `polling`.
+    ATTENTION = 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +48,12 @@ class Program:
     # The nodes that print or can stop the run.
     sites: list[Node] = field(default_factory=list)
     uses_threads: bool = False
+    polls: int = 0
+
+    @property
+    def exits(self) -> int:
+        """How many places so far may stop the run."""
+        return len(self.sites) + self.polls
 
 
 def whole_lines(size: int) -> int:

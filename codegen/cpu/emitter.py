@@ -29,10 +29,11 @@ _LEAST_PARALLEL_WORK = 200_000
 _MOST_NESTS_IN_A_FUNCTION = 8
 
 
-def emit_program(module: Module) -> Program:
+def emit_program(module: Module, *, is_interruptible: bool = True) -> Program:
     nests = [step for step in steps(module.body) if isinstance(step, s.For)]
     apart = nests if len(nests) > _MOST_NESTS_IN_A_FUNCTION else []
     emitter = Emitter(Unit(module, Ranges(module.body), streamed=streamed_stores(module)))
+    emitter.unit.is_interruptible = is_interruptible
     emitter.apart = {nest.id for nest in apart if _stands_alone(nest)}
     return emitter.emit_module()
 
@@ -110,11 +111,7 @@ class Emitter(VectorEmitter):
 
     def _call_apart(self, loop: s.For) -> None:
         """Nests that come out the same share a function."""
-        inner, sites, regions = (
-            Emitter(self.unit),
-            len(self.program.sites),
-            len(self.program.regions),
-        )
+        inner, exits, regions = Emitter(self.unit), self.program.exits, len(self.program.regions)
         given = self._hand_over(inner, (loop,), loop.id)
         inner.statement(loop)
         inner.finish()
@@ -126,7 +123,7 @@ class Emitter(VectorEmitter):
             self.unit.definitions.append(text.replace("@nest", name, 1))
         arguments = ", ".join(f"{each.kind} {each.value}" for each in given)
         self.b.line(f"call void {self._functions[text]}({arguments})")
-        if len(self.program.sites) > sites:
+        if self.program.exits > exits:
             self._return_on_fault()
 
     def _parallel(self, loop: s.For, start: Val, stop: Val) -> None:

@@ -198,13 +198,18 @@ class ExpressionEmitter:
                 index = b.across("umax", unsigned)
             self.stop(self.site(node), index)
 
-    def stop(self, site: int, index: Val | None = None) -> None:
-        """End the run. Among threads, the first to get here names the fault."""
+    def claim_fault(self, site: int) -> Val:
+        """Whether this is the first fault of the run, and so the one that is reported."""
         b = self.b
         slot = b.word("%state", Slot.FAULT_SITE)
         outcome = b.assign(f"cmpxchg ptr {slot}, i64 0, i64 {site} monotonic monotonic")
+        return b.value(f"extractvalue {{ i64, i1 }} {outcome}, 1", e.TRUE.dtype)
+
+    def stop(self, site: int, index: Val | None = None) -> None:
+        """End the run."""
+        b, is_first = self.b, self.claim_fault(site)
         if index is not None:
-            with b.when(b.value(f"extractvalue {{ i64, i1 }} {outcome}, 1", e.TRUE.dtype)):
+            with b.when(is_first):
                 b.line(f"store {index}, ptr {b.word('%state', Slot.FAULT_VALUE)}")
         b.jump(EXIT)
 

@@ -31,6 +31,7 @@ class Image:
     memories: tuple[Memory, ...]
     uses_threads: bool
     prints: bool
+    polls: bool
 
     @staticmethod
     def of(module: Module, program: Program, *, optimize: bool) -> Image:
@@ -50,21 +51,23 @@ class Image:
             ),
             program.uses_threads,
             any(isinstance(site, (Print, Assert)) for site in program.sites),
+            program.polls > 0,
         )
 
     def to_bytes(self) -> bytes:
         """A line of JSON, each constant, then the code. Only this very compiler reads it back."""
         memories = [(m.name, m.size, m.per_thread, len(m.data)) for m in self.memories]
-        header = json.dumps([self.shapes, self.written, memories, self.uses_threads, self.prints])
+        flags = self.uses_threads, self.prints, self.polls
+        header = json.dumps([self.shapes, self.written, memories, *flags])
         return b"".join([header.encode(), b"\n", *(m.data for m in self.memories), self.code])
 
     @staticmethod
     def from_bytes(stored: bytes) -> Image:
         at = stored.index(b"\n") + 1
-        shapes, written, listed, uses_threads, prints = json.loads(stored[:at])
+        shapes, written, listed, *flags = json.loads(stored[:at])
         memories = []
         for name, size, per_thread, length in listed:
             memories.append(Memory(name, size, per_thread, stored[at : at + length]))
             at += length
         shapes = tuple(map(tuple, shapes))
-        return Image(stored[at:], shapes, tuple(written), tuple(memories), uses_threads, prints)
+        return Image(stored[at:], shapes, tuple(written), tuple(memories), *flags)

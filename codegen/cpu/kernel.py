@@ -13,9 +13,11 @@ import numpy as np
 from hcl.codegen.cpu.abi import CACHE_LINE, ENTRY, MAX_THREADS, Program, Slot
 from hcl.codegen.cpu.image import Image
 from hcl.codegen.cpu.jit import load, thread_pool
+from hcl.codegen.cpu.signals import Listener, run_watched
 from hcl.ir import faults, storage
-from hcl.ir.errors import APIError, HCLError
+from hcl.ir.errors import APIError, OutOfMemoryError
 from hcl.ir.expr import Checked, Node
+from hcl.ir.limits import physical_memory
 from hcl.ir.module import Module
 from hcl.ir.printf import format_values
 from hcl.ir.stmt import Assert, Pop, Print, Push
@@ -30,7 +32,6 @@ _SMALLEST_OPTIMIZED = 400
 # A call through this type releases the GIL.
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _FAULT_SITE, _FAULT_VALUE = int(Slot.FAULT_SITE), int(Slot.FAULT_VALUE)
-_OUTPUT = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_void_p)
 
 
 def thread_count() -> int:
@@ -55,6 +56,7 @@ class LoadedImage:
         self._library = load(image.code, ENTRY)
         self._entry = _SIGNATURE(self._library.addresses[ENTRY])
         self._pool = thread_pool() if image.uses_threads else 0
+        self._calls_back = image.prints or image.polls
         self._fill = struct.Struct(f"{len(Slot)}q{len(image.shapes)}P").pack_into
         # Workspaces that no call is using. Calls on several threads each take their own.
         self._idle: list[_Workspace] = []
@@ -82,17 +84,19 @@ class LoadedImage:
             workspace = None
         if workspace is None or workspace.threads < threads:
             workspace = _Workspace(self.image, threads, self._program)
-        console, output, state = None, 0, workspace.state
-        if self.image.prints:
-            console = _Console(self._program(), write)
-            callback = _OUTPUT(console.receive)
-            output = ctypes.cast(callback, ctypes.c_void_p).value or 0
-        self._fill(state, 0, 0, 0, threads, output, counters, self._pool, *addresses)
-        self._entry(state)
+        state, listener, console = workspace.state, workspace.listener, None
+        self._fill(state, 0, 0, 0, threads, workspace.output, counters, self._pool, 0, *addresses)
+        if not self._calls_back:
+            self._entry(state)
+        else:
+            if self.image.prints:
+                console = _Console(self._program(), write)
+                listener.receive = console.receive
+            run_watched(self._entry, state)
+            if listener.error is not None:
+                raise listener.error
         site, value = state[_FAULT_SITE], state[_FAULT_VALUE]
         self._idle.append(workspace)
-        if console is not None and console.error is not None:
-            raise console.error
         if site:
             _raise_fault(self._program().sites[site - 1], value, console.message if console else "")
 
@@ -120,15 +124,22 @@ class _Workspace:
 
     def __init__(self, image: Image, threads: int, program: Callable[[], Program]) -> None:
         first = len(Slot) + len(image.shapes)
-        self.threads, self._arrays = threads, []
+        self.threads, self._arrays, self.listener = threads, [], Listener()
+        self._callback = self.listener.callback() if image.prints or image.polls else None
+        self.output = self._callback.value if self._callback else 0
         self.state = (ctypes.c_int64 * (first + len(image.memories)))()
+        # The system grants more than it has, and ends the process when that is used.
+        room = physical_memory()
         for at, memory in enumerate(image.memories):
             size = len(memory.data) + memory.size * (threads if memory.per_thread else 1)
             try:
+                if (room := room - size) < 0:
+                    raise MemoryError
                 array = np.zeros(size + CACHE_LINE, np.uint8)
-            except (MemoryError, ValueError):
+            except MemoryError:
                 loc = program().regions[len(image.shapes) + at].buffer.loc
-                raise HCLError(f"cannot allocate {size:,} bytes for {memory.name}", loc) from None
+                message = f"cannot allocate {size:,} bytes for {memory.name}"
+                raise OutOfMemoryError(message, loc) from None
             start = -array.ctypes.data % CACHE_LINE
             array[start : start + len(memory.data)] = np.frombuffer(memory.data, np.uint8)
             self._arrays.append(array)
@@ -142,20 +153,16 @@ class _Console:
         self._program = program
         self._write = write or (lambda _, text: sys.stdout.write(text))
         self.message = ""
-        self.error: BaseException | None = None
 
-    def receive(self, site_number: int, address: int) -> int:
-        try:
-            site = self._program.sites[site_number - 1]
-            assert isinstance(site, (Print, Assert))
-            values = []
-            for dtype in (value.dtype for value in site.values):
-                size = storage.cell_bytes(dtype)
-                values.append((storage.decode(ctypes.string_at(address, size), dtype)[0], dtype))
-                address += -(-size // 8) * 8
-            self.message = format_values(site.format, values)
-            if isinstance(site, Print):
-                self._write(site_number, self.message)
-        except BaseException as error:  # It cannot unwind through native code; `run` raises it.
-            self.error = error
-        return self.error is not None
+    def receive(self, record: int) -> None:
+        site_number, address = ctypes.c_int64.from_address(record).value, record + 8
+        site = self._program.sites[site_number - 1]
+        assert isinstance(site, (Print, Assert))
+        values = []
+        for dtype in (value.dtype for value in site.values):
+            size = storage.cell_bytes(dtype)
+            values.append((storage.decode(ctypes.string_at(address, size), dtype)[0], dtype))
+            address += -(-size // 8) * 8
+        self.message = format_values(site.format, values)
+        if isinstance(site, Print):
+            self._write(site_number, self.message)

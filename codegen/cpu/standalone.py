@@ -78,6 +78,13 @@ done:
   ret i32 0
 }
 
+define internal i32 @hcl.print(ptr %record) {
+  %number = load i64, ptr %record
+  %cells = getelementptr i64, ptr %record, i64 1
+  %status = call i32 @hcl.output(i64 %number, ptr %cells)
+  ret i32 %status
+}
+
 define internal i32 @hcl.finish(i64 %number, i64 %index) {
 entry:
   %row = getelementptr %hcl.site, ptr @hcl.sites, i64 %number
@@ -144,7 +151,7 @@ run:
 
 def object_file(module: Module, name: str) -> bytes:
     """Exports `int name(...)`, which takes a pointer for each parameter and returns a Status."""
-    program = emit_program(spell_out_prints(module))
+    program = emit_program(spell_out_prints(module), is_interruptible=False)
     optimize = code_size(module.body) <= _ALWAYS_OPTIMIZED or is_worth_optimizing(module)
     text = program.text + _wrapper(program, len(module.params))
     return compile_object(text, _PUBLIC, name, optimize=optimize)
@@ -169,7 +176,7 @@ def _wrapper(program: Program, parameters: int) -> str:
         site(b"there is not enough memory\n", True, False, Status.OUT_OF_MEMORY),
     ]
     words = {slot.value: "i64 0" for slot in Slot}
-    words |= {Slot.THREADS: "i64 %threads", Slot.OUTPUT: "ptr @hcl.output"}
+    words |= {Slot.THREADS: "i64 %threads", Slot.OUTPUT: "ptr @hcl.print"}
     if program.uses_threads:
         words[Slot.PARALLEL] = "ptr @hcl_spawn"
         constants.append(SPAWNING)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from hcl.codegen.cpu import memory
+from hcl.codegen.cpu import memory, polling
 from hcl.codegen.cpu.abi import Region, Slot, whole_lines
 from hcl.codegen.cpu.builder import Val, constant
-from hcl.codegen.cpu.expressions import ExpressionEmitter
+from hcl.codegen.cpu.expressions import EXIT, ExpressionEmitter
 from hcl.codegen.cpu.unit import Unit
 from hcl.ir import expr as e
 from hcl.ir import stmt as s
@@ -81,6 +82,8 @@ class StatementEmitter(ExpressionEmitter):
                 else:
                     self.block(stmt.body)
                 b.fall_into(after)
+                if stmt.id in self.unit.polls.after:
+                    self.poll()
             case s.OnDevice():
                 self.block(stmt.body)
             case s.Break():
@@ -93,7 +96,8 @@ class StatementEmitter(ExpressionEmitter):
                     self.stop(site)
             case s.Assert():
                 with b.when(b.op("xor", self.emit(stmt.condition), 1)):
-                    self._output(site := self.site(stmt), stmt.values)
+                    with b.when(self.claim_fault(site := self.site(stmt))):
+                        self._output(site, stmt.values)
                     self.stop(site)
 
     def _value_of_let(self, expr: e.Expr) -> Val:
@@ -134,16 +138,17 @@ class StatementEmitter(ExpressionEmitter):
         memory.store(self.b, self.pointers[store.buffer], offset, self.emit(store.value), None)
 
     def _output(self, site: int, values: Sequence[e.Expr]) -> Val:
-        """Hand values to Python, each in a cell that starts on a word."""
+        """Hand Python a record: the site, then each value in a cell that starts on a word."""
         b = self.b
-        words = [-(-cell_bytes(value.dtype) // 8) for value in values]
+        words = [1, *(-(-cell_bytes(value.dtype) // 8) for value in values)]
         cells = b.stack(8 * sum(words))
-        for at, value in enumerate(values):
+        b.line(f"store i64 {site}, ptr {cells}")
+        for at, value in enumerate(values, 1):
             memory.store(
                 b, b.word(cells, sum(words[:at])), constant(0, INDEX), self.emit(value), None
             )
         callback = b.assign(f"load ptr, ptr {b.word('%state', Slot.OUTPUT)}")
-        return b.value(f"call i32 {callback}(i64 {site}, ptr {cells})", INT32)
+        return b.value(f"call i32 {callback}(ptr {cells})", INT32)
 
     def _if(self, stmt: s.If) -> None:
         test = self.emit(stmt.condition)
@@ -154,7 +159,42 @@ class StatementEmitter(ExpressionEmitter):
         b.fall_into(head := b.fresh("b"))
         with b.when(self.emit(loop.condition)):
             self.iteration(loop)
+            if loop.id in self.unit.polls.each_iteration:
+                self.poll()
             b.jump(head)
+
+    def poll(self) -> None:
+        b = self.b
+        self.program.polls += 1
+        b.declarations.add(polling.ATTEND)
+        wanted = b.value(f"load volatile i64, ptr {b.word('%state', Slot.ATTENTION)}", INDEX)
+        with b.when(b.compare("ne", wanted, 0)):
+            with b.when(b.value("call i1 @hcl_attend(ptr %state)", BOOL)):
+                b.jump(EXIT)
+
+    @contextmanager
+    def counting(
+        self, loop: s.For, start: Val, stop: Val, step: int = 1, metadata: str = ""
+    ) -> Iterator[Val]:
+        """The builder's loop, with the polls that `loop` is due."""
+        b, polls = self.b, self.unit.polls
+        if loop.id not in polls.strips:
+            with b.counting(start, stop, step, metadata) as counter:
+                yield counter
+                if loop.id in polls.each_iteration:
+                    self.poll()
+            return
+        b.line(f"store {start}, ptr {(reached := b.stack(8))}")
+        with b.when(b.compare("lt", start, stop)):
+            b.fall_into(head := b.fresh("b"))
+            first = b.value(f"load i64, ptr {reached}", INDEX)
+            length = b.intrinsic("umin", b.op("sub", stop, first), polls.strips[loop.id] * step)
+            with b.counting(first, end := b.op("add", first, length), step, metadata) as counter:
+                yield counter
+            with b.when(b.compare("ne", end, stop)):
+                b.line(f"store {end}, ptr {reached}")
+                self.poll()
+                b.jump(head)
 
     def iteration(self, loop: s.For | s.While) -> None:
         self.block(loop.body)
@@ -167,7 +207,7 @@ class StatementEmitter(ExpressionEmitter):
             self.values[loop.id] = start
             self.iteration(loop)
             return
-        with self.b.counting(start, stop, metadata=metadata) as counter:
+        with self.counting(loop, start, stop, metadata=metadata) as counter:
             self.values[loop.id] = counter
             self.iteration(loop)
 

@@ -11,12 +11,17 @@ from dataclasses import dataclass
 
 from hcl.codegen.cpu.abi import MAX_THREADS, Slot
 from hcl.codegen.cpu.builder import Builder, Val
+from hcl.codegen.cpu.polling import ATTEND
 
 _CHUNKS_PER_THREAD = 16
+# A thread with nothing to do yields this often before it sleeps.
+_YIELDS = 300
 
-# A job is {task, environment, next iteration, stop, chunk, state, next worker number}.
-SPAWNING = f"""
-%job = type {{ ptr, ptr, i64, i64, i64, ptr, i64 }}
+# A job is {task, environment, next iteration, stop, chunk, state, next worker number, finished}.
+SPAWNING = f"""{ATTEND}
+%job = type {{ ptr, ptr, i64, i64, i64, ptr, i64, i64 }}
+declare i32 @sched_yield()
+declare i32 @usleep(i32)
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
 declare i32 @pthread_join(i64, ptr)
 
@@ -50,7 +55,32 @@ run:
   call void %task(ptr %environment, i64 %from, i64 %to, i64 %worker)
   br label %take
 done:
+  %finished = getelementptr %job, ptr %job, i32 0, i32 7
+  atomicrmw add ptr %finished, i64 1 seq_cst
   ret ptr null
+}}
+
+; Waits for the caller's helpers, and meanwhile lets it hear of signals.
+define internal void @hcl_await(ptr %job, i64 %helpers, ptr %state) {{
+entry:
+  %counter = getelementptr %job, ptr %job, i32 0, i32 7
+  br label %wait
+wait:
+  %tries = phi i64 [0, %entry], [%more, %yield], [%tries, %doze]
+  %finished = load atomic i64, ptr %counter seq_cst, align 8
+  %is_over = icmp sgt i64 %finished, %helpers
+  br i1 %is_over, label %done, label %yield
+yield:
+  call i32 @sched_yield()
+  %more = add i64 %tries, 1
+  %patient = icmp slt i64 %more, {10 * _YIELDS}
+  br i1 %patient, label %wait, label %doze
+doze:
+  call i32 @usleep(i32 50)
+  call i1 @hcl_attend(ptr %state)
+  br label %wait
+done:
+  ret void
 }}
 
 ; Fills in a job, and returns how many threads may help the caller.
@@ -95,6 +125,7 @@ create:
   br i1 %created, label %spawn, label %work
 work:
   call ptr @hcl_worker(ptr %job)
+  call void @hcl_await(ptr %job, i64 %made, ptr %state)
   br label %wait
 wait:
   %joined = phi i64 [0, %work], [%following, %join]
@@ -112,8 +143,7 @@ done:
 """
 
 POOL_ENTRY, POOL_RESET = "hcl_pooled", "hcl_reset"
-# A helper takes one of the seats that a loop offers. It yields this often before it sleeps.
-_YIELDS = 300
+# A helper takes one of the seats that a loop offers.
 POOL = f"""{SPAWNING}
 declare i32 @pthread_mutex_init(ptr, ptr)
 declare i32 @pthread_mutex_lock(ptr)
@@ -121,15 +151,12 @@ declare i32 @pthread_mutex_unlock(ptr)
 declare i32 @pthread_cond_init(ptr, ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_signal(ptr)
-declare i32 @sched_yield()
-declare i32 @usleep(i32)
 @mutex = internal global [128 x i8] zeroinitializer, align 64
 @wakeup = internal global [128 x i8] zeroinitializer, align 64
 @busy = internal global i64 0
 @members = internal global i64 0
 @sleepers = internal global i64 0
 @seats = internal global i64 0, align 64
-@finished = internal global i64 0, align 64
 @current = internal global ptr null
 
 define void @{POOL_RESET}() {{
@@ -139,7 +166,6 @@ define void @{POOL_RESET}() {{
   store i64 0, ptr @members
   store i64 0, ptr @sleepers
   store i64 0, ptr @seats
-  store i64 0, ptr @finished
   ret void
 }}
 
@@ -159,7 +185,6 @@ claim:
 work:
   %job = load ptr, ptr @current
   call ptr @hcl_worker(ptr %job)
-  atomicrmw add ptr @finished, i64 1 seq_cst
   br label %look
 idle:
   call i32 @sched_yield()
@@ -227,22 +252,7 @@ work:
   call ptr @hcl_worker(ptr %job)
   %unclaimed = atomicrmw xchg ptr @seats, i64 0 seq_cst
   %seated = sub i64 %helpers, %unclaimed
-  br label %wait
-wait:
-  %tries = phi i64 [0, %work], [%more, %yield], [%tries, %doze]
-  %finished = load atomic i64, ptr @finished seq_cst, align 8
-  %is_over = icmp eq i64 %finished, %seated
-  br i1 %is_over, label %done, label %yield
-yield:
-  call i32 @sched_yield()
-  %more = add i64 %tries, 1
-  %patient = icmp slt i64 %more, {10 * _YIELDS}
-  br i1 %patient, label %wait, label %doze
-doze:
-  call i32 @usleep(i32 50)
-  br label %wait
-done:
-  store i64 0, ptr @finished
+  call void @hcl_await(ptr %job, i64 %seated, ptr %state)
   store atomic i64 0, ptr @busy seq_cst, align 8
   ret void
 }}

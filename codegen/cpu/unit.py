@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from hcl.codegen.cpu.abi import Program
+from hcl.codegen.cpu.polling import Polls, plan_polls
 from hcl.codegen.cpu.processor import Processor, chosen_processor
 from hcl.ir.module import Module
 from hcl.ir.stmt import Let, Stmt
@@ -26,6 +27,11 @@ class Unit:
     # The vector loops, each with a buffer, whose stores bypass the cache.
     streamed: set[tuple[int, int]] = field(default_factory=set)
     processor: Processor = field(default_factory=chosen_processor)
+    is_interruptible: bool = True
+
+    @cached_property
+    def polls(self) -> Polls:
+        return plan_polls(self.module.body, self.ranges) if self.is_interruptible else Polls()
 
     @cached_property
     def checked_lets(self) -> set[int]:

@@ -78,7 +78,7 @@ class VectorEmitter(StatementEmitter):
             self._vector(loop, ramps.ramp(start, range(lanes)))
         elif vectors != 0:
             metadata = self._unrolling(loop) or self._metadata(*_FINISHED)
-            with b.counting(constant(0, INDEX), length, lanes, metadata) as done:
+            with self.counting(loop, constant(0, INDEX), length, lanes, metadata) as done:
                 base, multiple = (done, lanes) if vectors else (b.op("add nsw", start, done), 1)
                 self._vector(loop, ramps.ramp(base, range(first, first + lanes), multiple))
         end = self._arithmetic("add", start, length)
@@ -205,7 +205,8 @@ class VectorEmitter(StatementEmitter):
         buffer = self.module.buffers[store.buffer]
         if not (offset := self.offset(buffer, store.indices, is_write=True)).lanes:
             return False
-        with b.counting(self.emit(loop.start), self.emit(loop.stop), 2, self._unrolling(loop)) as k:
+        start, stop = self.emit(loop.start), self.emit(loop.stop)
+        with self.counting(loop, start, stop, 2, self._unrolling(loop)) as k:
             left, right = (self._in_pairs(factor, loop, k) for factor in factors)
             pairs = operators.pairwise_products(b, self.unit.processor, left, right)
             old = self.emit(e.Load(buffer.id, store.indices, buffer.dtype))

@@ -195,7 +195,7 @@ class _NpuEmitter(Emitter):
 
     def _call(self, command: s.Stage, *, with_range: bool = False) -> dict[Event, Count]:
         """Values are computed at once, in program order. The clocks then say when that was."""
-        b, sites = self.b, len(self.program.sites)
+        b, exits = self.b, self.program.exits
         for alloc in (stmt for stmt in walk(command.body) if isinstance(stmt, s.Alloc)):
             self.declare(alloc.buffer)
         request_bytes = self._npu.dram.request_bytes
@@ -213,7 +213,7 @@ class _NpuEmitter(Emitter):
         ]
         given += [str(self.values[variable]) for variable in function.variables]
         b.line(f"call void {self._functions[function.text]}({', '.join(given)})")
-        if len(self.program.sites) > sites:
+        if self.program.exits > exits:
             self._return_on_fault()
         results = {
             event: Cell(b, b.word(array, at)).get() for at, event in enumerate(function.results)

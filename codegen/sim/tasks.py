@@ -138,6 +138,8 @@ class TaskEmitter(ClockEmitter):
         with b.when(b.compare("lt", counter.get(), limit.get())):
             self.iteration(loop)
             counter.add(1)
+            if loop.id in self.unit.polls.each_iteration or loop.id in self.unit.polls.strips:
+                self.poll()
             b.jump(head)
 
     def enter_loop(self, timing: LoopTiming) -> Callable[[], None]:
