@@ -242,6 +242,19 @@ class StageSchedule:
         state.drivers()
 
     @primitive
+    def compute_with(self, other: object) -> None:
+        """Run this stage in the loops of an earlier one of the same shape, element by element.
+
+        An activation so joins the convolution before it. Then schedule the loops of `other`.
+        """
+        from hcl.passes.schedule.merge import compute_with
+
+        state = self._state
+        earlier = state.stage_ids(state.stage(other))
+        for ours, theirs in instances(state.stage_ids(self.stage), earlier):
+            state.module = compute_with(state.module, ours, theirs, user_location())
+
+    @primitive
     def store_at(self, parent: object = None, axis: AxisLike | None = None) -> None:
         """Keep what `compute_at` computed for an iteration of an outer loop, or for good.
 
