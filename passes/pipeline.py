@@ -114,6 +114,11 @@ _REGISTRY: tuple[tuple[str, str, Pass], ...] = (
         _load("opt.plan_memory.plan_memory"),
     ),
     (
+        "pack-tiles",
+        "lay out a cache_read in the order in which vectors read it",
+        _load("opt.pack_tiles.pack_tiles"),
+    ),
+    (
         "whole-tiles",
         "compute a tile of sums whole at an edge, with no guard",
         _load("opt.whole_tiles.compute_whole_tiles"),
@@ -158,6 +163,7 @@ CPU = (
     "check-hints",
     "layout",
     *BUFFERS,
+    "pack-tiles",
     "whole-tiles",
     "hoist-checks",
     "auto-vectorize",

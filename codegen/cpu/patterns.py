@@ -11,7 +11,6 @@ from hcl.ir import make
 from hcl.ir import stmt as s
 from hcl.ir.module import Module
 from hcl.ir.storage import cell_bits
-from hcl.ir.types import Int, is_integer
 from hcl.ir.walk import (
     all_expressions,
     blocks,
@@ -25,9 +24,9 @@ from hcl.ir.walk import (
 from hcl.passes.analysis.accesses import collect_accesses
 from hcl.passes.analysis.accumulation import Accumulation, accumulation
 from hcl.passes.analysis.linear import Linear, linearize
-from hcl.passes.analysis.ranges import Ranges, span_of, within
+from hcl.passes.analysis.products import narrow_factors
+from hcl.passes.analysis.ranges import Ranges
 
-INT16 = Int(16)
 _MOST_LANES = 64
 # No vector unit has wider lanes, and LLVM takes seconds to split them up.
 _WIDEST_LANE = 128
@@ -42,15 +41,31 @@ def lane_count(loop: s.For, processor: Processor) -> int:
     nodes = list(all_expressions(loop.body))
     if any(expr.dtype.bits > _WIDEST_LANE for expr in nodes):
         return 1
-    if hint.amount or (loop.extent is not None and loop.extent <= _MOST_LANES):
-        return min(hint.amount or loop.extent or 1, _MOST_LANES)
+    if hint.amount:
+        return min(hint.amount, _MOST_LANES)
+    if loop.extent is not None and loop.extent <= _MOST_LANES:
+        return next(iter(vector_lengths(loop, loop.extent, processor)), 1)
     stored = (stmt.value for stmt in walk(loop.body) if isinstance(stmt, s.Store))
     loaded = (expr for expr in nodes if isinstance(expr, e.Load))
     narrowest = min((cell_bits(expr.dtype.bits) for expr in (*stored, *loaded)), default=64)
     # Each step of a sum waits for the last, unless there are enough sums to take turns.
-    has_sums = any(accumulation(stmt) for stmt in walk(loop.body) if isinstance(stmt, s.Store))
-    bits = processor.vector_bits * (4 if has_sums else 2)
+    bits = processor.vector_bits * (4 if _sums(loop) else 2)
     return min(max(bits // narrowest, 2), _MOST_LANES)
+
+
+def _sums(loop: s.For) -> list[s.Store]:
+    return [stmt for stmt in walk(loop.body) if isinstance(stmt, s.Store) and accumulation(stmt)]
+
+
+def vector_lengths(loop: s.For, count: int, processor: Processor) -> list[int]:
+    """Between two steps of a sum, LLVM takes a vector of 3, 5 or 7 registers apart into scalars."""
+    widest = max((cell_bits(store.value.dtype.bits) for store in _sums(loop)), default=0)
+    lengths = []
+    while count:
+        is_whole = count * widest <= processor.vector_bits
+        lengths.append(count if is_whole else 1 << (count.bit_length() - 1))
+        count -= lengths[-1]
+    return lengths
 
 
 def with_guard_outside(loop: s.For) -> s.If | None:
@@ -75,6 +90,12 @@ def is_written_out(loop: s.For) -> bool:
         return False
     is_tile = 0 < (rows[0].extent or 0) <= _MOST_LANES
     return is_tile and loop.extent * _unrolled_size(loop.body) <= _LARGEST_WRITTEN_OUT // 4
+
+
+def steps_a_tile(loop: s.For) -> bool:
+    """Such a loop keeps the vector units busy as it is, and copies of it would spill registers."""
+    rows = loop.body[0] if len(loop.body) == 1 and loop.reduction and not loop.hints else None
+    return isinstance(rows, s.For) and bool(rows.hint("unroll")) and is_written_out(rows)
 
 
 def _unrolled_size(block: s.Block) -> int:
@@ -167,23 +188,7 @@ def adjacent_iterations(loop: s.For, module: Module) -> list[tuple[int, s.Store]
 def narrow_product(loop: s.For, ranges: Ranges) -> tuple[s.Store, list[e.Expr]] | None:
     """The store and factors of a loop that adds an even number of 16-bit products to a word."""
     store = loop.body[0] if len(loop.body) == 1 else None
-    if not isinstance(store, s.Store) or (loop.extent or 1) % 2 or not is_pure(*store.indices):
+    if not isinstance(store, s.Store) or (loop.extent or 1) % 2:
         return None
-    dtype, update = store.value.dtype, accumulation(store)
-    if not is_integer(dtype) or dtype.bits != 32 or loop.id in variables(*store.indices):
-        return None
-    if update is None or update.op != "add":
-        return None
-    term = _without_extensions(update.term, ranges)
-    if not (isinstance(term, e.Binary) and term.op == "mul") or ranges.wraps(term):
-        return None
-    loads = (expr for expr in subexpressions(term) if isinstance(expr, e.Load))
-    factors = [_without_extensions(factor, ranges) for factor in term.operands]
-    fits = all(within(ranges.of(factor), span_of(INT16)) for factor in factors)
-    return (store, factors) if fits and all(load.buffer != store.buffer for load in loads) else None
-
-
-def _without_extensions(expr: e.Expr, ranges: Ranges) -> e.Expr:
-    while isinstance(expr, e.Cast) and is_integer(expr.value.dtype) and not ranges.wraps(expr):
-        expr = expr.value
-    return expr
+    factors = None if loop.id in variables(*store.indices) else narrow_factors(store, ranges)
+    return None if factors is None else (store, factors)

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from hcl.codegen.cpu import memory, operators, patterns, ramps, streaming
 from hcl.codegen.cpu.builder import Val, constant
 from hcl.codegen.cpu.expressions import EXIT
-from hcl.codegen.cpu.patterns import INT16
 from hcl.codegen.cpu.statements import StatementEmitter
 from hcl.codegen.cpu.unit import Unit
 from hcl.ir import expr as e
@@ -19,6 +18,7 @@ from hcl.ir.types import INDEX, Float
 from hcl.ir.walk import buffers_written, is_pure, walk
 from hcl.passes.analysis.accumulation import Accumulation, accumulation, identity
 from hcl.passes.analysis.linear import conjuncts
+from hcl.passes.analysis.products import INT16
 
 # LLVM's own vectorizer and unroller would only make more code of such a loop.
 _FINISHED = ('"llvm.loop.isvectorized", i32 1', '"llvm.loop.unroll.disable"')
@@ -62,6 +62,8 @@ class VectorEmitter(StatementEmitter):
                 for position in range(start.known, stop.known):
                     self.values[loop.id] = constant(position, INDEX)
                     self.iteration(loop)
+            elif patterns.steps_a_tile(loop):
+                self.plain_loop(loop, start, stop, self._metadata(*_FINISHED))
             else:
                 self.plain_loop(loop, start, stop, self._unrolling(loop))
 
@@ -82,10 +84,15 @@ class VectorEmitter(StatementEmitter):
                 base, multiple = (done, lanes) if vectors else (b.op("add nsw", start, done), 1)
                 self._vector(loop, ramps.ramp(base, range(first, first + lanes), multiple))
         end = self._arithmetic("add", start, length)
-        if vectors is None or rest == 1:
+        if vectors is None:
             self.plain_loop(loop, end, stop, self._metadata(*_FINISHED))
-        elif rest:
-            self._vector(loop, ramps.ramp(end, range(rest)))
+            return
+        for size in patterns.vector_lengths(loop, rest, self.unit.processor):
+            if size == 1:
+                self.plain_loop(loop, end, stop)
+            else:
+                self._vector(loop, ramps.ramp(end, range(size)))
+                end = self._arithmetic("add", end, constant(size, INDEX))
 
     def _vector(self, loop: s.For, position: Val) -> None:
         hint = loop.hint("vectorize")

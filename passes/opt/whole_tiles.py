@@ -42,13 +42,14 @@ def compute_whole_tiles(module: Module) -> Module:
         for t in tiles
         if _has_one_edge([a for a in accesses if a.buffer == t.id], t.shape, guarded)
     }
+    whole = _written_whole(module, accesses)
 
     def safe(load: Expr, tile: int, guard: Expr) -> Expr:
         if not isinstance(load, Load) or load.buffer == tile:
             return load
         buffer, used = module.buffers[load.buffer], variables(load)
         # Past the edge, a local buffer may never have been written.
-        is_local = buffer not in module.params
+        is_local = buffer not in module.params and buffer.data is None and buffer.id not in whole
         tests = [part for part in conjuncts(guard) if is_local and variables(part) & used]
         indices = []
         for index, extent in zip(load.indices, buffer.shape, strict=True):
@@ -73,6 +74,26 @@ def compute_whole_tiles(module: Module) -> Module:
         return stmt
 
     return replace(module, body=rewrite(module.body, unguard)) if padded else module
+
+
+def _written_whole(module: Module, accesses: Sequence[Access]) -> set[int]:
+    """The buffers whose first access is in a plain nest that writes every element."""
+    first = {access.buffer: access for access in reversed(accesses) if access.indices}
+
+    def sweeps(write: Access) -> bool:
+        context = write.context
+        inner = context.loops[write.private_depth :]
+        counters = {(f.var, f.extent) for f in inner if isinstance(f, For) and f.start == Const(0)}
+        places = set(zip(write.indices, module.buffers[write.buffer].shape, strict=True))
+        reads = (a for a in accesses if a.buffer == write.buffer and not a.is_write)
+        return (
+            len(counters) == len(inner) == len(write.indices)
+            and counters == places
+            and not (context.guards or context.may_be_skipped)
+            and not any(inner[0].id in read.loop_ids for read in reads)
+        )
+
+    return {buffer for buffer, access in first.items() if access.is_write and sweeps(access)}
 
 
 def _guards_one_store(stmt: Stmt) -> TypeGuard[If]:
