@@ -42,4 +42,7 @@ def planned(
     if kind not in _ON_A_CPU:
         raise APIError(f"there is no planner for {kind}")
     simulated_device(kind, device, clock_ns)
+    from hcl.auto import cpu
+
+    cpu.plan(draft)
     return draft.schedule

@@ -53,6 +53,27 @@ class Draft:
             return False
         return True
 
+    def attempt_moves(self, moves: Sequence[Callable[[], object]]) -> None:
+        """Makes each `compute_at` or `compute_inline` that is legal after those before it.
+
+        A move's own check lowers the whole program, so they are checked together, and halved
+        only if that fails.
+        """
+        state = self._state
+
+        def together() -> None:
+            state.defers_moves = True
+            try:
+                for move in moves:
+                    move()
+            finally:
+                state.defers_moves = False
+            state.drivers()
+
+        if moves and not self.attempt(together) and (half := len(moves) // 2):
+            self.attempt_moves(moves[:half])
+            self.attempt_moves(moves[half:])
+
     @cached_property
     def scheduled_by_user(self) -> set[int]:
         """The stages that the given schedule changed, moved or named in a directive."""
@@ -104,6 +125,18 @@ class Draft:
             if buffer in state.symbols[key]:
                 return BufferHandle(key, tensor.name if tensor else state.results[key])
         raise ScheduleError("no handle names this buffer")
+
+    def split(self, axis: Axis, factor: int) -> tuple[Axis, Axis]:
+        parts = self.owner(self.id_of(axis)).split(axis, factor)
+        assert parts is not None
+        return parts
+
+    def reorder(self, axes: Sequence[Axis]) -> None:
+        """Makes no call for the loops at either end that are in their places already."""
+        wanted, position = list(map(self.id_of, axes)), list(self.module.loops).index
+        present = sorted(wanted, key=position)
+        if moved := [at for at, loop in enumerate(wanted) if loop != present[at]]:
+            self.owner(present[moved[0]]).reorder(*axes[moved[0] : moved[-1] + 1])
 
     def id_of(self, handle: Axis | BufferHandle) -> int:
         return self._state.ids(handle.key, handle)[0]

@@ -31,6 +31,8 @@ class State:
         self.results: dict[Key, str] = {}
         # The loops that each axis was last found to mean.
         self.looked_up: dict[Key, list[int]] = {}
+        # Set by a planner that makes many moves, and tries them together afterwards.
+        self.defers_moves = False
         self._moved: tuple[Module, dict[int, int]] | None = None
 
     def copy(self) -> State:
@@ -111,7 +113,8 @@ class State:
         The moves are carried out on a copy, so an illegal one raises here, at its own call.
         """
         module = self.module
-        if not any(isinstance(each, (ComputeAt, Inline)) for each in module.directives):
+        has_moves = any(isinstance(each, (ComputeAt, Inline)) for each in module.directives)
+        if self.defers_moves or not has_moves:
             return {}
         if self._moved is None or self._moved[0] is not module:
             self._moved = module, tried_moves(module)

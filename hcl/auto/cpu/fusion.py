@@ -1,0 +1,193 @@
+"""Which stages lose their own loops or their buffers: merged, inlined, or computed in strips."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import partial
+
+from hcl.auto.cpu.machine import CACHED_BYTES
+from hcl.auto.cpu.tiles import trips
+from hcl.auto.draft import Draft
+from hcl.ir import expr as e
+from hcl.ir.module import Module
+from hcl.ir.stmt import For, Let, Stage, Store
+from hcl.ir.storage import cell_bytes
+from hcl.ir.types import BOOL, INDEX
+from hcl.ir.walk import all_expressions, unnest, variables, walk
+from hcl.passes.analysis.accesses import Access, collect_accesses
+from hcl.passes.analysis.lifetimes import named_by_directives
+from hcl.passes.analysis.linear import linearize
+
+# In operations: to store an element and load it again, and to call a function such as exp.
+_COST_OF_KEEPING, _COST_OF_A_FUNCTION = 6, 20
+_MOST_INLINED_OPERATIONS, _MOST_EVALUATIONS = 200, 9
+_MOST_REREAD_THROUGH_GUARDS = 64
+_JAMMED_ROWS = 4
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A stage that writes each element of one tensor once, in a nest of its own."""
+
+    stage: Stage
+    loops: list[For]
+    tensor: int
+    has_sums: bool
+
+
+class Sweeps:
+    """Those that the user left alone, in program order, and who reads their tensors."""
+
+    def __init__(self, draft: Draft, module: Module) -> None:
+        self.module = module
+        self.reads: dict[int, list[Access]] = defaultdict(list)
+        writes: dict[int, int] = defaultdict(int)
+        for access in collect_accesses(module.body):
+            if access.is_write:
+                writes[access.buffer] += 1
+            else:
+                self.reads[access.buffer].append(access)
+        self._taken = named_by_directives(module) | {param.id for param in module.params}
+        self.by_tensor: dict[int, Sweep] = {}
+        for stage in module.stages.values():
+            loops, body = unnest(stage.body)
+            is_free = draft.has_handle(stage.id) and stage.id not in draft.scheduled_by_user
+            if is_free and loops and body and isinstance(store := body[-1], Store):
+                if writes[store.buffer] == 1 and store.indices == tuple(f.var for f in loops):
+                    has_sums = any(isinstance(stmt, For) for stmt in walk(body))
+                    self.by_tensor[store.buffer] = Sweep(stage, loops, store.buffer, has_sums)
+        self._by_loop = {sweep.loops[0].id: sweep for sweep in self.by_tensor.values()}
+
+    def is_private(self, sweep: Sweep) -> bool:
+        """Whether only other stages see its tensor."""
+        return sweep.tensor not in self._taken and bool(self.reads[sweep.tensor])
+
+    def readers(self, sweep: Sweep) -> list[Sweep | None]:
+        """Each stage that reads its tensor; None for one that is no sweep."""
+        found = {}
+        for read in self.reads[sweep.tensor]:
+            reader = next(filter(None, map(self._by_loop.get, read.loop_ids)), None)
+            found[reader and reader.tensor] = reader
+        return list(found.values())
+
+
+def merge_followers(draft: Draft) -> None:
+    """A stage that takes each finished sum on, such as an activation, joins the sum's loops."""
+    sweeps = Sweeps(draft, draft.module)
+    # For each tensor, the stage whose loops now compute it.
+    hosts = {sweep.tensor: sweep for sweep in sweeps.by_tensor.values() if sweep.has_sums}
+    position = {tensor: at for at, tensor in enumerate(sweeps.by_tensor)}
+    for sweep in (each for each in sweeps.by_tensor.values() if not each.has_sums):
+        own = tuple(loop.var for loop in sweep.loops)
+        loads = [n for n in all_expressions(sweep.stage.body) if isinstance(n, e.Load)]
+        sources = [hosts[n.buffer] for n in loads if n.buffer in hosts and n.indices == own]
+        if sources:
+            host = max(sources, key=lambda each: position[each.tensor])
+            merge = partial(draft.stage(sweep.stage.id).compute_with, draft.stage(host.stage.id))
+            if trips(*host.loops) == trips(*sweep.loops) and draft.attempt(merge):
+                hosts[sweep.tensor] = host
+
+
+def inline_formulas(draft: Draft) -> None:
+    """Wherever computing an element again costs less than keeping it."""
+    sweeps = Sweeps(draft, draft.module)
+    costs: dict[int, int] = {}
+    moves = []
+    for sweep in sweeps.by_tensor.values():
+        body = unnest(sweep.stage.body)[1]
+        if not sweeps.is_private(sweep) or not all(isinstance(s, Let) for s in body[:-1]):
+            continue
+        nodes = list(all_expressions(body))
+        cost = sum(costs.get(n.buffer, 1) if isinstance(n, e.Load) else _cost(n) for n in nodes)
+        reads = sweeps.reads[sweep.tensor]
+        times = _evaluations(reads) / max(trips(*sweep.loops), 1)
+        if times > _MOST_REREAD_THROUGH_GUARDS and any(isinstance(n, e.Select) for n in nodes):
+            # Lowering would fuse such padding, but a copy spares the tiles of a sum their guards.
+            if draft.choose(f"copy {sweep.stage.name}", [True, False]):
+                moves.append(draft.stage(sweep.stage.id).compute_root)
+        if cost * len(reads) > _MOST_INLINED_OPERATIONS or times > _MOST_EVALUATIONS:
+            continue
+        is_cheap = (times - 1) * (cost - 1) <= _COST_OF_KEEPING
+        options = [True] if times <= 1 else [is_cheap, not is_cheap]
+        if draft.choose(f"inline {sweep.stage.name}", options):
+            costs[sweep.tensor] = cost
+            moves.append(draft.stage(sweep.stage.id).compute_inline)
+    draft.attempt_moves(moves)
+
+
+def _cost(node: e.Expr) -> int:
+    if not isinstance(node, (e.Binary, e.Unary, e.Select)) or node.dtype in (INDEX, BOOL):
+        return 0
+    is_function = not isinstance(node, e.Select) and node.op in (*e.FLOAT_FUNCTIONS, "pow")
+    return _COST_OF_A_FUNCTION if is_function else 1
+
+
+def _evaluations(reads: list[Access]) -> float:
+    """Reads that differ only by a few rows are mostly shared, once rows are computed together."""
+    rows: dict[object, set[int]] = defaultdict(set)
+    runs: dict[object, int] = {}
+    for read in reads:
+        *outer, last = read.indices
+        row = linearize(outer.pop()) if outer and outer[-1].dtype == INDEX else None
+        key = tuple(read.loop_ids), tuple(outer), row and row.symbolic, last
+        rows[key].add(row.constant if row else 0)
+        runs[key] = trips(*(loop for loop in read.context.loops if isinstance(loop, For)))
+    return sum(runs[key] * (1 + (len(rows[key]) - 1) / _JAMMED_ROWS) for key in rows)
+
+
+@dataclass(frozen=True)
+class Strips:
+    """The producers that run inside a consumer, for `rows` of its rows at a time."""
+
+    consumer: int
+    producers: list[int]
+    rows: int
+
+
+def find_strips(draft: Draft, view: Module) -> list[Strips]:
+    """For intermediates too large for the cache, whose rows follow those of their readers."""
+    sweeps = Sweeps(draft, view)
+    # For each tensor that moves: the sweep that it moves into, and the rows that it adds.
+    moved: dict[int, tuple[Sweep, int]] = {}
+    for sweep in reversed(sweeps.by_tensor.values()):
+        tensor = view.buffers[sweep.tensor]
+        if not sweeps.is_private(sweep) or tensor.size * cell_bytes(tensor.dtype) <= CACHED_BYTES:
+            continue
+        readers = sweeps.readers(sweep)
+        hosts = [moved.get(r.tensor, (r, 0)) for r in readers if r is not None and _is_plain(r)]
+        halo = _halo(sweep, sweeps.reads[sweep.tensor])
+        if len(hosts) == len(readers) and halo is not None and _is_plain(sweep):
+            if len({host.tensor for host, _ in hosts}) == 1:
+                if draft.choose(f"fuse {sweep.stage.name}", [True, False]):
+                    moved[sweep.tensor] = hosts[0][0], halo + max(rows for _, rows in hosts)
+    found = []
+    for host in {host.tensor: host for host, _ in moved.values()}.values():
+        own = {tensor: halo for tensor, (each, halo) in moved.items() if each is host}
+        options = [32, 16, 64, 8] if max(own.values()) else [1, 8, 32]
+        rows = draft.choose(f"strip of {host.stage.name}", options)
+        found.append(Strips(host.stage.id, [sweeps.by_tensor[t].stage.id for t in own], rows))
+    return found
+
+
+def _is_plain(sweep: Sweep) -> bool:
+    """A nest of rows whose sums, if any, are short."""
+    inner = [f for f in walk(unnest(sweep.stage.body)[1]) if isinstance(f, For)]
+    is_short = all(f.extent for f in inner) and trips(*inner) <= _MOST_EVALUATIONS
+    return sum(loop.extent != 1 for loop in sweep.loops) >= 2 and is_short
+
+
+def _halo(sweep: Sweep, reads: list[Access]) -> int | None:
+    """The extra rows that a row of a reader needs; None unless each index follows its own loop."""
+    halo = 0
+    for dim in range(len(sweep.loops) - 1):
+        if sweep.loops[dim].extent != 1:
+            for read in reads:
+                loops = [f for f in read.context.loops if isinstance(f, For)]
+                own = variables(read.indices[dim]) - {f.id for f in loops if f.reduction}
+                if dim >= len(loops) or own != {loops[dim].id}:
+                    return None
+                taps = (f for f in loops if f.reduction and f.id in variables(read.indices[dim]))
+                halo = max(halo, trips(*taps) - 1)
+            halo = max(halo, len({read.indices[dim] for read in reads}) - 1)
+    return halo

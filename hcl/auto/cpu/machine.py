@@ -1,0 +1,30 @@
+"""What the CPU's planner assumes of the processor."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+from hcl.codegen.cpu.processor import chosen_processor
+from hcl.ir.storage import cell_bits
+from hcl.ir.types import Type
+
+# What is smaller stays in a core's own cache between two stages.
+CACHED_BYTES = 256 << 10
+
+
+@dataclass(frozen=True)
+class Machine:
+    vector_bits: int
+    registers: int
+    cores: int
+
+    @staticmethod
+    def chosen() -> Machine:
+        processor = chosen_processor()
+        has_few = processor.is_x86 and processor.vector_bits < 512
+        # Even on one core, the schedule says which loop threads would share.
+        return Machine(processor.vector_bits, 16 if has_few else 32, max(os.cpu_count() or 1, 2))
+
+    def lanes(self, dtype: Type) -> int:
+        return max(self.vector_bits // cell_bits(dtype.bits), 1)
