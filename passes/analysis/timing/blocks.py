@@ -102,9 +102,9 @@ class BlockScheduler:
         interval = limits[0].cycles if limits else requested
         depth = max(self._depth(operations, place, interval), interval)
         pops, pushes = self._fifo_traffic(operations)
-        pipeline = Pipeline(
-            requested, interval, depth, tuple(limits), min(pops, pushes) and max(pops, pushes)
-        )
+        relayed = min(pops, pushes) and max(pops, pushes)
+        accesses = tuple(each for group in by_channel(operations).values() for each in group)
+        pipeline = Pipeline(requested, interval, depth, tuple(limits), relayed, accesses)
         block = self._throttled(block, graph, demands, interval, place)
         return Scheduled(block, depth, pops, pushes, pipeline)
 

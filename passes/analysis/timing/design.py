@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from hcl.ir.buffer import Buffer
 from hcl.ir.module import Module
 from hcl.passes.analysis.timing.interval import Limit
+from hcl.passes.analysis.timing.operations import Operation
 from hcl.passes.analysis.timing.ports import Channel
 from hcl.passes.analysis.timing.resources import Storage
 
@@ -24,6 +25,8 @@ class Pipeline:
     limits: tuple[Limit, ...]
     # The most elements that an iteration moves through one FIFO, if it both pops and pushes.
     relayed: int
+    # Those of one iteration that need a port, for the report's map of banks.
+    accesses: tuple[Operation, ...] = ()
 
     @property
     def drain(self) -> int:
