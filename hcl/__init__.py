@@ -83,6 +83,7 @@ if TYPE_CHECKING:
     )
     from hcl.scheme import Scheme, create_schedule_from_scheme, create_scheme
     from hcl.trace.tensors import Tensor
+    from hcl.tuning import tune
     from hcl.types import (
         Fixed,
         Float,
@@ -132,6 +133,7 @@ _NAMES = {
     ),
     "scheme": "Scheme create_schedule_from_scheme create_scheme",
     "trace.tensors": "Tensor",
+    "tuning": "tune",
     "types": (
         "Fixed Float Index Int Struct Type UFixed UInt dtype_to_hcl dtype_to_str get_bitwidth "
         "get_fractional_bitwidth "
@@ -269,6 +271,7 @@ __all__ = [
     "tan",
     "tanh",
     "thread_axis",
+    "tune",
     "types",
     "unpack",
     "update",

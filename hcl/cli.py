@@ -21,6 +21,7 @@ from hcl.ir.source import user_location
 from hcl.loading import UsageError, load_input, load_program
 from hcl.opt_command import add_opt_arguments
 from hcl.simulators import simulated_device
+from hcl.tune_command import add_tune_arguments
 
 
 class _Parser(argparse.ArgumentParser):
@@ -67,6 +68,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--json", action="store_true", help="print the report as JSON")
     run.add_argument("--report", metavar="OUT.html", help="also save the report, as .html or .json")
     add_opt_arguments(commands.add_parser("opt", help="run single passes, and print the IR"))
+    add_tune_arguments(commands.add_parser("tune", help="search for the best schedule"))
     return parser
 
 

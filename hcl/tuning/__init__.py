@@ -1,0 +1,98 @@
+"""A search for the best schedule, measured on a simulator or on this CPU."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+from hcl.building import target_name
+from hcl.ir.errors import APIError, ArgumentError, TargetError
+from hcl.schedule import Schedule
+from hcl.simulators import DeviceLike
+from hcl.tuning.extras import optional
+from hcl.tuning.trials import GOALS
+
+if TYPE_CHECKING:
+    from hcl.tuning.measuring import Metric
+    from hcl.tuning.results import Tuning
+
+DEFAULT_SECONDS = 30
+
+
+def tune(
+    schedule: Schedule | Callable[..., Schedule],
+    target: str = "fpga-sim",
+    *,
+    device: DeviceLike | None = None,
+    clock_ns: float | None = None,
+    seconds: float | None = None,
+    trials: int | None = None,
+    knobs: Mapping[str, Iterable[object]] | None = None,
+    inputs: Mapping[str, object] | None = None,
+    max_error: float | None = None,
+    error: Metric | None = None,
+    reference: Schedule | Mapping[str, object] | None = None,
+    store: str | os.PathLike[str] | None = None,
+    workers: int | None = None,
+    cluster: object = None,
+    timeout: float | None = None,
+    progress: bool | None = None,
+    seed: int = 0,
+) -> Tuning:
+    """Search until `seconds` or `trials` are spent, or nothing is left to try.
+
+    Given a schedule, it varies the decisions of `autoschedule`. Given a function, it calls that
+    with values from `knobs`. The result prints as a table, and its `best` is a schedule.
+    """
+    from hcl.tuning import arguments
+    from hcl.tuning.job import Job
+    from hcl.tuning.runners import Cluster, Processes
+    from hcl.tuning.search import Budget, Search
+    from hcl.tuning.store import kept_trials
+
+    start = time.monotonic()
+    if (kind := target_name(target)) not in GOALS:
+        raise TargetError(f"cannot measure trials on {kind}; choose from {', '.join(GOALS)}")
+    trials = arguments.positive(trials, "trials", is_whole=True)
+    seconds = arguments.positive(seconds, "seconds") or (math.inf if trials else DEFAULT_SECONDS)
+    budget = Budget(seconds, trials or math.inf, arguments.positive(timeout, "timeout"))
+    workers = arguments.positive(workers, "workers", is_whole=True)
+    if not isinstance(seed, int) or seed < 0:
+        raise ArgumentError(f"seed is an integer from 0 up, not {seed!r}")
+    if inputs is not None and not isinstance(inputs, Mapping):
+        raise APIError(
+            f"inputs maps names of parameters to arrays; it is no {type(inputs).__name__}"
+        )
+    if store is not None and not isinstance(store, (str, os.PathLike)):
+        raise APIError(f"store is the path of a file, not {store!r}")
+    values = arguments.checked_knobs(schedule, knobs)
+    bound = arguments.checked_bound(values, max_error, error, reference)
+    source = schedule.copy() if isinstance(schedule, Schedule) else schedule
+    job = Job(source, kind, device, clock_ns, values, dict(inputs or {}), bound, seed)
+    subject = arguments.subject_of(job)
+    optional("optuna")
+    # Timed trials would slow each other down.
+    workers = 1 if kind == "cpu" else workers
+    runner = (
+        Processes(job, workers or _cores()) if cluster is None else Cluster(job, cluster, workers)
+    )
+    with closing(runner), kept_trials(store, subject) as kept:
+        search = Search(job, budget, runner, kept)
+        with _progress_bar(progress) as bar:
+            return search.run(start, bar)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _progress_bar(is_wanted: bool | None) -> Any:
+    if is_wanted is None:
+        is_wanted = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+    layout = "tuning {percentage:3.0f}%|{bar:20}| {elapsed}{postfix}"
+    return optional("tqdm").tqdm(total=1, bar_format=layout, miniters=0, disable=not is_wanted)

@@ -1,0 +1,143 @@
+"""Checks what `tune` was given, and says what a stored search must agree in."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+import math
+import numbers
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from itertools import islice
+from typing import Any
+
+from hcl.arrays import Array
+from hcl.ir.errors import APIError, ArgumentError
+from hcl.ir.module import Module
+from hcl.ir.types import FLOAT64, Type
+from hcl.passes.npu.context import device_of
+from hcl.schedule import Schedule
+from hcl.simulators import simulated_device
+from hcl.tuning.job import Bound, Job, digest_of
+from hcl.tuning.measuring import Metric, largest_difference
+from hcl.tuning.trials import labels
+
+_MOST_VALUES = 10_000
+
+
+def positive(value: object, name: str, *, is_whole: bool = False) -> Any:
+    """Or None."""
+    kind = numbers.Integral if is_whole else numbers.Real
+    if value is None:
+        return None
+    if isinstance(value, kind) and not isinstance(value, bool) and 0 < float(value) < math.inf:
+        return int(float(value)) if is_whole else float(value)
+    raise ArgumentError(
+        f"{name} is a positive {'integer' if is_whole else 'number'}, not {value!r}"
+    )
+
+
+def checked_knobs(source: object, knobs: object) -> dict[str, Sequence[object]]:
+    if isinstance(source, Schedule):
+        if knobs:
+            raise APIError(
+                "knobs are the arguments of a function; pass it in place of the schedule"
+            )
+        return {}
+    if not callable(source):
+        raise APIError(
+            f"expected a schedule, or a function that returns one, not a {type(source).__name__}"
+        )
+    if not isinstance(knobs, Mapping) or not knobs:
+        raise APIError('give the values to try for the function, as knobs={"factor": [1, 2, 4]}')
+    found: dict[str, Sequence[object]] = {}
+    for name, values in knobs.items():
+        if isinstance(values, (str, bytes)) or not isinstance(values, Iterable):
+            raise ArgumentError(f"the knob {name} takes a list or a range, not {values!r}")
+        # A set's order differs from run to run.
+        ordered = sorted(values, key=str) if isinstance(values, Set) else values
+        found[name] = list(islice(ordered, _MOST_VALUES + 1))
+        if not 0 < len(found[name]) <= _MOST_VALUES:
+            raise ArgumentError(f"the knob {name} must have from 1 to {_MOST_VALUES:,} values")
+    _check_call(source, found)
+    return found
+
+
+def _check_call(function: Callable[..., object], knobs: Mapping[str, object]) -> None:
+    try:
+        inspect.signature(function).bind(**knobs)
+    except TypeError as error:
+        raise APIError(f"the function cannot take these knobs: {error}") from None
+    except ValueError:  # It has no signature to check.
+        return
+
+
+def checked_bound(
+    knobs: Mapping[str, Sequence[object]], most: object, metric: Metric | None, reference: object
+) -> Bound | None:
+    if most is None:
+        if metric is not None or reference is not None:
+            raise APIError("error and reference go with max_error")
+        return None
+    if (
+        isinstance(most, bool)
+        or not isinstance(most, numbers.Real)
+        or not 0 <= float(most) < math.inf
+    ):
+        raise ArgumentError(f"max_error is a number from 0 up, not {most!r}")
+    if not knobs:
+        raise APIError("no schedule changes a result, so max_error goes with knobs that do")
+    if metric is not None and not callable(metric):
+        raise APIError(f"error is a function of (actual, exact), not {metric!r}")
+    if reference is None:
+        reference = {name: max(values, key=_width) for name, values in knobs.items()}
+    elif isinstance(reference, Mapping) and reference.keys() <= knobs.keys():
+        reference = {name: reference.get(name, values[0]) for name, values in knobs.items()}
+    elif not isinstance(reference, Schedule):
+        raise APIError(f"reference is a schedule, or values for {', '.join(knobs)}")
+    return Bound(float(most), metric or largest_difference, reference)
+
+
+def _width(value: object) -> float:
+    if isinstance(value, Type):
+        return value.bits
+    return float(value) if isinstance(value, numbers.Real) else 0
+
+
+def subject_of(job: Job) -> dict[str, Any]:
+    """All that a trial's figures depend on, but for the function behind the knobs."""
+    source, bound = job.source, job.bound
+    inputs = sorted(
+        (name, Array(data, FLOAT64).cells.tobytes()) for name, data in job.inputs.items()
+    )
+    reference = bound.reference if bound else None
+    return {
+        "program": digest_of(source.module) if isinstance(source, Schedule) else None,
+        "target": job.target,
+        "device": _device(job),
+        "knobs": job.knob_labels,
+        "inputs": _digest(*(part for name, data in inputs for part in (name.encode(), data))),
+        "seed": job.seed,
+        "max_error": bound and bound.most,
+        "reference": digest_of(reference.module)
+        if isinstance(reference, Schedule)
+        else reference and labels(list(reference.items())),
+    }
+
+
+def _device(job: Job) -> str:
+    from hcl.codegen.cpu.jit import runnable_processor
+    from hcl.codegen.cpu.kernel import thread_count
+    from hcl.codegen.sim.target import FpgaTarget
+
+    simulated = simulated_device(job.target, job.device, job.clock_ns)
+    if simulated is None:
+        return f"{runnable_processor().name}, {thread_count()} threads"
+    if isinstance(simulated, FpgaTarget):
+        fpga = simulated.device
+        return f"{fpga.name} at {simulated.clock_ns:g} ns, {_digest(repr(fpga).encode())}"
+    npu = device_of(simulated.lower(Module("empty", (), (), 1)))
+    return f"{npu.name}, {_digest(repr(npu).encode())}"
+
+
+def _digest(*parts: bytes) -> str:
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]

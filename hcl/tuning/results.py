@@ -1,0 +1,149 @@
+"""What a search found: its trials, their Pareto front and the best schedule."""
+
+from __future__ import annotations
+
+import html
+import os
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from hcl.codegen.sim.report import _cell, _text_table
+from hcl.ir.errors import APIError, HCLError
+from hcl.schedule import Schedule
+from hcl.tuning.job import Job
+from hcl.tuning.trials import GOALS, Trial, pareto_front
+
+HEADINGS = {
+    "seconds": "time",
+    "cycles": "cycles",
+    "bram_18k": "BRAM18K",
+    "uram": "URAM",
+    "dsp": "DSP",
+    "scratchpad_bytes": "scratchpad bytes",
+    "dram_bytes": "DRAM bytes",
+}
+_FASTEST_SHOWN = 5
+
+
+def time_text(goal: str, value: float) -> str:
+    return f"{value * 1e3:.4g} ms" if goal == "seconds" else f"{value:,} cycles"
+
+
+class Tuning:
+    """It prints as a table of the front, and shows in a notebook with its plot."""
+
+    def __init__(self, job: Job, trials: Sequence[Trial]) -> None:
+        self._job, self.target, self.trials = job, job.target, list(trials)
+        self.front = pareto_front(trials, job.target)
+
+    @cached_property
+    def best(self) -> Schedule:
+        """The fastest schedule that fits the device and keeps the error bound."""
+        if not self.front:
+            closest = min(self.trials, key=lambda t: (t.rank(self.target)[0], _excess(t)))
+            raise HCLError(
+                f"no trial is acceptable; trial {closest.number} is {closest.status}: "
+                f"{closest.message}"
+            )
+        return self.schedule(self.front[0])
+
+    def schedule(self, trial: Trial | int) -> Schedule:
+        """That of any trial, given it or its number."""
+        found = self._trial(trial)
+        if found.status == "repeat" and not self._job.knobs:
+            alike = (t for t in self.trials if t.digest == found.digest and t.status != "repeat")
+            found = next(alike, found)
+        if not found.digest:
+            raise APIError(f"trial {found.number} made no schedule: {found.message}")
+        return self._job.schedule_of(found)
+
+    def knobs(self, trial: Trial | int | None = None) -> dict[str, object]:
+        """The values that the function was given in a trial, by default the best."""
+        if trial is None and not self.front:
+            raise HCLError("no trial is acceptable, so none is the best")
+        return self._job.knob_values(self._trial(self.front[0] if trial is None else trial).wishes)
+
+    def _trial(self, trial: Trial | int) -> Trial:
+        for each in self.trials:
+            if trial in (each, each.number):
+                return each
+        raise APIError(f"this search has no trial {trial!r}")
+
+    def to_dict(self) -> dict[str, Any]:
+        """JSON values. `front` and `best` are the numbers of trials."""
+
+        def row(trial: Trial) -> dict[str, Any]:
+            own = {key: getattr(trial, key) for key in ("number", "status", "choices", "message")}
+            return own | trial.finite_figures
+
+        numbers = [trial.number for trial in self.front]
+        return {
+            "version": 1,
+            "target": self.target,
+            "trials": list(map(row, self.trials)),
+            "front": numbers,
+            "best": numbers[0] if numbers else None,
+        }
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """A Matplotlib figure of time against each resource, saved if a path is given."""
+        from hcl.tuning.plots import draw, save
+
+        figure = draw(self)
+        if path is not None:
+            save(figure, path)
+        return figure
+
+    def _summary(self) -> str:
+        counts = Counter(trial.status for trial in self.trials)
+        text = f"{self.target}: {len(self.trials)} trial{'s' * (len(self.trials) > 1)} "
+        text += f"({', '.join(f'{count} {status}' for status, count in counts.most_common())})"
+        if not self.front:
+            return f"{text}; none is acceptable"
+        goal, first = GOALS[self.target][0], self.trials[0]
+        best = self.front[0].figures[goal]
+        text += f"; the best takes {time_text(goal, best)}"
+        if not self._job.knobs and first.status == "ok" and first.number == 0:
+            text += f", and autoschedule's {time_text(goal, first.figures[goal])}"
+        return text
+
+    def _table(self) -> tuple[list[str], list[list[object]]]:
+        shown = self.front
+        if self.target == "cpu" or not shown:
+            ranked = sorted(self.trials, key=lambda trial: trial.rank(self.target))
+            shown = [t for t in ranked if t.status == ranked[0].status][:_FASTEST_SHOWN]
+        goals = [g for g in GOALS[self.target] if g != "uram" or any(t.figures[g] for t in shown)]
+        rows = []
+        for trial in shown:
+            figures = trial.figures
+            row: list[object] = [trial.number]
+            row += [time_text(g, figures[g]) if g == "seconds" else figures[g] for g in goals]
+            row += [f"{figures['error']:.3g}"] if "error" in figures else []
+            changed = (d for d in trial.decisions if self._job.knobs or d.taken != d.options[0])
+            row.append(", ".join(f"{d.name}={d.taken}" for d in changed) or "(autoschedule)")
+            rows.append(row)
+        error = ["error"] * (self._job.bound is not None)
+        return ["trial", *(HEADINGS[goal] for goal in goals), *error, "choices"], rows
+
+    def _remarks(self) -> list[str]:
+        """The first trial of each kind that was lost."""
+        lost = [t for t in self.trials if t.status in ("failed", "crashed", "timed out")]
+        first = {trial.status: trial for trial in reversed(lost)}
+        return [_cell(f"trial {t.number} {t.status}: {t.message}") for t in first.values()]
+
+    def __str__(self) -> str:
+        parts = self._summary(), _text_table(*self._table()), "\n".join(self._remarks())
+        return "\n\n".join(filter(None, parts))
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        from hcl.tuning.plots import as_html
+
+        return f"<pre>{html.escape(str(self))}</pre>{as_html(self.plot())}"
+
+
+def _excess(trial: Trial) -> float:
+    return trial.figures.get("error", 0)

@@ -1,0 +1,93 @@
+"""A trial: the decisions that made one schedule, and what came of it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+# The option to take at each decision that is not left at its first, both by name.
+Wishes: TypeAlias = Mapping[str, str]
+
+# A `repeat` made the schedule of an earlier trial, and was not measured again.
+MEASURED = ("ok", "too large", "too inexact")
+STATUSES = (*MEASURED, "repeat", "failed", "crashed", "timed out")
+
+# For each target, what a search minimises: first the time, then the resources.
+GOALS = {
+    "cpu": ("seconds",),
+    "fpga-sim": ("cycles", "bram_18k", "uram", "dsp"),
+    "npu-sim": ("cycles", "scratchpad_bytes", "dram_bytes"),
+}
+_TIE_BREAKERS = ("bytes", "error")
+
+
+@dataclass(frozen=True)
+class Decision:
+    name: str
+    options: tuple[str, ...]
+    taken: str
+
+
+def labels(options: Sequence[object]) -> tuple[str, ...]:
+    """Distinct names for some options, which are the same in any process."""
+    found: dict[str, None] = {}
+    for at, option in enumerate(options):
+        text = str(getattr(option, "__name__", option))
+        found[f"#{at}" if text in found or " at 0x" in text else text] = None
+    return tuple(found)
+
+
+def decide(name: str, options: tuple[str, ...], wishes: Wishes) -> Decision:
+    wish = wishes.get(name, options[0])
+    return Decision(name, options, wish if wish in options else options[0])
+
+
+@dataclass(frozen=True)
+class Trial:
+    number: int
+    status: str
+    wishes: Wishes
+    # Empty if it was lost before they were known.
+    decisions: tuple[Decision, ...] = ()
+    figures: Mapping[str, float] = field(default_factory=dict)
+    message: str = ""
+    # The digest of its module, and the calls as a saved schedule holds them.
+    digest: str = ""
+    calls: Sequence[Any] = field(default=(), repr=False)
+    # How long the whole trial took.
+    duration: float = 0.0
+
+    @property
+    def choices(self) -> dict[str, str]:
+        return {each.name: each.taken for each in self.decisions} or dict(self.wishes)
+
+    @property
+    def finite_figures(self) -> dict[str, float | None]:
+        """JSON has no infinity, so an error that is infinite is None."""
+        return {key: x if x < math.inf else None for key, x in self.figures.items()}
+
+    def goals(self, target: str) -> tuple[float, ...]:
+        return tuple(self.figures[goal] for goal in GOALS[target])
+
+    def rank(self, target: str) -> tuple[float, ...]:
+        """Less is better."""
+        if self.status not in MEASURED:
+            return (3, self.number)
+        ties = (self.figures.get(each, 0) for each in _TIE_BREAKERS)
+        # Times that were taken side by side at the end are trusted over any earlier one.
+        tier = 2 if self.status != "ok" else "retimed" not in self.figures
+        return (tier, *self.goals(target), *ties, self.number)
+
+
+def pareto_front(trials: Sequence[Trial], target: str) -> list[Trial]:
+    """The acceptable trials that no other matches in every goal, fastest first."""
+    front: list[Trial] = []
+    for trial in sorted((t for t in trials if t.status == "ok"), key=lambda t: t.rank(target)):
+        own = trial.goals(target)
+        if front and len(own) == 1:
+            break
+        if not any(all(a <= b for a, b in zip(t.goals(target), own, strict=True)) for t in front):
+            front.append(trial)
+    return front
