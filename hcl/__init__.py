@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from hcl.auto import autoschedule
     from hcl.building import Executable, build, lower
     from hcl.checking import verify
+    from hcl.codegen.sim.report import Comparison, Report, compare, load_report
     from hcl.console import assert_, print
     from hcl.debug import (
         APIError,
@@ -108,6 +109,7 @@ _NAMES = {
     "auto": "autoschedule",
     "building": "Executable build lower",
     "checking": "verify",
+    "codegen.sim.report": "Comparison Report compare load_report",
     "console": "assert_ print",
     "debug": (
         "APIError AssertError BoundsError DeadlockError DeviceError DivisionByZeroError "
@@ -171,6 +173,7 @@ __all__ = [
     "Array",
     "AssertError",
     "BoundsError",
+    "Comparison",
     "DSLError",
     "DTypeError",
     "DeadlockError",
@@ -190,6 +193,7 @@ __all__ = [
     "Partition",
     "Platform",
     "Primitive",
+    "Report",
     "Schedule",
     "ScheduleError",
     "Scheme",
@@ -212,6 +216,7 @@ __all__ = [
     "cast_np",
     "ceil",
     "clamp",
+    "compare",
     "compute",
     "config",
     "const_tensor",
@@ -236,6 +241,7 @@ __all__ = [
     "get_fractional_bitwidth",
     "if_",
     "init",
+    "load_report",
     "log",
     "log2",
     "log10",

@@ -54,16 +54,11 @@ class Executable:
     def report(self) -> Report:
         """Of the last call: traffic and cycles from a simulator, and otherwise the time it took."""
         from hcl.codegen.layers import with_layers
-        from hcl.codegen.sim.report import Report
+        from hcl.codegen.sim.report import timed
 
         if self._seconds is None:
             raise APIError("there is no report yet; call the built module first")
-        figures = {
-            "target": self.target,
-            "seconds": self._seconds,
-            "notes": list(self.module.notes),
-        }
-        report = (self._report and self._report()) or Report(figures)
+        report = (self._report and self._report()) or timed(self.module, self.target, self._seconds)
         return with_layers(report, self.module.layers)
 
     def __repr__(self) -> str:

@@ -20,6 +20,7 @@ from hcl.ir.errors import HCLError
 from hcl.ir.source import user_location
 from hcl.loading import UsageError, load_input, load_program
 from hcl.opt_command import add_opt_arguments
+from hcl.report_command import add_report_arguments
 from hcl.simulators import simulated_device
 from hcl.tune_command import add_tune_arguments
 
@@ -69,6 +70,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--report", metavar="OUT.html", help="also save the report, as .html or .json")
     add_opt_arguments(commands.add_parser("opt", help="run single passes, and print the IR"))
     add_tune_arguments(commands.add_parser("tune", help="search for the best schedule"))
+    add_report_arguments(commands.add_parser("report", help="show or compare saved reports"))
     return parser
 
 

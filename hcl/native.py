@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,8 +27,12 @@ from hcl.ir.module import Module
 from hcl.ir.storage import cell_bytes, cell_dtype
 from hcl.passes.pipeline import CPU, run_passes
 
+if TYPE_CHECKING:
+    from hcl.codegen.sim.report import Report
+
 # A short program is optimised once its calls have taken about as long as that will.
 _SECONDS_BEFORE_OPTIMIZING = 0.05
+_SHARING = CPU.index("plan-memory")
 # NumPy's flags. A plain array has its rows in order, at an aligned address.
 _PLAIN, _WRITABLE, _OWNS_ITS_DATA = 0x101, 0x400, 0x4
 
@@ -56,8 +60,13 @@ class _Source:
         self.may_improve = False
 
     @cached_property
+    def unshared(self) -> Module:
+        """While each tensor has memory of its own, so that the report can tell who reads whom."""
+        return run_passes(self.scheduled, CPU[:_SHARING])
+
+    @cached_property
     def lowered(self) -> Module:
-        return run_passes(self.scheduled, CPU)
+        return run_passes(self.unshared, CPU[_SHARING:])
 
     @cached_property
     def program(self) -> Program:
@@ -91,7 +100,7 @@ class NativeExecutable(Executable):
             replace(scheduled, params=tuple(params), body=()), image.written
         )
         self.target, self._run, self._run_at = "cpu", kernel.run, kernel.run_at
-        self._report = self._seconds = None
+        self._report, self._seconds = self._timed, None
         self._patience = _SECONDS_BEFORE_OPTIMIZING if source.may_improve else math.inf
         self._sizes = [param.size * cell_bytes(param.dtype) for param in params]
         self._wanted = [
@@ -107,6 +116,12 @@ class NativeExecutable(Executable):
     @property
     def module(self) -> Module:  # type: ignore[override]
         return self._source.lowered
+
+    def _timed(self) -> Report:
+        from hcl.codegen.sim.report import timed
+
+        module = replace(self._source.unshared, notes=self.module.notes)
+        return timed(module, self.target, self._seconds or 0.0)
 
     def __call__(self, *arguments: object) -> None:
         if (addresses := self._ready_addresses(arguments)) is None:

@@ -1,6 +1,7 @@
 """Rules about the code base as a whole, and about what gets installed."""
 
 import ast
+import linecache
 import re
 import shutil
 import subprocess
@@ -56,7 +57,10 @@ def test_every_snippet_in_the_docs_runs_and_every_link_resolves(
     for code, printed in re.findall(
         r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", text, re.M | re.S
     ):
-        exec(compile(code, page.name, "exec"), names)
+        # Reports quote the line that made a loop.
+        file = f"{page.stem}-{len(linecache.cache)}.py"
+        linecache.cache[file] = len(code), None, code.splitlines(keepends=True), file
+        exec(compile(code, file, "exec"), names)
         out = capsys.readouterr().out
         assert not printed or out.strip() == printed.strip()
     for link in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", text):

@@ -13,6 +13,7 @@ from fractions import Fraction
 
 from hcl.codegen.cpu.builder import Builder, Val
 from hcl.codegen.npu.words import Cell, Count, Words
+from hcl.codegen.sim.log import MOST_LANES, define_record, record
 from hcl.ir.buffer import Buffer
 from hcl.ir.npu import Npu
 from hcl.ir.scratchpad import addresses, slot_bytes
@@ -20,6 +21,15 @@ from hcl.ir.types import INDEX
 from hcl.passes.npu.costs import ceiling, request_cycles
 
 _FINEST_FRACTION = 1 << 12
+# The first tracks of the log, with the name and kind of each one's lane. The stages' follow.
+UNIT_LANES = {
+    "load": ("DMA in", "dma"),
+    "store": ("DMA out", "dma"),
+    "lookup": ("DMA indices", "dma"),
+    "copy": ("DMA on chip", "dma"),
+    "array": ("array", "array"),
+    "vector": ("vector", "vector"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +53,7 @@ class Clocks:
         words = self._words
         words["open"].set(self._stage + 1)
         words[self._stage, "cycles"].add(words["now"].get() * -1)
+        words["began"].set(words["now"].get())
         words["now"].add(self._npu.control.launch_cycles * launches)
 
     def end(self) -> None:
@@ -51,6 +62,10 @@ class Clocks:
         words["now"].set(finish := words["now"].get().max(words["finish"].get()))
         words[self._stage, "cycles"].add(finish)
         words["open"].set(0)
+        if self._stage < MOST_LANES:
+            began, track = words["began"].get(), len(UNIT_LANES) + self._stage
+            span = began.value, finish.value, (finish - began).value, 0, 1
+            record(self._b, words["log"].pointer, track, *span)
 
     def _over(self, function: str, kind: str, buffer: Buffer, time: Count) -> Count:
         b, ends = self._b, [bisect_left(self._cuts, cut) for cut in _slot_edges(buffer)]
@@ -87,19 +102,21 @@ class Clocks:
         for buffer in (*operands.writes, *operands.reads):
             self._over("postpone", "used", buffer, done)
 
-    def occupy(self, unit: str, ready: Count, cycles: Count) -> Count:
+    def occupy(self, unit: str, ready: Count, cycles: Count, lane: str | None = None) -> Count:
         """When a unit has found `cycles` for a command, from `ready` on."""
         self._words[self._stage, unit].add(cycles)
-        arguments = f"ptr {self._words.array(unit, 3)}, {ready.value}, {cycles.value}"
+        track = Count.of(self._b, list(UNIT_LANES).index(lane or unit))
+        numbers = (ready, cycles, self._words["log"].get(), track)
+        given = ", ".join(str(number.value) for number in numbers)
+        arguments = f"ptr {self._words.array(unit, 3)}, {given}"
         return Count(self._b, self._b.value(f"call i64 @occupy({arguments})", INDEX))
 
-    def use_bus(self, ready: Count, requests: Count) -> Count:
+    def use_bus(self, ready: Count, requests: Count, *, is_load: bool) -> Count:
         """When the last request to DRAM leaves."""
         each = Fraction(request_cycles(self._npu)).limit_denominator(_FINEST_FRACTION)
         self._words[self._stage, "requests"].add(requests)
-        return self.occupy(
-            "dram", ready, ceiling(requests * max(each.numerator, 1), each.denominator)
-        )
+        cycles = ceiling(requests * max(each.numerator, 1), each.denominator)
+        return self.occupy("dram", ready, cycles, "load" if is_load else "store")
 
     def after_stores(self, tensor: int, start: Count, low: Count, high: Count) -> Count:
         """A load waits for the tensor's latest store if their ranges of addresses meet."""
@@ -131,7 +148,8 @@ def runtime(declarations: set[str]) -> list[str]:
     return [
         define("latest", 3, _latest),
         define("postpone", 3, _postpone),
-        define("occupy", 2, _occupy),
+        define("occupy", 4, _occupy),
+        define_record(declarations),
     ]
 
 
@@ -148,20 +166,28 @@ def _postpone(b: Builder, first: Count, stop: Count, time: Count) -> Count:
     return time
 
 
-def _occupy(b: Builder, ready: Count, cycles: Count) -> Count:
+def _occupy(b: Builder, ready: Count, cycles: Count, log: Count, track: Count) -> Count:
     """A command may be ready before one that precedes it, and then takes the gap left by its wait.
 
     So the next tile's load passes this tile's store. A unit remembers its latest gap only.
     """
     gap_start, gap_end, free = (Cell(b, b.word("%words", at)) for at in range(3))
+    (address := Cell(b, b.stack(8))).set(log)
+
+    def note(start: Count, length: Count, commands: Count) -> None:
+        span = start.value, (start + length).value, length.value, 0, commands.value
+        record(b, address.pointer, track.value, *span)
+
     early = ready.max(gap_start.get())
     in_gap = (gap_end.get() - early).max(0).min(cycles)
     late, rest = ready.max(free.get()), cycles - in_gap
     with b.when(in_gap.test("gt", 0)):
         gap_start.set(early + in_gap)
+        note(early, in_gap, rest.flag("eq", 0))
     with b.when(rest.test("gt", 0)):
         with b.when(late.test("gt", free.get())):
             gap_start.set(free.get())
             gap_end.set(late)
         free.set(late + rest)
+        note(late, rest, Count.of(b, 1))
     return Count(b, b.select(rest.test("gt", 0), (late + rest).value, (early + in_gap).value))

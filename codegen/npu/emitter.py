@@ -13,6 +13,7 @@ from hcl.codegen.cpu.emitter import Emitter, Unit
 from hcl.codegen.npu.clocks import Clocks, Operands, runtime
 from hcl.codegen.npu.commands import HIGHEST, LOWEST, REQUESTS, Event, emit_command
 from hcl.codegen.npu.words import Cell, Count, Words
+from hcl.codegen.sim.roofline import count_operations
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer
 from hcl.ir.expr import Expr
@@ -133,6 +134,8 @@ class _NpuEmitter(Emitter):
         if self._clocks:
             cycles = 1 if isinstance(stmt, s.For) else costs.scalar_cycles(self._npu, stmt)
             self._clocks.scalar(cycles, self._operands((map_blocks(stmt, lambda _: ()),)))
+            if operations := count_operations(stmt):
+                self.words[self._stage, "operations"].add(operations)
 
     def _timed_stage(self, name: str, block: s.Block) -> None:
         if all(isinstance(stmt, s.Alloc) for stmt in block):
@@ -165,6 +168,8 @@ class _NpuEmitter(Emitter):
         if unit == "array":
             self.words[self._stage, "products"].add(points)
             self.words[self._stage, "folds"].add(costs.array_cycles(npu, counts) * is_busy)
+        each_point = sum(map(count_operations, walk(command.body)))
+        self.words[self._stage, "operations"].add(points * each_point)
         operations = costs.lane_cycles(npu, command.body)
         cycles = costs.command_cycles(npu, unit, counts, operations) * is_busy
         clocks.finish(clocks.occupy(unit, clocks.ready(operands), cycles), operands)
@@ -184,7 +189,7 @@ class _NpuEmitter(Emitter):
             return
         if is_revisited and is_load:
             ready = clocks.after_stores(tensor.id, ready, results[LOWEST], results[HIGHEST])
-        sent = clocks.use_bus(ready, results[REQUESTS])
+        sent = clocks.use_bus(ready, results[REQUESTS], is_load=is_load)
         if is_indirect:
             cycles = costs.ceiling(results[REQUESTS], npu.dram.indices_per_cycle)
             sent = sent.max(clocks.occupy("lookup", ready, cycles))

@@ -9,8 +9,12 @@ from typing import Any
 import numpy as np
 
 from hcl.codegen.cpu.kernel import Kernel
+from hcl.codegen.npu.clocks import UNIT_LANES
 from hcl.codegen.npu.emitter import HOST, emit_timed_program, peak_bytes
-from hcl.codegen.npu.report import NpuReport
+from hcl.codegen.npu.timeline import npu_roofline, npu_timeline
+from hcl.codegen.sim.graph import stage_graph
+from hcl.codegen.sim.log import MOST_LANES, Log
+from hcl.codegen.sim.report import Report
 from hcl.ir.buffer import Buffer
 from hcl.ir.module import Module
 from hcl.ir.storage import Cells, cell_bytes
@@ -26,20 +30,30 @@ class NpuSimulator:
         self._module = narrow_widths(module)
         self._timed = emit_timed_program(self._module)
         self._kernel = Kernel(self._module, self._timed.program)
-        self._words: Cells | None = None
+        self._last: tuple[Cells, Log] | None = None
 
     def run(self, arguments: Sequence[Cells]) -> None:
-        self._words = None
+        self._last = None
         words = np.zeros(self._timed.size, np.int64)
+        log = Log(len(UNIT_LANES) + min(len(self._timed.stages), MOST_LANES))
+        if "log" in self._timed.positions:
+            words[self._timed.positions["log"]] = log.address
         self._kernel.run(arguments, words)
-        self._words = words
+        self._last = words, log
 
-    def report(self) -> NpuReport | None:
+    def report(self) -> Report | None:
         """Of the last run, if that ended without an error."""
-        if self._words is None:
+        if self._last is None:
             return None
-        counts = Counter({key: int(self._words[at]) for key, at in self._timed.positions.items()})
-        return NpuReport(_Figures(self._module, self._timed.stages, counts).all())
+        words, log = self._last
+        counts = Counter({key: int(words[at]) for key, at in self._timed.positions.items()})
+        figures = _Figures(self._module, self._timed.stages, counts).all()
+        pictured = {
+            "graph": stage_graph(self._module),
+            "timeline": npu_timeline(log, self._timed.stages),
+            "roofline": npu_roofline(device_of(self._module), figures["stages"]),
+        }
+        return Report(figures | pictured)
 
 
 class _Figures:
@@ -110,7 +124,7 @@ class _Figures:
             "bound": "memory" if busy["dram"] > max(compute) or is_idle else "compute",
             **{f"{unit}_cycles": count for unit, count in busy.items()},
             **{f"{event}_bytes": self._stage_bytes[stage, event] for event in _EVENTS},
-            "requests": self._counts[stage, "requests"],
+            **{key: self._counts[stage, key] for key in ("requests", "operations")},
             "utilization": self._systolic([stage])["utilization"],
         }
 

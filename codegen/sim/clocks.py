@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from hcl.codegen.cpu.builder import Val
@@ -48,16 +49,21 @@ class ClockEmitter(TallyEmitter):
                 self._request(stmt)
             case s.For() | s.While() | s.Stage():
                 timing = self.design.loops.get(stmt.id)
-                leave = self.enter_loop(timing) if timing else lambda: None
-                self._open.append((stmt.id, leave))
-                super().statement(stmt)
-                self._open.pop()
-                leave()
+                with self.leaving(stmt.id, self.enter_loop(timing) if timing else lambda: None):
+                    super().statement(stmt)
             case s.Break():
                 self._leave_until(stmt.target)
                 super().statement(stmt)
             case _:
                 super().statement(stmt)
+
+    @contextmanager
+    def leaving(self, node: int, leave: Callable[[], None]) -> Iterator[None]:
+        """Emits `leave` on every way out of the statement that is emitted inside."""
+        self._open.append((node, leave))
+        yield
+        self._open.pop()
+        leave()
 
     def stop(self, site: int, index: Val | None = None) -> None:
         node = self.program.sites[site - 1]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from hcl.codegen.cpu.builder import Val, constant
 from hcl.codegen.cpu.emitter import Unit
 from hcl.codegen.cpu.expressions import EXIT
-from hcl.codegen.sim.shadows import ShadowEmitter
+from hcl.codegen.sim.probes import ProbeEmitter
 from hcl.codegen.sim.steady import Steady, is_long_run, is_worth_unrolling, steady_state
 from hcl.ir.stmt import For
 from hcl.ir.types import INDEX
@@ -17,7 +17,7 @@ from hcl.passes.analysis.timing.design import Design
 from hcl.passes.opt.narrow import narrow_widths
 
 
-class DesignEmitter(ShadowEmitter):
+class DesignEmitter(ProbeEmitter):
     def __init__(self, design: Design) -> None:
         module = narrow_widths(design.module)
         super().__init__(Unit(module, Ranges(module.body)), design)

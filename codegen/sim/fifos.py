@@ -194,6 +194,8 @@ class FifoEmitter(TaskEmitter):
         if self._moves_data:
             self.push_element(push, lambda word: self._word(ring, element, word).pointer)
             self._raise_peak(ring, newest=element)
+            pushed_at = b.op("sub", ready, 1)
+            self.moved("push", push.fifo, element, pushed_at, stall, self._back.stalled.get())
 
     def _pop(self, pop: s.Pop, ring: _Ring) -> None:
         self.wait_until(lambda: self.b.compare("ne", ring.pushed.get(), ring.popped.get()), pop)
@@ -207,6 +209,10 @@ class FifoEmitter(TaskEmitter):
         if self._moves_data:
             self.pop_element(pop, lambda word: self._word(ring, element, word).pointer)
             self._raise_peak(ring, oldest=element)
+            self.moved("pop", pop.fifo, element, free, stall, self._front.stalled.get())
+
+    def moved(self, event: str, fifo: int, element: Val, time: Val, stall: Val, total: Val) -> None:
+        """An element took its slot at `time`, or freed it. The task had stalled `total` by then."""
 
     def push_element(self, push: s.Push, slot: Callable[[Word], str]) -> None:
         memory.store(self.b, slot(Word.ELEMENT), _FIRST, self.emit(push.value), None)

@@ -5,25 +5,26 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
-from typing import Any, TypeAlias
 
 from hcl.codegen.sim.banks import MOST_COUNTED_BANKS
+from hcl.codegen.sim.conflicts import bank_conflicts
 from hcl.codegen.sim.depths import Smallest
+from hcl.codegen.sim.roofline import Work, roofline
+from hcl.codegen.sim.rows import Row, loop_locations, source_line
 from hcl.codegen.sim.tallies import Tallies
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer
 from hcl.ir.walk import blocks
-from hcl.passes.analysis.timing.costs import Costs
+from hcl.passes.analysis.timing.costs import Costs, ports
 from hcl.passes.analysis.timing.design import Design, LoopTiming, Pipeline
 from hcl.passes.cures.search import Cure
-
-Row: TypeAlias = dict[str, Any]
 
 
 class Figures:
     def __init__(self, design: Design, costs: Costs, tallies: Tallies) -> None:
         self._design, self._costs, self._tallies = design, costs, tallies
         self._buffers = design.module.buffers
+        self._places = loop_locations(design.module.body)
 
     def all(self, smallest: Smallest | None, cures: Mapping[int, Cure]) -> Row:
         design, tallies, device = self._design, self._tallies, self._costs.device
@@ -59,6 +60,8 @@ class Figures:
             "resources": {**used, "total": asdict(device.resources), "fits": not shortages},
             "dram": dram,
             "host": host,
+            "conflicts": list(bank_conflicts(design)),
+            "roofline": self._roofline(cycles, dram),
             "notes": notes,
         }
 
@@ -89,6 +92,19 @@ class Figures:
             if span > cycles and region.loop is None:
                 return max(tallies("spent", n) + tallies("stalled", n) for n in tasks)
         return cycles + 1
+
+    def _roofline(self, cycles: int, dram: Row) -> Row:
+        """Arguments on RAM ports count as if they lay in DRAM, and each DSP multiplies and adds."""
+        tallies, device = self._tallies, self._costs.device
+        on_ports = []
+        for buffer in (each for each in self._buffers.values() if each.space == "port"):
+            moved = tallies("read", buffer.id), tallies("write", buffer.id)
+            # An argument that is partitioned into registers comes in once.
+            most = buffer.size if ports(buffer) is None else max(moved)
+            on_ports.append(_bytes(buffer, sum(min(count, most) for count in moved)))
+        bandwidth = device.dram.channels * device.dram.gigabytes_per_second * self._costs.clock_ns
+        work = Work(tallies("operation"), sum(dram.values()) + sum(on_ports), cycles)
+        return roofline(work, bandwidth, {"DSPs": 2 * device.resources.dsp})
 
     def _buffer(self, buffer: Buffer) -> Row:
         shape = (buffer.depth,) if buffer.kind == "fifo" else buffer.shape
@@ -146,6 +162,7 @@ class Figures:
             "requested_ii": pipeline and pipeline.requested,
             "ii_limit": pipeline and _cause(pipeline),
             "cure": cure and _cure(cure),
+            "source": source_line(self._places.get(loop.loop_ids[-1])),
         }
 
     def _tasks(self) -> Iterator[Row]:

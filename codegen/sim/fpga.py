@@ -13,9 +13,12 @@ from hcl.codegen.sim.depths import Smallest, most_moves, smallest_depths
 from hcl.codegen.sim.emitter import DesignEmitter
 from hcl.codegen.sim.fifos import set_up_rings
 from hcl.codegen.sim.figures import Figures
+from hcl.codegen.sim.graph import stage_graph
+from hcl.codegen.sim.log import Log
 from hcl.codegen.sim.report import Report
 from hcl.codegen.sim.skeleton import Skeleton
 from hcl.codegen.sim.tallies import Tallies
+from hcl.codegen.sim.timeline import fpga_timeline
 from hcl.ir.errors import HCLError
 from hcl.ir.module import Module
 from hcl.ir.storage import Cells
@@ -27,6 +30,7 @@ from hcl.passes.cures.search import Cure, find_cures
 @dataclass
 class _Run:
     tallies: Tallies
+    log: Log
     # The arguments as they were given, if the best FIFO depths depend on them.
     arguments: Sequence[Cells] | None
     report: Report | None = None
@@ -49,8 +53,7 @@ class FpgaSimulator:
         self._last = None
         needs_data = self._skeleton is not None and not self._skeleton.keeps_time
         kept = [cells.copy() for cells in arguments] if needs_data else None
-        run, console = _Run(Tallies(self._emitter.layout), kept), Console(self._emitter.print_order)
-        set_up_rings(run.tallies, self._design, self._depths)
+        run, console = _Run(*self._prepared(self._depths), kept), Console(self._emitter.print_order)
         try:
             self._kernel.run(arguments, run.tallies.cells, console.write)
         finally:
@@ -66,8 +69,18 @@ class FpgaSimulator:
         """Of the last run, if that ended without an error."""
         if (run := self._last) is not None and run.report is None:
             figures = Figures(self._design, self._costs, run.tallies)
-            run.report = Report(figures.all(self._smallest_depths(run), self._cures))
+            counted = figures.all(self._smallest_depths(run), self._cures)
+            logged = fpga_timeline(self._emitter, run.log, run.tallies)
+            run.report = Report({**counted, **logged, "graph": stage_graph(self._module)})
         return None if run is None else run.report
+
+    def _prepared(
+        self, depths: Mapping[int, int], endless: Collection[int] = ()
+    ) -> tuple[Tallies, Log]:
+        tallies, log = Tallies(self._emitter.layout), Log(len(self._emitter.tracks))
+        set_up_rings(tallies, self._design, depths, endless)
+        tallies.set("log", 0, log.address)
+        return tallies, log
 
     @cached_property
     def _cures(self) -> Mapping[int, Cure]:
@@ -84,7 +97,7 @@ class FpgaSimulator:
             return self._smallest
 
         def trial(depths: Mapping[int, int], endless: Collection[int]) -> Tallies:
-            set_up_rings(tallies := Tallies(self._emitter.layout), design, depths, endless)
+            tallies, _log = self._prepared(depths, endless)
             self._kernel.run([cells.copy() for cells in arguments], tallies.cells, lambda *_: None)
             return tallies
 

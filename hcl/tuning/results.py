@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from hcl.codegen.sim.report import _cell, _text_table
+from hcl.codegen.views.tables import Table, cell
+from hcl.codegen.views.text import table_text
 from hcl.ir.errors import APIError, HCLError
 from hcl.schedule import Schedule
 from hcl.tuning.job import Job
@@ -131,10 +132,10 @@ class Tuning:
         """The first trial of each kind that was lost."""
         lost = [t for t in self.trials if t.status in ("failed", "crashed", "timed out")]
         first = {trial.status: trial for trial in reversed(lost)}
-        return [_cell(f"trial {t.number} {t.status}: {t.message}") for t in first.values()]
+        return [cell(f"trial {t.number} {t.status}: {t.message}") for t in first.values()]
 
     def __str__(self) -> str:
-        parts = self._summary(), _text_table(*self._table()), "\n".join(self._remarks())
+        parts = self._summary(), table_text(Table(*self._table())), "\n".join(self._remarks())
         return "\n\n".join(filter(None, parts))
 
     __repr__ = __str__
