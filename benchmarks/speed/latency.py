@@ -20,7 +20,7 @@ IMPORTS = ("import hcl", "from hcl import *")
 def build_times(name, folder):
     """Halide's pipeline is defined outside the timed part; ours is traced and scheduled inside."""
     case = halide_peer.KERNELS[name]()
-    schedule = partial(kernels.KERNELS[name], *case.inputs, case.output)
+    schedule = partial(kernels.scheduled, name, *case.inputs, case.output)
     ready, times = schedule(), []
     for _ in range(5):
         os.environ["HCL_CACHE_DIR"] = ""
@@ -41,7 +41,7 @@ def build_times(name, folder):
 def report():
     print("From program to callable beside Halide's JIT; then from the cache, and its build alone")
     with tempfile.TemporaryDirectory() as folder:
-        for name in kernels.KERNELS:
+        for name in kernels.SCHEDULES:
             ours, theirs, cached, alone = build_times(name, folder)
             print(
                 f"  {name:28} {ours:7.0f} ms {theirs:7.0f} ms {ours / theirs:5.2f} "

@@ -4,14 +4,13 @@ from benchmarks.speed import halide_peer
 from benchmarks.speed.scheduled import built
 from benchmarks.speed.timing import shortest
 
-# The pairs of the 8-bit product need an even depth.
 ODD_SIZES = {
     "blur": {"width": 2557, "height": 1917},
     "blur_wrapping": {"width": 2557, "height": 1917},
     "sobel": {"size": 2045},
     "conv": {"size": 55, "channels": 61},
     "gemm_f32": {"size": 509},
-    "gemm_i8": {"size": 506},
+    "gemm_i8": {"size": 509},
     "upsample": {"channels": 63, "size": 125},
 }
 

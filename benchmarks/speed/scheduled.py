@@ -19,7 +19,7 @@ def checked(case, call):
 
 def built(name, case):
     arrays = [*case.inputs, case.output]
-    return checked(case, partial(hcl.build(kernels.KERNELS[name](*arrays)), *arrays))
+    return checked(case, partial(hcl.build(kernels.scheduled(name, *arrays)), *arrays))
 
 
 def report():

@@ -35,6 +35,11 @@ class Processor:
     def vector_bits(self) -> int:
         return 512 if self.has("avx512bw") else 256 if self.has("avx2") else 128
 
+    @property
+    def gains_by_streaming(self) -> bool:
+        """Whether stores that bypass the cache pay. Zen 2 gains a quarter by them; Zen 3 loses."""
+        return self.name in ("znver1", "znver2")
+
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features
 

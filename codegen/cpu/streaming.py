@@ -8,6 +8,7 @@ from __future__ import annotations
 from hcl.codegen.cpu import memory
 from hcl.codegen.cpu.abi import CACHE_LINE
 from hcl.codegen.cpu.builder import Builder, Val, constant
+from hcl.codegen.cpu.processor import chosen_processor
 from hcl.ir import make
 from hcl.ir.module import Module
 from hcl.ir.stmt import For
@@ -26,6 +27,8 @@ _ALIGNMENT, _PAGE = 16, 4096
 
 def streamed_stores(module: Module) -> set[tuple[int, int]]:
     """Each vector loop and output that it writes row by row."""
+    if not chosen_processor().gains_by_streaming:
+        return set()
     large = {p.id for p in module.params if p.size * cell_bytes(p.dtype) >= _SMALLEST_STREAMED}
     if not (outputs := large and large - buffers_read(module.body)):
         return set()

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from hcl.ir.errors import HCLError, ScheduleError
 from hcl.ir.module import Module
-from hcl.ir.stmt import Stage
+from hcl.ir.stmt import For, Stage
 from hcl.ir.walk import path_to
 from hcl.schedule import Schedule, StageSchedule
 from hcl.trace.handles import Axis, BufferHandle, StageHandle
@@ -125,6 +125,9 @@ class Draft:
             if buffer in state.symbols[key]:
                 return BufferHandle(key, tensor.name if tensor else state.results[key])
         raise ScheduleError("no handle names this buffer")
+
+    def loop(self, axis: Axis) -> For:
+        return self.module.loops[self.id_of(axis)]
 
     def split(self, axis: Axis, factor: int) -> tuple[Axis, Axis]:
         parts = self.owner(self.id_of(axis)).split(axis, factor)

@@ -151,10 +151,9 @@ class NestPlanner:
             down, rows = others[-1], self._rows(others[-1], across, loads, window, name)
             if turned := self._turned(loads, across, others):
                 down, rows, lanes = turned, _TRANSPOSED_BLOCK, _TRANSPOSED_BLOCK
-        has_fractions = any(0 < strides.of(load, across.id) % 1 < 1 for load in loads)
-        widths = [lanes, 2 * lanes] if rows > 1 else [0, 2 * lanes, lanes]
-        widths = [2 * lanes, 4 * lanes] if has_fractions else widths
-        widths = [min(width, _MOST_LANES) for width in widths if width < trips(across)]
+        phases = 1 if is_moved or inside else self._phases(loads, across)
+        widths = [lanes, 2 * lanes] if rows * phases > 1 else [0, 2 * lanes, lanes]
+        widths = [min(width, _MOST_LANES) for width in widths if width * phases < trips(across)]
         width = 0 if is_moved else draft.choose(f"lanes of {name}", widths or [0])
 
         order = [draft.axis(loop.id) for loop in others]
@@ -170,6 +169,8 @@ class NestPlanner:
         if down is not None and rows > 1:
             at = len(order) - 1 if down is others[-1] else others.index(down)
             order[at], *row = draft.split(order[at], rows)
+        if phases > 1:
+            lane, _ = draft.split(lane, phases)
         if width:
             *columns, lane = draft.split(lane, width)
         draft.reorder([*order, *columns, *row, lane, *(draft.axis(f.id) for f in inside)])
@@ -197,9 +198,14 @@ class NestPlanner:
         )
         is_regular = all(strides.of(x, down.id) % 1 == 0 for x in moving)
         size = len(loads) * trips(*window)
-        options = [4, 6, 2, 8, 1, 3] if size <= 32 else [2, 1, 4] if size <= 100 else [1, 2]
+        options = [6, 4, 8, 2, 1, 3] if size <= 32 else [2, 1, 4] if size <= 100 else [1, 2]
         options = [rows for rows in options if rows <= trips(down)]
         return self._draft.choose(f"rows of {name}", options if overlaps and is_regular else [1])
+
+    def _phases(self, loads: Sequence[Load], across: For) -> int:
+        """Where `x // 2` is read, even and odd elements each get a vector, and are interleaved."""
+        steps = {self._strides.of(load, across.id) % 1 for load in loads}
+        return next((n for n in (4, 2) if 1 / n in steps and trips(across) % n == 0), 1)
 
     def _turned(self, loads: Sequence[Load], across: For, others: Sequence[For]) -> For | None:
         """The loop along which a transposed input lies, if that is large enough to need blocks."""

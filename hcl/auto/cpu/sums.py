@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 from hcl.auto.cpu.tiles import Sum, Tile, TileModel, trips
 from hcl.auto.draft import Draft
 from hcl.ir.module import Module
@@ -78,7 +76,7 @@ def tile_sum(draft: Draft, found: Sum, tile: Tile, model: TileModel) -> list[int
     # A guard that the innermost step does not change is tested outside it.
     steps = [axes[f.id] for f in sorted(found.steps, key=lambda f: f.id not in model.guarded)]
     steps[:0], pair = (draft.axis(loop.id) for loop in found.single_steps), []
-    if found.is_paired and (extent := draft.module.loops[draft.id_of(steps[-1])].extent):
+    if found.is_paired and (extent := draft.loop(steps[-1]).extent):
         *last, side = draft.split(steps[-1], 2) if extent > 2 else steps[-1:]
         steps[-1:], pair = last, [side]
     draft.reorder([*(axes[n] for n in outer), *steps, *inner.values(), *pair])
@@ -92,9 +90,11 @@ def tile_sum(draft: Draft, found: Sum, tile: Tile, model: TileModel) -> list[int
     if panel := [n for n in outer if n in panels]:
         for tensor in tile.packed:
             schedule.cache_read(draft.buffer(tensor), stage, axes[panel[-1]])
-    if pair and outer:
-        counts = Counter(load.buffer for load in model.loads)
-        for load in model.loads:
-            if load.dtype.bits <= 8 and load.buffer not in tile.packed and counts[load.buffer] == 1:
-                schedule.cache_read(draft.buffer(load.buffer), stage, axes[outer[-1]])
+    narrow = {load.buffer for load in model.loads if load.dtype.bits <= 8} - set(tile.packed)
+    if pair and tile.packed and narrow:
+        # The other factor is widened once for all panels, in a loop of one iteration.
+        panels_loop = axes[across.id]
+        once, axes[across.id] = draft.split(panels_loop, trips(draft.loop(panels_loop)))
+        for tensor in sorted(narrow):
+            schedule.cache_read(draft.buffer(tensor), stage, once)
     return [draft.id_of(axes[n]) for n in outer]

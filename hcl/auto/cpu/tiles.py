@@ -95,7 +95,7 @@ class TileModel:
                     yield Tile(across, width, None, 1, packed)
                     for down in (loop for loop in reversed(spatial) if loop is not across):
                         for rows in range(2, min(trips(down), _MOST_ROWS) + 1):
-                            spare = vectors + (1 if self._is_float else 4)
+                            spare = vectors + (1 if self._is_float else 2)
                             if rows * vectors + spare <= self._machine.registers:
                                 yield Tile(across, width, down, rows, packed)
         for step in self._sum.steps:
