@@ -26,7 +26,7 @@ def blur_wrapping(s, out):
 
 
 def sobel(s, out):
-    jam_rows(out, 6, FLOAT_LANES)
+    jam_rows(out, 4, FLOAT_LANES)
 
 
 def register_tile(s, out, row, column, steps, *, rows=TILE_ROWS, around=(), inside=()):
@@ -42,7 +42,7 @@ def register_tile(s, out, row, column, steps, *, rows=TILE_ROWS, around=(), insi
 
 def conv(s, out):
     y, x, c, *taps = out.axis
-    out.parallel(register_tile(s, out, x, c, taps, around=[y]))
+    out.parallel(register_tile(s, out, x, c, taps, rows=4, around=[y]))
 
 
 def gemm_f32(s, out):

@@ -193,9 +193,8 @@ class Builder:
         return Val(ref, value.dtype, lanes)
 
     def vector(self, numbers: Sequence[int], dtype: Type) -> Val:
-        return Val(
-            f"<{', '.join(str(constant(each, dtype)) for each in numbers)}>", dtype, len(numbers)
-        )
+        kind = scalar_type(dtype)
+        return Val(f"<{', '.join(f'{kind} {each}' for each in numbers)}>", dtype, len(numbers))
 
     def shuffle(self, pieces: Sequence[Val], places: Sequence[int]) -> Val:
         """Lanes picked from vectors of one shape, counted through them all."""

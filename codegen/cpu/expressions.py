@@ -5,21 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from hcl.codegen.cpu import conversions, memory, operators, ramps
+from hcl.codegen.cpu import conversions, means, memory, operators, ramps
 from hcl.codegen.cpu.abi import Slot
 from hcl.codegen.cpu.builder import Builder, Val, constant
-from hcl.codegen.cpu.unit import Unit
+from hcl.codegen.cpu.unit import SMALL_INDEX, Unit
+from hcl.ir import arithmetic, make
 from hcl.ir import expr as e
-from hcl.ir import make
 from hcl.ir.buffer import Buffer
 from hcl.ir.stmt import Store
 from hcl.ir.types import INDEX, integer, is_integer
 from hcl.ir.walk import is_pure, may_divide_by_zero, may_fail, subexpressions, variables
-from hcl.passes.analysis.linear import linearize
 from hcl.passes.analysis.ranges import magnitude, within
 
 EXIT = "exit"
-_SMALL_INDEX = 1 << 50
 # A vector runs an arm up to this size even if no lane wants it, since a branch would cost more.
 _LARGEST_UNBRANCHED_ARM = 40
 
@@ -39,17 +37,18 @@ class ExpressionEmitter:
         self.per_lane: set[int] = set()
 
     def offset(self, buffer: Buffer, indices: Sequence[e.Expr], *, is_write: bool) -> Val:
-        flat = make.row_major(indices, buffer.shape)
-        # In this form, neighbouring elements differ only in the constant that is added last.
-        is_plain = is_pure(flat) and all(self._is_small(index) for index in indices)
-        offset = self.emit(linearize(flat).expr() if is_plain else flat)
+        if (place := self.unit.place(buffer, indices)) is None:
+            offset = self.emit(make.row_major(indices, buffer.shape))
+        else:
+            terms = [(self.emit(atom), step) for atom, step in place.terms]
+            offset = ramps.weighted_sum(self.b, terms, place.constant) or self.emit(place.expr())
         if buffer.id in self.per_lane:
             first = self._arithmetic("mul", offset, constant(self.lanes, INDEX))
             return self._arithmetic("add", first, ramps.ramp(constant(0, INDEX), range(self.lanes)))
         return offset
 
     def _is_small(self, index: e.Expr) -> bool:
-        return index.dtype == INDEX and magnitude(self.unit.ranges.of(index)) < _SMALL_INDEX
+        return index.dtype == INDEX and magnitude(self.unit.ranges.of(index)) < SMALL_INDEX
 
     def is_in_range(self, access: e.Load | Store) -> bool:
         """Whether an access is safe in every lane, whatever guards it."""
@@ -112,6 +111,8 @@ class ExpressionEmitter:
                 return operators.unary(b, op, self.emit(operand))
             case e.Compare(op, lhs, rhs):
                 left, right = self.emit(lhs), self.emit(rhs)
+                if self.lanes and left.known is not None and right.known is not None:
+                    return constant(arithmetic.compare(op, left.known, right.known), expr.dtype)
                 is_small = (left.lanes or right.lanes) and all(map(self._is_small, (lhs, rhs)))
                 narrow = ramps.compare(b, op, left, right) if is_small else None
                 return narrow or b.compare(op, left, right)
@@ -135,6 +136,9 @@ class ExpressionEmitter:
         return 1 < target.bits < source.bits and not self.unit.ranges.wraps(cast)
 
     def _binary(self, expr: e.Binary) -> Val:
+        if self.lanes and (mean := means.as_mean(expr)):
+            halves = mean.emit(self.b, [self.emit(value) for value in mean.values])
+            return self.b.convert("zext", halves, expr.dtype)
         left, right = self.emit(expr.lhs), self.emit(expr.rhs)
         if may_divide_by_zero(expr):
             self.fail_if(self.b.compare("eq", right, 0), expr)
@@ -157,6 +161,8 @@ class ExpressionEmitter:
 
     def _select(self, condition: e.Expr, if_true: e.Expr, if_false: e.Expr) -> Val:
         b, test = self.b, self.emit(condition)
+        if self.lanes and test.known is not None:
+            return self.emit(if_true if test.known else if_false)
         if is_pure(if_true, if_false):
             return b.select(test, self.emit(if_true), self.emit(if_false))
         if not test.lanes:

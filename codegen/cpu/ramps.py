@@ -77,6 +77,27 @@ def arithmetic_on(
     return _sum(b, "add", base, same, flags)
 
 
+def weighted_sum(b: Builder, terms: Sequence[tuple[Val, int]], start: int) -> Val | None:
+    """Of scalars and ramps that cannot overflow; None if a term is any other vector.
+
+    Neighbouring elements then differ only in the constant that is added last.
+    """
+    if any(value.lanes and value.offsets is None for value, _ in terms):
+        return None
+    base, multiple = constant(0, INDEX), 0
+    offsets = [start] * max((value.lanes or 1 for value, _ in terms), default=1)
+    for value, step in terms:
+        scalar, steps, known_factor = _parts(value, len(offsets))
+        offsets = [offset + step * each for offset, each in zip(offsets, steps, strict=True)]
+        if scalar.known != 0:
+            term = scalar if step == 1 else b.op("mul nsw", scalar, step)
+            base = _sum(b, "add", base, term, " nsw")
+            multiple = math.gcd(multiple, known_factor * step)
+    if len(set(offsets)) > 1:
+        return ramp(base, offsets, multiple)
+    return _sum(b, "add", base, constant(offsets[0], INDEX), " nsw")
+
+
 def compare(b: Builder, op: str, left: Val, right: Val) -> Val | None:
     """Compares in 32-bit lanes, of which a register holds twice as many as of an Index."""
     difference = arithmetic_on(b, "sub", left, right) if left.lanes or right.lanes else None

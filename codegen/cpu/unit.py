@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from hcl.codegen.cpu.abi import Program
 from hcl.codegen.cpu.polling import Polls, plan_polls
 from hcl.codegen.cpu.processor import Processor, chosen_processor
+from hcl.ir import make
+from hcl.ir.buffer import Buffer
+from hcl.ir.expr import Expr
 from hcl.ir.module import Module
 from hcl.ir.stmt import Let, Stmt
-from hcl.ir.walk import may_fail, subexpressions, variables, walk
+from hcl.ir.types import INDEX
+from hcl.ir.walk import is_pure, may_fail, subexpressions, variables, walk
 from hcl.passes.analysis.accesses import collect_accesses
-from hcl.passes.analysis.ranges import Ranges
+from hcl.passes.analysis.linear import Linear, linearize
+from hcl.passes.analysis.ranges import Ranges, magnitude
+
+SMALL_INDEX = 1 << 50
 
 
 @dataclass
@@ -32,6 +40,25 @@ class Unit:
     @cached_property
     def polls(self) -> Polls:
         return plan_polls(self.module.body, self.ranges) if self.is_interruptible else Polls()
+
+    # By the address of the indices, which are kept so that it stays theirs.
+    _places: dict[tuple[int, tuple[int, ...]], tuple[object, Linear | None]] = field(
+        default_factory=dict
+    )
+
+    def place(self, buffer: Buffer, indices: Sequence[Expr]) -> Linear | None:
+        """An element's offset as a sum, if no term can fail or overflow.
+
+        Each unrolled copy of an access asks again.
+        """
+        if (key := (id(indices), buffer.shape)) not in self._places:
+            flat = make.row_major(indices, buffer.shape)
+            place = linearize(flat) if flat.dtype == INDEX and is_pure(flat) else None
+            if place is not None:
+                sizes = (abs(k) * magnitude(self.ranges.of(atom)) for atom, k in place.terms)
+                place = place if abs(place.constant) + sum(sizes) < SMALL_INDEX else None
+            self._places[key] = indices, place
+        return self._places[key][1]
 
     @cached_property
     def checked_lets(self) -> set[int]:

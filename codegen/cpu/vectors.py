@@ -245,6 +245,9 @@ class VectorEmitter(StatementEmitter):
 
     def _if(self, stmt: s.If) -> None:
         b, test = self.b, self.emit(stmt.condition)
+        if self.lanes and test.known is not None:
+            self.block(stmt.then if test.known else stmt.otherwise)
+            return
         if test.lanes and not stmt.otherwise and is_pure(stmt.condition):
             # What is the same in all lanes is a branch, and leaves a simpler mask.
             parts = conjuncts(stmt.condition)

@@ -155,7 +155,9 @@ class _Splitter:
         )
         if core.extent == stmt.extent:
             return (core,)
-        if _is_better_branched(stmt, core, has_inner_split=self.changes > changes):
+        has_inner_split = self.changes > changes
+        stmt = replace(stmt, body=self._with_last_steps_apart(stmt.body, (*around, stmt)))
+        if _is_better_branched(stmt, core, has_inner_split=has_inner_split):
             sides = (
                 make.compare("ge", stmt.var, core.start),
                 make.compare("lt", stmt.var, core.stop),
@@ -164,6 +166,24 @@ class _Splitter:
         ends = replace(stmt, stop=core.start, hints=()), replace(stmt, start=core.stop, hints=())
         before, after = (clone((end,), self.ids.fresh)[0] if end.extent else () for end in ends)
         return (*before, core, *after)
+
+    def _with_last_steps_apart(self, block: Block, around: _Loops) -> Block:
+        """A long sum that a split left a remainder is worth cutting even on a border."""
+
+        def statement(stmt: Stmt) -> Block:
+            if isinstance(stmt, For) and stmt.reduction and (stmt.extent or 0) > _RAREST:
+                outer = {loop.id for loop in around}
+                tests = _tests_in(stmt.body, (*around, stmt))
+                if any(
+                    variables(test).isdisjoint(outer)
+                    for test in tests
+                    if stmt.id in variables(test)
+                ):
+                    return self._statement(stmt, around)
+            inside = (*around, stmt) if isinstance(stmt, For) else around
+            return (map_blocks(stmt, lambda body: self._with_last_steps_apart(body, inside)),)
+
+        return tuple(new for stmt in block for new in statement(stmt))
 
     def _branched(self, loop: For, core: For, is_inside: e.Expr) -> Block:
         """All borders of a perfect nest share one copy of its body, behind one test."""

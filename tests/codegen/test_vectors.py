@@ -154,6 +154,46 @@ def test_division_through_floats_is_exact(divisor):
     np.testing.assert_array_equal(run(s, "cpu")[0], (np.arange(1 << 22) ^ 1) // divisor)
 
 
+@pytest.mark.parametrize(
+    ("weights", "bias", "divisor", "is_narrow"),
+    [
+        ([1, 1, 1], 0, 3, True),
+        ([1, 1], 1, 2, True),
+        ([1, 2, 1, 2, 4, 2, 1, 2, 1], 8, 16, True),
+        ([1] * 25, 12, 25, True),
+        ([3, 1], 5, 7, True),
+        ([1, 1, 1], 3, 3, False),
+        ([1, -1, 3], 65535, 5, False),
+        ([300, 300], 0, 601, False),
+    ],
+)
+def test_a_mean_of_16_bit_values_stays_in_16_bits(processor, weights, bias, divisor, is_narrow):
+    a = draw(len(weights), 4096, low=0, high=1 << 16)
+    a[:, :2048] = np.random.default_rng(0).choice([0, 1, 255, 65534, 65535], (len(a), 2048))
+    a[:, 0] = 65535
+    A = hcl.placeholder(a.shape, "A", "uint16")
+    B = hcl.compute(
+        (4096,), lambda i: (sum(k * A[at, i] for at, k in enumerate(weights)) + bias) / divisor
+    )
+    s = hcl.create_schedule([A, B])
+    s[B].vectorize(0)
+    assert bool(re.search(r"udiv <\d+ x i16>", hcl.build(s, "llvm-ir"))) == is_narrow
+    np.testing.assert_array_equal(run(s, "cpu", a)[1], (weights @ a + bias) // divisor)
+
+
+@pytest.mark.parametrize("width", [13, 24, 31, 56])
+def test_a_tile_of_sums_of_any_width_is_in_whole_registers(width, monkeypatch):
+    a, b = draw(3, 50), draw(50, width, seed=1)
+    A, B = (hcl.placeholder(each.shape, dtype="float32") for each in (a, b))
+    s = hcl.create_schedule([A, B, C := hcl.ops.matmul(A, B)])
+    s[C].reorder(C.k, C.i, C.j)
+    s[C].vectorize(C.j)
+    np.testing.assert_array_equal(run(s, "cpu", a, b)[2], a @ b)
+    monkeypatch.setenv("HCL_CPU", "x86-64-v3")
+    lanes = {int(n) for n in re.findall(r"fmuladd\.v(\d+)", hcl.build(s, "llvm-ir"))}
+    assert lanes and all(n <= 8 or n.bit_count() == 1 for n in lanes)
+
+
 def test_floats_become_integers_in_and_out_of_range(processor):
     a = np.array([1.9, -1.9, 255.5] * 8 + [3e9, -3e9, 1e30, np.nan, np.inf, 2**31, 0, 7], "f4")
     A = hcl.placeholder(a.shape, "A", "float32")
@@ -164,7 +204,9 @@ def test_floats_become_integers_in_and_out_of_range(processor):
 
 
 @pytest.mark.parametrize("misalignment", [0, 1])
-def test_a_large_output_bypasses_the_cache(misalignment):
+@pytest.mark.parametrize("pays", [True, False])
+def test_a_large_output_bypasses_the_cache_where_that_pays(misalignment, pays, monkeypatch):
+    monkeypatch.setattr("hcl.codegen.cpu.processor.Processor.gains_by_streaming", pays)
     A = hcl.placeholder((1031, 2052), "A")
     s = hcl.create_schedule([A, B := hcl.compute(A.shape, lambda y, x: A[y, x] + y)])
     s[B].parallel(0)
