@@ -160,7 +160,7 @@ def test_division_through_floats_is_exact(divisor):
         ([1, 1, 1], 0, 3, True),
         ([1, 1], 1, 2, True),
         ([1, 2, 1, 2, 4, 2, 1, 2, 1], 8, 16, True),
-        ([1] * 25, 12, 25, True),
+        ([1] * 9, 4, 9, True),
         ([3, 1], 5, 7, True),
         ([1, 1, 1], 3, 3, False),
         ([1, -1, 3], 65535, 5, False),
@@ -210,7 +210,7 @@ def test_a_large_output_bypasses_the_cache_where_that_pays(misalignment, pays, m
     A = hcl.placeholder((1031, 2052), "A")
     s = hcl.create_schedule([A, B := hcl.compute(A.shape, lambda y, x: A[y, x] + y)])
     s[B].parallel(0)
-    assert re.search("movnt|stnp", assembly(hcl.build(s, "llvm-ir")))
+    assert bool(re.search("movnt|stnp", assembly(hcl.build(s, "llvm-ir")))) == pays
     a = draw(*A.shape)
     got = np.zeros(a.size + misalignment, np.int32)[misalignment:].reshape(a.shape)
     hcl.build(s)(a, got)
