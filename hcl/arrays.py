@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from hcl.ir import arithmetic, storage
 from hcl.ir.errors import APIError
+from hcl.ir.guard import guarded
 from hcl.ir.storage import Cells
 from hcl.ir.types import FLOAT64, INT64, FixedPoint, Float, Type
 from hcl.types import TypeLike, dtype_to_hcl, stored_type
@@ -76,6 +77,7 @@ def _numbers(data: object) -> NDArray[Any]:
     return array
 
 
+@guarded
 def to_cells(data: object, dtype: Type) -> Cells:
     array = _numbers(data)
     with np.errstate(over="ignore", invalid="ignore"):

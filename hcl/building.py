@@ -13,6 +13,7 @@ from hcl.calling import Signature
 from hcl.codegen.names import Names
 from hcl.ir.directives import Stream
 from hcl.ir.errors import APIError, TargetError
+from hcl.ir.guard import guarded
 from hcl.ir.module import Module
 from hcl.ir.storage import Cells
 from hcl.ir.verifier import verify_module
@@ -46,11 +47,13 @@ class Executable:
         self._signature, self._run, self._report = Signature(module), run, report
         self._seconds: float | None = None
 
+    @guarded
     def __call__(self, *arguments: object) -> None:
         self._seconds, start = None, time.perf_counter()
         self._signature.call(self._run, arguments)
         self._seconds = time.perf_counter() - start
 
+    @guarded
     def report(self) -> Report:
         """Of the last call: traffic and cycles from a simulator, and otherwise the time it took."""
         from hcl.codegen.layers import with_layers
@@ -103,6 +106,7 @@ def target_name(target: object) -> str:
     return name
 
 
+@guarded
 def lower(
     schedule: Schedule | Module,
     target: str | Platform | None = None,
@@ -122,6 +126,7 @@ def lower(
     return run_passes(module, _PASSES.get(kind, HARDWARE))
 
 
+@guarded
 def build(
     schedule: Schedule | Module,
     target: str | Platform | None = None,

@@ -17,6 +17,7 @@ from hcl.checking import named_arrays
 from hcl.codegen.files import write_folder
 from hcl.exporting import EXPORT_TARGETS, hls_project, project_fpga, target_files
 from hcl.ir.errors import HCLError
+from hcl.ir.guard import guarded
 from hcl.ir.source import user_location
 from hcl.loading import UsageError, load_input, load_program
 from hcl.opt_command import add_opt_arguments
@@ -142,7 +143,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     caller = user_location()
     try:
-        options.action(options)
+        guarded(options.action)(options)
         sys.stdout.flush()
     except UsageError as error:
         print(f"hcl: {error}", file=sys.stderr)

@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from hcl.arrays import to_cells
-from hcl.ir.buffer import MAX_ELEMENTS
-from hcl.ir.errors import APIError
+from hcl.ir.errors import APIError, LimitError
 from hcl.ir.expr import Const, Expr
+from hcl.ir.limits import MAX_DIMENSIONS, MAX_ELEMENTS
 from hcl.ir.source import user_location
 from hcl.ir.stmt import For
 from hcl.ir.types import Type
@@ -47,7 +47,9 @@ def _shape(shape: object) -> tuple[int, ...]:
     if not all(isinstance(extent, numbers.Integral) and int(extent) >= 0 for extent in shape):
         raise APIError(f"a shape holds Python integers from 0 up, not {shape!r}")
     if math.prod(max(int(extent), 1) for extent in shape) > MAX_ELEMENTS:
-        raise APIError(f"a tensor of shape {shape} has more than 2^48 elements")
+        raise LimitError(f"a tensor of shape {shape} has more than 2^48 elements")
+    if len(shape) > MAX_DIMENSIONS:
+        raise LimitError(f"a tensor has at most {MAX_DIMENSIONS} dimensions, not {len(shape)}")
     return tuple(map(int, shape)) or (1,)
 
 

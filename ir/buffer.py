@@ -17,7 +17,6 @@ KINDS = ("tensor", "copy", "reuse", "write", "tile", "fifo", "temporary")
 # "chip" is on-chip memory whose kind the banks have yet to decide.
 SPACES = ("host", "dram", "port", "chip", "bram", "uram", "lutram", "register", "scratchpad")
 BANKINGS = ("complete", "block", "cyclic")
-MAX_ELEMENTS = 1 << 48
 
 
 @dataclass(frozen=True, slots=True)

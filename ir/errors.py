@@ -86,6 +86,10 @@ class ArgumentError(APIError, HCLValueError, ValueError):
     """A bad argument value, which HeteroCL programs catch under any of these names."""
 
 
+class LimitError(APIError):
+    """A program or a file is past one of the stated limits."""
+
+
 class StatementError(APIError, DSLError):
     """A misplaced statement, which HeteroCL's two dialects report under different names."""
 

@@ -1,9 +1,33 @@
-"""How large a program and its files may be."""
+"""How large a program and its files may be. docs/limits.md lists these, and a test holds that."""
 
 from __future__ import annotations
 
 import os
 from functools import cache
+
+# Tensors and values.
+MAX_ELEMENTS = 1 << 48
+MAX_DIMENSIONS = 64
+MAX_DECLARED_BITS = 2047
+MAX_DECLARED_FRACS = 255
+MAX_INTERMEDIATE_BITS = 1 << 22
+# What is left of an intermediate once it is narrowed. LLVM's time grows with the square of it.
+MAX_NATIVE_BITS = 1 << 14
+
+# Programs. Passes recurse over nodes, so the two depths bound the stack that they need.
+MAX_NESTING = 100
+MAX_EXPRESSION_DEPTH = 120
+MAX_STAGES = 20_000
+MAX_STATEMENTS = 100_000
+MAX_OPERATORS_BETWEEN_STATEMENTS = 200_000
+
+# The operations that one pipeline or unrolled nest may become in hardware.
+MAX_UNROLLED_OPERATIONS = 200_000
+
+# Files, in bytes. The data of constants is quick to read, unlike the rest of IR text.
+MAX_IR_BYTES = 1 << 30
+MAX_SOURCE_BYTES = 1 << 24
+MAX_DEVICE_BYTES = 1 << 20
 
 
 @cache

@@ -20,18 +20,21 @@ from hcl.ir.arithmetic import round_float
 from hcl.ir.buffer import Banking, Buffer
 from hcl.ir.directives import DIRECTIVES, Directive
 from hcl.ir.errors import DeviceError, HCLError, IRError
+from hcl.ir.guard import guarded
+from hcl.ir.limits import MAX_EXPRESSION_DEPTH, MAX_NESTING
 from hcl.ir.module import Module, Replaced
 from hcl.ir.npu import Npu, npu_from_tables
 from hcl.ir.printer import COMPARISON_SYMBOLS, FORMAT_VERSION, INFIX
 from hcl.ir.source import Location
 from hcl.ir.types import INDEX, Float, Type, parse_type
-from hcl.ir.verifier import MAX_EXPRESSION_DEPTH, MAX_NESTING, verify_module
+from hcl.ir.verifier import verify_module
 
 _VERSION_LINE = re.compile(r"(?:\s|#[^\n]*\n)*hcl[ \t]+([0-9]{1,9})\b")
 _BINARY_OPS = {symbol: op for op, (symbol, _) in INFIX.items()}
 _COMPARISONS = {symbol: op for op, symbol in COMPARISON_SYMBOLS.items()}
 
 
+@guarded
 def parse(text: str, file: str = "<text>") -> Module:
     """The module that `text` describes, verified. `file` is for messages."""
     if not isinstance(text, str):

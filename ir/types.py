@@ -8,9 +8,8 @@ from functools import lru_cache
 from typing import Any, ClassVar, Self
 
 from hcl.ir.errors import APIError, DTypeError
+from hcl.ir.limits import MAX_DECLARED_BITS, MAX_DECLARED_FRACS
 
-MAX_DECLARED_BITS = 2047
-MAX_DECLARED_FRACS = 255
 ROUNDINGS = ("down", "toward_zero", "nearest", "nearest_even", "nearest_away")
 OVERFLOWS = ("wrap", "saturate")
 

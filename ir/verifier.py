@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import fields
 
 from hcl.ir import expr as e
 from hcl.ir import stmt as s
-from hcl.ir.buffer import BANKINGS, KINDS, MAX_ELEMENTS, SPACES, Buffer
+from hcl.ir.buffer import BANKINGS, KINDS, SPACES, Buffer
 from hcl.ir.directives import ComputeAt, Derive, Inline, Move, Offload, StoreAt
 from hcl.ir.errors import IRError
+from hcl.ir.limits import (
+    MAX_DIMENSIONS,
+    MAX_ELEMENTS,
+    MAX_EXPRESSION_DEPTH,
+    MAX_INTERMEDIATE_BITS,
+    MAX_NESTING,
+)
 from hcl.ir.module import Module
 from hcl.ir.printf import count_fields
 from hcl.ir.scratchpad import check_addresses
@@ -17,11 +25,6 @@ from hcl.ir.storage import cell_bytes
 from hcl.ir.types import BOOL, INDEX, FixedPoint, Float, Type, is_integer
 from hcl.ir.units import check_commands, has_commands
 from hcl.ir.walk import blocks, escaping_breaks, expressions
-
-# Passes recurse over nodes; these limits keep them within Python's stack.
-MAX_NESTING = 100
-MAX_EXPRESSION_DEPTH = 120
-MAX_INTERMEDIATE_BITS = 1 << 22
 
 
 def verify_module(module: Module, loc: Location | None = None) -> None:
@@ -82,7 +85,9 @@ class _Verifier:
         self._define(buffer.id)
         self._type(buffer.dtype)
         self._need(bool(buffer.shape) and min(buffer.shape) >= 0, "a shape lists sizes from 0 up")
-        self._need(buffer.size <= MAX_ELEMENTS, f"{buffer.name} has too many elements")
+        self._need(len(buffer.shape) <= MAX_DIMENSIONS, f"{buffer.name} has too many dimensions")
+        spanned = math.prod(max(extent, 1) for extent in buffer.shape)
+        self._need(spanned <= MAX_ELEMENTS, f"{buffer.name} has too many elements")
         self._need(buffer.kind in KINDS, f"{buffer.kind} is not a kind of buffer")
         if self._module.placed:
             self._need(buffer.space in SPACES, f"{buffer.name} needs a space: {', '.join(SPACES)}")

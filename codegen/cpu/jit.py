@@ -4,19 +4,30 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+import json
 import os
+import re
+import subprocess
+import sys
 import threading
+import weakref
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from hcl.codegen.cpu import cache as disk
-from hcl.codegen.cpu import threads
+from hcl.codegen.cpu import compiler, threads
 from hcl.codegen.cpu.processor import Processor, chosen_processor, host
-from hcl.ir.errors import APIError
+from hcl.ir.errors import APIError, HCLError, LimitError, OutOfMemoryError
+from hcl.ir.limits import MAX_NATIVE_BITS
 
+# LLVM takes a second or more over this many characters, with and without its optimiser.
+_LONG_TEXT = {True: 200_000, False: 6_000_000}
+_VERY_WIDE = re.compile(r" i([5-9][0-9]{3}|[0-9]{5,}) ")
+# An engine keeps a little of each library that it has loaded, until it goes itself.
+_LIBRARIES_IN_AN_ENGINE = 64
 _LOCK = threading.RLock()
 _LIBRARY_NUMBERS = itertools.count()
 # A child must not inherit LLVM halfway through another thread's work.
@@ -25,54 +36,72 @@ os.register_at_fork(
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Library:
+    """The code is unloaded when this goes."""
+
     addresses: dict[str, int]
-    # The code is unloaded when this goes.
-    tracker: Any
 
 
-@cache
-def _engine() -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    # Past 64 bits LLVM would call a compiler's run-time library, which Python may not have.
-    llvm.set_option("", "-expand-div-rem-bits=64")
-    llvm.set_option("", "-expand-fp-convert-bits=64")
+@lru_cache(maxsize=1)
+def _engine(generation: int) -> Any:
+    compiler.initialize()
     # ORC raises on a missing symbol, where MCJIT would crash.
     return llvm.create_lljit_compiler()
 
 
-@cache
-def _machine(processor: Processor, optimize: bool, in_process: bool = True) -> Any:
-    _engine()
-    return llvm.Target.from_triple(processor.triple).create_target_machine(
-        cpu=processor.name,
-        features=",".join(processor.features),
-        opt=2 if optimize else 0,
-        jit=in_process,
-        **({} if in_process else {"reloc": "pic", "codemodel": "small"}),
-    )
+def _options(processor: Processor, optimize: bool, *names: str) -> compiler.Options:
+    features = ",".join(processor.features)
+    return compiler.Options(processor.triple, processor.name, features, optimize, *names)
 
 
-def _prepared(text: str, machine: Any, optimize: bool) -> Any:
-    # A context of its own takes its types and constants with it when it goes.
-    module = llvm.parse_assembly(text, llvm.create_context())
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    if optimize:
-        options = llvm.create_pipeline_tuning_options(speed_level=2)
-        options.loop_vectorization = options.slp_vectorization = True
-        builder = llvm.create_pass_builder(machine, options)
-        builder.getModulePassManager().run(module, builder)
-    return module
+def _compiled(text: str, options: compiler.Options) -> bytes:
+    widest = max(map(int, _VERY_WIDE.findall(text)), default=0)
+    if widest > MAX_NATIVE_BITS:
+        raise LimitError(
+            f"an intermediate value has {widest:,} bits, and compiled code stops at "
+            f"{MAX_NATIVE_BITS:,}; narrow part of the expression with hcl.cast"
+        )
+    is_long = widest or len(text) > _LONG_TEXT[options.optimize]
+    if is_long and (code := _compiled_apart(text, options)):
+        return code
+    with _LOCK:
+        return compiler.object_code(text, options)
+
+
+def _compiled_apart(text: str, options: compiler.Options) -> bytes | None:
+    """In a process of its own, since nothing stops LLVM in this one, and it aborts without memory.
+
+    None if no such process starts, as where Python is embedded in another program.
+    """
+    if not os.path.basename(sys.executable or "").lower().startswith("python"):
+        return None
+    packages = os.path.dirname(os.path.dirname(os.path.dirname(llvm.__file__)))
+    try:
+        # `run` ends the process if an exception, such as Ctrl-C's, arrives meanwhile.
+        done = subprocess.run(
+            [sys.executable, "-P", compiler.__file__, json.dumps(options)],
+            input=text.encode(),
+            capture_output=True,
+            env=os.environ | {"PYTHONPATH": packages},
+            check=False,
+        )
+    except OSError:
+        return None
+    if done.returncode >= 0:
+        return None if done.returncode else done.stdout
+    cause = done.stderr.decode(errors="replace").strip()[-300:]
+    if "memory" in cause or "bad_alloc" in cause:
+        raise OutOfMemoryError("there is not enough memory to compile this program")
+    raise HCLError(f"LLVM was stopped by signal {-done.returncode} while compiling. {cause}")
 
 
 def assembly(text: str) -> str:
     """The machine code of a module, as text."""
     with _LOCK:
-        machine = _machine(chosen_processor(), True, in_process=False)
-        return str(machine.emit_assembly(_prepared(text, machine, optimize=True)))
+        options = _options(chosen_processor(), True)
+        machine, module = compiler.prepared(text, options, in_process=False)
+        return str(machine.emit_assembly(module))
 
 
 def runnable_processor() -> Processor:
@@ -86,28 +115,31 @@ def runnable_processor() -> Processor:
 
 def machine_code(text: str, processor: Processor, *, optimize: bool) -> bytes:
     """For `load`. Unoptimised code is made about as fast as it is read, so it is not cached."""
-
-    def compiled() -> bytes:
-        with _LOCK:
-            machine = _machine(processor, optimize)
-            return bytes(machine.emit_object(_prepared(text, machine, optimize)))
-
+    options = _options(processor, optimize)
     if not optimize:
-        return compiled()
+        return _compiled(text, options)
     key = disk.key("code", repr(processor), text)
     if (code := disk.read(key)) is None:
-        disk.write(key, code := compiled())
+        disk.write(key, code := _compiled(text, options))
     return code
 
 
 def load(code: bytes, *symbols: str) -> Library:
     with _LOCK:
-        engine = _engine()
+        engine = _engine((number := next(_LIBRARY_NUMBERS)) // _LIBRARIES_IN_AN_ENGINE)
         loader = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for symbol in symbols:
             loader.export_symbol(symbol)
-        tracker = loader.link(engine, f"hcl{next(_LIBRARY_NUMBERS)}")
-        return Library({symbol: tracker[symbol] for symbol in symbols}, tracker)
+        tracker = loader.link(engine, f"hcl{number}")
+        library = Library({symbol: tracker[symbol] for symbol in symbols})
+        # Not at exit, when a thread may still be in the code.
+        weakref.finalize(library, _unload, tracker, engine).atexit = False
+        return library
+
+
+def _unload(tracker: Any, engine: Any) -> None:
+    """Being an argument, the engine outlives its library, whatever the collector's order."""
+    tracker.close()
 
 
 def thread_pool() -> int:
@@ -121,7 +153,7 @@ def _start_pool() -> int:
     code = machine_code(threads.POOL, host(), optimize=False)
     library = load(code, threads.POOL_ENTRY, threads.POOL_RESET)
     # Idle threads are in this code until the process ends, so nothing may ever unload it.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, _engine())))
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
     reset = ctypes.CFUNCTYPE(None)(library.addresses[threads.POOL_RESET])
     reset()
     os.register_at_fork(after_in_child=reset)
@@ -130,11 +162,4 @@ def _start_pool() -> int:
 
 def compile_object(text: str, public: str, name: str, *, optimize: bool) -> bytes:
     """An object file that exports only the function `public`, and calls it `name`."""
-    with _LOCK:
-        machine = _machine(chosen_processor(), True, in_process=False)
-        module = _prepared(text, machine, optimize)
-        for function in module.functions:
-            if not function.is_declaration and function.name != public:
-                function.linkage, function.name = "internal", f"{name}.{function.name}"
-        module.get_function(public).name = name
-        return bytes(machine.emit_object(module))
+    return _compiled(text, _options(chosen_processor(), optimize, public, name))

@@ -7,6 +7,7 @@ import os
 import struct
 import sys
 from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 import numpy as np
 
@@ -60,6 +61,12 @@ class LoadedImage:
         self._fill = struct.Struct(f"{len(Slot)}q{len(image.shapes)}P").pack_into
         # Workspaces that no call is using. Calls on several threads each take their own.
         self._idle: list[_Workspace] = []
+
+    def __deepcopy__(self, memo: object) -> LoadedImage:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise APIError("a built module cannot be pickled; pickle `s.module`, and build that")
 
     def run(
         self,

@@ -15,12 +15,12 @@ from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer
 from hcl.ir.storage import cell_bytes
 from hcl.ir.types import BOOL, INDEX, INT32, Float
-from hcl.ir.walk import subexpressions
+from hcl.ir.walk import blocks, expressions, subexpressions
 
 _LARGEST_ON_STACK = 4096
 _STACK_BUDGET = 64 * 1024
 # LLVM's time grows faster than the code does, so longer loops are unrolled only this far.
-_MOST_UNROLLED = 256
+_MOST_UNROLLED, _LARGEST_UNROLLED = 256, 1 << 14
 
 
 class StatementEmitter(ExpressionEmitter):
@@ -212,9 +212,9 @@ class StatementEmitter(ExpressionEmitter):
             self.iteration(loop)
 
     def _unrolling(self, loop: s.For) -> str:
-        if (hint := loop.hint("unroll")) is None:
+        if loop.hint("unroll") is None:
             return ""
-        count = min(hint.amount or loop.extent or 1, _MOST_UNROLLED)
+        count = _unrolled(loop)[0]
         return self._metadata(f'"llvm.loop.unroll.count", i32 {count}')
 
     def _metadata(self, *properties: str) -> str:
@@ -223,3 +223,13 @@ class StatementEmitter(ExpressionEmitter):
             number = unit.loop_properties[listed] = len(unit.loop_properties)
             unit.definitions.append(f"!{number} = distinct !{{!{number}, {listed}}}")
         return f", !llvm.loop !{unit.loop_properties[listed]}"
+
+
+def _unrolled(stmt: s.Stmt) -> tuple[int, int]:
+    """How many copies of its body a statement gets, and their size. Inner loops come first."""
+    size = 1 + sum(1 for _ in subexpressions(*expressions(stmt)))
+    size += sum(_unrolled(inner)[1] for block in blocks(stmt) for inner in block)
+    if not isinstance(stmt, s.For) or (hint := stmt.hint("unroll")) is None:
+        return 1, size
+    copies = min(hint.amount or stmt.extent or 1, _MOST_UNROLLED, _LARGEST_UNROLLED // size or 1)
+    return copies, copies * size

@@ -16,6 +16,7 @@ from itertools import chain, count
 from typing import Any, TypeVar, cast
 
 from hcl.ir.errors import APIError
+from hcl.ir.guard import guarded
 from hcl.platforms import Device
 from hcl.reductions import ReduceAxis
 from hcl.schedule.arguments import ThreadAxis
@@ -30,6 +31,7 @@ def primitive(method: F) -> F:
     """Makes a method all or nothing, and records each call that succeeds."""
     signature = inspect.signature(method)
 
+    @guarded
     @functools.wraps(method)
     def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
         state: State = self._state

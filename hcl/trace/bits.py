@@ -8,9 +8,9 @@ from hcl.ir import make
 from hcl.ir.errors import APIError, TensorError
 from hcl.ir.expr import Binary, Cast, Checked, Const, Expr, Unary
 from hcl.ir.faults import out_of_range
+from hcl.ir.limits import MAX_INTERMEDIATE_BITS
 from hcl.ir.source import user_location
 from hcl.ir.types import INDEX, Float, Type, integer, is_integer
-from hcl.ir.verifier import MAX_INTERMEDIATE_BITS
 from hcl.passes.analysis.ranges import span_of, within
 from hcl.trace import operators
 from hcl.trace.nodes import Computed, Read

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 
 from hcl.ir.errors import APIError
 from hcl.ir.expr import Expr
+from hcl.ir.limits import MAX_NESTING
 from hcl.ir.module import Ids
 from hcl.ir.source import Location, cite
 from hcl.ir.stmt import Alloc, Block, Hint, Stmt
 from hcl.ir.types import Type
-from hcl.ir.verifier import MAX_NESTING
 from hcl.trace.branches import Branches
 from hcl.trace.keys import Key, Keys, unique_key
 from hcl.trace.nodes import Storage, Symbol

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from hcl.ir.errors import APIError, DTypeError
 from hcl.ir.expr import BITWISE
+from hcl.ir.limits import MAX_INTERMEDIATE_BITS
 from hcl.ir.types import (
     FLOAT32,
     FLOAT64,
@@ -15,7 +16,6 @@ from hcl.ir.types import (
     fixed,
     integer,
 )
-from hcl.ir.verifier import MAX_INTERMEDIATE_BITS
 from hcl.types import stored_type
 
 

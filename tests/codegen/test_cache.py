@@ -46,7 +46,7 @@ def check(built, step=1):
 def test_a_hit_neither_lowers_nor_compiles_and_still_explains_a_fault(monkeypatch, capsys):
     first = lookup()
     with monkeypatch.context() as broken:
-        broken.setattr(jit, "_prepared", None)
+        broken.setattr(jit, "_compiled", None)
         broken.setitem(pipeline.PASSES, "simplify", None)
         second = lookup()
     check(second)

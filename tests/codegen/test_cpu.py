@@ -164,8 +164,8 @@ def test_memory_that_cannot_be_had_is_an_error():
 
 def test_a_short_program_is_optimised_once_it_has_run_enough(monkeypatch):
     monkeypatch.setattr("hcl.native._SECONDS_BEFORE_OPTIMIZING", 0.0)
-    prepare, levels = jit._prepared, []
-    monkeypatch.setattr(jit, "_prepared", lambda *given: levels.append(given[2]) or prepare(*given))
+    compiled, levels = jit._compiled, []
+    monkeypatch.setattr(jit, "_compiled", lambda *a: levels.append(a[1].optimize) or compiled(*a))
     built = hcl.build(
         hcl.create_schedule([hcl.placeholder((12, 12))], lambda A: hcl.ops.matmul(A, A))
     )
