@@ -88,7 +88,7 @@ class Draft:
     @cached_property
     def _stages(self) -> dict[int, StageHandle]:
         symbols = self._state.symbols
-        return {n: each for each in self._state.program.stages for n in symbols.get(each.key, ())}
+        return {n: each for each in self._state.stages for n in symbols.get(each.key, ())}
 
     def has_handle(self, stage: int) -> bool:
         return stage in self._stages
@@ -110,7 +110,7 @@ class Draft:
     def axis(self, loop: int) -> Axis:
         """A loop of the program, or one that a call returned."""
         state = self._state
-        traced = (axis.key for stage in state.program.stages for axis in stage.axis)
+        traced = (axis.key for stage in state.stages for axis in stage.axis)
         for key in (*state.results, *traced):
             if loop in state.symbols.get(key, ()) and loop in self.module.loops:
                 return Axis(key, self.module.loops[loop].name)

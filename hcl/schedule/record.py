@@ -121,7 +121,7 @@ def _encode_axis(state: State, axis: Axis | ReduceAxis) -> dict[str, Any]:
     loops = state.looked_up[axis.key]
     stage, position = next(
         (stage, at)
-        for stage in state.program.stages
+        for stage in state.stages
         for at, each in enumerate(stage.axis)
         if loops[0] in state.program.symbols.get(each.key, ())
     )

@@ -31,6 +31,8 @@ class State:
         self.results: dict[Key, str] = {}
         # The loops that each axis was last found to mean.
         self.looked_up: dict[Key, list[int]] = {}
+        # The stages that `tag` made. Those of calls that were undone have left `symbols`.
+        self.tagged: tuple[StageHandle, ...] = ()
         # Set by a planner that makes many moves, and tries them together afterwards.
         self.defers_moves = False
         self._moved: tuple[Module, dict[int, int]] | None = None
@@ -50,6 +52,10 @@ class State:
         except BaseException:
             self.module, self.symbols, self.calls, self.results = before
             raise
+
+    @property
+    def stages(self) -> list[StageHandle]:
+        return [*self.program.stages, *(each for each in self.tagged if each.key in self.symbols)]
 
     def ids(self, key: Key, handle: object) -> tuple[int, ...]:
         if key not in self.symbols:

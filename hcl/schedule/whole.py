@@ -15,11 +15,12 @@ from hcl.ir import directives as ir
 from hcl.ir.errors import APIError, ArgumentError, LayoutError, UnknownMemberError
 from hcl.ir.module import Module
 from hcl.ir.printer import format_block
-from hcl.ir.source import user_location
-from hcl.ir.stmt import OnDevice, Stage
+from hcl.ir.source import cite, user_location
+from hcl.ir.stmt import For, OnDevice, Stage
 from hcl.ir.walk import walk
 from hcl.passes.pipeline import HARDWARE, run_passes
 from hcl.passes.schedule.outline import outline
+from hcl.passes.schedule.tag import tag, untagged_loops
 from hcl.program import Program, trace_program
 from hcl.schedule import record, saved
 from hcl.schedule.arguments import IO, AxisLike, Partition, instances, listed, whole_number
@@ -28,7 +29,7 @@ from hcl.schedule.movement import send
 from hcl.schedule.record import primitive
 from hcl.schedule.stages import StageSchedule
 from hcl.schedule.state import State
-from hcl.trace.handles import BufferHandle, StageHandle
+from hcl.trace.handles import Axis, BufferHandle, StageHandle
 from hcl.trace.state import checked_name
 from hcl.trace.tensors import Tensor
 
@@ -220,6 +221,23 @@ class Schedule:
                 key: tuple(new if each == old else each for each in ids)
                 for key, ids in state.symbols.items()
             }
+
+    @primitive
+    def tag(self, index: int = 0, name: str | None = None) -> StageHandle:
+        """Make a stage of a `for_` with no tag. `index` counts the outermost loops in no stage."""
+        state, loops = self._state, untagged_loops(self.unscheduled.body)
+        if whole_number(index, "index", 0) >= len(loops):
+            raise ArgumentError(f"this program has {len(loops) or 'no'} loops that lie in no stage")
+        if (loop := loops[index]).id not in (each.id for each in untagged_loops(self.module.body)):
+            raise APIError(f"the loop {loop.name}{cite(loop.loc)} is a stage already")
+        label = checked_name(name or f"nest_{index}")
+        state.module, stage = tag(state.module, loop.id, label)
+        handle = StageHandle(state.new_key([stage]), label)
+        keys = {ids[0]: key for key, ids in state.program.symbols.items()}
+        inside = (each for each in walk((loop,)) if isinstance(each, For) and each.id in keys)
+        handle.axis = [Axis(keys[each.id], each.name) for each in inside]
+        state.tagged += (handle,)
+        return handle
 
     @primitive
     def outline(self, *groups: object, unify: bool = False) -> StageHandle | list[StageHandle]:
