@@ -58,7 +58,7 @@ def verify(
     actual, expected = example_run(reference, given, seed)
     scheduled(*actual)
     for param, got, want in zip(params, actual, expected, strict=True):
-        _compare(param, got, want, target)
+        check_same(param, got, want, target)
     return scheduled
 
 
@@ -156,7 +156,7 @@ def _random_bits(param: Buffer, generator: np.random.Generator) -> Array:
     return array
 
 
-def _compare(param: Buffer, got: Array, want: Array, target: str) -> None:
+def check_same(param: Buffer, got: Array, want: Array, target: str) -> None:
     if got.cells.tobytes() == want.cells.tobytes():
         return
     same = got.cells == want.cells

@@ -6,8 +6,8 @@ import argparse
 import errno
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import NoReturn
 
@@ -19,7 +19,7 @@ from hcl.exporting import EXPORT_TARGETS, hls_project, project_fpga, target_file
 from hcl.ir.errors import HCLError
 from hcl.ir.guard import guarded
 from hcl.ir.source import user_location
-from hcl.loading import UsageError, load_input, load_program
+from hcl.loading import UsageError, as_wrong_call, load_input, load_program
 from hcl.opt_command import add_opt_arguments
 from hcl.report_command import add_report_arguments
 from hcl.simulators import simulated_device
@@ -82,7 +82,7 @@ def _build(options: argparse.Namespace) -> None:
     is_project = target == "vhls" and folder is not None
     if not is_project and (options.input or (options.device, options.clock_ns) != (None, None)):
         raise UsageError("--device, --clock-ns and --input are for a project: -t vhls -o DIR")
-    with _as_wrong_call():
+    with as_wrong_call():
         fpga, settings = project_fpga(options.device, options.clock_ns)
     inputs = dict(map(load_input, options.input))
     program = load_program(options.program)
@@ -91,7 +91,7 @@ def _build(options: argparse.Namespace) -> None:
     module = named(lowered, target, name)
     notes = list(module.notes)
     if is_project:
-        with _as_wrong_call():
+        with as_wrong_call():
             given = named_arrays(module.params, inputs)
         files = hls_project(program, module, settings, given, notes.append)
     else:
@@ -102,28 +102,19 @@ def _build(options: argparse.Namespace) -> None:
     if folder is None:
         print(*files.values(), end="")
     else:
-        with _as_wrong_call():
+        with as_wrong_call():
             write_folder(Path(folder), files)
-
-
-@contextmanager
-def _as_wrong_call() -> Iterator[None]:
-    """For errors that the command's own arguments cause."""
-    try:
-        yield
-    except HCLError as error:
-        raise UsageError(error.message) from None
 
 
 def _run(options: argparse.Namespace) -> None:
     if options.report and Path(options.report).suffix.lower() not in (".html", ".htm", ".json"):
         raise UsageError("the name after --report ends in .html or .json")
-    with _as_wrong_call():
+    with as_wrong_call():
         simulated_device(options.target, options.device, options.clock_ns)
     inputs = dict(map(load_input, options.input))
     program = load_program(options.program)
     params = lower(program, options.target, device=options.device).params if inputs else ()
-    with _as_wrong_call():
+    with as_wrong_call():
         named_arrays(params, inputs)
     with redirect_stdout(sys.stderr if options.json else sys.stdout):
         built = hcl.verify(
@@ -131,7 +122,7 @@ def _run(options: argparse.Namespace) -> None:
         )
     report = built.report()
     if options.report:
-        with _as_wrong_call():
+        with as_wrong_call():
             report.save(options.report)
     if options.json:
         sys.stdout.write(report.to_json())

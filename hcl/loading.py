@@ -25,6 +25,15 @@ class UsageError(Exception):
     """The command was called wrongly, as opposed to the program being wrong."""
 
 
+@contextmanager
+def as_wrong_call() -> Iterator[None]:
+    """For errors that the command's own arguments cause."""
+    try:
+        yield
+    except HCLError as error:
+        raise UsageError(error.message) from None
+
+
 def load_program(specification: str) -> Schedule | Module:
     file, name = specification, None
     if not Path(file).exists() and ":" in file:
@@ -39,6 +48,18 @@ def load_program(specification: str) -> Schedule | Module:
     if name is not None:
         raise UsageError(f"{path} holds one module, so it takes no :{name}")
     return _from_text(path, contents)
+
+
+def load_function(specification: str) -> Callable[..., Schedule]:
+    """The function that `FILE:NAME` names, uncalled."""
+    file, _, name = specification.rpartition(":")
+    if not (path := Path(file)).is_file() or path.suffix.lower() == ".hcl":
+        raise UsageError("with --knob, write FILE:NAME for a Python script and a function in it")
+    with _running(path):
+        names: dict[str, Callable[..., Schedule]] = runpy.run_path(file, run_name="__hcl__")
+    if name not in names:
+        raise UsageError(f"{path} defines no {name!r}")
+    return names[name]
 
 
 def _from_text(path: Path, contents: bytes) -> Module:

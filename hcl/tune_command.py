@@ -6,7 +6,6 @@ import argparse
 import ast
 import json
 import re
-import runpy
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from typing import Any
 from hcl.auto.handles import schedule_of_module
 from hcl.checking import named_arrays
 from hcl.ir.module import Module
-from hcl.loading import UsageError, _running, load_input, load_program
+from hcl.loading import UsageError, as_wrong_call, load_function, load_input, load_program
 from hcl.schedule import Schedule
 from hcl.simulators import simulated_device
 from hcl.tuning import DEFAULT_SECONDS, tune
@@ -61,26 +60,14 @@ def _literal(text: str) -> object:
         return text
 
 
-def _function(specification: str) -> Callable[..., Schedule]:
-    file, _, name = specification.rpartition(":")
-    if not (path := Path(file)).is_file() or path.suffix.lower() == ".hcl":
-        raise UsageError("with --knob, write FILE:NAME for a Python script and a function in it")
-    with _running(path):
-        names: dict[str, Callable[..., Schedule]] = runpy.run_path(file, run_name="__hcl__")
-    if name not in names:
-        raise UsageError(f"{path} defines no {name!r}")
-    return names[name]
-
-
 def _source(options: argparse.Namespace) -> Schedule | Callable[..., Schedule]:
     if options.knob:
-        return _function(options.program)
+        return load_function(options.program)
     program = load_program(options.program)
     return schedule_of_module(program) if isinstance(program, Module) else program
 
 
 def _tune(options: argparse.Namespace) -> None:
-    from hcl.cli import _as_wrong_call as as_wrong_call
     from hcl.tuning import arguments, plots
     from hcl.tuning.store import StoreError
 

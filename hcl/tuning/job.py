@@ -16,7 +16,7 @@ from typing import Any
 
 from hcl.auto import planned
 from hcl.building import Executable, build
-from hcl.checking import _compare, example_run, unscheduled
+from hcl.checking import check_same, example_run, unscheduled
 from hcl.ir.errors import APIError, HCLError
 from hcl.ir.module import Module
 from hcl.ir.source import Location
@@ -165,7 +165,7 @@ class Job:
         else:
             built(*(results := copy.deepcopy(list(example.before))))
         for param, got, want in zip(program.params, results, example.after, strict=True):
-            _compare(param, got, want, self.target)
+            check_same(param, got, want, self.target)
         figures, status, message = dict[str, float](), "ok", ""
         if self.bound is not None:
             error = measuring.error_of(program, results, self.examples["exact"], self.bound.metric)
