@@ -71,6 +71,7 @@ if TYPE_CHECKING:
     )
     from hcl.packing import pack, unpack
     from hcl.platforms import Platform, dev
+    from hcl.pytorch import from_torch
     from hcl.reductions import max, min, reduce_axis, reducer, sum
     from hcl.schedule import (
         IO,
@@ -129,6 +130,7 @@ _NAMES = {
     ),
     "packing": "pack unpack",
     "platforms": "Platform dev",
+    "pytorch": "from_torch",
     "reductions": "max min reduce_axis reducer sum",
     "schedule": (
         "IO Partition Primitive Schedule create_schedule customize register_primitive thread_axis "
@@ -237,6 +239,7 @@ __all__ = [
     "exp",
     "floor",
     "for_",
+    "from_torch",
     "get_bitwidth",
     "get_fractional_bitwidth",
     "if_",

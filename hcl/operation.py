@@ -7,6 +7,7 @@ import inspect
 import math
 import numbers
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from hcl.arrays import to_cells
@@ -204,7 +205,7 @@ def compute_in_place(
 ) -> Tensor:
     """A new tensor, which `step(tensor, *index)` over `domain` must fill and may read back."""
     tensor, stage = _declare(shape, name, dtype, "compute")
-    _sweep(stage, domain, lambda *index: step(tensor, *index))
+    _sweep(stage, domain, partial(step, tensor))
     return tensor
 
 

@@ -57,7 +57,7 @@ def trace_program(
             raise APIError("nothing was recorded at top level; pass the function to trace")
         if len(trace.frames) > 1:
             raise APIError("create_schedule must come after the with blocks of its program")
-        program = _finish(trace, params, set(), name)
+        program = finish_trace(trace, params, set(), name)
     else:
         program = _trace_function(params, func, name, overrides or {})
     if session.top_level is not None and len(session.top_level.frames) == 1:
@@ -80,7 +80,7 @@ def _trace_function(
             stack.enter_context(_as_input(tensor, trace.override(tensor.storage.key)))
             trace.adopt(tensor.storage)
         params, optional = _parameters(trace, inputs, func(*inputs))
-        program = _finish(trace, params, optional, name)
+        program = finish_trace(trace, params, optional, name)
     attributes: dict[str, object] = {tensor.name: tensor for tensor in inputs}
     attributes |= by_name(trace.functions)
     attributes |= by_name(stage for stage in trace.stages if stage.is_named)
@@ -139,7 +139,9 @@ def _copy_of(tensor: View) -> Tensor:
     return result
 
 
-def _finish(trace: Trace, tensors: Sequence[Tensor], optional: set[Storage], name: str) -> Program:
+def finish_trace(
+    trace: Trace, tensors: Sequence[Tensor], optional: set[Storage], name: str
+) -> Program:
     params = {}
     for tensor in tensors:
         buffer = tensor.storage.buffer(trace.buffer_id(tensor.storage))

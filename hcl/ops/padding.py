@@ -11,7 +11,7 @@ from hcl.intrin import clamp
 from hcl.ir.errors import ArgumentError
 from hcl.operation import cast, select
 from hcl.ops import arguments
-from hcl.ops.stages import At, label, stage
+from hcl.ops.stages import At, Formula, label
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value, to_value
 
@@ -53,7 +53,12 @@ def pad(
 
     Modes are "constant", "reflect", "replicate" and "circular".
     """
-    source = arguments.tensor(input, "input")
+    return padded(arguments.tensor(input, "input"), pad, mode, value).as_stage(label(name, "pad"))
+
+
+def padded(
+    source: View, pad: Sequence[int], mode: str = "constant", value: object = None
+) -> Formula:
     arguments.choice(mode, "mode", ("constant", "reflect", "replicate", "circular"))
     rank = len(source.shape)
     if not isinstance(pad, (list, tuple)) or len(pad) % 2 or len(pad) > 2 * rank:
@@ -85,4 +90,4 @@ def pad(
         return source[folded]
 
     shape = tuple(extent + sum(m) for extent, m in zip(source.shape, margins, strict=True))
-    return stage(shape, element, label(name, "pad"), source.dtype)
+    return Formula(shape, element, source.dtype)

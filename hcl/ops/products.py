@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from hcl.ir.errors import ArgumentError
 from hcl.ops import arguments
-from hcl.ops.stages import At, broadcast, label, stage, total
+from hcl.ops.stages import At, Formula, broadcast, label, stage, total
 from hcl.reductions import reduce_axis
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value
@@ -16,6 +16,10 @@ def matmul(
 ) -> Tensor:
     """The product of matrices or vectors. Leading dimensions are batches, and broadcast."""
     left, right = arguments.numeric(input, "input"), arguments.numeric(other, "other")
+    return multiplied(left, right, out_dtype).as_stage(label(name, "matmul"), "i j")
+
+
+def multiplied(left: View, right: View, out_dtype: TypeLike | None = None) -> Formula:
     rows, columns = left.shape[-2:-1], right.shape[1:][-1:]
     if (depth := left.shape[-1]) != right.shape[-2:][0]:
         raise ArgumentError(f"cannot multiply shape {left.shape} by shape {right.shape}")
@@ -28,7 +32,7 @@ def matmul(
         b = right[(*broadcast(outer, right.shape[:-2]), k, *own[len(rows) :][: len(columns)])]
         return total(a * b, [k], dtype)
 
-    return stage((*batch, *rows, *columns) or (1,), element, label(name, "matmul"), dtype, "i j")
+    return Formula((*batch, *rows, *columns), element, dtype)
 
 
 def linear(

@@ -18,7 +18,8 @@ from hcl.ir.types import INT32, Type, integer, is_integer
 from hcl.operation import cast, const_tensor
 from hcl.ops import arguments
 from hcl.ops.arguments import Sizes
-from hcl.ops.stages import At, axes_over, label, stage
+from hcl.ops.stages import At, Formula, axes_over, image_loops, label
+from hcl.reductions import ReduceAxis
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value
 from hcl.trace.widening import math_type
@@ -109,14 +110,28 @@ def _scalings(
 
 def _area(source: View, at: At, scalings: Sequence[_Scaling], real: Type) -> Value:
     """The mean of the elements that an output element overlaps."""
-    axes = axes_over([-(-each.extent // each.size) + 1 for each in scalings])
-    pairs = list(zip(at[2:], scalings, strict=True))
-    starts = [index * each.extent // each.size for index, each in pairs]
-    stops = [((index + 1) * each.extent + each.size - 1) // each.size for index, each in pairs]
-    place = [start + axis for start, axis in zip(starts, axes, strict=True)]
-    inside = and_(*(index < stop for index, stop in zip(place, stops, strict=True)))
-    count = math.prod(cast(real, stop - start) for start, stop in zip(starts, stops, strict=True))
+    axes, place, inside, counts = overlap(at[2:], source.shape[2:], [x.size for x in scalings])
+    count = math.prod(cast(real, each) for each in counts)
     return reductions.sum(cast(real, source[(*at[:2], *place)]), axes, inside) / count
+
+
+def overlap(
+    at: At, extents: Sequence[int], sizes: Sequence[int]
+) -> tuple[list[ReduceAxis], At, Value, list[Any]]:
+    """The axes of an adaptive window, what they read, whether that is inside it, and its sides."""
+    pairs = list(zip(extents, sizes, strict=True))
+    axes = axes_over([-(-extent // size) + bool(extent % size) for extent, size in pairs])
+    place, tests, counts = [], [], []
+    for index, axis, (extent, size) in zip(at, axes, pairs, strict=True):
+        if extent % size:
+            start, stop = index * extent // size, ((index + 1) * extent + size - 1) // size
+            tests.append(start + axis < stop)
+            counts.append(stop - start)
+        else:
+            start = index * (extent // size)
+            counts.append(extent // size)
+        place.append(start + axis)
+    return axes, tuple(place), and_(*tests), counts
 
 
 def _blend(source: View, at: At, taps: Sequence[_Taps], real: Type) -> Value:
@@ -140,6 +155,18 @@ def interpolate(
 
     Modes are "nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic" and "area".
     """
+    result = resampled(input, size, scale_factor, mode, align_corners, recompute_scale_factor)
+    return result.as_stage(label(name, "interpolate"), image_loops(len(result.shape)))
+
+
+def resampled(
+    input: View,
+    size: Sizes | None,
+    scale_factor: float | Sequence[float] | None,
+    mode: str,
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+) -> Formula:
     arguments.choice(mode, "mode", (*_NEAREST, *_SPATIAL_RANKS, "area"))
     ranks = (_SPATIAL_RANKS[mode] + 2,) * 2 if mode in _SPATIAL_RANKS else (3, 5)
     source = (arguments.tensor if mode in _NEAREST else arguments.numeric)(input, "input", *ranks)
@@ -168,6 +195,4 @@ def interpolate(
         nearest = cast(integer(True, dtype.bits + 2), floor(result + 0.5))
         return clamp(nearest, dtype.lowest, dtype.highest)
 
-    shape = (*source.shape[:2], *(each.size for each in scalings))
-    loops = " ".join(["n", "c", *"zyx"[-len(scalings) :]])
-    return stage(shape, element, label(name, "interpolate"), dtype, loops)
+    return Formula((*source.shape[:2], *(each.size for each in scalings)), element, dtype)

@@ -9,12 +9,12 @@ from typing import Any, TypeAlias
 
 from hcl import reductions
 from hcl.ir.types import FixedPoint, Float, Type, fixed, integer, is_integer
-from hcl.operation import compute
+from hcl.operation import cast, compute
 from hcl.ops.arguments import Shape
 from hcl.reductions import ReduceAxis, reduce_axis
 from hcl.trace.state import current_trace
-from hcl.trace.tensors import Tensor
-from hcl.trace.values import Value
+from hcl.trace.tensors import Tensor, View
+from hcl.trace.values import Value, to_value
 
 At: TypeAlias = tuple[Any, ...]
 
@@ -27,19 +27,61 @@ def stage(
     shape: Shape, body: Callable[[At], object], name: str, dtype: Type, loops: str = ""
 ) -> Tensor:
     """A compute whose body takes its indices as one tuple. `loops` names the innermost ones."""
+    given = loops.split()[-len(shape) :]
+    names = [*(f"i{dim}" for dim in range(len(shape) - len(given))), *given]
+    return compute(shape, with_loops(body, names), name, dtype)
+
+
+def with_loops(body: Callable[[At], object], names: Sequence[str]) -> Callable[..., object]:
+    """`body` as a function of separate indices, whose names its loops will take."""
 
     def element(*at: Value) -> object:
         return body(at)
 
-    given = loops.split()[-len(shape) :]
-    names = [*(f"i{dim}" for dim in range(len(shape) - len(given))), *given]
     parameters = [inspect.Parameter(each, inspect.Parameter.POSITIONAL_ONLY) for each in names]
     element.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    return compute(shape, element, name, dtype)
+    return element
+
+
+class Formula(View):
+    """A tensor with no memory: each read works its element out. Operations take it as any other."""
+
+    body: Callable[[At], object]
+    _shape: Shape
+
+    def __init__(self, shape: Shape, body: Callable[[At], object], dtype: Type) -> None:
+        vars(self).update(_shape=shape, body=body, dtype=dtype)
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    @property
+    def name(self) -> str:
+        return "formula"
+
+    def __getitem__(self, key: object) -> Value:
+        at = key if isinstance(key, (tuple, list)) else [key]
+        return cast(self.dtype, self.body(tuple(map(to_value, at))))
+
+    def as_stage(self, name: str, loops: str = "") -> Tensor:
+        return stage(self.shape or (1,), self.body, name, self.dtype, loops)
+
+
+def image_loops(rank: int) -> str:
+    return " ".join(["n", "c", *"zyx"[5 - rank :]])
 
 
 def replaced(at: At, dim: int, index: object) -> At:
     return (*at[:dim], index, *at[dim + 1 :])
+
+
+def row_major(at: At, shape: Shape) -> Any:
+    """How many elements come before the one at `at`."""
+    offset = at[0] if at else 0
+    for index, extent in zip(at[1:], shape[1:], strict=True):
+        offset = offset * extent + index
+    return offset
 
 
 def broadcast(at: At, shape: Shape) -> At:

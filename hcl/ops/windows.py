@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 from hcl import reductions
@@ -14,9 +16,9 @@ from hcl.ir.errors import ArgumentError
 from hcl.ir.types import INT32, Float
 from hcl.operation import cast
 from hcl.ops import arguments
-from hcl.ops.arguments import Shape, Sizes
+from hcl.ops.arguments import Sizes
 from hcl.ops.padding import is_inside, read_or
-from hcl.ops.stages import At, label, stage, total
+from hcl.ops.stages import At, Formula, label, replaced, row_major, total
 from hcl.reductions import ReduceAxis, reduce_axis
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value
@@ -61,28 +63,31 @@ class _Slide:
 def _slides(
     source: View, taps: Sequence[int], stride: Sizes, padding: Sizes | str, dilation: Sizes
 ) -> list[_Slide]:
-    strides = arguments.sizes(stride, 2, "stride", 1)
-    dilations = arguments.sizes(dilation, 2, "dilation", 1)
+    rank = len(taps)
+    strides = arguments.sizes(stride, rank, "stride", 1)
+    dilations = arguments.sizes(dilation, rank, "dilation", 1)
     if not isinstance(padding, str):
-        totals = [2 * each for each in arguments.sizes(padding, 2, "padding", 0)]
+        totals = [2 * each for each in arguments.sizes(padding, rank, "padding", 0)]
     elif arguments.choice(padding, "padding", ("valid", "same")) == "valid":
-        totals = [0, 0]
-    elif strides != [1, 1]:
+        totals = [0] * rank
+    elif strides != [1] * rank:
         raise ArgumentError('padding="same" needs a stride of 1')
     else:
         totals = [step * (count - 1) for step, count in zip(dilations, taps, strict=True)]
     return [
         _Slide(extent, count, step, spacing, both // 2, both - both // 2)
         for extent, count, step, spacing, both in zip(
-            source.shape[-2:], taps, strides, dilations, totals, strict=True
+            source.shape[-rank:], taps, strides, dilations, totals, strict=True
         )
     ]
 
 
 def _taps(slides: Sequence[_Slide], at: At) -> tuple[list[ReduceAxis], At]:
-    """The axes of the window at an output element, and the row and column that they read."""
-    axes = [reduce_axis(0, slide.taps, n) for slide, n in zip(slides, ("ry", "rx"), strict=True)]
-    return axes, tuple(map(_Slide.index, slides, at[-2:], axes))
+    """The axes of the window at an output element, and the element that they read."""
+    rank = len(slides)
+    names = ("rz", "ry", "rx")[-rank:]
+    axes = [reduce_axis(0, slide.taps, n) for slide, n in zip(slides, names, strict=True)]
+    return axes, (*at[:-rank], *map(_Slide.index, slides, at[-rank:], axes))
 
 
 def conv2d(
@@ -102,12 +107,29 @@ def conv2d(
         arguments.numeric(input, "input", 3, 4),
         arguments.numeric(weight, "weight", 4, 4),
     )
-    filters, depth = kernel.shape[:2]
+    result = convolved(source, kernel, bias, stride, padding, dilation, groups, out_dtype)
+    return result.as_stage(label(name, "conv2d"), _LOOPS)
+
+
+def convolved(
+    source: View,
+    kernel: View,
+    bias: View | None,
+    stride: Sizes,
+    padding: Sizes | str,
+    dilation: Sizes,
+    groups: int,
+    out_dtype: TypeLike | None = None,
+    *,
+    channels_last: bool = False,
+) -> Formula:
+    """Over one to three dimensions. With `channels_last`, channels are the sum's inner loop."""
+    (filters, depth), along = kernel.shape[:2], 1 - len(kernel.shape)
     groups = arguments.whole(groups, "groups", 1)
-    if depth * groups != source.shape[-3] or filters % groups:
+    if depth * groups != source.shape[along] or filters % groups:
         raise ArgumentError(
             f"a weight of shape {kernel.shape} with groups={groups} does not suit "
-            f"{source.shape[-3]} input channels; it needs a multiple of {groups} filters, each "
+            f"{source.shape[along]} input channels; it needs a multiple of {groups} filters, each "
             "over channels / groups of them"
         )
     offsets = arguments.optional(bias, "bias", (filters,))
@@ -115,30 +137,78 @@ def conv2d(
     dtype = source.dtype if out_dtype is None else dtype_to_hcl(out_dtype)
 
     def element(at: At) -> Value:
-        channel, own = reduce_axis(0, depth, "rc"), at[-3]
+        channel, own = reduce_axis(0, depth, "rc"), at[along]
         axes, place = _taps(slides, at)
         first = own // max(filters // groups, 1) * depth if groups > 1 else 0
-        pixel = read_or(source, (*at[:-3], first + channel, *place), 0)
-        result = total(pixel * kernel[(own, channel, *axes)], [channel, *axes], dtype)
+        pixel = read_or(source, replaced(place, along, first + channel), 0)
+        steps = [*axes, channel] if channels_last else [channel, *axes]
+        result = total(pixel * kernel[(own, channel, *axes)], steps, dtype)
         return result if offsets is None else result + offsets[own]
 
-    shape = (*source.shape[:-3], filters, *(slide.positions() for slide in slides))
-    return stage(shape, element, label(name, "conv2d"), dtype, _LOOPS)
+    shape = (*source.shape[:along], filters, *(slide.positions() for slide in slides))
+    return Formula(shape, element, dtype)
 
 
-def _pool(
-    source: View, size: Sizes, stride: Sizes | None, padding: Sizes, dilation: Sizes, ceil: bool
-) -> tuple[list[_Slide], Shape]:
-    taps, margins = (
-        arguments.sizes(size, 2, "kernel_size", 1),
-        arguments.sizes(padding, 2, "padding", 0),
-    )
-    if any(margin > count // 2 for margin, count in zip(margins, taps, strict=True)):
-        raise ArgumentError(f"padding {padding} is more than half of kernel_size {size}")
-    if stride is None or (isinstance(stride, (list, tuple)) and not stride):
-        stride = taps
-    slides = _slides(source, taps, stride, margins, dilation)
-    return slides, (*source.shape[:-2], *(slide.positions(ceil) for slide in slides))
+class Pool:
+    """The windows over the last `rank` dimensions of a tensor."""
+
+    def __init__(
+        self,
+        source: View,
+        rank: int,
+        size: Sizes,
+        stride: Sizes | None,
+        padding: Sizes,
+        dilation: Sizes,
+        ceil_mode: bool,
+    ) -> None:
+        taps = arguments.sizes(size, rank, "kernel_size", 1)
+        margins = arguments.sizes(padding, rank, "padding", 0)
+        if any(margin > count // 2 for margin, count in zip(margins, taps, strict=True)):
+            raise ArgumentError(f"padding {padding} is more than half of kernel_size {size}")
+        if stride is None or (isinstance(stride, (list, tuple)) and not stride):
+            stride = taps
+        self._source, self._rank = source, rank
+        self._slides = _slides(source, taps, stride, margins, dilation)
+        self._shape = (*source.shape[:-rank], *(x.positions(ceil_mode) for x in self._slides))
+
+    def greatest(self) -> Formula:
+        source, dtype = self._source, self._source.dtype
+        lowest = -math.inf if isinstance(dtype, Float) else dtype.lowest
+
+        def element(at: At) -> Value:
+            axes, where = _taps(self._slides, at)
+            if dtype.fracs:
+                return reductions.max(source[where], axes, is_inside(source, where), dtype=dtype)
+            return reductions.max(read_or(source, where, lowest), axes, dtype=dtype)
+
+        return Formula(self._shape, element, dtype)
+
+    def first_place(self, values: View) -> Formula:
+        """Where each of the greatest `values` lies, counted row by row."""
+        source = self._source
+
+        def element(at: At) -> Value:
+            axes, where = _taps(self._slides, at)
+            value = source[where]
+            found = and_(is_inside(source, where), or_(value == values[at], value != value))
+            place = row_major(where[-self._rank :], source.shape[-self._rank :])
+            return reductions.min(place, axes, found, dtype=INT32)
+
+        return Formula(self._shape, element, INT32)
+
+    def mean(self, count_include_pad: bool, divisor: int | None) -> Formula:
+        if divisor is not None and not arguments.whole(divisor, "divisor_override"):
+            raise ArgumentError("divisor_override cannot be 0")
+
+        def element(at: At) -> Value:
+            axes, where = _taps(self._slides, at)
+            pairs = zip(self._slides, at[-self._rank :], strict=True)
+            sides = (slide.covered(index, count_include_pad) for slide, index in pairs)
+            count = cast(INT32, divisor or reduce(operator.mul, sides))
+            return total(read_or(self._source, where, 0), axes) / count
+
+        return Formula(self._shape, element, self._source.dtype)
 
 
 def max_pool2d(
@@ -154,27 +224,11 @@ def max_pool2d(
 ) -> Any:
     """The greatest element of each window; with `return_indices`, also `row * W + column`."""
     source, name = arguments.numeric(input, "input", 3, 4), label(name, "max_pool2d")
-    slides, shape = _pool(source, kernel_size, stride, padding, dilation, ceil_mode)
-    dtype = source.dtype
-    lowest = -math.inf if isinstance(dtype, Float) else dtype.lowest
-
-    def greatest(at: At) -> Value:
-        axes, place = _taps(slides, at)
-        where = (*at[:-2], *place)
-        if dtype.fracs:
-            return reductions.max(source[where], axes, is_inside(source, where), dtype=dtype)
-        return reductions.max(read_or(source, where, lowest), axes, dtype=dtype)
-
-    def first_place(at: At) -> Value:
-        axes, (row, column) = _taps(slides, at)
-        value = source[where := (*at[:-2], row, column)]
-        found = and_(is_inside(source, where), or_(value == values[at], value != value))
-        return reductions.min(row * source.shape[-1] + column, axes, found, dtype=INT32)
-
-    values = stage(shape, greatest, name, dtype, _LOOPS)
+    pool = Pool(source, 2, kernel_size, stride, padding, dilation, ceil_mode)
+    values = pool.greatest().as_stage(name, _LOOPS)
     if not return_indices:
         return values
-    return values, stage(shape, first_place, f"{name}_indices", INT32, _LOOPS)
+    return values, pool.first_place(values).as_stage(f"{name}_indices", _LOOPS)
 
 
 def avg_pool2d(
@@ -190,14 +244,6 @@ def avg_pool2d(
 ) -> Tensor:
     """The mean of each window. That of integers rounds toward zero."""
     source = arguments.numeric(input, "input", 3, 4)
-    slides, shape = _pool(source, kernel_size, stride, padding, 1, ceil_mode)
-    if divisor_override is not None and not arguments.whole(divisor_override, "divisor_override"):
-        raise ArgumentError("divisor_override cannot be 0")
-
-    def mean(at: At) -> Value:
-        axes, place = _taps(slides, at)
-        rows, columns = map(_Slide.covered, slides, at[-2:], [count_include_pad] * 2)
-        count = cast(INT32, divisor_override or rows * columns)
-        return total(read_or(source, (*at[:-2], *place), 0), axes) / count
-
-    return stage(shape, mean, label(name, "avg_pool2d"), source.dtype, _LOOPS)
+    pool = Pool(source, 2, kernel_size, stride, padding, 1, ceil_mode)
+    result = pool.mean(count_include_pad, divisor_override)
+    return result.as_stage(label(name, "avg_pool2d"), _LOOPS)

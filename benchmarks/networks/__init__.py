@@ -1,0 +1,1 @@
+"""Networks through `torch.compile`, beside eager PyTorch."""

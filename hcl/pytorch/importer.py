@@ -1,0 +1,250 @@
+"""Walks an exported graph, and decides which of its values get stages."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch.fx.node import map_arg
+
+from hcl.ir.errors import HCLNotImplementedError
+from hcl.ops.stages import Formula
+from hcl.pytorch.elements import element_type
+from hcl.pytorch.memory import Memory
+from hcl.pytorch.origins import Origin, origin_of, target_name
+from hcl.pytorch.rules import Kind, Op, Rule, rule_for
+from hcl.pytorch.values import Constant, Layout, Lazy, Recipe, Work
+from hcl.trace.tensors import Tensor
+
+# Formulas call each other, so a longer chain is cut by a stage.
+_LONGEST_CHAIN = 24
+# What PyTorch has already checked of the static shapes and types.
+_CHECKS = ("_assert_tensor_metadata", "_assert_scalar", "sym_constrain_range_for_size")
+_SHAPE_ONLY = ("full_like", "empty_like")
+
+
+class Importer:
+    def __init__(self, graph: Any, memory: Memory, values: dict[Any, Any]) -> None:
+        """`values` holds one for each placeholder, and gains one for each other node."""
+        self._memory, self._values = memory, values
+        self._nodes = [node for node in graph.nodes if node.op == "call_function"]
+        self._results = set(graph.output_node().all_input_nodes)
+        self._ends = _ends_of_chains(self._nodes)
+        self._recipes = {n: x.recipe for n, x in values.items() if isinstance(x, Constant)}
+        # The operations on weights that PyTorch works out, although they have no rule.
+        self.folded: set[str] = set()
+        self._calls: dict[Any, Origin] = {}
+
+    def run(self) -> None:
+        for node in self._nodes:
+            origin = self._origin(node)
+            self._values[node] = origin.run(self._import, node, origin)
+
+    def _origin(self, node: Any) -> Origin:
+        """A call outside any module is a layer, numbered if there are several of its kind."""
+        origin = origin_of(node)
+        if origin.layer != origin.kind:
+            return origin
+        call = node.meta.get("torch_fn") or origin
+        if call not in self._calls:
+            count = sum(each.kind == origin.kind for each in self._calls.values())
+            self._calls[call] = replace(origin, layer=origin.layer + f"_{count + 1}" * bool(count))
+        return replace(origin, layer=self._calls[call].layer)
+
+    def _import(self, node: Any, origin: Origin) -> Any:
+        example, name = node.meta.get("val"), target_name(node.target).partition(".")[0]
+        if name in _CHECKS:
+            return None
+        if _is_random(node):
+            raise _missing(node, origin, "it draws random numbers; for dropout, call model.eval()")
+        if not _is_static(example):
+            raise _missing(node, origin, "its shape or its Python value depends on a tensor's data")
+        if name in _SHAPE_ONLY:
+            fill = node.args[1] if name == "full_like" else 0
+            return self._filled(node, example, fill)
+        if all(each in self._recipes for each in node.all_input_nodes) and example is not None:
+            return self._folded(node, origin, example)
+        args, kwargs = map_arg((node.args, node.kwargs), self._values.__getitem__)
+        if node.target is operator.getitem:
+            return self._settled(node, args[0][args[1]])
+        found = rule_for(node.target)
+        if found is None or not _accepts(found, args, kwargs):
+            raise _missing(node, origin)
+        if isinstance(example, torch.Tensor) and not example.numel():
+            return self._filled(node, example, 0)
+        return self._settled(node, self._applied(found, node, origin, args, kwargs))
+
+    def _filled(self, node: Any, example: Any, fill: Any) -> Constant:
+        make = lambda: torch.full((), fill, dtype=example.dtype).expand(example.shape)  # noqa: E731
+        self._recipes[node] = Recipe(node.name, make)
+        return Constant.like(self._memory, self._recipes[node], example)
+
+    def _folded(self, node: Any, origin: Origin, example: Any) -> Constant | None:
+        operands = node.all_input_nodes
+        if target_name(node.target).startswith("empty"):
+            return self._filled(node, example, 0)
+
+        def compute(*tensors: Any) -> Any:
+            given = dict(zip(operands, tensors, strict=True))
+            args, kwargs = map_arg((node.args, node.kwargs), given.__getitem__)
+            return node.target(*args, **kwargs)
+
+        recipes = [self._recipes[each] for each in operands]
+        recipe = self._recipes[node] = Recipe(f"{origin.layer}.{node.name}", compute, recipes)
+        if recipe.weights and node.target is not operator.getitem:
+            if (found := rule_for(node.target)) is None or found.kind in (Kind.SUM, Kind.STAGES):
+                self.folded.add(origin.operation)
+        is_tensor = isinstance(example, torch.Tensor)
+        return Constant.like(self._memory, recipe, example) if is_tensor else None
+
+    def _applied(self, found: Rule, node: Any, origin: Origin, args: Any, kwargs: Any) -> Any:
+        examples = node.meta.get("val")
+        several = isinstance(examples, (tuple, list))
+        first = (examples[0] if several else examples) if examples is not None else torch.empty(())
+        op = Op(node, origin, self._memory, tuple(first.shape), element_type(first.dtype))
+        operands = [x for n in node.all_input_nodes if isinstance(x := self._values[n], Lazy)]
+        _prepare(found.kind, op, operands)
+        if node in self._results and found.kind is Kind.STAGES:
+            op.layout = Layout.plain(len(op.shape))
+        lazy = (x for x in operands if not x.work.is_view)
+        with self._memory.attributing(Work([*_origins(list(lazy)), origin], origin), op.shape):
+            results = found.function(op, *args, **kwargs)
+        if examples is None:
+            return None
+        wrap = partial(self._wrapped, found.kind, op, operands)
+        return tuple(map(wrap, results, examples)) if several else wrap(results, examples)
+
+    def _wrapped(self, kind: Kind, op: Op, operands: list[Lazy], result: Any, example: Any) -> Lazy:
+        shape, dtype = tuple(example.shape), element_type(example.dtype)
+        if isinstance(result, Lazy):
+            return result
+        if isinstance(result, Tensor):
+            result = self._memory.holding(result, shape)
+            return result if result.dtype == dtype else self._converted(op, result, dtype)
+        body: Callable[..., object] = result.body if isinstance(result, Formula) else result
+        works = [each.work for each in operands]
+        anchors = (work.anchor for work in works if work.anchor)
+        work = Work(
+            [*_origins(operands), op.origin],
+            op.origin if kind is Kind.SUM else next(anchors, None),
+            kind is Kind.VIEW and all(work.is_view for work in works),
+            op.divides or any(work.divides for work in works),
+            1 + max((work.depth for work in works), default=0),
+        )
+        layout = op.layout or _inherited(kind, operands, shape)
+        return Lazy(self._memory, shape, partial(op.origin.run, body), dtype, layout, work)
+
+    def _converted(self, op: Op, value: Lazy, dtype: Any) -> Lazy:
+        return Lazy(self._memory, value.shape, value.__getitem__, dtype, work=Work([op.origin]))
+
+    def _settled(self, node: Any, value: Any) -> Any:
+        """A formula that several would evaluate, or that is a result, gets its stage now."""
+        if isinstance(value, tuple):
+            return value
+        if isinstance(value, Lazy) and not value.work.is_view:
+            if node in self._results:
+                return self._memory.store(value, tuple(range(value.rank)))
+            is_shared = len(node.users) > 1 and self._ends[node] is node
+            if is_shared or (value.work.anchor and not _can_wait(node)):
+                return self._memory.store(value)
+        if isinstance(value, Lazy) and value.work.depth >= _LONGEST_CHAIN:
+            return self._memory.store(value)
+        return value
+
+
+def _kind(node: Any) -> Kind | None:
+    return found.kind if (found := rule_for(node.target)) else None
+
+
+def _can_wait(node: Any) -> bool:
+    """Whether a sum's readers may take it into their own stage."""
+    return all(
+        _kind(x) is Kind.POINTWISE or x.target is torch.ops.aten.cat.default for x in node.users
+    )
+
+
+def _ends_of_chains(nodes: Sequence[Any]) -> dict[Any, Any]:
+    """For each node, the last one of the pointwise work that all its readers are part of."""
+    ends: dict[Any, Any] = {}
+    for node in reversed(nodes):
+        shape = getattr(node.meta.get("val"), "shape", None)
+        found = {
+            ends[user] if _kind(user) is Kind.POINTWISE and _has_shape(user, shape) else node
+            for user in node.users
+            if target_name(user.target).partition(".")[0] not in _CHECKS
+        }
+        ends[node] = found.pop() if len(found) == 1 else node
+    return ends
+
+
+def _has_shape(node: Any, shape: Any) -> bool:
+    example = node.meta["val"]
+    return _is_static(example) and str(example.shape) == str(shape)
+
+
+def _prepare(kind: Kind, op: Op, operands: Sequence[Lazy]) -> None:
+    """Leaves a pointwise operation one sum to finish, and gives memory to what it broadcasts."""
+    if kind is Kind.POINTWISE:
+        for each in operands:
+            if each.shape != op.shape:
+                each.in_memory() if each.size < math.prod(op.shape) else each.without_sums()
+        anchors = [each.work.anchor for each in operands if each.work.anchor]
+        for each in (each for each in operands if anchors and each.work.anchor is not anchors[0]):
+            each.without_sums()
+    elif kind is not Kind.STAGES:
+        for each in operands:
+            each.without_sums()
+
+
+def _inherited(kind: Kind, operands: Sequence[Lazy], shape: tuple[int, ...]) -> Layout | None:
+    alike = [x for x in operands if x.rank == len(shape) and not isinstance(x, Constant)]
+    if not alike:
+        return None
+    model = max(alike, key=lambda each: (bool(each.work.anchor), each.shape == shape))
+    return (
+        model.layout if kind is Kind.POINTWISE and model.work.anchor else Layout(model.layout.order)
+    )
+
+
+def _origins(operands: Sequence[Lazy]) -> list[Origin]:
+    lazy = (each.work for each in operands if not each.work.is_view)
+    return list(dict.fromkeys(origin for work in lazy for origin in work.origins))
+
+
+def _is_static(example: Any) -> bool:
+    if isinstance(example, (tuple, list)):
+        return all(map(_is_static, example))
+    if isinstance(example, torch.Tensor):
+        return all(isinstance(extent, int) for extent in example.shape)
+    return not isinstance(example, (torch.SymInt, torch.SymFloat, torch.SymBool))
+
+
+def _is_random(node: Any) -> bool:
+    """Attention is tagged for its dropout, which its rule looks at."""
+    is_tagged = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    return is_tagged and rule_for(node.target) is None
+
+
+def _accepts(found: Rule, args: Any, kwargs: Any) -> bool:
+    try:
+        inspect.signature(found.function).bind(None, *args, **kwargs)
+    except TypeError:
+        return False
+    return True
+
+
+def _missing(node: Any, origin: Origin, reason: str = "") -> HCLNotImplementedError:
+    where = "" if origin.layer.startswith(origin.kind) else f" in layer {origin.layer}"
+    operation = f"{origin.operation} ({node.target}){where}"
+    if reason:
+        return HCLNotImplementedError(f"hcl cannot compile {operation}: {reason}")
+    return HCLNotImplementedError(
+        f"hcl lacks the operation {operation}; write it with others, or keep it out of what is "
+        "compiled"
+    )

@@ -1,0 +1,73 @@
+"""`hcl.from_torch`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from hcl.ir.errors import APIError, ArgumentTypeError
+from hcl.platforms import Platform
+from hcl.pytorch import capture
+from hcl.pytorch.programs import Argument, arguments_of, import_program, mutations
+from hcl.schedule import Schedule
+from hcl.simulators import DeviceLike
+
+
+class _Function(torch.nn.Module):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs: Any, **keywords: Any) -> Any:
+        return self.function(*inputs, **keywords)
+
+
+def import_model(
+    model: Any,
+    examples: object,
+    keywords: Mapping[str, object] | None,
+    target: str | Platform | None,
+    device: DeviceLike | None,
+) -> Schedule:
+    if target is None and device is not None:
+        raise APIError("a device goes with a target")
+    program = capture.decompose(_exported(model, examples, keywords))
+    specs = program.graph_signature.input_specs
+    nodes = zip(program.graph.find_nodes(op="placeholder"), specs, strict=True)
+    inputs = [node for node, spec in nodes if spec.kind.name == "USER_INPUT"]
+    if not all(isinstance(n, int) for x in inputs for n in getattr(x.meta["val"], "shape", ())):
+        raise APIError("hcl's shapes are static; export the model without dynamic_shapes")
+    arguments = arguments_of(program, [Argument(x.name, x.meta["val"], False) for x in inputs])
+    # The schedule keeps the weights as they are now, whatever becomes of the model.
+    arguments = [
+        replace(x, value=x.value.detach().clone()) if x.is_weight else x for x in arguments
+    ]
+    results, changed = program.graph.output_node().args[0], mutations(program)
+    tensors = (x for at, x in enumerate(results) if at not in changed and _is_tensor(x))
+    updates = {place: results[at] for at, place in changed.items()}
+    return import_program(program, arguments, list(tensors), updates, target, device).schedule
+
+
+def _is_tensor(result: Any) -> bool:
+    return isinstance(result, torch.fx.Node) and isinstance(result.meta["val"], torch.Tensor)
+
+
+def _exported(model: Any, examples: object, keywords: Mapping[str, object] | None) -> Any:
+    if isinstance(model, torch.export.ExportedProgram):
+        return model
+    if not callable(model) or isinstance(model, type):
+        raise ArgumentTypeError(f"expected a torch.nn.Module or a function, not {model!r}")
+    if isinstance(examples, Mapping) and keywords is None:
+        return _exported(model, (), examples)
+    args = tuple(examples) if isinstance(examples, (tuple, list)) else (examples,)
+    # One tensor given for two inputs would make them one input.
+    args, keywords = pytree.tree_map_only(
+        torch.Tensor, lambda x: x.detach().clone(), (args, dict(keywords or {}))
+    )
+    model = getattr(model, "_orig_mod", model)
+    module = model if isinstance(model, torch.nn.Module) else _Function(model)
+    return capture.export(module, args, keywords)

@@ -1,0 +1,143 @@
+"""An exported program as a schedule: its parameters, its results and what it changes in place."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from hcl.auto import autoschedule
+from hcl.building import target_name
+from hcl.ir.errors import APIError, HCLNotImplementedError
+from hcl.platforms import Platform
+from hcl.program import finish_trace
+from hcl.pytorch.elements import element_type
+from hcl.pytorch.importer import Importer
+from hcl.pytorch.memory import Bound, Memory, cells_of
+from hcl.pytorch.origins import origin_of
+from hcl.pytorch.values import Constant, Lazy, Recipe, Work
+from hcl.schedule import Schedule
+from hcl.simulators import DeviceLike
+from hcl.trace.keys import unique_key
+from hcl.trace.state import Trace, tracing
+from hcl.trace.tensors import Tensor
+
+_ON_A_CPU = ("cpu", "llvm-ir")
+
+
+@dataclass(frozen=True)
+class Argument:
+    """What stands at one placeholder of the graph."""
+
+    name: str
+    value: Any
+    is_weight: bool
+
+
+@dataclass(frozen=True)
+class Imported:
+    schedule: Schedule
+    # The placeholder behind each input parameter, and the recipe behind each bound one.
+    inputs: list[int]
+    recipes: list[Recipe]
+
+
+def arguments_of(program: Any, given: Sequence[Argument]) -> list[Argument]:
+    """One for each placeholder: the program's own tensors, with those given for its inputs."""
+    tensors, rest, found = {**program.state_dict, **program.constants}, iter(given), []
+    for spec in program.graph_signature.input_specs:
+        if spec.kind.name == "USER_INPUT":
+            found.append(next(rest))
+        elif isinstance(tensors.get(spec.target), torch.Tensor):
+            found.append(Argument(spec.target, tensors[spec.target], True))
+        else:
+            raise HCLNotImplementedError(f"hcl cannot import {spec.arg.name}, which is no tensor")
+    return found
+
+
+def mutations(program: Any) -> dict[int, int]:
+    """For each output that is a placeholder's new value, that placeholder's place."""
+    inputs, outputs = program.graph_signature.input_specs, program.graph_signature.output_specs
+    places = {spec.target or spec.arg.name: at for at, spec in enumerate(inputs)}
+    return {at: places[x.target] for at, x in enumerate(outputs) if "MUTATION" in x.kind.name}
+
+
+def import_program(
+    program: Any,
+    arguments: Sequence[Argument],
+    outputs: Sequence[Any],
+    updates: Mapping[int, Any],
+    target: str | Platform | None,
+    device: DeviceLike | None,
+) -> Imported:
+    """The nodes in `outputs` become parameters; `updates` are written to placeholders."""
+    trace = Trace(unique_key())
+    for_cpu = target is None or target_name(target) in _ON_A_CPU
+    memory = Memory(trace, [each.value for each in arguments], for_cpu=for_cpu)
+    nodes = program.graph.find_nodes(op="placeholder")
+    changed = set(mutations(program).values())
+    values: dict[Any, Any] = {}
+    inputs: dict[int, Tensor] = {}
+    with tracing(trace), torch.no_grad():
+        for at, (node, argument) in enumerate(zip(nodes, arguments, strict=True)):
+            value, recipe = argument.value, Recipe(argument.name, position=at)
+            if not isinstance(value, torch.Tensor):
+                values[node] = value
+                continue
+            require_on_cpu(argument)
+            if argument.is_weight and at not in changed:
+                values[node] = Constant.like(memory, recipe, value) if node.users else None
+                continue
+            tensor = memory.parameter(argument.name, value.shape, element_type(value.dtype))
+            values[node] = memory.holding(tensor, tuple(value.shape))
+            if argument.is_weight:
+                memory.bound.append(Bound(tensor, recipe, cells_of(value)))
+            else:
+                inputs[at] = tensor
+        importer = Importer(program.graph, memory, values)
+        importer.run()
+        results: list[Tensor] = []
+        for node in outputs:
+            results.append(_own_tensor(values[node], node, results).tensor)  # type: ignore[arg-type]
+        # Every new value is complete before the first old one is lost.
+        news = {at: _own_tensor(values[node], node, []) for at, node in updates.items()}
+        for at, new in news.items():
+            memory.overwrite(values[nodes[at]].tensor, _copy_of(new, updates[at]))
+        params = [*inputs.values(), *results, *(each.tensor for each in memory.bound)]
+        traced = finish_trace(trace, params, set(), "top")
+    cells = [None] * (len(inputs) + len(results)) + [each.cells for each in memory.bound]
+    bound = (replace(p, bound=x) for p, x in zip(traced.module.params, cells, strict=True))
+    module = replace(traced.module, params=tuple(bound), layers=memory.layers)
+    if importer.folded:
+        folded = ", ".join(sorted(importer.folded))
+        module = module.with_notes(f"PyTorch worked out {folded} of weights alone, ahead of time")
+    schedule = Schedule(replace(traced, module=module))
+    if target is not None:
+        schedule = autoschedule(schedule, target, device=device)
+    return Imported(schedule, list(inputs), [each.recipe for each in memory.bound])
+
+
+def require_on_cpu(argument: Argument) -> None:
+    tensor = argument.value
+    if tensor.device.type != "cpu" or tensor.layout != torch.strided or tensor.is_nested:
+        kind = "nested" if tensor.is_nested else str(tensor.layout).removeprefix("torch.")
+        raise APIError(
+            f"{argument.name} is a {kind} tensor on {tensor.device}; hcl needs dense, on the cpu"
+        )
+
+
+def _copy_of(value: Lazy, node: Any) -> Lazy:
+    origins = value.work.origins or ([origin_of(node)] if node.op == "call_function" else [])
+    work = Work(origins[-1:])
+    return Lazy(value.memory, value.shape, value.__getitem__, value.dtype, work=work)
+
+
+def _own_tensor(value: Lazy, node: Any, taken: Sequence[Tensor]) -> Lazy:
+    """The value in PyTorch's order, in a stage's tensor that is no parameter yet."""
+    tensor, order = value.tensor, tuple(range(value.rank))
+    if tensor is not None and value.layout.order == order and not tensor.storage.is_placeholder:
+        if all(tensor is not each for each in taken):
+            return value
+    return value.memory.store(_copy_of(value, node))

@@ -1,0 +1,124 @@
+"""The functions of one element that the language lacks, from those that it has."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from hcl.dsl import and_, or_
+from hcl.intrin import ceil, cos, exp, floor, log, maximum, minimum, power, sin, sqrt, tanh
+from hcl.ir.types import FLOAT64, Float, integer
+from hcl.operation import bitcast, cast, select
+from hcl.trace.values import Value
+
+_LARGEST_MULTIPLIED_POWER = 8
+
+
+def sign_bit(x: Value) -> Any:
+    return (bitcast(x, integer(True, x.dtype.bits)) if isinstance(x.dtype, Float) else x) < 0
+
+
+def copy_sign(magnitude: Value, sign: Value) -> Value:
+    return select(sign_bit(sign), -abs(magnitude), abs(magnitude))
+
+
+def truncated(x: Value) -> Value:
+    return select(x < 0, ceil(x), floor(x))
+
+
+def rounded(x: Value) -> Value:
+    """Ties go to the even neighbour."""
+    if not isinstance(x.dtype, Float):
+        return x
+    low = floor(x)
+    is_odd = floor(low * 0.5) * 2 != low
+    return copy_sign(select(or_(x - low > 0.5, and_(x - low == 0.5, is_odd)), low + 1, low), x)
+
+
+def remainder(a: Value, b: Value) -> Value:
+    """With the sign of the divisor."""
+    rest = a % b
+    return select(and_(rest != 0, (rest < 0) != (b < 0)), rest + b, rest)
+
+
+def floor_quotient(a: Value, b: Value) -> Value:
+    """As Python's: `floor(a / b)` can be one too large, since the quotient is rounded first."""
+    if not isinstance(a.dtype, Float):
+        return a // b
+    rest = a % b
+    quotient = (a - rest) / b
+    quotient = select(and_(rest != 0, (rest < 0) != (b < 0)), quotient - 1, quotient)
+    return select(b == 0, a / b, rounded(quotient))
+
+
+def raised(base: Value, exponent: Any) -> Value:
+    """`exponent` is a Python number where it is known."""
+    if isinstance(exponent, Value):
+        return power(base, exponent) if isinstance(base.dtype, Float) else _whole(base, exponent)
+    is_float = isinstance(base.dtype, Float)
+    if is_float and abs(exponent) == 0.5:
+        return sqrt(base) if exponent > 0 else 1 / sqrt(base)
+    if is_float and (not abs(exponent) <= _LARGEST_MULTIPLIED_POWER or exponent % 1):
+        return power(base, float(exponent))
+    result = None
+    for bit in f"{abs(int(exponent)):b}":
+        result = result if result is None else cast(base.dtype, result * result)
+        if bit == "1":
+            result = base if result is None else cast(base.dtype, result * base)
+    return cast(base.dtype, 1) if result is None else 1 / result if exponent < 0 else result
+
+
+def _whole(base: Value, exponent: Value) -> Value:
+    """Past the type's width a power of an even base is 0, and that of an odd one goes on."""
+    result, square = cast(base.dtype, 1), base
+    for bit in range(base.dtype.bits - base.dtype.signed):
+        result = cast(base.dtype, result * select((exponent >> bit) & 1, square, 1))
+        square = cast(base.dtype, square * square)
+    return select(and_(exponent < 0, abs(base) != 1), 0, result)
+
+
+def log1p(x: Value) -> Value:
+    """The quotient makes up for what `1 + x` rounds away."""
+    near = 1 + x
+    return select(or_(near == 1, near == math.inf), x, log(near) * (x / (near - 1)))
+
+
+def expm1(x: Value) -> Value:
+    half = tanh(x * 0.5)
+    return select(abs(x) < 1, 2 * half / (1 - half), exp(x) - 1)
+
+
+def sinh(x: Value) -> Value:
+    return tanh(x) * cosh(x)
+
+
+def cosh(x: Value) -> Value:
+    root = exp(abs(x) * 0.5)
+    return root * 0.5 * root + 0.5 / root / root
+
+
+def asinh(x: Value) -> Value:
+    size = abs(x)
+    small = log1p(size + size * size / (1 + sqrt(1 + size * size)))
+    return copy_sign(select(size < 1e9, small, log(size) + math.log(2)), x)
+
+
+def acosh(x: Value) -> Value:
+    small = log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1))
+    return select(x < 1e9, small, log(x) + math.log(2))
+
+
+def atanh(x: Value) -> Value:
+    return copy_sign(0.5 * log1p(2 * abs(x) / (1 - abs(x))), x)
+
+
+def atan2(y: Value, x: Value) -> Value:
+    """A guess within 0.004, then steps that each triple the right digits."""
+    low, high = minimum(abs(y), abs(x)), maximum(abs(y), abs(x))
+    ratio = select(high == 0, high, select(low == high, 1.0, low / high))
+    angle = ratio * (math.pi / 4 + 0.273 * (1 - ratio))
+    for _ in range(2 if y.dtype == FLOAT64 else 1):
+        sine, cosine = sin(angle), cos(angle)
+        angle += (ratio * cosine - sine) / (cosine + ratio * sine)
+    angle = select(abs(y) > abs(x), math.pi / 2 - angle, angle)
+    return copy_sign(select(sign_bit(x), math.pi - angle, angle), y)

@@ -1,0 +1,241 @@
+"""Reductions, normalisations, running totals and sorting."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+from hcl import ops, reductions
+from hcl.console import assert_
+from hcl.dsl import and_, not_, or_
+from hcl.intrin import exp, log, maximum, minimum
+from hcl.ir.types import BOOL, INT32, INT64, Type, integer
+from hcl.operation import cast, mutate, select
+from hcl.ops.stages import At, Formula, axes_over, replaced, stage
+from hcl.pytorch.elements import converted
+from hcl.pytorch.rules.functions import log1p
+from hcl.pytorch.rules.registry import Kind, Op, dimension, rule
+from hcl.pytorch.rules.views import reshaped
+from hcl.pytorch.rules.windows import kept
+from hcl.pytorch.values import Layout, Lazy
+from hcl.reductions import ReduceAxis
+from hcl.trace.values import Value
+
+Dims: TypeAlias = int | Sequence[int] | None
+_BYTE = integer(False, 8)
+# One running float32 total of more terms than this would lose digits that PyTorch's tree keeps.
+_LONGEST_SINGLE_SUM = 1 << 14
+
+
+class _Reduction:
+    """Over `dims` of `x`; none means all."""
+
+    def __init__(self, op: Op, x: Lazy, dims: Dims, keepdim: bool) -> None:
+        listed = [dims] if isinstance(dims, int) else dims or range(x.rank)
+        reduced = {dimension(dim, x) for dim in listed}
+        self._op, self._x = op, x
+        self._dims = [dim for dim in x.layout.order if dim in reduced]
+        self._kept = [dim for dim in range(x.rank) if keepdim or dim not in reduced]
+        self.count = math.prod(x.shape[dim] for dim in self._dims)
+        op.layout = Layout(tuple(self._kept.index(d) for d in x.layout.order if d in self._kept))
+
+    def _term(self, at: At) -> tuple[Value, list[ReduceAxis]]:
+        axes = axes_over([self._x.shape[dim] for dim in self._dims])
+        place = dict(zip((*self._kept, *self._dims), (*at, *axes), strict=True))
+        return self._x[[place[dim] for dim in range(self._x.rank)]], axes
+
+    def formula(
+        self, fold: Callable[[Value, list[ReduceAxis], At], object], dtype: Type
+    ) -> Formula:
+        return Formula(self._op.shape, lambda at: fold(*self._term(at), at), dtype)
+
+    def total(self, term: Value, axes: list[ReduceAxis]) -> Value:
+        dtype = self._op.dtype
+        is_long = dtype == "float32" and self.count > _LONGEST_SINGLE_SUM
+        accumulator = "float64" if is_long else INT64 if dtype == BOOL else dtype
+        return reductions.sum(converted(term, dtype), axes, dtype=accumulator)
+
+    def mean(self) -> Formula:
+        return self.formula(lambda x, axes, _: self.total(x, axes) / self.count, self._op.dtype)
+
+    def extreme(self, fold: Callable[..., Value]) -> Formula:
+        dtype = _BYTE if self._x.dtype == BOOL else self._x.dtype
+        return self.formula(lambda x, axes, _: fold(x, axes, dtype=dtype), self._x.dtype)
+
+    def first_place(self, values: Lazy) -> Formula:
+        """Counted over the reduced dimensions in PyTorch's order."""
+
+        def fold(x: Value, axes: list[ReduceAxis], at: At) -> Value:
+            place: Any = 0
+            for dim, axis in sorted(zip(self._dims, axes, strict=True), key=lambda pair: pair[0]):
+                place = place * self._x.shape[dim] + axis
+            found = or_(x == values[at], x != x)
+            return reductions.min(select(found, place, self.count), axes, dtype=INT64)
+
+        return self.formula(fold, INT64)
+
+
+@rule("sum", Kind.SUM, whole=True)
+def _sum(op: Op, x: Lazy, dim: Dims = None, keepdim: bool = False, **_: Any) -> Formula:
+    over = _Reduction(op, x, dim, keepdim)
+    return over.formula(lambda term, axes, _: over.total(term, axes), op.dtype)
+
+
+@rule("mean", Kind.SUM, whole=True)
+def _mean(op: Op, x: Lazy, dim: Dims = None, keepdim: bool = False, **_: Any) -> Formula:
+    return _Reduction(op, x, dim, keepdim).mean()
+
+
+@rule("prod", Kind.SUM)
+def _prod(op: Op, x: Lazy, dim: Dims = None, keepdim: bool = False, **_: Any) -> Formula:
+    product = reductions.reducer(1, operator.mul, op.dtype, "prod")
+    over = _Reduction(op, x, dim, keepdim)
+    return over.formula(lambda term, axes, _: product(converted(term, op.dtype), axes), op.dtype)
+
+
+@rule("any", Kind.SUM, whole=True)
+def _any(op: Op, x: Lazy, dim: Dims = None, keepdim: bool = False) -> Any:
+    if dim is not None and not isinstance(dim, int) and not dim:
+        return lambda at: x[at] != 0
+    over = _Reduction(op, x, dim, keepdim)
+    return over.formula(lambda x, axes, _: reductions.max(x != 0, axes, dtype=_BYTE), op.dtype)
+
+
+@rule("var_mean.correction", Kind.SUM, whole=True)
+def _var_mean(
+    op: Op, x: Lazy, dim: Dims = None, correction: Any = None, keepdim: bool = False
+) -> tuple[Formula, Lazy]:
+    """In two passes, so that a large mean cancels nothing."""
+    over = _Reduction(op, x.in_memory(), dim, keepdim)
+    mean = kept(op, over.mean(), x)
+    freedom = float(max(over.count - (1 if correction is None else correction), 0))
+    spread = over.formula(lambda x, axes, at: over.total((x - mean[at]) ** 2, axes), op.dtype)
+    return Formula(op.shape, lambda at: spread[at] / freedom, op.dtype), mean
+
+
+@rule("var.correction", Kind.SUM, whole=True)
+def _var(op: Op, x: Lazy, dim: Dims = None, **options: Any) -> Formula:
+    return _var_mean(op, x, dim, **options)[0]
+
+
+def _extreme(fold: Any, op: Op, x: Lazy, dim: Dims = None, keepdim: bool = False) -> Formula:
+    return _Reduction(op, x, dim, keepdim).extreme(fold)
+
+
+def _with_place(fold: Any, op: Op, x: Lazy, dim: Dims = None, keepdim: bool = False) -> Any:
+    over = _Reduction(op, x.in_memory(), dim, keepdim)
+    values = kept(op, over.extreme(fold), x)
+    return values, over.first_place(values)
+
+
+def _place(fold: Any, *args: Any, **options: Any) -> Any:
+    return _with_place(fold, *args, **options)[1]
+
+
+for _name, _fold in (("max", reductions.max), ("min", reductions.min)):
+    rule(f"a{_name} {_name}.default", Kind.SUM)(partial(_extreme, _fold))
+    rule(f"{_name}.dim", Kind.SUM)(partial(_with_place, _fold))
+    rule(f"arg{_name}", Kind.SUM)(partial(_place, _fold))
+
+
+def _rows(x: Lazy) -> Formula:
+    """hcl's operations have no scalars."""
+    return x.without_sums() if x.rank else reshaped(x.without_sums(), (1,))
+
+
+@rule("_softmax", Kind.STAGES)
+def _softmax(op: Op, x: Lazy, dim: int, half_to_float: bool = False) -> Any:
+    return ops.softmax(_rows(x.in_memory()), dim, name=op.name())
+
+
+@rule("_log_softmax", Kind.FORMULA)
+def _log_softmax(op: Op, x: Lazy, dim: int, half_to_float: bool = False) -> Any:
+    rows, dim, name = _rows(x.in_memory()), dimension(dim, x), op.memory.name(f"{op.origin.layer}_")
+    shape = replaced(rows.shape, dim, 1)
+
+    def along(fold: Callable[..., Value], term: Callable[[At], Value], at: At) -> Value:
+        (k,) = axes_over([rows.shape[dim]])
+        return fold(term(replaced(at, dim, k)), k)
+
+    def shifted(at: At) -> Any:
+        return rows[at] - top[replaced(at, dim, 0)]
+
+    def log_of_sum(at: At) -> Value:
+        return log(along(reductions.sum, lambda at: exp(shifted(at)), at))
+
+    top = stage(shape, partial(along, reductions.max, rows.__getitem__), f"{name}max", x.dtype)
+    logs = stage(shape, log_of_sum, f"{name}sum", x.dtype)
+    return lambda at: shifted(at or (0,)) - logs[replaced(at, dim, 0)]
+
+
+@rule("layer_norm", Kind.STAGES, whole=True)
+def _layer_norm(
+    op: Op, x: Lazy, shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5, *_: Any
+) -> Any:
+    gain, offset = (None if each is None else each.in_memory() for each in (weight, bias))
+    return ops.layer_norm(x.in_memory(), shape, gain, offset, eps, name=op.name())
+
+
+def _log_add_exp(a: Value, b: Value) -> Value:
+    high, low = maximum(a, b), minimum(a, b)
+    return select(and_(low == high, abs(high) == math.inf), high, high + log1p(exp(low - high)))
+
+
+def _running(combine: Any, op: Op, x: Lazy, dim: int, **_: Any) -> Any:
+    rows = _rows(x)
+    terms = Formula(rows.shape, lambda at: converted(rows[at], op.dtype), op.dtype)
+    return ops.scan(terms, dim, combine, name=op.name())
+
+
+def _running_extreme(combine: Any, op: Op, x: Lazy, dim: int) -> Any:
+    """Of equal elements, the last one's place."""
+    rows, dim = _rows(x.in_memory()), dimension(dim, x)
+    values = ops.scan(rows, dim, combine, name=op.name())
+
+    def place(at: At) -> Value:
+        return select(or_(rows[at] == values[at], rows[at] != rows[at]), cast(INT32, at[dim]), 0)
+
+    return values, ops.scan(Formula(rows.shape, place, INT32), dim, maximum, name=op.name())
+
+
+for _name, _combine in (("sum", operator.add), ("prod", operator.mul)):
+    rule(f"cum{_name}", Kind.STAGES, whole=True)(partial(_running, _combine))
+rule("logcumsumexp", Kind.STAGES, whole=True)(partial(_running, _log_add_exp))
+rule("cummax", Kind.STAGES)(partial(_running_extreme, maximum))
+rule("cummin", Kind.STAGES)(partial(_running_extreme, minimum))
+
+
+@rule("sort", Kind.STAGES)
+def _sort(op: Op, x: Lazy, dim: int = -1, descending: bool = False, stable: Any = None) -> Any:
+    return ops.sort(_rows(x), dim, descending, name=op.name())
+
+
+@rule("topk", Kind.STAGES)
+def _topk(op: Op, x: Lazy, k: int, dim: int = -1, largest: bool = True, sorted: Any = None) -> Any:
+    return ops.topk(_rows(x.in_memory()), k, dim, largest, name=op.name())
+
+
+@rule("searchsorted", Kind.SUM, whole=True)
+def _search(op: Op, edges: Lazy, x: Any, right: bool = False, side: Any = None, **rest: Any) -> Any:
+    def element(at: At) -> Value:
+        (k,), value = axes_over(edges.shape[-1:]), x[at] if isinstance(x, Lazy) else x
+        row = at[:-1] if edges.rank > 1 else ()
+        beyond = (operator.gt if right or side == "right" else operator.ge)(edges[(*row, k)], value)
+        return reductions.sum(not_(beyond), k)
+
+    edges.in_memory()
+    return element
+
+
+@rule("bucketize", Kind.SUM, whole=True)
+def _bucketize(op: Op, x: Any, edges: Lazy, **options: Any) -> Any:
+    return _search(op, edges, x, **options)
+
+
+@rule("_assert_async", Kind.STAGES)
+def _assert(op: Op, x: Lazy, message: str = "an assertion failed") -> None:
+    holds = reshaped(x.without_sums(), (1,))
+    mutate((1,), lambda i: assert_(holds[i], message.replace("%", "%%")), op.name())

@@ -1,0 +1,81 @@
+"""The table of rules. A rule takes an `Op` and then the arguments of PyTorch's operation.
+
+It returns a function of an element's indices, a formula or a tensor, or a tuple of such.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, TypeVar
+
+from hcl.ir.types import Type
+from hcl.ops.arguments import Shape
+from hcl.pytorch.memory import Memory
+from hcl.pytorch.origins import Origin, target_name
+from hcl.pytorch.values import Layout, Lazy
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Kind(Enum):
+    # Moves indices, and reads each element at most once.
+    VIEW = auto()
+    # Reads the element at its own place, so it can finish the sum that gives that element.
+    POINTWISE = auto()
+    # Any other formula without a sum.
+    FORMULA = auto()
+    SUM = auto()
+    # Makes stages of its own.
+    STAGES = auto()
+
+
+@dataclass
+class Op:
+    """One node of the graph. Shape and type are those of its first result."""
+
+    node: Any
+    origin: Origin
+    memory: Memory
+    shape: Shape
+    dtype: Type
+    # Set by a rule whose result is not to lie as its first operand does.
+    layout: Layout | None = None
+    divides: bool = False
+
+    def name(self) -> str:
+        return self.memory.stage_name(self.origin)
+
+
+@dataclass(frozen=True)
+class Rule:
+    function: Callable[..., Any]
+    kind: Kind
+    # Whether it takes the operation as it is, though PyTorch could decompose it.
+    whole: bool
+
+
+_RULES: dict[str, Rule] = {}
+
+
+def rule(names: str, kind: Kind, *, whole: bool = False) -> Callable[[F], F]:
+    """A name such as `max.dim` is one overload, and one such as `add` is all the others."""
+
+    def register(function: F) -> F:
+        _RULES.update(dict.fromkeys(names.split(), Rule(function, kind, whole)))
+        return function
+
+    return register
+
+
+def rule_for(target: Any) -> Rule | None:
+    if getattr(target, "namespace", None) not in ("aten", "prims") or target._schema.is_mutable:
+        return None
+    name = target_name(target)
+    return _RULES.get(name) or _RULES.get(name.partition(".")[0])
+
+
+def dimension(dim: int, of: Lazy) -> int:
+    """PyTorch lets a scalar's dimension be 0 or -1."""
+    return dim % max(of.rank, 1)

@@ -1,0 +1,43 @@
+"""Keeps the bound parameters of a compiled graph true to the model's weights."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+from hcl.ir.storage import Cells
+from hcl.pytorch.memory import cells_of
+from hcl.pytorch.values import Recipe, evaluate
+
+_compare = ctypes.CDLL(None).memcmp
+_compare.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t
+
+
+class Weights:
+    """A weight that is read as it lies is passed itself. What is made from others is kept.
+
+    To notice a change it compares their bytes: PyTorch's version counters miss a write to `.data`.
+    """
+
+    def __init__(self, recipes: Sequence[Recipe], cells: Sequence[Cells], values: Sequence[Any]):
+        self._recipes, self._cells = recipes, list(cells)
+        self._made = {at: each for at, each in enumerate(recipes) if each.function is not None}
+        sources = {place for recipe in self._made.values() for place in recipe.weights}
+        self._seen = {place: values[place].detach().contiguous().clone() for place in sources}
+
+    def current(self, values: Sequence[Any]) -> list[Cells]:
+        changed = {at for at, seen in self._seen.items() if _differ(seen, values[at].contiguous())}
+        stale = {at: recipe for at, recipe in self._made.items() if recipe.weights & changed}
+        for at, tensor in zip(stale, evaluate(list(stale.values()), values), strict=True):
+            self._cells[at] = cells_of(tensor)
+        for place in changed:
+            self._seen[place].copy_(values[place].detach())
+        return [
+            cells if recipe.position is None else cells_of(values[recipe.position])
+            for recipe, cells in zip(self._recipes, self._cells, strict=True)
+        ]
+
+
+def _differ(a: Any, b: Any) -> bool:
+    return bool(_compare(a.data_ptr(), b.data_ptr(), a.nbytes))
