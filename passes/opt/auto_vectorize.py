@@ -63,6 +63,12 @@ def auto_vectorize(module: Module) -> Module:
     return replace(module, body=body, next_id=ids.next) if changed else module
 
 
+def lanes_given_to(loop: For) -> int:
+    """How many iterations of a loop this pass would run at once."""
+    hint = (_vectorized(loop, Ids(0)) or loop).hint("vectorize")
+    return hint.amount if hint else 0
+
+
 def _vectorized(loop: For, ids: Ids) -> For | None:
     inside = list(walk(loop.body))
     if loop.hint("unroll") or (loop.extent is not None and loop.extent < _FEWEST_ITERATIONS):

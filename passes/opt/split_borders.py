@@ -111,6 +111,17 @@ def _tests_in(block: Block, around: _Loops) -> dict[e.Compare, list[_Loops]]:
     return {test: places[test] for test in costly if test is not None and is_pure(test)}
 
 
+def _masks_around_loops(block: Block) -> set[e.Expr]:
+    """A test that switches lanes off is paid for at every step of the loops that it guards."""
+    return {
+        test
+        for stmt, loops in _placed(block, ())
+        if isinstance(stmt, If) and any(isinstance(inner, For) for inner in walk(stmt.then))
+        for test in conjuncts(stmt.condition)
+        if any(loop.hint("vectorize") and loop.id in variables(test) for loop in loops)
+    }
+
+
 def _decided(block: Block, outcomes: Mapping[e.Compare, bool]) -> Block:
     def decide(expr: e.Expr) -> e.Expr:
         if (test := _test_of(expr)) is None or (holds := outcomes.get(test)) is None:
@@ -239,11 +250,12 @@ class _Splitter:
         others = self._module.loops.keys() - {loop.id}
         depth = len(around) + 1
         busiest = max((_trips(inner) for _, inner in _placed(loop.body, ())), default=0)
+        masks = _masks_around_loops(loop.body)
         tests = {
             test: places
             for test, places in tests.items()
             if variables(test) - others
-            if any(_RAREST * _trips(place[depth:]) >= busiest for place in places)
+            if test in masks or any(_RAREST * _trips(at[depth:]) >= busiest for at in places)
         }
         if not tests or code_size(loop.body) > _LARGEST_COPIED:
             return None

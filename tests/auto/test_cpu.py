@@ -88,6 +88,25 @@ def test_large_stencils_are_computed_in_strips_and_cheap_ones_inlined():
     assert "doubled" not in shapes and (shapes["one"], shapes["two"]) == ((40, 398), (38, 396))
 
 
+def test_upsampling_interleaves_its_phases_and_a_transpose_goes_in_blocks():
+    a = draw(70, 90)
+    A = hcl.placeholder(a.shape, "A")
+    wide = hcl.compute((70, 180), lambda y, x: A[y, x // 2] + x, "wide")
+    turned = hcl.compute((90, 70), lambda y, x: A[x, y], "turned")
+    best = found_for(hcl.create_schedule([A, wide, turned]))
+    _, got_wide, got_turned = run(best, "cpu", a)
+    np.testing.assert_array_equal(got_wide, a.repeat(2, 1) + np.arange(180))
+    np.testing.assert_array_equal(got_turned, a.T)
+    extents = [loop.extent for loop in best.module.loops.values()]
+    assert extents == [70, 12, 8, 2, 6, 9, 16, 8]
+
+
+@pytest.mark.parametrize("name", ["trmm", "doitgen", "gramschmidt"])
+def test_a_sum_down_columns_is_left_for_lowering_to_vectorize_across_them(name):
+    loops = found_for(KERNELS[name](40).schedule()).module.loops.values()
+    assert not any(loop.reduction and loop.hint("vectorize") for loop in loops)
+
+
 def test_the_users_calls_stay():
     A = hcl.placeholder((300, 400), "A")
     first = box(A, "first")

@@ -18,6 +18,7 @@ from hcl.ir.walk import all_expressions, blocks, path_to, unnest, walk
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.strides import Strides
 from hcl.passes.analysis.work import estimate_work
+from hcl.passes.opt.auto_vectorize import lanes_given_to
 from hcl.trace.handles import Axis
 
 # In operations. Less is not worth a line of schedule, or waking a thread.
@@ -25,7 +26,7 @@ _LEAST_WORK, _LEAST_PARALLEL_WORK = 2_000, 200_000
 # A sum this short is written out, so that neighbouring elements share its loads.
 _LARGEST_WINDOW = 25
 _FEWEST_LANES, _MOST_LANES = 4, 64
-_TRANSPOSED_BLOCK = 32
+_TRANSPOSED_BLOCK = 16
 _OPTIONS = 12
 
 
@@ -84,20 +85,28 @@ class NestPlanner:
         if not nest or any(isinstance(f, For) and f.hint("parallel") for f in walk(nest[-1:])):
             return bool(nest)
         speedups: dict[int, float] = {}
+        lanes: dict[int, int] = {}
         for loop in (draft.module.loops[n] for n in loops if n in draft.module.loops):
             low, high = self._ranges.of(loop.var) if loop.extent is None else (1, loop.extent)
             count = high - low + 1
-            if count > 1 and work >= _LEAST_PARALLEL_WORK and not loop.hints:
-                forks = _LEAST_PARALLEL_WORK / work / 4
-                speedups[loop.id] = round(1 / (math.ceil(count / cores) / count + forks) / cores, 1)
+            # Threads take whole vectors of a loop that lowering will vectorize.
+            lanes[loop.id] = lanes_given_to(loop)
+            parts = -(-(loop.extent or 1) // lanes[loop.id]) if lanes[loop.id] else count
+            # Vectors finish the same work sooner, and leave less to repay each wake-up.
+            least = _LEAST_PARALLEL_WORK * max(lanes[loop.id], 1)
+            if parts > 1 and work >= least and not loop.hints:
+                forks = least / work / 4
+                speedups[loop.id] = round(1 / (math.ceil(parts / cores) / parts + forks) / cores, 1)
             work /= max(count, 1)
         return any(
-            draft.attempt(partial(self._hint, "parallel", loop))
+            draft.attempt(partial(self._parallel, loop, lanes[loop]))
             for loop in sorted(speedups, key=lambda n: -speedups[n])
         )
 
-    def _hint(self, primitive: str, loop: int) -> None:
-        getattr(self._draft.owner(loop), primitive)(self._draft.axis(loop))
+    def _parallel(self, loop: int, lanes: int) -> None:
+        draft = self._draft
+        stage, axis = draft.owner(loop), draft.axis(loop)
+        stage.parallel(draft.split(axis, lanes)[0] if lanes else axis)
 
     def _sum(self, found: Sum, stage: int) -> list[int] | None:
         """Returns the loops around the tile, outermost first, if it could be made."""
@@ -140,8 +149,11 @@ class NestPlanner:
         # Shorter loops, such as one over colours, stay inside the lanes.
         inside = [f for f in loops[loops.index(across) + 1 :] if f not in long]
         others = [f for f in loops if f is not across and f not in inside]
+        if strides.of(stores[-1], across.id) > _FEWEST_LANES:
+            return [loop.id for loop in loops]
         if any(loop.extent is None for loop in loops):
-            stage.vectorize(draft.axis(loops[-1].id))
+            if across is loops[-1]:
+                stage.vectorize(draft.axis(across.id))
             return [loop.id for loop in loops[:-1]]
         data = (*(store.value for store in stores), *loads)
         lanes = max(self._machine.lanes(each.dtype) for each in data)
@@ -150,7 +162,7 @@ class NestPlanner:
         if others and not is_moved:
             down, rows = others[-1], self._rows(others[-1], across, loads, window, name)
             if turned := self._turned(loads, across, others):
-                down, rows, lanes = turned, _TRANSPOSED_BLOCK, _TRANSPOSED_BLOCK
+                down, rows = turned, _TRANSPOSED_BLOCK
         phases = 1 if is_moved or inside else self._phases(loads, across)
         widths = [lanes, 2 * lanes] if rows * phases > 1 else [0, 2 * lanes, lanes]
         widths = [min(width, _MOST_LANES) for width in widths if width * phases < trips(across)]

@@ -48,9 +48,9 @@ def find_sum(root: For, module: Module, strides: Strides, ranges: Ranges) -> Sum
     is_paired = narrow_factors(store, ranges) is not None and (steps[-1].extent or 0) >= 2
     formulas = (*(s.value for s in walk(loops[-1].body) if isinstance(s, Let)), update.term)
     single = tuple(loop for loop in loops if loop.id not in own and loop.extent == 1)
-    return Sum(
-        tuple(spatial), tuple(steps), single, store, update.term, formulas, result, depth, is_paired
-    )
+    fixed = frozenset(strides.loops_in(test for test, _ in deepest.context.guards))
+    loops_of = tuple(spatial), tuple(steps), single, fixed
+    return Sum(*loops_of, store, update.term, formulas, result, depth, is_paired)
 
 
 def tile_sum(draft: Draft, found: Sum, tile: Tile, model: TileModel) -> list[int]:

@@ -33,6 +33,8 @@ class Sum:
     steps: tuple[For, ...]
     # The loops of the sum that run once.
     single_steps: tuple[For, ...]
+    # The loops that decide whether the sum is taken at all, and so make no tile.
+    fixed: frozenset[int]
     store: Store
     term: e.Expr
     # What each step evaluates: the term, and the Lets before it.
@@ -85,7 +87,7 @@ class TileModel:
         return sorted(self._tiles(), key=self._cycles)
 
     def _tiles(self) -> Iterator[Tile]:
-        spatial, lanes = self._sum.spatial, self._lanes
+        spatial, lanes = [f for f in self._sum.spatial if f.id not in self._sum.fixed], self._lanes
         for across in spatial:
             extent = trips(across)
             widths = {min(lanes * count, extent, _MOST_LANES) for count in (1, 2, 3, 4, 8)}
@@ -99,7 +101,8 @@ class TileModel:
                             if rows * vectors + spare <= self._machine.registers:
                                 yield Tile(across, width, down, rows, packed)
         for step in self._sum.steps:
-            if (step.extent or lanes) >= lanes:
+            is_dense = all(self._strides.of(load, step.id) <= 2 for load in self.loads)
+            if is_dense and (step.extent or lanes) >= lanes:
                 yield Tile(step, step.extent or self._sum.depth, None, 1, ())
 
     def _worth_packing(self, across: For) -> tuple[int, ...]:
