@@ -70,7 +70,7 @@ def _numbers(data: object) -> NDArray[Any]:
         if array.dtype.kind == "f" and not isinstance(data, (np.ndarray, np.generic)):
             if (np.abs(array) >= _EXACT_IN_FLOAT64).any():
                 array = np.asarray(data, object)
-    except ValueError as error:
+    except (ValueError, TypeError, RuntimeError) as error:
         raise APIError(f"cannot make an array of this: {error}") from None
     if array.dtype.kind not in "biufO":
         raise APIError(f"an array holds real numbers, not {array.dtype}")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import array as array_module
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hcl.arrays import Array, from_cells, to_cells
+from hcl.arrays import Array, from_cells
 from hcl.ir.buffer import Buffer
 from hcl.ir.errors import APIError, ArgumentTypeError
 from hcl.ir.module import Module
@@ -16,6 +17,8 @@ from hcl.ir.storage import Cells, cell_dtype
 from hcl.ir.types import BOOL, FixedPoint, Float, Type
 from hcl.ir.walk import buffers_written
 from hcl.types import stored_type
+
+_MOST_OVERLAP_WORK = 100_000
 
 
 class Signature:
@@ -34,7 +37,7 @@ class Signature:
 
     def call(self, run: Callable[[Sequence[Cells]], None], arguments: Sequence[object]) -> None:
         """Nothing is written until every argument has been checked."""
-        arguments = self._completed(arguments)
+        arguments = list(map(_on_host, self._params, self._completed(arguments), self._written))
         cells = list(map(_cells, self._params, arguments, self._written))
         memory = [each.cells if isinstance(each, Array) else each for each in arguments]
         self._separate(memory, cells)
@@ -78,9 +81,67 @@ class Signature:
                 elif self._params[second].optional:
                     # `f(a, a)` for a program that updates its input and returns it.
                     cells[second] = cells[second].copy()
-                elif np.shares_memory(memory[output], array):
+                elif _overlap(memory[output], array):
                     names = f"{self._params[first].name} and {self._params[second].name}"
                     raise APIError(f"{names} are both written, so they cannot share memory")
+
+
+def _overlap(first: object, second: object) -> bool:
+    """The exact answer can take exponential time, and strides that intricate count as a yes."""
+    try:
+        return np.shares_memory(first, second, max_work=_MOST_OVERLAP_WORK)  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _overlaps_itself(array: NDArray[Any]) -> bool:
+    """As a broadcast array or a sliding window does."""
+    reach = array.itemsize
+    steps = sorted((abs(step), n) for step, n in zip(array.strides, array.shape, strict=True))
+    for step, extent in steps:
+        if extent > 1 and step < reach:
+            return array.size > 0
+        reach += step * (extent - 1)
+    return False
+
+
+def _on_host(param: Buffer, argument: Any, is_written: bool) -> object:
+    """An ndarray over the memory of another library's array, and a copy of a list."""
+    if type(argument) is np.ndarray or isinstance(argument, (Array, int, float, np.generic)):
+        return argument
+    if isinstance(argument, np.ndarray):
+        if np.ma.is_masked(argument):
+            raise ArgumentTypeError(f"{param.name} cannot take a masked array; pass .filled(0)")
+        return np.asarray(argument)
+    if isinstance(argument, (list, tuple, range)):
+        if is_written:
+            raise ArgumentTypeError(
+                f"{param.name} is written in place, so it takes an ndarray or an hcl.asarray, "
+                f"not {type(argument).__name__}"
+            )
+        return array_for(param, argument)
+    try:
+        if hasattr(argument, "__dlpack__"):
+            # DLPack would give the values before their pending negation.
+            if getattr(argument, "is_neg", bool)():
+                raise BufferError("it is lazily negated; pass .resolve_neg()")
+            return np.from_dlpack(argument)
+        if isinstance(argument, (memoryview, bytearray, array_module.array)):
+            return np.asarray(memoryview(argument))
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise ArgumentTypeError(
+            f"{param.name} takes a dense array in the CPU's memory, of a type that NumPy has, and "
+            f"cannot use this {type(argument).__name__}: {error}"
+        ) from None
+    return argument
+
+
+def array_for(param: Buffer, data: object) -> Array:
+    """Data of any type, converted as by `asarray`."""
+    try:
+        return Array(data, param.dtype)
+    except APIError as error:
+        raise APIError(f"{param.name}: {error.message}") from None
 
 
 def is_converted(dtype: Type) -> bool:
@@ -105,18 +166,18 @@ def _cells(param: Buffer, argument: object, is_written: bool) -> Cells:
                 f"{param.name} has type {param.dtype}, and was given an array of {given}; "
                 f'make it with hcl.asarray(data, "{param.dtype}")'
             )
-        return argument.cells
+        return _plain(param, argument.cells, is_written)
     if isinstance(argument, np.ndarray) and argument.ndim == 0 and not is_written:
         argument = argument.item()
     if isinstance(argument, np.ndarray):
         return _ndarray_cells(param, argument, is_written)
     if not isinstance(argument, (int, float, np.number, np.bool_)) or param.shape != (1,):
         raise ArgumentTypeError(
-            f"{param.name} takes an ndarray or an hcl.asarray of shape {param.shape}, "
-            f"not {type(argument).__name__}"
+            f"{param.name} takes an ndarray, a DLPack tensor or an hcl.asarray of shape "
+            f"{param.shape}, not {type(argument).__name__}"
         )
     # A number is passed by value: the program may change its own copy.
-    return to_cells([argument], param.dtype)
+    return array_for(param, [argument]).cells
 
 
 def _check_shape(param: Buffer, shape: tuple[int, ...]) -> None:
@@ -138,11 +199,24 @@ def _ndarray_cells(param: Buffer, array: NDArray[Any], is_written: bool) -> Cell
                 f'{given}; convert it with .astype("{wanted}") or hcl.asarray(data, '
                 f'"{param.dtype}")'
             )
-    flags = array.flags
-    if is_written and not flags.writeable:
-        raise APIError(f"{param.name} is written by the program, and was given a read-only array")
     if is_converted(param.dtype):
-        return to_cells(array, param.dtype)
-    if flags.c_contiguous and flags.aligned and given.isnative:
+        _check_writable(param, array, is_written)
+        return array_for(param, array).cells
+    return _plain(param, array, is_written)
+
+
+def _check_writable(param: Buffer, array: NDArray[Any], is_written: bool) -> None:
+    flags = array.flags
+    if is_written and not (flags.writeable and (flags.c_contiguous or not _overlaps_itself(array))):
+        given = "an array that repeats elements" if flags.writeable else "a read-only array"
+        raise APIError(
+            f"{param.name} is written by the program, and was given {given}; pass a copy"
+        )
+
+
+def _plain(param: Buffer, array: NDArray[Any], is_written: bool) -> Cells:
+    """The array itself if compiled code can use it, and otherwise a copy."""
+    _check_writable(param, array, is_written)
+    if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
         return array
-    return array.astype(given.newbyteorder("="), order="C")
+    return array.astype(array.dtype.newbyteorder("="), order="C")

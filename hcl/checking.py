@@ -13,6 +13,7 @@ import numpy as np
 
 from hcl.arrays import Array
 from hcl.building import RUNNABLE_TARGETS, Executable, build, module_of
+from hcl.calling import array_for
 from hcl.codegen.tolerances import TOLERANCES
 from hcl.ir import storage
 from hcl.ir.buffer import Buffer
@@ -107,7 +108,7 @@ def named_arrays(params: Sequence[Buffer], inputs: Mapping[str, object]) -> dict
         if len(named) != 1:
             names = ", ".join(param.name for param in params)
             raise APIError(f"{len(named) or 'no'} parameters are named {name!r}; they are {names}")
-        param, array = named[0], Array(data, named[0].dtype)
+        param, array = named[0], array_for(named[0], data)
         if (array.shape or (1,)) != param.shape:
             raise APIError(f"{name} has shape {param.shape}, and was given shape {array.shape}")
         given[param.id] = array

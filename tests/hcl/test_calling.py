@@ -135,7 +135,8 @@ def test_two_outputs_cannot_share_memory(target):
         ([hcl.asarray(draw(4), "int16")], "given an array of int16"),
         ([hcl.asarray(draw(4), "float32")], "given an array of float32"),
         ([hcl.asarray(draw(4), "fixed32_4")], "given an array of fixed32_4"),
-        ([[1, 2, 3, 4]], "not list"),
+        ([[1, 2, 3]], r"A has shape \(4,\), and was given an array of shape \(3,\)"),
+        (["1234"], "not str"),
         ([5], "not int"),
     ],
 )
