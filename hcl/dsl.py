@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import reduce
-from typing import Any
+from typing import Any, NoReturn, TypeVar
 
 from hcl.functions import def_ as def_
 from hcl.ir import make
@@ -22,11 +22,33 @@ from hcl.trace.branches import Branch, Branches
 from hcl.trace.flatten import flatten
 from hcl.trace.handles import Axis, StageHandle, new_axis, new_stage, recording_stage
 from hcl.trace.nodes import Symbol
-from hcl.trace.state import Frame, Trace, checked_name, current_trace
+from hcl.trace.state import Frame, Trace, checked_name, current_trace, needs_with
 from hcl.trace.values import Value
 from hcl.types import TypeLike, dtype_to_hcl
 
+T = TypeVar("T")
 _FOR_TYPES = ("serial", "parallel", "unroll", "vectorize")
+
+
+class _Block(AbstractContextManager[T]):
+    """Outside a `with` it would do nothing, and its body would run as if it were not there."""
+
+    def __init__(self, keyword: str, inner: AbstractContextManager[T]) -> None:
+        self._keyword, self._inner, self._trace = keyword, inner, current_trace()
+        self._trace.unentered[self] = keyword, user_location()
+
+    def __enter__(self) -> T:
+        self._trace.unentered.pop(self, None)
+        return self._inner.__enter__()
+
+    def __exit__(self, *exception: Any) -> bool | None:
+        return self._inner.__exit__(*exception)
+
+    def __bool__(self) -> NoReturn:
+        self._trace.unentered.pop(self, None)
+        raise StatementError(needs_with(self._keyword))
+
+    __iter__ = __bool__
 
 
 def _connect(op: str, start: Expr, operands: tuple[object, ...]) -> Value:
@@ -64,7 +86,7 @@ def _branch(keyword: str, cond: object = True) -> Iterator[None]:
     try:
         with trace.record() as setup:
             (condition,) = flatten(trace, [operators.to_condition(cond)])
-        with trace.record() as body:
+        with trace.record(Frame(is_branch=True)) as body:
             yield
         if keyword == "else_":
             chain.otherwise = body.block
@@ -77,17 +99,17 @@ def _branch(keyword: str, cond: object = True) -> Iterator[None]:
 
 def if_(cond: object) -> AbstractContextManager[None]:
     """`with if_(cond):` runs its block when `cond` is not zero."""
-    return _branch("if_", cond)
+    return _Block("if_", _branch("if_", cond))
 
 
 def elif_(cond: object) -> AbstractContextManager[None]:
     """Like `if_`, when no earlier branch of the chain was taken."""
-    return _branch("elif_", cond)
+    return _Block("elif_", _branch("elif_", cond))
 
 
 def else_() -> AbstractContextManager[None]:
     """Runs its block when no earlier branch of the chain was taken."""
-    return _branch("else_")
+    return _Block("else_", _branch("else_"))
 
 
 def for_(
@@ -101,7 +123,7 @@ def for_(
     is_older_order = len(rest) > 1 and (isinstance(rest[1], Type) or _spells_a_type(rest[1]))
     if rest and (len(rest) == 1 or is_older_order):
         rest = (rest[0], options.pop("name", rest[0]), *rest[1:])
-    return _for(begin, end, step, *rest, **options)
+    return _Block("for_", _for(begin, end, step, *rest, **options))
 
 
 def _spells_a_type(word: object) -> bool:
@@ -166,9 +188,13 @@ def _counting(
         yield variable
 
 
-@contextmanager
-def while_(cond: object) -> Iterator[None]:
+def while_(cond: object) -> AbstractContextManager[None]:
     """`with while_(cond):` repeats its block while `cond`, evaluated afresh, is not zero."""
+    return _Block("while_", _while(cond))
+
+
+@contextmanager
+def _while(cond: object) -> Iterator[None]:
     trace, loc = current_trace(), user_location()
     loop_id = trace.ids.fresh()
     with trace.record(Frame(owns_tensors=True, loop=loop_id)) as frame:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from hcl.ir.errors import APIError, ScheduleError
+from hcl.ir.guard import guarded
 from hcl.ir.module import Module
 from hcl.ir.source import cite
 from hcl.ir.stmt import Alloc
@@ -54,7 +55,10 @@ def trace_program(
     if func is None:
         trace = session.top_level
         if trace is None or not trace.frames[0].entries:
-            raise APIError("nothing was recorded at top level; pass the function to trace")
+            raise APIError(
+                "nothing was recorded at top level since hcl.init(); pass the function to trace, "
+                "or run the statements again"
+            )
         if len(trace.frames) > 1:
             raise APIError("create_schedule must come after the with blocks of its program")
         program = finish_trace(trace, params, set(), name)
@@ -122,15 +126,15 @@ def _as_input(tensor: Tensor, dtype: Type | None) -> Iterator[None]:
 
     The tensor itself changes, since a function may reach it by closure and not as an argument.
     """
-    declared = {"storage": tensor.storage, "dtype": tensor.dtype}
+    outer = session.inputs
     if dtype is not None or tensor.storage.data is not None:
         dtype = dtype or tensor.dtype
         storage = replace(tensor.storage, dtype=stored_type(dtype), data=None)
-        vars(tensor).update(storage=storage, dtype=dtype)
+        session.inputs = {**outer, id(tensor): (storage, dtype)}
     try:
         yield
     finally:
-        vars(tensor).update(declared)
+        session.inputs = outer
 
 
 def _copy_of(tensor: View) -> Tensor:
@@ -139,9 +143,11 @@ def _copy_of(tensor: View) -> Tensor:
     return result
 
 
+@guarded
 def finish_trace(
     trace: Trace, tensors: Sequence[Tensor], optional: set[Storage], name: str
 ) -> Program:
+    trace.check_all_entered()
     params = {}
     for tensor in tensors:
         buffer = tensor.storage.buffer(trace.buffer_id(tensor.storage))
@@ -157,6 +163,8 @@ def finish_trace(
     if missing := {buffer: each for buffer, each in unlisted.items() if each.data is None}:
         for used in (missing[n] for n in remove_dead_code(module).buffers if n in missing):
             problem = "is used, and is not among the inputs; add it to the list"
+            if any(each.name == used.name and each.storage.is_placeholder for each in tensors):
+                problem += ". If it was declared again since, run the code that uses it again too"
             raise APIError(f"the placeholder {used.name}{cite(used.loc)} {problem}")
     present = {*module.buffers, *module.loops, *module.stages}
     found = {key: [each for each in ids if each in present] for key, ids in trace.symbols.items()}

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from hcl.ir.errors import DTypeError
@@ -27,10 +27,16 @@ __all__ = [
 TypeLike: TypeAlias = Type | str
 
 
-@dataclass
-class _Settings:
+class _Settings(threading.local):
+    """A thread has the main thread's settings, until it makes its own."""
+
     default_type: Type = INT32
     raise_assert_exception: bool = True
+
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, value)
+        if name in self.__annotations__ and threading.current_thread() is threading.main_thread():
+            setattr(_Settings, name, value)
 
     @property
     def init_dtype(self) -> Type:

@@ -90,6 +90,10 @@ class LimitError(APIError):
     """A program or a file is past one of the stated limits."""
 
 
+class UnsupportedOperationError(APIError, TypeError):
+    """Python or NumPy asked a traced value or a statement for what it cannot give."""
+
+
 class StatementError(APIError, DSLError):
     """A misplaced statement, which HeteroCL's two dialects report under different names."""
 

@@ -8,16 +8,22 @@ from contextlib import contextmanager
 from typing import Any
 
 from hcl.ir.directives import ComputeAt, Directive, Inline
-from hcl.ir.errors import APIError, ArgumentTypeError, UnknownHandleError
+from hcl.ir.errors import APIError, ArgumentTypeError, UnknownHandleError, UnknownMemberError
 from hcl.ir.module import Module
 from hcl.ir.stmt import Stage
 from hcl.ir.walk import path_to
+from hcl.passes.pipeline import HARDWARE, run_passes
 from hcl.passes.schedule.directives import add_directive
 from hcl.program import Program
 from hcl.schedule.trial import tried_moves
 from hcl.trace.handles import BufferHandle, StageHandle
 from hcl.trace.keys import Key, unique_key
 from hcl.trace.tensors import Tensor
+
+_ELSEWHERE = (
+    "take it from the program that this schedule was made of. If the code that declares it has "
+    "been run again, as a notebook's cell may be, call hcl.create_schedule again too"
+)
 
 
 class State:
@@ -59,7 +65,9 @@ class State:
 
     def ids(self, key: Key, handle: object) -> tuple[int, ...]:
         if key not in self.symbols:
-            raise UnknownHandleError(f"{handle!r} is not part of this schedule's program")
+            raise UnknownHandleError(
+                f"{handle!r} is not part of this schedule's program; {_ELSEWHERE}"
+            )
         return self.symbols[key]
 
     def new_key(self, ids: Sequence[int]) -> Key:
@@ -77,6 +85,13 @@ class State:
             raise ArgumentTypeError(f"expected a tensor or a buffer, not {target!r}")
         return self.ids(target.storage.key if isinstance(target, Tensor) else target.key, target)
 
+    def derived_shape(self, key: Key) -> tuple[int, ...]:
+        """Of a buffer that a primitive made, in hardware, under the calls made so far."""
+        buffers, wanted = run_passes(self.module, HARDWARE).buffers, self.symbols[key][0]
+        if wanted not in buffers:
+            raise UnknownMemberError("this buffer has no shape, since lowering finds no use for it")
+        return buffers[wanted].shape
+
     def stage_ids(self, stage: StageHandle) -> tuple[int, ...]:
         return self.ids(stage.key, stage)
 
@@ -93,7 +108,10 @@ class State:
         if not isinstance(found, StageHandle) or self.module.stages.keys().isdisjoint(
             self.symbols.get(found.key, ())
         ):
-            raise APIError(f"{handle!r} is not a stage of this schedule")
+            advice = "pass a computed tensor, kernel.NAME or s.stage(NAME)"
+            if isinstance(found, StageHandle) and found.key not in self.symbols:
+                advice = _ELSEWHERE
+            raise APIError(f"{handle!r} is not a stage of this schedule; {advice}")
         return found
 
     def _writer(self, tensor: Key) -> StageHandle | None:

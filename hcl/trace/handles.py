@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeAlias
 
-from hcl.ir.errors import UnknownMemberError
+from hcl.ir.errors import LimitError, UnknownMemberError
+from hcl.ir.limits import MAX_STAGES
 from hcl.ir.source import user_location
 from hcl.ir.stmt import Stage
 from hcl.trace.keys import Key
 from hcl.trace.nodes import Storage
+from hcl.trace.state import USE_LOOPS, Trace
 
-if TYPE_CHECKING:
-    from hcl.trace.state import Trace
+Shape: TypeAlias = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,14 @@ class BufferHandle:
     key: Key = field(repr=False)
     name: str = field(compare=False)
     as_of: StageHandle | None = field(default=None, repr=False)
+    # The shape, or what works it out: that of a derived buffer takes lowering.
+    extents: Shape | Callable[[], Shape] | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def shape(self) -> Shape:
+        if self.extents is None:
+            raise UnknownMemberError(f"{self.name} takes its shape from each call")
+        return self.extents() if callable(self.extents) else self.extents
 
     @property
     def _op(self) -> BufferHandle:
@@ -93,7 +102,7 @@ class StageHandle:
             raise AttributeError(name)
         members: dict[str, Any] = {}
         for storage, _ in sorted(self.tensors_used.items(), key=lambda use: use[1]):
-            members[storage.name] = BufferHandle(storage.key, storage.name, self)
+            members[storage.name] = BufferHandle(storage.key, storage.name, self, storage.shape)
         members |= self.parameters
         members |= {axis.name: axis for axis in reversed(self.axis)}
         members |= by_name(self.descendants())
@@ -120,6 +129,8 @@ def new_stage(trace: Trace, name: str | None, kind: str) -> StageHandle:
 @contextmanager
 def recording_stage(trace: Trace, handle: StageHandle) -> Iterator[int]:
     """Wraps what is recorded inside in a Stage, whose id it yields."""
+    if len(trace.stages) >= MAX_STAGES:
+        raise LimitError(f"a program has at most {MAX_STAGES:,} stages; {USE_LOOPS}")
     loc, stage_id = user_location(), trace.new_id(handle.key)
     handle.enclosing_stages = tuple(trace.open_stages)
     trace.open_stages.append(handle)

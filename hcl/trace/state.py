@@ -7,11 +7,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
-from hcl.ir.errors import APIError
+from hcl.ir.errors import APIError, LimitError, StatementError
 from hcl.ir.expr import Expr
-from hcl.ir.limits import MAX_NESTING
+from hcl.ir.limits import MAX_NESTING, MAX_OPERATORS_BETWEEN_STATEMENTS, MAX_STATEMENTS
 from hcl.ir.module import Ids
 from hcl.ir.source import Location, cite
 from hcl.ir.stmt import Alloc, Block, Hint, Stmt
@@ -19,9 +20,14 @@ from hcl.ir.types import Type
 from hcl.trace.branches import Branches
 from hcl.trace.keys import Key, Keys, unique_key
 from hcl.trace.nodes import Storage, Symbol
+from hcl.trace.reruns import Reruns
 
 if TYPE_CHECKING:
     from hcl.trace.handles import StageHandle
+
+USE_LOOPS = (
+    "Python's own loops repeat what is in them, so write hcl.for_, hcl.compute or hcl.sum instead"
+)
 
 
 @dataclass(eq=False)
@@ -35,6 +41,7 @@ class Frame:
     # What `return_` does, for the body of a compute, a reducer or a function.
     on_return: Callable[[object], None] | None = None
     is_function: bool = False
+    is_branch: bool = False
     entries: list[Stmt | Branches] = field(default_factory=list)
     is_open: bool = True
     block: Block = ()
@@ -60,8 +67,16 @@ class Trace:
         # Placeholders and constants, which belong to no program until one uses them.
         self.adopted: list[Storage] = []
         self._buffers: dict[Storage, tuple[int, Frame]] = {}
+        self.reruns = Reruns()
+        # Each `if_`, `for_` and the like that was called and has yet to meet its `with`.
+        self.unentered: dict[object, tuple[str, Location | None]] = {}
+        self._statement_count = 0
 
     def emit(self, *statements: Stmt) -> None:
+        session.operators = 0
+        self._statement_count += 1
+        if self._statement_count > MAX_STATEMENTS:
+            raise LimitError(f"a program has at most {MAX_STATEMENTS:,} statements; {USE_LOOPS}")
         self.frames[-1].entries.extend(statements)
 
     @contextmanager
@@ -69,13 +84,24 @@ class Trace:
         """Collects statements in `frame.block`. After an exception they are dropped."""
         frame = frame or Frame()
         if len(self.frames) >= MAX_NESTING:
-            raise APIError(f"statements nest more than {MAX_NESTING} deep")
+            raise LimitError(f"statements nest more than {MAX_NESTING} deep")
         self.frames.append(frame)
         try:
             yield frame
             frame.block = self.statements(frame)
         finally:
             self.frames.pop().is_open = False
+
+    def check_all_entered(self) -> None:
+        unentered, self.unentered = self.unentered, {}
+        for keyword, loc in unentered.values():
+            raise StatementError(needs_with(keyword), loc)
+
+    def control_since(self, storage: Storage) -> Frame | None:
+        """The innermost open loop or branch that began after a tensor was declared."""
+        owner = self._buffers.get(storage, (0, None))[1]
+        inner = takewhile(lambda frame: frame is not owner, reversed(self.frames))
+        return next((frame for frame in inner if frame.is_branch or frame.loop is not None), None)
 
     def statements(self, frame: Frame) -> Block:
         parts = (e.build(self.ids) if isinstance(e, Branches) else (e,) for e in frame.entries)
@@ -124,7 +150,11 @@ class Trace:
     def buffer_id(self, storage: Storage, loc: Location | None = None) -> int:
         if storage not in self._buffers:
             if not storage.is_placeholder and storage.data is None:
-                problem = "was computed in another program; compute it here, or make it an input"
+                problem = (
+                    "was computed in another program; compute it here, or make it an input. At "
+                    "top level a schedule or hcl.init() ends a program, so in a notebook run the "
+                    "cells that compute it again"
+                )
                 raise APIError(f"the tensor {storage.name}{cite(storage.loc)} {problem}", loc)
             self.adopt(storage)
         buffer_id, frame = self._buffers[storage]
@@ -150,6 +180,11 @@ class Trace:
             stage.note_access(storage, self, is_write=is_write)
 
 
+def needs_with(keyword: str) -> str:
+    target = " as i" if keyword == "for_" else ""
+    return f"hcl.{keyword} opens a block; write `with hcl.{keyword}(...){target}:`"
+
+
 def checked_name(name: object) -> str:
     if not isinstance(name, str):
         raise APIError(f"a name is a string, not {name!r}; is an argument out of place?")
@@ -163,9 +198,21 @@ class _Session(threading.local):
         # Once a schedule is made, the next top-level statement starts a new program.
         self.top_level_is_finished = False
         self.unnamed_inputs = 0
+        # How many were applied since the last statement.
+        self.operators = 0
+        # What inputs stand for in the function being traced, by their `id`.
+        self.inputs: dict[int, tuple[Storage, Type]] = {}
 
 
 session = _Session()
+
+
+def count_operator() -> None:
+    session.operators += 1
+    if session.operators > MAX_OPERATORS_BETWEEN_STATEMENTS:
+        session.operators = 0
+        most = f"{MAX_OPERATORS_BETWEEN_STATEMENTS:,}"
+        raise LimitError(f"this expression has more than {most} operators; {USE_LOOPS}")
 
 
 def current_trace() -> Trace:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
-from hcl.ir.errors import APIError, TensorError, WholeTensorError
+import numpy as np
+
+from hcl.ir.errors import APIError, TensorError, UnknownMemberError, WholeTensorError
 from hcl.ir.source import user_location
 from hcl.ir.stmt import Store
 from hcl.ir.types import Type
@@ -15,7 +17,7 @@ from hcl.trace import operators
 from hcl.trace.flatten import flatten
 from hcl.trace.handles import Axis, StageHandle
 from hcl.trace.nodes import Read, Storage
-from hcl.trace.state import current_trace
+from hcl.trace.state import Frame, current_trace, session
 from hcl.trace.values import Operand, Value
 from hcl.types import Struct
 
@@ -23,13 +25,24 @@ from hcl.types import Struct
 class View(Operand):
     """A tensor whose first indices are fixed. One of shape (1,) also stands for its element."""
 
-    storage: Storage
-    dtype: Type
     prefix: tuple[Value, ...]
 
     def __init__(self, storage: Storage, dtype: Type, prefix: Sequence[Value] = ()) -> None:
         # Not by assignment, which would store to a struct field of the same name.
         vars(self).update(storage=storage, dtype=dtype, prefix=tuple(prefix))
+
+    @property
+    def storage(self) -> Storage:
+        return self._as_traced()[0]
+
+    @property
+    def dtype(self) -> Type:
+        return self._as_traced()[1]
+
+    def _as_traced(self) -> tuple[Storage, Type]:
+        """A scheme changes an input for one trace, while other threads may be tracing with it."""
+        own = self.__dict__
+        return session.inputs.get(id(self)) or (own["storage"], own["dtype"])
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -73,6 +86,8 @@ class View(Operand):
     def __setattr__(self, name: str, new: object) -> None:
         if self._is_field(name):
             setattr(self.as_value(), name, new)
+        elif name in ("V", "val", "value"):
+            raise APIError(f"assign to {self.name}.v, or to {self.name}[index]")
         else:
             super().__setattr__(name, new)
 
@@ -150,6 +165,8 @@ class View(Operand):
         trace = current_trace()
         buffer = trace.buffer_id(storage)
         tree, *positions = flatten(trace, [value, *(index.ir_node for index in indices)])
+        if session.function is None:
+            trace.reruns.note_store(storage)
         trace.note_access(storage, is_write=True)
         trace.emit(Store(buffer, tuple(positions), tree, loc=user_location()))
 
@@ -189,4 +206,60 @@ class Tensor(View):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or "stage" not in self.__dict__ or self._is_field(name):
             return super().__getattr__(name)
+        if hasattr(np.ndarray, name) and not hasattr(self.stage, name):
+            raise UnknownMemberError(
+                f"a tensor has no {name!r}, unlike an ndarray; use hcl.compute, a reduction such "
+                "as hcl.sum, or hcl.ops"
+            )
         return getattr(self.stage, name)
+
+
+def _in_place(apply: Callable[[Any, Any], Value]) -> Callable[[Any, object], Value]:
+    """`n += 1` on a scalar makes the name mean `n + 1`, and leaves the scalar as it was."""
+
+    def method(self: Tensor | _Rebound, other: object) -> Value:
+        result = apply(self, other)
+        if isinstance(self, _Rebound):
+            return _Rebound(result, self.frame)
+        frame = (trace := session.function or session.top_level) and trace.control_since(
+            self.storage
+        )
+        return _Rebound(result, frame) if frame else result
+
+    return method
+
+
+class _Rebound(Value):
+    """What that gives in a loop or a branch. After it, a user would expect it to have counted."""
+
+    __slots__ = ("frame",)
+    frame: Frame
+
+    def __init__(self, value: Value, frame: Frame) -> None:
+        super().__init__(value.ir_node, value.dtype, value.raw_span)
+        object.__setattr__(self, "frame", frame)
+
+    def as_value(self) -> Value:
+        if not self.frame.is_open:
+            raise APIError(
+                "`n += 1` in a loop or a branch only renames a value, and leaves the scalar n as "
+                "it was; write `n.v += 1`"
+            )
+        return self
+
+
+for _op in (
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "and",
+    "or",
+    "xor",
+    "lshift",
+    "rshift",
+):
+    for _kind in (Tensor, _Rebound):
+        setattr(_kind, f"__i{_op}__", _in_place(getattr(Operand, f"__{_op}__")))

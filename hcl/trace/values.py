@@ -12,19 +12,25 @@ from hcl.ir.errors import APIError
 from hcl.ir.expr import Const, Expr
 from hcl.ir.types import BOOL, FLOAT64, INDEX, Float, Type, bits_for, integer
 from hcl.passes.analysis.ranges import Span, span_of
+from hcl.trace.handles import Axis
+from hcl.trace.refusals import UNKNOWN, Unknowable, refusal
+from hcl.trace.state import count_operator
 from hcl.types import Struct, TypeLike, dtype_to_hcl
 
 _Method: TypeAlias = Callable[["Operand", Any], "Value"]
 
 
 def _operator(op: str, *, reflected: bool = False) -> _Method:
-    def method(self: Operand, other: Any) -> Value:
+    def method(self: Operand, other: Any, modulus: object = None) -> Value:
+        if modulus is not None:
+            raise APIError("pow takes no modulus with a traced value; write x ** y % z")
+        count_operator()
         return operators.binary(op, *((other, self) if reflected else (self, other)))
 
     return method
 
 
-class Operand:
+class Operand(Unknowable):
     """Anything that Python's operators turn into an expression."""
 
     __slots__ = ()
@@ -77,26 +83,6 @@ class Operand:
         """The same bits in the opposite order."""
         return bits.count_or_reverse("reverse", self.as_value())
 
-    def __bool__(self) -> bool:
-        raise APIError(
-            "a traced value is not known until the program runs, so Python's if, and, or, not, "
-            "min and max cannot use it; write hcl.if_ or hcl.select, hcl.and_, hcl.or_, hcl.not_, "
-            "hcl.minimum or hcl.maximum"
-        )
-
-    def __index__(self) -> NoReturn:
-        raise APIError(
-            "a traced value is not known until the program runs, so it is no Python number; "
-            "write hcl.for_ for range, hcl.cast for int or float, hcl.sqrt for math.sqrt, "
-            "and index an hcl.const_tensor in place of a list or array"
-        )
-
-    def __array_ufunc__(self, *arguments: object, **options: object) -> NoReturn:
-        raise APIError(
-            "NumPy cannot compute with a traced value; put the NumPy number on the right of the "
-            "operator, or convert it with .item()"
-        )
-
 
 class Value(Operand):
     """An expression.
@@ -144,6 +130,15 @@ class Value(Operand):
     def __iter__(self) -> NoReturn:
         raise APIError("a traced value is one number, not a sequence; read its bits with [k]")
 
+    __hash__ = refusal(
+        f"{UNKNOWN}it cannot be looked up in a dict or a set; compare it in hcl.select or "
+        "hcl.or_, or index an hcl.const_tensor"
+    )
+    __array_function__ = refusal(
+        "NumPy cannot compute with a traced value; write hcl.select for np.where, hcl.clamp for "
+        "np.clip, and so on"
+    )
+
     def __getitem__(self, key: object) -> Value:
         return bits.read_bits(self, key)
 
@@ -161,6 +156,8 @@ class Value(Operand):
     def __setattr__(self, name: str, new: object) -> None:
         if (write_back := self.__getattr__(name).write_back) is not None:
             write_back(new)
+        elif not isinstance(self.dtype, Struct):
+            raise APIError("this is a value, and not a variable; keep it in an hcl.scalar first")
 
 
 # Only spans that fit an Index matter, so wider types share one that does not.
@@ -182,6 +179,8 @@ def to_value(operand: object, beside: object = None) -> Value:
         literal = Const(operand, FLOAT64)
         return Value(make.cast(literal, other) if isinstance(other, Float) else literal)
     what = "None (is a return missing?)" if operand is None else f"a {type(operand).__name__}"
+    if isinstance(operand, Axis):
+        what = "an axis, which is for schedules; use the body's own index, or an hcl.reduce_axis"
     raise APIError(f"expected a number or a traced value, not {what}")
 
 

@@ -1,0 +1,62 @@
+"""What Python and NumPy might ask of a traced value in vain, each with what to write instead."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import NoReturn
+
+from hcl.ir.errors import APIError, UnsupportedOperationError
+
+UNKNOWN = "a traced value is not known until the program runs, so "
+_NO_NUMBER = (
+    f"{UNKNOWN}it is no Python number; write hcl.for_ for range, hcl.cast for int or float, "
+    "hcl.sqrt for math.sqrt, and index an hcl.const_tensor in place of a list or array"
+)
+# The `id` of what was last refused as an index, on this thread.
+_refused = threading.local()
+
+
+def refusal(message: str) -> Callable[..., NoReturn]:
+    def method(*arguments: object, **options: object) -> NoReturn:
+        raise UnsupportedOperationError(message)
+
+    return method
+
+
+class Unknowable:
+    __slots__ = ()
+
+    def __bool__(self) -> bool:
+        raise APIError(
+            f"{UNKNOWN}Python's if, while, and, or, not, min and max cannot use it; write hcl.if_ "
+            "or hcl.select, hcl.while_, hcl.and_, hcl.or_, hcl.not_, hcl.minimum or hcl.maximum"
+        )
+
+    def __index__(self) -> NoReturn:
+        _refused.index = id(self)
+        raise APIError(_NO_NUMBER)
+
+    @property
+    def __array_interface__(self) -> NoReturn:
+        """NumPy drops the error of `__index__`, and asks for this next."""
+        if vars(_refused).pop("index", None) == id(self):
+            raise APIError(_NO_NUMBER)
+        raise AttributeError
+
+    __round__ = __trunc__ = refusal(
+        f"{UNKNOWN}Python cannot round it; write hcl.floor(x + 0.5), or hcl.cast to an integer "
+        "type to round toward zero"
+    )
+    __divmod__ = __rdivmod__ = refusal("divmod cannot take a traced value; write x / y and x % y")
+    __matmul__ = __rmatmul__ = refusal("tensors have no @; write hcl.ops.matmul(A, B)")
+    __enter__ = __exit__ = refusal("`with` cannot take a value; write `with hcl.if_(condition):`")
+    __array_ufunc__ = refusal(
+        "NumPy cannot compute with a traced value; write hcl.sqrt, hcl.maximum and so on for its "
+        "functions. Put a NumPy number on the right of the operator, or convert it with .item()"
+    )
+
+    def __format__(self, specification: str) -> str:
+        if specification:
+            raise UnsupportedOperationError(f"{UNKNOWN}Python cannot format it; write hcl.print")
+        return str(self)
