@@ -19,7 +19,7 @@ from hcl.exporting import EXPORT_TARGETS, hls_project, project_fpga, target_file
 from hcl.ir.errors import HCLError
 from hcl.ir.guard import guarded
 from hcl.ir.source import user_location
-from hcl.loading import UsageError, as_wrong_call, load_input, load_program
+from hcl.loading import UsageError, as_wrong_call, load_inputs, load_program
 from hcl.opt_command import add_opt_arguments
 from hcl.report_command import add_report_arguments
 from hcl.simulators import simulated_device
@@ -61,7 +61,7 @@ def _parser() -> argparse.ArgumentParser:
             nargs="+",
             default=[],
             metavar="A=a.npy",
-            help=f"a value {inputs}; the others are random",
+            help=f"a value {inputs}, or an .npz of several; the others are random",
         )
     build.add_argument(
         "-o", "--output", metavar="DIR", help="write into this folder; for vhls, a whole project"
@@ -84,7 +84,7 @@ def _build(options: argparse.Namespace) -> None:
         raise UsageError("--device, --clock-ns and --input are for a project: -t vhls -o DIR")
     with as_wrong_call():
         fpga, settings = project_fpga(options.device, options.clock_ns)
-    inputs = dict(map(load_input, options.input))
+    inputs = load_inputs(options.input)
     program = load_program(options.program)
     name = options.name or ("top" if target == "cpu" else None)
     lowered = fpga.lower(module_of(program)) if is_project else lower(program, target)
@@ -111,7 +111,7 @@ def _run(options: argparse.Namespace) -> None:
         raise UsageError("the name after --report ends in .html or .json")
     with as_wrong_call():
         simulated_device(options.target, options.device, options.clock_ns)
-    inputs = dict(map(load_input, options.input))
+    inputs = load_inputs(options.input)
     program = load_program(options.program)
     params = lower(program, options.target, device=options.device).params if inputs else ()
     with as_wrong_call():

@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import inspect
+import io
+import json
+import os
 import runpy
 import sys
 import tokenize
 import traceback
-from collections.abc import Callable, Iterator
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +22,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hcl.ir.errors import HCLError, IRError
+from hcl.ir.limits import MAX_IR_BYTES, MAX_SOURCE_BYTES, physical_memory
 from hcl.ir.module import Module
+from hcl.ir.printer import VERSION_LINE
 from hcl.ir.source import Location
+from hcl.ir.text_files import decoded, read_bytes, with_plain_lines
 from hcl.schedule import Schedule
+
+_DATA_SUFFIXES = (".json", ".toml", ".ipynb", ".npy", ".npz", ".pkl", ".pickle", ".pt", ".csv")
+_DAMAGE = (ValueError, EOFError, MemoryError, OverflowError, SyntaxError, tokenize.TokenError)
+_DAMAGED_ARCHIVE = (zipfile.BadZipFile, zlib.error, RuntimeError)
 
 
 class UsageError(Exception):
@@ -38,46 +51,50 @@ def load_program(specification: str) -> Schedule | Module:
     file, name = specification, None
     if not Path(file).exists() and ":" in file:
         file, _, name = file.rpartition(":")
-    path = Path(file)
-    try:
-        contents = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    if path.suffix.lower() != ".hcl":
+    if (text := _ir_text(path := Path(file))) is None:
         return _from_script(path, name)
     if name is not None:
         raise UsageError(f"{path} holds one module, so it takes no :{name}")
-    return _from_text(path, contents)
+    from hcl.ir.parser import parse
+
+    return parse(text, str(path))
 
 
 def load_function(specification: str) -> Callable[..., Schedule]:
     """The function that `FILE:NAME` names, uncalled."""
     file, _, name = specification.rpartition(":")
-    if not (path := Path(file)).is_file() or path.suffix.lower() == ".hcl":
+    if not (path := Path(file)).is_file() or _ir_text(path) is not None:
         raise UsageError("with --knob, write FILE:NAME for a Python script and a function in it")
-    with _running(path):
-        names: dict[str, Callable[..., Schedule]] = runpy.run_path(file, run_name="__hcl__")
-    if name not in names:
+    if name not in (names := _run_script(path)):
         raise UsageError(f"{path} defines no {name!r}")
-    return names[name]
+    function: Callable[..., Schedule] = names[name]
+    return function
 
 
-def _from_text(path: Path, contents: bytes) -> Module:
-    from hcl.ir.parser import parse
-
-    is_utf16 = contents[:2] in (b"\xff\xfe", b"\xfe\xff")
+def _ir_text(path: Path) -> str | None:
+    """None for a script. Whatever is neither is refused, so that data is never run."""
+    suffix = path.suffix.lower()
     try:
-        return parse(contents.decode("utf-16" if is_utf16 else "utf-8"), str(path))
-    except UnicodeDecodeError as error:
-        line = contents.count(b"\n", 0, error.start) + 1
-        raise IRError(
-            "this line is not UTF-8; save the file as UTF-8", Location(str(path), line)
-        ) from None
+        contents = read_bytes(path, MAX_SOURCE_BYTES if suffix == ".py" else MAX_IR_BYTES)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    text = contents.decode(json.detect_encoding(contents), "replace")
+    if suffix == ".hcl" or VERSION_LINE.match(with_plain_lines(text)):
+        return decoded(contents, path, IRError)
+    if suffix in _DATA_SUFFIXES or "\0" in text or zipfile.is_zipfile(io.BytesIO(contents)):
+        raise UsageError(f"{path} is neither a Python script nor IR text")
+    if 0 in contents:
+        raise HCLError("Python reads no UTF-16; save the file as UTF-8", Location(str(path), 1))
+    return None
+
+
+def _run_script(path: Path) -> dict[str, Any]:
+    with _running(path):
+        return runpy.run_path(str(path), run_name="__hcl__")
 
 
 def _from_script(path: Path, name: str | None) -> Schedule | Module:
-    with _running(path):
-        names = runpy.run_path(str(path), run_name="__hcl__")
+    names = _run_script(path)
     schedules = {id(v): key for key, v in names.items() if isinstance(v, Schedule)}
     if name is None:
         if len(schedules) != 1:
@@ -136,15 +153,41 @@ def _running(path: Path) -> Iterator[None]:
         sys.path.remove(folder)
 
 
-def load_input(option: str) -> tuple[str, NDArray[Any]]:
-    """The name and array of `NAME=FILE.npy`."""
-    name, separator, file = option.partition("=")
-    if not separator:
-        raise UsageError(f"--input takes NAME=FILE.npy, not {option!r}")
-    try:
-        with Path(file).open("rb") as stream:
-            return name, np.lib.format.read_array(stream, allow_pickle=False)
-    except OSError as error:
-        raise UsageError(f"cannot read {file}: {error.strerror or error}") from None
-    except (ValueError, EOFError, MemoryError, SyntaxError, tokenize.TokenError) as error:
-        raise UsageError(f"{file} is not a .npy file of numbers: {error}") from None
+def load_inputs(options: Iterable[str]) -> dict[str, NDArray[Any]]:
+    """The arrays of each `NAME=FILE.npy`, `NAME=FILE.npz` or `FILE.npz`, by name."""
+    inputs: dict[str, NDArray[Any]] = {}
+    for option in options:
+        name, separator, file = option.partition("=")
+        if not separator or os.path.isfile(option):
+            name, file = "", option
+        if not name and not os.path.exists(file) and not file.lower().endswith(".npz"):
+            raise UsageError(f"--input takes NAME=FILE.npy or FILE.npz, not {option!r}")
+        try:
+            with Path(file).open("rb") as stream:
+                arrays = _arrays(stream, name, file)
+        except OSError as error:
+            raise UsageError(f"cannot read {file}: {error.strerror or error}") from None
+        except (*_DAMAGE, *_DAMAGED_ARCHIVE) as error:
+            raise UsageError(f"{file} is not a .npy file of numbers, or an .npz: {error}") from None
+        if repeated := inputs.keys() & arrays.keys():
+            raise UsageError(f"--input gives {min(repeated)} twice")
+        inputs |= arrays
+    return inputs
+
+
+def _arrays(stream: io.BufferedReader, name: str, file: str) -> dict[str, NDArray[Any]]:
+    """`read_array` unpickles nothing, and `np.load` would give other members as bytes."""
+    read = partial(np.lib.format.read_array, allow_pickle=False)
+    if not stream.peek(2).startswith(b"PK"):
+        if not name:
+            raise UsageError(f"--input takes NAME=FILE.npy or FILE.npz, not {file!r}")
+        return {name: read(stream)}
+    with zipfile.ZipFile(stream) as archive:
+        members = {each.removesuffix(".npy"): each for each in archive.namelist()}
+        if name and name not in members and len(members) != 1:
+            raise UsageError(f"{file} has no array {name}; it has {', '.join(members) or 'none'}")
+        if name:
+            members = {name: members.get(name) or archive.namelist()[0]}
+        if sum(archive.getinfo(each).file_size for each in members.values()) > physical_memory():
+            raise UsageError(f"{file} unpacks to more than this machine's memory")
+        return {key: read(archive.open(member)) for key, member in members.items()}

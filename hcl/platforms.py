@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import ClassVar
 
 from hcl.ir.errors import DeviceError, UnknownMemberError
+from hcl.ir.limits import MAX_SOURCE_BYTES
 from hcl.ir.source import Location
+from hcl.ir.text_files import read_bytes
 
 _OFF_CHIP = ("HBM", "DRAM", "PLRAM")
 _ON_CHIP = ("BRAM", "URAM", "LUTRAM")
@@ -149,7 +151,7 @@ def import_json_platform(path: str | os.PathLike[str]) -> Platform:
         raise DeviceError(f"expected the path of a JSON file, not {path!r}")
     file = Path(path)
     try:
-        nodes = list(_compute_nodes(json.loads(file.read_bytes())))
+        nodes = list(_compute_nodes(json.loads(read_bytes(file, MAX_SOURCE_BYTES))))
     except json.JSONDecodeError as error:
         where = Location(str(file), error.lineno, error.colno)
         raise DeviceError(f"this is not JSON: {error.msg}", where) from None

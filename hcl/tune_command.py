@@ -13,7 +13,7 @@ from typing import Any
 from hcl.auto.handles import schedule_of_module
 from hcl.checking import named_arrays
 from hcl.ir.module import Module
-from hcl.loading import UsageError, as_wrong_call, load_function, load_input, load_program
+from hcl.loading import UsageError, as_wrong_call, load_function, load_inputs, load_program
 from hcl.schedule import Schedule
 from hcl.simulators import simulated_device
 from hcl.tuning import DEFAULT_SECONDS, tune
@@ -71,7 +71,7 @@ def _tune(options: argparse.Namespace) -> None:
     from hcl.tuning import arguments, plots
     from hcl.tuning.store import StoreError
 
-    knobs, inputs = dict(map(_knob, options.knob)), dict(map(load_input, options.input))
+    knobs, inputs = dict(map(_knob, options.knob)), load_inputs(options.input)
     reference = options.reference and {k: v[-1] for k, v in map(_knob, options.reference) if v}
     with as_wrong_call():
         simulated_device(options.target, options.device, options.clock_ns)

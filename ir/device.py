@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Literal
 
-from hcl.ir.device_files import at_least, built_in_devices, load_device
-from hcl.ir.errors import DeviceError
+from hcl.ir.device_files import at_least, built_in_devices, key_error, load_device
 
 DEFAULT_FPGA = "xc7z020"
 _MOST_NS = 1000
@@ -100,12 +100,15 @@ def load_fpga(device: str) -> Fpga:
     for name in (each.name for each in fields(Cores)):
         core: Core = getattr(fpga.cores, name)
         if not len(core.latency) == len(core.ns) == len(core.dsp):
-            raise DeviceError(
-                f"{device}: cores.{name} needs as many values in latency, ns and dsp; they have "
-                f"{len(core.latency)}, {len(core.ns)} and {len(core.dsp)}"
+            raise key_error(
+                Path(device),
+                f"cores.{name}",
+                f"cores.{name} needs as many values in latency, ns and dsp; they have "
+                f"{len(core.latency)}, {len(core.ns)} and {len(core.dsp)}",
             )
         if list(core.latency) != sorted(set(core.latency)):
-            raise DeviceError(f"{device}: cores.{name}.latency must rise, not {list(core.latency)}")
+            key = f"cores.{name}.latency"
+            raise key_error(Path(device), key, f"{key} must rise, not {list(core.latency)}")
     return fpga
 
 

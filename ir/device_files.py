@@ -9,9 +9,9 @@ whatever this file leaves out.
 
 from __future__ import annotations
 
-import codecs
 import difflib
 import math
+import re
 import tomllib
 from collections.abc import Iterable
 from dataclasses import MISSING, field, fields, is_dataclass
@@ -19,6 +19,9 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
 
 from hcl.ir.errors import DeviceError
+from hcl.ir.limits import MAX_DEVICE_BYTES
+from hcl.ir.source import Location
+from hcl.ir.text_files import decoded, read_bytes, version_problem, with_plain_lines
 
 DEVICE_FILE_VERSION = 1
 Kind: TypeAlias = Literal["FPGA", "NPU"]
@@ -28,7 +31,7 @@ T = TypeVar("T")
 _DEVICES = Path(__file__).with_name("devices")
 _FOLDERS: dict[Kind, Path] = {"FPGA": _DEVICES, "NPU": _DEVICES / "npu"}
 _TARGETS: dict[Kind, str] = {"FPGA": "fpga-sim", "NPU": "npu-sim"}
-_LARGEST_FILE = 1 << 20
+_KEY = re.compile(r"\[+([^]]+)\]|([^#=]+)=")
 # Keeps products of a few figures within 64 bits.
 _LARGEST_NUMBER = 1 << 40
 _WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "quoted text"}
@@ -65,8 +68,8 @@ def _wrong_kind(device: object, kind: Kind) -> DeviceError:
 def _find(device: object, kind: Kind, folder: Path) -> Path:
     known = built_in_devices(kind)
     if isinstance(device, str) and device.isprintable():
-        if device.lower() in known:
-            return known[device.lower()]
+        if device.strip().lower() in known:
+            return known[device.strip().lower()]
         if device.lower() in built_in_devices(_other(kind)):
             raise _wrong_kind(device, kind)
         file = folder / device
@@ -84,46 +87,57 @@ def _is_file(file: Path) -> bool:
         return False
 
 
-def _parse(file: Path) -> Table:
+def _text(file: Path) -> str:
     try:
         if file.exists() and not file.is_file():
             raise DeviceError(f"cannot read the device file {file}: it is not a regular file")
-        with file.open("rb") as stream:
-            data = stream.read(_LARGEST_FILE + 1)
+        data = read_bytes(file, MAX_DEVICE_BYTES)
     except OSError as error:
         raise DeviceError(f"cannot read the device file {file}: {error.strerror}") from None
-    if len(data) > _LARGEST_FILE:
-        raise DeviceError(f"{file} is too large to be a device file")
     try:
-        return tomllib.loads(_decode(data))
+        text = decoded(data, file, DeviceError)
+    except DeviceError:
+        text = with_plain_lines(data.decode("cp1252", "replace"))
+    return text.replace("\xa0", " ")
+
+
+def _parse(file: Path) -> Table:
+    try:
+        return _in_lower_case(tomllib.loads(_text(file)), file, "")
     except (ValueError, RecursionError) as error:
-        raise DeviceError(f"{file} is not valid TOML: {error}") from None
+        place = re.search(r"at line (\d+), column (\d+)", str(error))
+        where = Location(str(file), *map(int, place.groups())) if place else None
+        raise DeviceError(f"{file} is not valid TOML: {error}", where) from None
 
 
-def _decode(data: bytes) -> str:
-    """TOML asks for UTF-8 and LF or CRLF, but editors and shells also save in these ways."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16")
-    elif 0 in data[:2]:
-        text = data.decode("utf-16-le" if data[0] else "utf-16-be")
-    else:
-        try:
-            text = data.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = data.decode("cp1252")
-    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ").rstrip("\x1a")
+def _in_lower_case(table: Table, file: Path, prefix: str) -> Table:
+    lowered = {}
+    for key, value in table.items():
+        if (key := key.lower()) in lowered:
+            raise key_error(file, prefix + key, f"{prefix}{key} is given twice")
+        is_table = isinstance(value, dict)
+        lowered[key] = _in_lower_case(value, file, f"{prefix}{key}.") if is_table else value
+    return lowered
+
+
+def key_error(file: Path, key: str, problem: str) -> DeviceError:
+    """At the line that sets a dotted key, or else at the nearest table around it."""
+    table, best, wanted = "", (0, 1), f"{key}."
+    for number, line in enumerate(_text(file).split("\n") if _is_file(file) else (), start=1):
+        if found := _KEY.match(re.sub(r"""[\s"']""", "", line).lower()):
+            table = f"{found[1]}." if found[1] else table
+            path = table if found[1] else f"{table}{found[2]}."
+            if (wanted.startswith(path) or path.startswith(wanted)) and best[0] < len(wanted):
+                best = max(best, (len(path), number))
+    return DeviceError(f"{file}: {problem}", Location(str(file), best[1]))
 
 
 def _with_bases(file: Path, kind: Kind, derived: tuple[Path, ...]) -> Table:
     table = _parse(file)
     if file.resolve() in derived:
-        raise DeviceError(f"{file} is its own base")
-    version = _checked(int, table.pop("version", 1), None, f"{file}: version")
-    if version > DEVICE_FILE_VERSION:
-        raise DeviceError(
-            f"{file} is a version {version} device file, and this hcl reads up to version "
-            f"{DEVICE_FILE_VERSION}; upgrade hcl"
-        )
+        raise key_error(file, "base", "this file is its own base")
+    if problem := version_problem(table.pop("version", 1), DEVICE_FILE_VERSION, "device file"):
+        raise key_error(file, "version", problem)
     if "base" not in table:
         if _likeness(table, _other(kind)) > _likeness(table, kind):
             raise _wrong_kind(file, kind)
@@ -131,7 +145,7 @@ def _with_bases(file: Path, kind: Kind, derived: tuple[Path, ...]) -> Table:
     try:
         base = _find(table.pop("base"), kind, file.parent)
     except DeviceError as error:
-        raise DeviceError(f"{file}: base: {error.message}") from None
+        raise key_error(file, "base", f"base: {error.message}") from None
     inherited = _with_bases(base, kind, (*derived, file.resolve()))
     inherited.pop("name", None)
     return _merged(inherited, table)
@@ -155,21 +169,25 @@ def from_table(schema: Any, table: Table, file: Path, prefix: str) -> Any:
     for key in table:
         if key not in keys:
             known = [*keys] if prefix else ["version", "base", *keys]
-            raise DeviceError(f"{file}: unknown key {prefix + key!r}; {_suggestion(key, known)}")
+            problem = f"unknown key {prefix + key!r}; {_suggestion(key, known)}"
+            raise key_error(file, prefix + key, problem)
     values = {}
     for key, declared in keys.items():
         dtype, path = types[key], prefix + key
         if key not in table:
             if declared.default is MISSING and declared.default_factory is MISSING:
                 what = f"the table [{path}]" if is_dataclass(dtype) else f"the key {path}"
-                raise DeviceError(f'{file}: {what} is missing; add it, or a base = "DEVICE"')
+                raise key_error(file, path, f'{what} is missing; add it, or a base = "DEVICE"')
         elif not is_dataclass(dtype):
             bounds = declared.metadata.get("bounds")
-            values[key] = _checked(dtype, table[key], bounds, f"{file}: {path}")
+            try:
+                values[key] = _checked(dtype, table[key], bounds, path)
+            except DeviceError as error:
+                raise key_error(file, path, error.message) from None
         elif isinstance(table[key], dict):
             values[key] = from_table(dtype, table[key], file, f"{path}.")
         else:
-            raise DeviceError(f"{file}: {path} must be a table, [{path}], not {table[key]!r}")
+            raise key_error(file, path, f"{path} must be a table, [{path}], not {table[key]!r}")
     return schema(**values)
 
 

@@ -21,15 +21,16 @@ from hcl.ir.buffer import Banking, Buffer
 from hcl.ir.directives import DIRECTIVES, Directive
 from hcl.ir.errors import DeviceError, HCLError, IRError
 from hcl.ir.guard import guarded
-from hcl.ir.limits import MAX_EXPRESSION_DEPTH, MAX_NESTING
+from hcl.ir.limits import MAX_EXPRESSION_DEPTH, MAX_NESTING, MAX_SOURCE_BYTES
 from hcl.ir.module import Module, Replaced
 from hcl.ir.npu import Npu, npu_from_tables
-from hcl.ir.printer import COMPARISON_SYMBOLS, FORMAT_VERSION, INFIX
+from hcl.ir.printer import COMPARISON_SYMBOLS, FORMAT_VERSION, INFIX, VERSION_LINE
 from hcl.ir.source import Location
+from hcl.ir.text_files import location_of, version_problem, with_plain_lines
 from hcl.ir.types import INDEX, Float, Type, parse_type
 from hcl.ir.verifier import verify_module
 
-_VERSION_LINE = re.compile(r"(?:\s|#[^\n]*\n)*hcl[ \t]+([0-9]{1,9})\b")
+_DATA = re.compile(r'data\s*"[0-9a-fA-F]*"')
 _BINARY_OPS = {symbol: op for op, (symbol, _) in INFIX.items()}
 _COMPARISONS = {symbol: op for op, symbol in COMPARISON_SYMBOLS.items()}
 
@@ -39,16 +40,14 @@ def parse(text: str, file: str = "<text>") -> Module:
     """The module that `text` describes, verified. `file` is for messages."""
     if not isinstance(text, str):
         raise IRError(f"parse takes IR text as a str, not {type(text).__name__}")
-    text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
-    version = _VERSION_LINE.match(text)
+    version = VERSION_LINE.match(text := with_plain_lines(text))
     if version is None:
         raise IRError(f"IR text starts with the line 'hcl {FORMAT_VERSION}'", Location(file, 1, 1))
-    if int(version[1]) != FORMAT_VERSION:
-        raise IRError(
-            f"this is version {version[1]} of the text form, and this hcl reads version "
-            f"{FORMAT_VERSION}; upgrade hcl",
-            Location(file, version[0].count("\n") + 1, 1),
-        )
+    if problem := version_problem(int(version[1]), FORMAT_VERSION, "text form"):
+        raise IRError(problem, location_of(file, text, version.start(1)))
+    if len(text) > MAX_SOURCE_BYTES and len(_DATA.sub("", text)) > MAX_SOURCE_BYTES:
+        problem = f"IR text is limited to {MAX_SOURCE_BYTES >> 20} MiB, besides its constants' data"
+        raise IRError(problem, Location(file, 1, 1))
     # Blanking the version line keeps lines and columns as they are in the file.
     tree = _parse_tree(re.sub(r"[^\n]", " ", version[0]) + text[version.end() :], file)
     _check_depth(tree, file)
@@ -74,7 +73,10 @@ def _parse_tree(text: str, file: str) -> lark.Tree[Token]:
         if token is not None and token.type == "$END":
             problem = "the text stops before the module's 'end'"
         else:
-            problem = f"unexpected {str(token or getattr(error, 'char', ''))[:40]!r}"
+            found = str(token or getattr(error, "char", ""))[:40]
+            problem = (
+                f"unexpected {found!r}" + "; keywords and types are lower case" * found.isupper()
+            )
         raise IRError(problem, Location(file, error.line or 1, error.column or 1)) from None
 
 

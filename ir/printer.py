@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from hcl.ir.npu import Npu
 
 FORMAT_VERSION = 1
+VERSION_LINE = re.compile(r"(?:\s++|#[^\n]*+)*+hcl[^\S\n]+([0-9]{1,9})\b", re.IGNORECASE)
 
 # Symbol and binding strength. Other operators are written as calls.
 INFIX = {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from types import FrameType
 
@@ -22,7 +23,10 @@ class Location:
 
     def text(self) -> str:
         """The source line, or "" where it cannot be read."""
-        return linecache.getline(self.file, self.line).strip()
+        # Python decodes a file as it would a script, which one in another encoding is not.
+        with suppress(SyntaxError, UnicodeError):
+            return linecache.getline(self.file, self.line).replace("\0", "").strip()
+        return ""
 
 
 def user_location() -> Location | None:

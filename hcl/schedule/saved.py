@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hcl.ir.errors import APIError, HCLError, ScheduleError
+from hcl.ir.limits import MAX_SOURCE_BYTES
 from hcl.ir.source import Location
+from hcl.ir.text_files import decoded, location_of, read_bytes, version_problem
 from hcl.platforms import Platform
 from hcl.schedule.arguments import IO, Partition, ThreadAxis
 from hcl.schedule.record import handles_in
@@ -17,6 +22,11 @@ if TYPE_CHECKING:
     from hcl.schedule.whole import Schedule
 
 FORMAT, VERSION = "hcl-schedule", 1
+# Outside strings: comments as in JavaScript or Python, and the spaces of word processors.
+_STRING_OR_FILLER = re.compile(
+    r'("(?:[^"\\\n]++|\\.)*+"?)|(?://|#)[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|\xa0'
+)
+_COMMA = re.compile(r"\s*,\s*")
 
 
 def as_python(calls: Sequence[dict[str, Any]]) -> str:
@@ -63,9 +73,13 @@ def as_json(calls: Sequence[dict[str, Any]]) -> str:
     return f'{{\n  "format": "{FORMAT}",\n  "version": {VERSION},\n  "calls": [\n{body}\n  ]\n}}\n'
 
 
-def read_calls(path: Path) -> list[Any]:
+def read_calls(path: Path) -> tuple[list[Any], Iterator[Location]]:
+    """The calls of a file, and where each starts."""
     try:
-        contents = json.loads(path.read_bytes())
+        text = decoded(read_bytes(path, MAX_SOURCE_BYTES), path, APIError)
+        # Blanks keep the lines and columns of what is left.
+        text = _STRING_OR_FILLER.sub(lambda m: m[1] or re.sub(r"[^\n]", " ", m[0]), text)
+        contents = json.loads(text, object_pairs_hook=_without_repeats)
     except OSError as error:
         raise APIError(f"cannot read {path}: {error.strerror}") from None
     except json.JSONDecodeError as error:
@@ -73,19 +87,36 @@ def read_calls(path: Path) -> list[Any]:
         raise APIError(f"this is not valid JSON: {error.msg}", where) from None
     except (ValueError, RecursionError) as error:
         raise APIError(f"cannot read {path} as JSON: {error}") from None
+    top = Location(str(path), 1)
     if not isinstance(contents, dict) or contents.get("format") != FORMAT:
-        raise APIError(f'{path} is not a schedule: it lacks "format": "{FORMAT}"')
-    if contents.get("version") != VERSION:
-        raise APIError(
-            f"{path} is a schedule of version {contents.get('version')!r}, and this hcl reads "
-            f"version {VERSION}; upgrade hcl"
-        )
+        raise APIError(f'{path} is not a schedule: it lacks "format": "{FORMAT}"', top)
+    if problem := version_problem(contents.get("version"), VERSION, "schedule"):
+        raise APIError(problem, location_of(path, text, max(text.find('"version"'), 0)))
     if not isinstance(calls := contents.get("calls"), list):
-        raise APIError(f'{path} has no list of "calls"')
-    return calls
+        raise APIError(f'{path} has no list of "calls"', top)
+    return calls, _starts(path, text)
 
 
-def replay(schedule: Schedule, calls: Sequence[Any], source: str) -> None:
+def _starts(path: Path, text: str) -> Iterator[Location]:
+    """Of the elements of the list of calls, in text that is known to be JSON."""
+    decoder, line, counted = json.JSONDecoder(), 1, 0
+    found = re.search(r'"calls"\s*:\s*\[\s*(?=[^]\s])', text)
+    while found:
+        line, counted = line + text.count("\n", counted, found.end()), found.end()
+        yield Location(str(path), line)
+        found = _COMMA.match(text, decoder.raw_decode(text, found.end())[1])
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key, count in Counter(key for key, _ in pairs).most_common(1):
+        if count > 1:
+            raise ValueError(f"an object has the key {key!r} twice")
+    return dict(pairs)
+
+
+def replay(
+    schedule: Schedule, calls: Sequence[Any], source: str, starts: Iterable[Location] = ()
+) -> None:
     """Only built-in primitives are called, whatever the file says."""
     results: dict[str, Any] = {}
 
@@ -130,7 +161,8 @@ def replay(schedule: Schedule, calls: Sequence[Any], source: str) -> None:
             results |= zip(entry.get("results", ()), made, strict=False)
         except HCLError as error:
             kind = ScheduleError if isinstance(error, ScheduleError) else APIError
-            raise kind(f"call {number} of {source}: {error.message}") from None
+            where = next(islice(starts, number - 1, None), None)
+            raise kind(f"call {number} of {source}: {error.message}", where) from None
 
 
 def _is_well_formed(fields: dict[Any, Any]) -> bool:

@@ -6,6 +6,7 @@ import copy
 import numbers
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from hcl.codegen.files import write_whole
 from hcl.graph import DataflowGraph
 from hcl.ir import directives as ir
 from hcl.ir.errors import APIError, ArgumentError, LayoutError, UnknownMemberError
+from hcl.ir.guard import guarded
 from hcl.ir.module import Module
 from hcl.ir.printer import format_block
 from hcl.ir.source import cite, user_location
@@ -88,7 +90,8 @@ class Schedule:
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name not in REGISTERED:
-            raise UnknownMemberError(f"a schedule has no primitive {name!r}")
+            advice = f"; write s[stage].{name}" if hasattr(StageSchedule, name) else ""
+            raise UnknownMemberError(f"a schedule has no primitive {name!r}{advice}")
 
         def call(*arguments: object, **keywords: object) -> Any:
             with self._state.atomically():
@@ -114,12 +117,14 @@ class Schedule:
         state = self._state
         buffer = _pick(record.named_tensors(state, name), "tensor", name, index)
         key = next(key for key, ids in state.program.symbols.items() if ids[0] == buffer)
-        return BufferHandle(key, name, None if as_of is None else state.stage(as_of))
+        version = None if as_of is None else state.stage(as_of)
+        return BufferHandle(key, name, version, state.program.module.buffers[buffer].shape)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the calls as JSON, which `replay` reads."""
         write_whole(Path(path), saved.as_json(self._state.calls))
 
+    @guarded
     def replay(self, source: Schedule | str | os.PathLike[str]) -> Schedule:
         """Make the calls of a saved file, or of another schedule of this program, on this one."""
         if not isinstance(source, (Schedule, str, os.PathLike)):
@@ -128,7 +133,8 @@ class Schedule:
             if isinstance(source, Schedule):
                 saved.replay(self, list(source._state.calls), "the other schedule")
             else:
-                saved.replay(self, saved.read_calls(Path(source)), str(source))
+                calls, starts = saved.read_calls(Path(source))
+                saved.replay(self, calls, str(source), starts)
         return self
 
     def _derive(
@@ -146,7 +152,8 @@ class Schedule:
         for source, loop in instances(sources, loops):
             made.append(state.module.next_id)
             state.add(kind(made[-1], label, source, loop, loc=user_location()))
-        return BufferHandle(state.new_key(made), label)
+        key = state.new_key(made)
+        return BufferHandle(key, label, extents=partial(state.derived_shape, key))
 
     @primitive
     def reuse_at(

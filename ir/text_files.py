@@ -1,0 +1,59 @@
+"""Reading users' files as their editors save them, and the version that a stored file carries."""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+import re
+from pathlib import Path
+
+from hcl.ir.errors import HCLError
+from hcl.ir.source import Location
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    """Raises OSError, also for a file of more than `limit` bytes, and so for an endless one."""
+    try:
+        stream = path.open("rb")
+    except ValueError as error:
+        raise OSError(errno.EINVAL, str(error)) from None
+    with stream:
+        data, size = b"", os.fstat(stream.fileno()).st_size
+        while max(size, len(data)) <= limit:
+            # A pipe or a device has no size, so it is read in growing steps.
+            if not (more := stream.read(min(size + len(data) + 4096, limit + 1 - len(data)))):
+                return data
+            data += more
+    raise OSError(errno.EFBIG, f"it is too large: the limit is {limit >> 20:,} MiB")
+
+
+def decoded(data: bytes, path: Path, kind: type[HCLError]) -> str:
+    """UTF-8, -16 or -32, with or without a byte-order mark."""
+    try:
+        return with_plain_lines(data.decode(json.detect_encoding(data)))
+    except UnicodeDecodeError as error:
+        where = Location(str(path), data.count(b"\n", 0, error.start) + 1)
+        raise kind("this line is not UTF-8; save the file as UTF-8", where) from None
+
+
+def with_plain_lines(text: str) -> str:
+    """Lines end in LF, and the marks that editors put at either end are gone."""
+    return re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff").rstrip("\x1a"))
+
+
+def location_of(path: Path | str, text: str, offset: int) -> Location:
+    start_of_line = text.rfind("\n", 0, offset) + 1
+    return Location(str(path), text.count("\n", 0, offset) + 1, offset - start_of_line + 1)
+
+
+def version_problem(found: object, known: int, what: str) -> str | None:
+    """Why a file of this version cannot be read, if it cannot."""
+    if isinstance(found, bool) or not isinstance(found, (int, float)) or found < 1 or found % 1:
+        return f"the version of a {what} is a whole number from 1, not {found!r}"
+    if found > known:
+        return (
+            f"this is a version {found} {what}, and this hcl reads up to version {known}; "
+            "upgrade hcl"
+        )
+    return None
