@@ -18,13 +18,13 @@ from hcl.ir.types import INDEX
 from hcl.ir.walk import buffers_read, buffers_written, escaping_breaks, free_variables, walk
 from hcl.passes.analysis.lifetimes import steps
 from hcl.passes.analysis.ranges import Ranges
-from hcl.passes.analysis.work import estimate_work
+from hcl.passes.analysis.work import LEAST_PARALLEL_WORK, estimate_work
 
 __all__ = ["Emitter", "Unit", "emit_program"]
 
 _WIDEST_VECTOR = 512
-# Waking a thread costs about as much as this many operations.
-_LEAST_PARALLEL_WORK = 200_000
+
+_LEAST_PARALLEL_WORK = LEAST_PARALLEL_WORK
 # LLVM's time grows faster than a function does, so past this many each nest gets its own.
 _MOST_NESTS_IN_A_FUNCTION = 8
 

@@ -20,6 +20,8 @@ class Strides:
         self._module = module
         self._lets = {stmt.id: stmt.value for stmt in walk(module.body) if isinstance(stmt, Let)}
         self._loops: dict[int, set[int]] = {}
+        # The access is kept so that its address stays its own.
+        self._known: dict[tuple[int, int], tuple[object, float]] = {}
         for let, value in self._lets.items():
             self._loops[let] = self.loops_in([value])
 
@@ -29,9 +31,11 @@ class Strides:
 
     def of(self, access: e.Load | Store, loop: int) -> float:
         """In elements; infinite if the steps are irregular."""
-        shape = self._module.buffers[access.buffer].shape
-        steps = (self._step(index, loop) for index in access.indices)
-        return sum(step * math.prod(shape[dim + 1 :]) for dim, step in enumerate(steps) if step)
+        if (key := (id(access), loop)) not in self._known:
+            shape = self._module.buffers[access.buffer].shape
+            steps = enumerate(self._step(index, loop) for index in access.indices)
+            self._known[key] = access, sum(n * math.prod(shape[dim + 1 :]) for dim, n in steps if n)
+        return self._known[key][1]
 
     def _step(self, index: e.Expr, loop: int) -> float:
         if index.dtype != INDEX:

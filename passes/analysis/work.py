@@ -10,6 +10,8 @@ from hcl.passes.analysis.ranges import Ranges
 
 _LEAST_HOT_REPETITIONS = 500
 _SMALLEST_PROGRAM = 400
+# Waking a thread costs about as much as this many operations.
+LEAST_PARALLEL_WORK = 200_000
 
 
 def estimate_work(block: Block, ranges: Ranges) -> float:

@@ -9,19 +9,20 @@ import pytest
 import hcl
 from benchmarks.polybench import KERNELS
 from hcl.auto import planned
+from hcl.auto.cpu.machine import Machine
 from tests.support import draw, run
 
 
 @pytest.fixture(autouse=True)
 def one_processor(monkeypatch):
-    monkeypatch.setattr("hcl.auto.cpu.Machine.chosen", lambda: hcl.auto.cpu.Machine(256, 16, 2))
+    monkeypatch.setattr(Machine, "chosen", lambda: Machine(256, 16, 2))
 
 
 @pytest.fixture
 def small_counts_as_large(monkeypatch):
     for name in ("nests._LEAST_WORK", "fusion.CACHED_BYTES", "tiles._FEWEST_USES_OF_A_COPY"):
         monkeypatch.setattr(f"hcl.auto.cpu.{name}", 0)
-    monkeypatch.setattr("hcl.auto.cpu.nests._LEAST_PARALLEL_WORK", 1)
+    monkeypatch.setattr("hcl.auto.cpu.threads.LEAST_PARALLEL_WORK", 1)
     monkeypatch.setattr("hcl.codegen.cpu.emitter._LEAST_PARALLEL_WORK", 0)
     monkeypatch.setattr("hcl.passes.analysis.work._LEAST_HOT_REPETITIONS", 0)
 

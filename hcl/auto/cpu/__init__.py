@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import partial
 
 from hcl.auto.cpu.fusion import find_strips, inline_formulas, merge_followers
-from hcl.auto.cpu.machine import Machine
 from hcl.auto.cpu.nests import NestPlanner
 from hcl.auto.draft import Draft
 from hcl.passes.pipeline import BEFORE_ATTACHING, CPU, run_passes
@@ -16,19 +15,18 @@ _CHECKS = CPU[: CPU.index("layout") + 1]
 
 def plan(draft: Draft) -> None:
     """Lowering has the last word on some calls, so a refused plan gives way to a plainer one."""
-    if not any(draft.attempt(partial(_plan, draft, fuses=each)) for each in (True, False)):
+    plans = [(True, True), *[(True, False)] * bool(draft.scheduled_by_user), (False, False)]
+    if not any(draft.attempt(partial(_plan, draft, *each)) for each in plans):
         run_passes(draft.module, _CHECKS)
 
 
-def _plan(draft: Draft, *, fuses: bool) -> None:
+def _plan(draft: Draft, fuses: bool, shares_users_loops: bool) -> None:
     if fuses:
         merge_followers(draft)
         inline_formulas(draft)
     view = run_passes(draft.module, BEFORE_ATTACHING)
-    planner = NestPlanner(draft, view, Machine.chosen())
     groups = find_strips(draft, view) if fuses else []
-    planner.attached = {stage for group in groups for stage in group.producers}
-    planner.strips = {group.consumer: group.rows for group in groups}
+    planner = NestPlanner(draft, view, groups, shares_users_loops=shares_users_loops)
     planner.block(view.body)
     for group in groups:
         if (site := planner.sites.get(group.consumer)) in draft.module.loops:

@@ -74,7 +74,7 @@ class TileModel:
         self._sum, self._module, self._strides, self._machine = found, module, strides, machine
         nodes = list(dict.fromkeys(subexpressions(*found.formulas)))
         self.loads = [node for node in nodes if isinstance(node, e.Load)]
-        self._loops = {load: strides.loops_in(load.indices) for load in self.loads}
+        self._reads = [(load, strides.loops_in(load.indices)) for load in self.loads]
         self.guarded = strides.loops_in(n.condition for n in nodes if isinstance(n, e.Select))
         self._is_float = isinstance(found.term.dtype, Float)
         arithmetic = (n for n in nodes if isinstance(n, (e.Binary, e.Unary)))
@@ -108,8 +108,8 @@ class TileModel:
     def _worth_packing(self, across: For) -> tuple[int, ...]:
         """Each is read without guards, at regular steps, by a loop that repeats those reads."""
         loops, strides, found = (*self._sum.spatial, *self._sum.steps), self._strides, []
-        for load in (each for each in self.loads if across.id in self._loops[each]):
-            uses = trips(*(f for f in self._sum.spatial if f.id not in self._loops[load]))
+        for load, own in (read for read in self._reads if across.id in read[1]):
+            uses = trips(*(f for f in self._sum.spatial if f.id not in own))
             is_regular = all(
                 (step := strides.of(load, f.id)) < math.inf and step % 1 == 0 for f in loops
             )
@@ -120,7 +120,7 @@ class TileModel:
 
     def panel_loops(self, tile: Tile) -> set[int]:
         """The spatial loops that change what the lanes read."""
-        reading = (loops for loops in self._loops.values() if tile.across.id in loops)
+        reading = (loops for _, loops in self._reads if tile.across.id in loops)
         return {loop for loops in reading for loop in loops} & {f.id for f in self._sum.spatial}
 
     def _load_cost(self, load: e.Load, tile: Tile) -> float:
@@ -137,7 +137,7 @@ class TileModel:
         buffer = self._module.buffers[load.buffer]
         size = cell_bytes(buffer.dtype)
         nearest = min(self._strides.of(load, f.id) or math.inf for f in self._sum.steps)
-        is_panel = tile.across.id in self._loops[load] and tile.across in self._sum.spatial
+        is_panel = self._strides.of(load, tile.across.id) and tile.across in self._sum.spatial
         if not is_panel or load.buffer in tile.packed or nearest <= tile.width:
             return 0
         is_large = buffer.size * size > CACHED_BYTES
@@ -147,7 +147,7 @@ class TileModel:
         """Cycles for each step, to bring in a panel that outgrows the nearest cache."""
         if tile.across in self._sum.steps:
             return 0
-        reading = (load for load, loops in self._loops.items() if tile.across.id in loops)
+        reading = (load for load, loops in self._reads if tile.across.id in loops)
         size = sum(tile.width * cell_bytes(load.dtype) for load in reading)
         panel = size * self._sum.depth
         return 0 if panel <= _NEAREST_CACHE else size / (16 if panel <= CACHED_BYTES else 8)
@@ -157,7 +157,7 @@ class TileModel:
         is_along = tile.across in found.steps
         vectors = 4 if is_along else -(-tile.width // lanes)
         loads = misses = 0.0
-        for load, loops in self._loops.items():
+        for load, loops in self._reads:
             count = vectors if tile.across.id in loops else 1
             count *= tile.rows if tile.down is not None and tile.down.id in loops else 1
             loads += count * self._load_cost(load, tile)

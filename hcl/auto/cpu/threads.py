@@ -1,0 +1,46 @@
+"""Which loop of a nest the threads share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+from hcl.auto.draft import Draft
+from hcl.ir.stmt import For
+from hcl.ir.walk import walk
+from hcl.passes.analysis.ranges import Ranges
+from hcl.passes.analysis.work import LEAST_PARALLEL_WORK
+from hcl.passes.opt.auto_vectorize import lanes_given_to
+
+
+def share(
+    draft: Draft, loops: Sequence[int], work: float, ranges: Ranges, cores: int, *, may_split: bool
+) -> bool:
+    """Takes the loop that balances them best, of those that have enough to do.
+
+    Says whether the nest now has threads.
+    """
+    present = [draft.module.loops[n] for n in loops if n in draft.module.loops]
+    if any(isinstance(f, For) and f.hint("parallel") for f in walk(present[:1])):
+        return True
+    options = []
+    for loop in present:
+        low, high = ranges.of(loop.var) if loop.extent is None else (1, loop.extent)
+        count = high - low + 1
+        # Threads take whole vectors of a loop that lowering will vectorize.
+        lanes = lanes_given_to(loop)
+        parts = -(-(loop.extent or 1) // lanes) if lanes else count
+        # Vectors finish the same work sooner, and leave less to repay each wake-up.
+        least = LEAST_PARALLEL_WORK * max(lanes, 1)
+        if parts > 1 and work >= least and not loop.hints and (may_split or not lanes):
+            share_of_slowest = math.ceil(parts / cores) / parts + least / work / 4
+            options.append((round(1 / share_of_slowest / cores, 1), loop.id, lanes))
+        work /= max(count, 1)
+    options.sort(key=lambda option: -option[0])
+    return any(draft.attempt(partial(_parallel, draft, n, lanes)) for _, n, lanes in options)
+
+
+def _parallel(draft: Draft, loop: int, lanes: int) -> None:
+    stage, axis = draft.owner(loop), draft.axis(loop)
+    stage.parallel(draft.split(axis, lanes)[0] if lanes else axis)
