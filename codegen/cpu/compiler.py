@@ -45,35 +45,36 @@ def _machine(triple: str, cpu: str, features: str, optimize: bool, in_process: b
     )
 
 
-def prepared(text: str, options: Options, *, in_process: bool) -> tuple[Any, Any]:
-    """A target machine, and the module ready for it."""
-    machine = _machine(*options[:4], in_process)
-    # A context of its own takes its types and constants with it when it goes.
-    module = llvm.parse_assembly(text, llvm.create_context())
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    if options.optimize:
-        tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-        tuning.loop_vectorization = tuning.slp_vectorization = True
-        builder = llvm.create_pass_builder(machine, tuning)
-        manager = builder.getModulePassManager()
-        manager.run(module, builder)
-        # llvmlite's own clean-up is hidden by a base class, and the passes would leak.
-        NewPassManager._dispose(manager)
-        manager.detach()
-    return machine, module
+def _optimize(module: Any, machine: Any) -> None:
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_vectorization = tuning.slp_vectorization = True
+    builder = llvm.create_pass_builder(machine, tuning)
+    manager = builder.getModulePassManager()
+    manager.run(module, builder)
+    # llvmlite's own clean-up is hidden by a base class, and the passes would leak.
+    NewPassManager._dispose(manager)
+    manager.detach()
 
 
-def object_code(text: str, options: Options) -> bytes:
-    machine, module = prepared(text, options, in_process=not options.public)
-    if options.public:
-        for function in module.functions:
-            if not function.is_declaration and function.name != options.public:
-                function.linkage, function.name = "internal", f"{options.name}.{function.name}"
-        module.get_function(options.public).name = options.name
-    return bytes(machine.emit_object(module))
+def compiled(text: str, options: Options, *, as_assembly: bool = False) -> bytes:
+    machine = _machine(*options[:4], not (options.public or as_assembly))
+    # A context takes its types and constants with it, so it must go after its module.
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        if options.optimize:
+            _optimize(module, machine)
+        if options.public:
+            for function in module.functions:
+                if not function.is_declaration and function.name != options.public:
+                    function.linkage, function.name = "internal", f"{options.name}.{function.name}"
+            module.get_function(options.public).name = options.name
+        code = (
+            machine.emit_assembly(module).encode() if as_assembly else machine.emit_object(module)
+        )
+        return bytes(code)
 
 
 if __name__ == "__main__":
     given = Options(*json.loads(sys.argv[1]))
-    sys.stdout.buffer.write(object_code(sys.stdin.buffer.read().decode(), given))
+    sys.stdout.buffer.write(compiled(sys.stdin.buffer.read().decode(), given))

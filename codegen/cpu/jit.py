@@ -11,9 +11,11 @@ import subprocess
 import sys
 import threading
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Any
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
 import llvmlite.binding as llvm
 
@@ -28,8 +30,11 @@ _LONG_TEXT = {True: 200_000, False: 6_000_000}
 _VERY_WIDE = re.compile(r" i([5-9][0-9]{3}|[0-9]{5,}) ")
 # An engine keeps a little of each library that it has loaded, until it goes itself.
 _LIBRARIES_IN_AN_ENGINE = 64
+T = TypeVar("T")
 _LOCK = threading.RLock()
 _LIBRARY_NUMBERS = itertools.count()
+# The tracker and engine of each library that is gone, until the next one is loaded.
+_UNUSED: list[tuple[Any, Any]] = []
 # A child must not inherit LLVM halfway through another thread's work.
 os.register_at_fork(
     before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
@@ -38,7 +43,7 @@ os.register_at_fork(
 
 @dataclass(frozen=True, eq=False)
 class Library:
-    """The code is unloaded when this goes."""
+    """The code may be unloaded once this is gone."""
 
     addresses: dict[str, int]
 
@@ -48,6 +53,32 @@ def _engine(generation: int) -> Any:
     compiler.initialize()
     # ORC raises on a missing symbol, where MCJIT would crash.
     return llvm.create_lljit_compiler()
+
+
+def _in_llvm(work: Callable[[], T]) -> T:
+    """Not on the main thread, where Ctrl-C could strike inside llvmlite and leave it locked.
+
+    An interrupted caller goes on at once, and the work is finished without it.
+    """
+    outcomes: SimpleQueue[tuple[T] | BaseException] = SimpleQueue()
+
+    def serve() -> None:
+        try:
+            with _LOCK:
+                outcomes.put((work(),))
+        except BaseException as error:
+            outcomes.put(error)
+
+    if threading.current_thread() is not threading.main_thread():
+        serve()
+    else:
+        try:
+            threading.Thread(target=serve, name="hcl-llvm").start()
+        except RuntimeError:
+            serve()
+    if isinstance(outcome := outcomes.get(), BaseException):
+        raise outcome
+    return outcome[0]
 
 
 def _options(processor: Processor, optimize: bool, *names: str) -> compiler.Options:
@@ -65,8 +96,7 @@ def _compiled(text: str, options: compiler.Options) -> bytes:
     is_long = widest or len(text) > _LONG_TEXT[options.optimize]
     if is_long and (code := _compiled_apart(text, options)):
         return code
-    with _LOCK:
-        return compiler.object_code(text, options)
+    return _in_llvm(lambda: compiler.compiled(text, options))
 
 
 def _compiled_apart(text: str, options: compiler.Options) -> bytes | None:
@@ -98,10 +128,8 @@ def _compiled_apart(text: str, options: compiler.Options) -> bytes | None:
 
 def assembly(text: str) -> str:
     """The machine code of a module, as text."""
-    with _LOCK:
-        options = _options(chosen_processor(), True)
-        machine, module = compiler.prepared(text, options, in_process=False)
-        return str(machine.emit_assembly(module))
+    options = _options(chosen_processor(), True)
+    return _in_llvm(lambda: compiler.compiled(text, options, as_assembly=True)).decode()
 
 
 def runnable_processor() -> Processor:
@@ -125,27 +153,27 @@ def machine_code(text: str, processor: Processor, *, optimize: bool) -> bytes:
 
 
 def load(code: bytes, *symbols: str) -> Library:
-    with _LOCK:
-        engine = _engine((number := next(_LIBRARY_NUMBERS)) // _LIBRARIES_IN_AN_ENGINE)
-        loader = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-        for symbol in symbols:
-            loader.export_symbol(symbol)
-        tracker = loader.link(engine, f"hcl{number}")
-        library = Library({symbol: tracker[symbol] for symbol in symbols})
-        # Not at exit, when a thread may still be in the code.
-        weakref.finalize(library, _unload, tracker, engine).atexit = False
-        return library
+    return _in_llvm(lambda: _linked(code, symbols))
 
 
-def _unload(tracker: Any, engine: Any) -> None:
-    """Being an argument, the engine outlives its library, whatever the collector's order."""
-    tracker.close()
+def _linked(code: bytes, symbols: tuple[str, ...]) -> Library:
+    while _UNUSED:
+        tracker, engine = _UNUSED.pop()
+        tracker.close()
+    engine = _engine((number := next(_LIBRARY_NUMBERS)) // _LIBRARIES_IN_AN_ENGINE)
+    loader = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for symbol in symbols:
+        loader.export_symbol(symbol)
+    tracker = loader.link(engine, f"hcl{number}")
+    library = Library({symbol: tracker[symbol] for symbol in symbols})
+    # Held there, the engine outlives its library, whatever order the collector would choose.
+    weakref.finalize(library, _UNUSED.append, (tracker, engine)).atexit = False
+    return library
 
 
 def thread_pool() -> int:
     """The address of the function that runs a loop on this process's pool."""
-    with _LOCK:
-        return _start_pool()
+    return _in_llvm(_start_pool)
 
 
 @cache
