@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 import time
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from hcl.arrays import Array
 from hcl.building import Executable
@@ -19,12 +14,13 @@ from hcl.calling import Signature, is_converted
 from hcl.codegen.cpu import cache
 from hcl.codegen.cpu.abi import Program
 from hcl.codegen.cpu.emitter import emit_program
+from hcl.codegen.cpu.gate import Gate, gate_for
 from hcl.codegen.cpu.image import Image
 from hcl.codegen.cpu.jit import runnable_processor
 from hcl.codegen.cpu.kernel import LoadedImage, is_worth_optimizing
+from hcl.ir.buffer import Buffer
 from hcl.ir.directives import Layout
 from hcl.ir.module import Module
-from hcl.ir.storage import cell_bytes, cell_dtype
 from hcl.passes.pipeline import CPU, run_passes
 
 if TYPE_CHECKING:
@@ -33,22 +29,6 @@ if TYPE_CHECKING:
 # A short program is optimised once its calls have taken about as long as that will.
 _SECONDS_BEFORE_OPTIMIZING = 0.05
 _SHARING = CPU.index("plan-memory")
-# NumPy's flags. A plain array has its rows in order, at an aligned address.
-_PLAIN, _WRITABLE, _OWNS_ITS_DATA = 0x101, 0x400, 0x4
-
-
-def _address_reader() -> Callable[[NDArray[Any]], int]:
-    """The pointer follows an array's object header, and reading it there is five times quicker."""
-    word_at, header = ctypes.c_size_t.from_address, object.__basicsize__
-
-    def quickly(array: NDArray[Any]) -> int:
-        return word_at(id(array) + header).value
-
-    probe = np.zeros(4)[1:]
-    return quickly if quickly(probe) == probe.ctypes.data else lambda array: array.ctypes.data
-
-
-_address_of = _address_reader()
 
 
 class _Source:
@@ -96,22 +76,12 @@ class NativeExecutable(Executable):
         ]
         if any(scheduled.buffers[d.buffer].bound is not None for d in layouts):
             params = list(source.lowered.params)
-        self._signature = Signature(
-            replace(scheduled, params=tuple(params), body=()), image.written
-        )
-        self.target, self._run, self._run_at = "cpu", kernel.run, kernel.run_at
+        self._params = tuple(params)
+        self._signature = Signature(replace(scheduled, params=self._params, body=()), image.written)
+        self.target, self._kernel, self._run = "cpu", kernel, kernel.run
         self._report, self._seconds = self._timed, None
         self._patience = _SECONDS_BEFORE_OPTIMIZING if source.may_improve else math.inf
-        self._sizes = [param.size * cell_bytes(param.dtype) for param in params]
-        self._wanted = [
-            (
-                param.dtype,
-                None if is_converted(param.dtype) else cell_dtype(param.dtype),
-                param.shape,
-                _PLAIN | _WRITABLE * is_written,
-            )
-            for param, is_written in zip(params, image.written, strict=True)
-        ]
+        self._takes_cells = not any(is_converted(param.dtype) for param in params)
 
     @property
     def module(self) -> Module:  # type: ignore[override]
@@ -124,12 +94,9 @@ class NativeExecutable(Executable):
         return timed(module, self.target, self._seconds or 0.0)
 
     def __call__(self, *arguments: object) -> None:
-        if (addresses := self._ready_addresses(arguments)) is None:
+        # One call does not repay making the gate.
+        if self._seconds is None or not self._ran_directly(arguments):
             super().__call__(*arguments)
-        else:
-            self._seconds, start = None, time.perf_counter()
-            self._run_at(addresses)
-            self._seconds = time.perf_counter() - start
         self._patience -= self._seconds or 0
         if self._patience < 0:
             self._optimize()
@@ -138,33 +105,35 @@ class NativeExecutable(Executable):
         """The same LLVM text, so the same results."""
         self._patience, source = math.inf, self._source
         image = Image.of(source.lowered, source.program, optimize=True)
-        kernel = LoadedImage(image, lambda: source.program)
-        self._run, self._run_at = kernel.run, kernel.run_at
+        self._kernel = LoadedImage(image, lambda: source.program)
+        self._run = self._kernel.run
 
-    def _ready_addresses(self, arguments: Sequence[Any]) -> list[int] | None:
-        """None unless each argument is just what the code takes, and no two overlap."""
-        if len(arguments) != len(self._wanted):
-            arguments = (*arguments, *self._signature.bound)
-            if len(arguments) != len(self._wanted):
-                return None
-        addresses, common = [], _OWNS_ITS_DATA
-        for array, (dtype, cells, shape, needed) in zip(arguments, self._wanted, strict=False):
-            if type(array) is np.ndarray:
-                if array.dtype is not cells:
-                    return None
-            elif type(array) is Array and (array.dtype is dtype or array.dtype == dtype):
-                array = array.cells
-            else:
-                return None
-            if (flags := array.flags.num) & needed != needed or array.shape != shape:
-                return None
-            common &= flags
-            addresses.append(_address_of(array))
-        if common and len(set(addresses)) == len(addresses):
-            return addresses
-        reached = 0
-        for start, size in sorted(zip(addresses, self._sizes, strict=False)):
-            if start < reached:
-                return None
-            reached = start + size
-        return addresses
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process builds it again, and most often finds the code in the cache."""
+        return NativeExecutable, (self._source.scheduled,)
+
+    @cached_property
+    def _gate(self) -> Gate:
+        return gate_for(self._params, self._kernel.image.written)
+
+    def _ran_directly(self, arguments: tuple[Any, ...]) -> bool:
+        """False unless each argument is just what the code takes."""
+        if len(arguments) != len(self._params):
+            arguments += self._signature.bound
+            if len(arguments) != len(self._params):
+                return False
+        if not self._takes_cells or Array in map(type, arguments):
+            arguments = tuple(map(_cells_of, arguments, self._params))
+        self._seconds, start = None, time.perf_counter()
+        if has_run := self._kernel.run_through(self._gate, arguments):
+            self._seconds = time.perf_counter() - start
+        return has_run
+
+
+def _cells_of(argument: object, param: Buffer) -> object:
+    """None if it cannot be cells of the parameter's type."""
+    if type(argument) is not Array:
+        return None if is_converted(param.dtype) else argument
+    return (
+        argument.cells if argument.dtype is param.dtype or argument.dtype == param.dtype else None
+    )

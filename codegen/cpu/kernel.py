@@ -12,9 +12,10 @@ from typing import NoReturn
 import numpy as np
 
 from hcl.codegen.cpu.abi import CACHE_LINE, ENTRY, MAX_THREADS, Program, Slot
+from hcl.codegen.cpu.gate import Gate
 from hcl.codegen.cpu.image import Image
 from hcl.codegen.cpu.jit import load, thread_pool
-from hcl.codegen.cpu.signals import Listener, run_watched
+from hcl.codegen.cpu.signals import Listener, State, run_watched
 from hcl.ir import faults, storage
 from hcl.ir.errors import APIError, OutOfMemoryError
 from hcl.ir.expr import Checked, Node
@@ -32,6 +33,7 @@ _LEAST_OPTIMIZED_REPETITIONS = 500
 _SMALLEST_OPTIMIZED = 400
 # A call through this type releases the GIL.
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_fill_slots = struct.Struct(f"{len(Slot)}q").pack_into
 _FAULT_SITE, _FAULT_VALUE = int(Slot.FAULT_SITE), int(Slot.FAULT_VALUE)
 
 
@@ -58,7 +60,6 @@ class LoadedImage:
         self._entry = _SIGNATURE(self._library.addresses[ENTRY])
         self._pool = thread_pool() if image.uses_threads else 0
         self._calls_back = image.prints or image.polls
-        self._fill = struct.Struct(f"{len(Slot)}q{len(image.shapes)}P").pack_into
         # Workspaces that no call is using. Calls on several threads each take their own.
         self._idle: list[_Workspace] = []
 
@@ -75,15 +76,18 @@ class LoadedImage:
         write: Callable[[int, str], None] | None = None,
     ) -> None:
         """`write` takes the site and text of each Print, in place of standard output."""
-        addresses = [cells.ctypes.data for cells in arguments]
-        self.run_at(addresses, 0 if counters is None else counters.ctypes.data, write)
+        self.run_through(
+            _unchecked, arguments, 0 if counters is None else counters.ctypes.data, write
+        )
 
-    def run_at(
+    def run_through(
         self,
-        addresses: Sequence[int],
+        gate: Gate,
+        arguments: Sequence[object],
         counters: int = 0,
         write: Callable[[int, str], None] | None = None,
-    ) -> None:
+    ) -> bool:
+        """Runs unless the gate turns the arguments down."""
         threads = thread_count() if self._pool else 1
         try:
             workspace = self._idle.pop()
@@ -92,7 +96,10 @@ class LoadedImage:
         if workspace is None or workspace.threads < threads:
             workspace = _Workspace(self.image, threads, self._program)
         state, listener, console = workspace.state, workspace.listener, None
-        self._fill(state, 0, 0, 0, threads, workspace.output, counters, self._pool, 0, *addresses)
+        if not gate(arguments, state):
+            self._idle.append(workspace)
+            return False
+        _fill_slots(state, 0, 0, 0, threads, workspace.output, counters, self._pool, 0)
         if not self._calls_back:
             self._entry(state)
         else:
@@ -106,6 +113,12 @@ class LoadedImage:
         self._idle.append(workspace)
         if site:
             _raise_fault(self._program().sites[site - 1], value, console.message if console else "")
+        return True
+
+
+def _unchecked(arguments: Sequence[Cells], state: State) -> bool:
+    state[len(Slot) : len(Slot) + len(arguments)] = [cells.ctypes.data for cells in arguments]
+    return True
 
 
 class Kernel(LoadedImage):
