@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,9 +9,8 @@ from pathlib import Path
 from typing import ClassVar
 
 from hcl.ir.errors import DeviceError, UnknownMemberError
-from hcl.ir.limits import MAX_SOURCE_BYTES
-from hcl.ir.source import Location
-from hcl.ir.text_files import read_bytes
+from hcl.ir.guard import guarded
+from hcl.ir.text_files import read_json
 
 _OFF_CHIP = ("HBM", "DRAM", "PLRAM")
 _ON_CHIP = ("BRAM", "URAM", "LUTRAM")
@@ -145,18 +143,13 @@ Platform.intel_vlab = Platform(
 )
 
 
+@guarded
 def import_json_platform(path: str | os.PathLike[str]) -> Platform:
     """Of the objects whose `type` has "compute" in it, the first CPU and the first other one."""
     if not isinstance(path, (str, os.PathLike)):
         raise DeviceError(f"expected the path of a JSON file, not {path!r}")
     file = Path(path)
-    try:
-        nodes = list(_compute_nodes(json.loads(read_bytes(file, MAX_SOURCE_BYTES))))
-    except json.JSONDecodeError as error:
-        where = Location(str(file), error.lineno, error.colno)
-        raise DeviceError(f"this is not JSON: {error.msg}", where) from None
-    except (OSError, ValueError, RecursionError) as error:
-        raise DeviceError(f"cannot read {file}: {getattr(error, 'strerror', error)}") from None
+    nodes = list(_compute_nodes(read_json(file, DeviceError)[0]))
     hosts = [node for node in nodes if "cpu" in node["type"].lower()]
     hosts = hosts or [node for node in nodes if "cpu" in " ".join(node.values()).lower()]
     others = [node for node in nodes if node not in hosts]

@@ -26,6 +26,7 @@ MAX_UNROLLED_OPERATIONS = 200_000
 
 # Files, in bytes. The data of constants is quick to read, unlike the rest of IR text.
 MAX_IR_BYTES = 1 << 30
+MAX_REPORT_BYTES = 1 << 28
 MAX_SOURCE_BYTES = 1 << 24
 MAX_DEVICE_BYTES = 1 << 20
 

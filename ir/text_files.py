@@ -6,10 +6,18 @@ import errno
 import json
 import os
 import re
+from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from hcl.ir.errors import HCLError
+from hcl.ir.limits import MAX_SOURCE_BYTES
 from hcl.ir.source import Location
+
+# Outside strings: comments as in JavaScript or Python, and the spaces of word processors.
+_STRING_OR_FILLER = re.compile(
+    r'("(?:[^"\\\n]++|\\.)*+"?)|(?://|#)[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|\xa0'
+)
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
@@ -40,6 +48,28 @@ def decoded(data: bytes, path: Path, kind: type[HCLError]) -> str:
 def with_plain_lines(text: str) -> str:
     """Lines end in LF, and the marks that editors put at either end are gone."""
     return re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff").rstrip("\x1a"))
+
+
+def read_json(path: Path, kind: type[HCLError], limit: int = MAX_SOURCE_BYTES) -> tuple[Any, str]:
+    """The contents, and their text with comments blanked, which keeps lines and columns."""
+    try:
+        text = decoded(read_bytes(path, limit), path, kind)
+        text = _STRING_OR_FILLER.sub(lambda m: m[1] or re.sub(r"[^\n]", " ", m[0]), text)
+        return json.loads(text, object_pairs_hook=_without_repeats), text
+    except OSError as error:
+        raise kind(f"cannot read {path}: {error.strerror}") from None
+    except json.JSONDecodeError as error:
+        where = Location(str(path), error.lineno, error.colno)
+        raise kind(f"this is not valid JSON: {error.msg}", where) from None
+    except (ValueError, RecursionError) as error:
+        raise kind(f"cannot read {path} as JSON: {error}") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(table := dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"an object has the key {key!r} twice")
+    return table
 
 
 def location_of(path: Path | str, text: str, offset: int) -> Location:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 from typing import NoReturn
 
 from hcl.codegen.sim.rows import Row
 from hcl.ir.errors import APIError
-from hcl.ir.source import Location
+from hcl.ir.limits import MAX_REPORT_BYTES
+from hcl.ir.text_files import read_json
 
 REPORT_VERSION = 1
 
@@ -82,15 +82,7 @@ _DEEPEST_LANE = 1000
 
 
 def read_figures(path: Path) -> Row:
-    try:
-        figures = json.loads(path.read_bytes())
-    except OSError as error:
-        raise APIError(f"cannot read {path}: {error.strerror}") from None
-    except json.JSONDecodeError as error:
-        where = Location(str(path), error.lineno, error.colno)
-        raise APIError(f"this is not valid JSON: {error.msg}", where) from None
-    except (ValueError, RecursionError) as error:
-        raise APIError(f"cannot read {path} as JSON: {error}") from None
+    figures, _ = read_json(path, APIError, MAX_REPORT_BYTES)
     if not isinstance(figures, dict) or not {"version", "target"} <= figures.keys():
         raise APIError(f'{path} is not a report: it lacks "version" or "target"')
     if type(version := figures["version"]) is not int or version != REPORT_VERSION:

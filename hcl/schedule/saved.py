@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import json
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hcl.ir.errors import APIError, HCLError, ScheduleError
-from hcl.ir.limits import MAX_SOURCE_BYTES
 from hcl.ir.source import Location
-from hcl.ir.text_files import decoded, location_of, read_bytes, version_problem
+from hcl.ir.text_files import location_of, read_json, version_problem
 from hcl.platforms import Platform
 from hcl.schedule.arguments import IO, Partition, ThreadAxis
 from hcl.schedule.record import handles_in
@@ -22,10 +20,6 @@ if TYPE_CHECKING:
     from hcl.schedule.whole import Schedule
 
 FORMAT, VERSION = "hcl-schedule", 1
-# Outside strings: comments as in JavaScript or Python, and the spaces of word processors.
-_STRING_OR_FILLER = re.compile(
-    r'("(?:[^"\\\n]++|\\.)*+"?)|(?://|#)[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|\xa0'
-)
 _COMMA = re.compile(r"\s*,\s*")
 
 
@@ -75,18 +69,7 @@ def as_json(calls: Sequence[dict[str, Any]]) -> str:
 
 def read_calls(path: Path) -> tuple[list[Any], Iterator[Location]]:
     """The calls of a file, and where each starts."""
-    try:
-        text = decoded(read_bytes(path, MAX_SOURCE_BYTES), path, APIError)
-        # Blanks keep the lines and columns of what is left.
-        text = _STRING_OR_FILLER.sub(lambda m: m[1] or re.sub(r"[^\n]", " ", m[0]), text)
-        contents = json.loads(text, object_pairs_hook=_without_repeats)
-    except OSError as error:
-        raise APIError(f"cannot read {path}: {error.strerror}") from None
-    except json.JSONDecodeError as error:
-        where = Location(str(path), error.lineno, error.colno)
-        raise APIError(f"this is not valid JSON: {error.msg}", where) from None
-    except (ValueError, RecursionError) as error:
-        raise APIError(f"cannot read {path} as JSON: {error}") from None
+    contents, text = read_json(path, APIError)
     top = Location(str(path), 1)
     if not isinstance(contents, dict) or contents.get("format") != FORMAT:
         raise APIError(f'{path} is not a schedule: it lacks "format": "{FORMAT}"', top)
@@ -105,13 +88,6 @@ def _starts(path: Path, text: str) -> Iterator[Location]:
         line, counted = line + text.count("\n", counted, found.end()), found.end()
         yield Location(str(path), line)
         found = _COMMA.match(text, decoder.raw_decode(text, found.end())[1])
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    for key, count in Counter(key for key, _ in pairs).most_common(1):
-        if count > 1:
-            raise ValueError(f"an object has the key {key!r} twice")
-    return dict(pairs)
 
 
 def replay(
