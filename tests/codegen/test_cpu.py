@@ -102,11 +102,14 @@ import numpy as np
 from tests.codegen.test_cpu import check_rows, rows_with_scratch
 
 def helpers():
-    before = len(os.listdir("/proc/self/task"))
+    before = set(os.listdir("/proc/self/task"))
     assert check_rows(built)
-    return len(os.listdir("/proc/self/task")) - before
+    return len(set(os.listdir("/proc/self/task")) - before)
 
 built, counts = rows_with_scratch(), []
+# The first calls compile, on threads that soon end.
+os.environ["HCL_NUM_THREADS"] = "1"
+assert check_rows(built) and check_rows(built)
 for threads in "1434":
     os.environ["HCL_NUM_THREADS"] = threads
     counts.append(helpers())
