@@ -25,24 +25,13 @@ from hcl.types import Struct
 class View(Operand):
     """A tensor whose first indices are fixed. One of shape (1,) also stands for its element."""
 
+    storage: Storage
+    dtype: Type
     prefix: tuple[Value, ...]
 
     def __init__(self, storage: Storage, dtype: Type, prefix: Sequence[Value] = ()) -> None:
         # Not by assignment, which would store to a struct field of the same name.
         vars(self).update(storage=storage, dtype=dtype, prefix=tuple(prefix))
-
-    @property
-    def storage(self) -> Storage:
-        return self._as_traced()[0]
-
-    @property
-    def dtype(self) -> Type:
-        return self._as_traced()[1]
-
-    def _as_traced(self) -> tuple[Storage, Type]:
-        """A scheme changes an input for one trace, while other threads may be tracing with it."""
-        own = self.__dict__
-        return session.inputs.get(id(self)) or (own["storage"], own["dtype"])
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -184,6 +173,19 @@ class Tensor(View):
             storage.first_writer = self.stage
         else:
             stage.public = self
+
+    @property
+    def storage(self) -> Storage:  # type: ignore[override]
+        return self._as_traced()[0]
+
+    @property
+    def dtype(self) -> Type:  # type: ignore[override]
+        return self._as_traced()[1]
+
+    def _as_traced(self) -> tuple[Storage, Type]:
+        """A scheme changes an input for one trace, while other threads may be tracing with it."""
+        own = self.__dict__
+        return session.inputs.get(id(self)) or (own["storage"], own["dtype"])
 
     @property
     def axis(self) -> list[Axis]:
