@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import ast
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -27,7 +30,9 @@ if TYPE_CHECKING:
         HCLNotImplementedError,
         HCLValueError,
         IRError,
+        LimitError,
         MLIRLimitationError,
+        OutOfMemoryError,
         ScheduleError,
         TensorError,
     )
@@ -104,54 +109,26 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-# Each module loads when one of its names is first used.
-_NAMES = {
-    "arrays": "Array asarray cast_np",
-    "auto": "autoschedule",
-    "building": "Executable build lower",
-    "checking": "verify",
-    "codegen.sim.report": "Comparison Report compare load_report",
-    "console": "assert_ print",
-    "debug": (
-        "APIError AssertError BoundsError DeadlockError DeviceError DivisionByZeroError "
-        "DSLError DTypeError HCLError HCLNotImplementedError HCLValueError IRError "
-        "MLIRLimitationError ScheduleError TensorError "
-    ),
-    "dsl": "Stage and_ break_ elif_ else_ for_ if_ not_ or_ return_ while_",
-    "functions": "def_",
-    "graph": "match",
-    "intrin": (
-        "abs ceil clamp cos erf exp floor log log2 log10 maximum minimum popcount power "
-        "sigmoid sin sqrt tan tanh "
-    ),
-    "ir.module": "Module",
-    "operation": (
-        "bitcast cast compute const_tensor copy init mutate placeholder scalar select update "
-    ),
-    "packing": "pack unpack",
-    "platforms": "Platform dev",
-    "pytorch": "from_torch",
-    "reductions": "max min reduce_axis reducer sum",
-    "schedule": (
-        "IO Partition Primitive Schedule create_schedule customize register_primitive thread_axis "
-    ),
-    "scheme": "Scheme create_schedule_from_scheme create_scheme",
-    "trace.tensors": "Tensor",
-    "tuning": "tune",
-    "types": (
-        "Fixed Float Index Int Struct Type UFixed UInt dtype_to_hcl dtype_to_str get_bitwidth "
-        "get_fractional_bitwidth "
-    ),
-}
-_HOMES = {name: (home, name) for home, names in _NAMES.items() for name in names.split()}
-_HOMES["config"] = "types", "settings"
+
+@cache
+def _homes() -> dict[str, tuple[str, str]]:
+    """The module and own name of each import above. It is carried out when it is first used."""
+    source = Path(__file__).read_text(encoding="utf-8")
+    block = next(node for node in ast.parse(source).body if isinstance(node, ast.If))
+    return {
+        alias.asname or alias.name: (statement.module, alias.name)
+        for statement in block.body
+        if isinstance(statement, ast.ImportFrom) and statement.module and statement.module != "hcl"
+        for alias in statement.names
+    }
+
 
 if not TYPE_CHECKING:
 
     def __getattr__(name):
-        if name in _HOMES:
-            home, own_name = _HOMES[name]
-            globals()[name] = getattr(import_module(f"hcl.{home}"), own_name)
+        if name in _homes():
+            home, own_name = _homes()[name]
+            globals()[name] = getattr(import_module(home), own_name)
             return globals()[name]
         if name.isidentifier() and not name.startswith("_") and find_spec(f"hcl.{name}"):
             return import_module(f"hcl.{name}")
@@ -190,8 +167,10 @@ __all__ = [
     "IRError",
     "Index",
     "Int",
+    "LimitError",
     "MLIRLimitationError",
     "Module",
+    "OutOfMemoryError",
     "Partition",
     "Platform",
     "Primitive",

@@ -13,7 +13,9 @@ from hcl.ir.errors import (
     HCLNotImplementedError,
     HCLValueError,
     IRError,
+    LimitError,
     MLIRLimitationError,
+    OutOfMemoryError,
     ScheduleError,
     TensorError,
 )
@@ -31,7 +33,9 @@ __all__ = [
     "HCLNotImplementedError",
     "HCLValueError",
     "IRError",
+    "LimitError",
     "MLIRLimitationError",
+    "OutOfMemoryError",
     "ScheduleError",
     "TensorError",
 ]
