@@ -28,9 +28,11 @@ def _plan(draft: Draft, fuses: bool, shares_users_loops: bool) -> None:
     groups = find_strips(draft, view) if fuses else []
     planner = NestPlanner(draft, view, groups, shares_users_loops=shares_users_loops)
     planner.block(view.body)
-    for group in groups:
-        if (site := planner.sites.get(group.consumer)) in draft.module.loops:
-            place = draft.stage(group.consumer), draft.axis(site)
-            moves = [partial(draft.stage(each).compute_at, *place) for each in group.producers]
-            draft.attempt_moves(moves)
+    moves = [
+        partial(draft.stage(producer).compute_at, draft.stage(group.consumer), draft.axis(site))
+        for group in groups
+        if (site := planner.sites.get(group.consumer)) in draft.module.loops
+        for producer in group.producers
+    ]
+    draft.attempt_moves(moves)
     run_passes(draft.module, _CHECKS)

@@ -24,6 +24,8 @@ _COST_OF_KEEPING, _COST_OF_A_FUNCTION = 6, 20
 _MOST_INLINED_OPERATIONS, _MOST_EVALUATIONS = 200, 9
 _MOST_REREAD_THROUGH_GUARDS = 64
 _JAMMED_ROWS = 4
+# Past these, strips outgrow the cache, or compute too many rows twice.
+_MOST_IN_A_STRIP, _DEEPEST_HALO = 6, 8
 
 
 @dataclass(frozen=True)
@@ -158,9 +160,11 @@ def find_strips(draft: Draft, view: Module) -> list[Strips]:
         hosts = [moved.get(r.tensor, (r, 0)) for r in readers if r is not None and _is_plain(r)]
         halo = _halo(sweep, sweeps.reads[sweep.tensor])
         if len(hosts) == len(readers) and halo is not None and _is_plain(sweep):
-            if len({host.tensor for host, _ in hosts}) == 1:
+            host, halo = hosts[0][0], halo + max(rows for _, rows in hosts)
+            has_room = sum(each is host for each, _ in moved.values()) < _MOST_IN_A_STRIP
+            if has_room and halo <= _DEEPEST_HALO and all(each is host for each, _ in hosts):
                 if draft.choose(f"fuse {sweep.stage.name}", [True, False]):
-                    moved[sweep.tensor] = hosts[0][0], halo + max(rows for _, rows in hosts)
+                    moved[sweep.tensor] = host, halo
     found = []
     for host in {host.tensor: host for host, _ in moved.values()}.values():
         own = {tensor: halo for tensor, (each, halo) in moved.items() if each is host}
