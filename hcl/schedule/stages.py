@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from hcl.ir.directives import ComputeAt, Inline, StoreAt
 from hcl.ir.errors import APIError, ArgumentError, ArgumentTypeError, ScheduleError
@@ -24,6 +24,18 @@ from hcl.schedule.arguments import AxisLike, ThreadAxis, instances, whole_number
 from hcl.schedule.record import primitive
 from hcl.schedule.state import State
 from hcl.trace.handles import Axis, BufferHandle, StageHandle
+
+
+def _ever_wider(module: Module, stages: set[int]) -> Iterator[set[int]]:
+    """A stage that is computed at another's loop shares that stage's loops, and lends its own."""
+    yield stages
+    links = [
+        {move.stage, *(s.id for s in path_to(module.body, move.loop) if isinstance(s, Stage))}
+        for move in module.directives_of(ComputeAt)
+    ]
+    while (wider := stages.union(*(link for link in links if link & stages))) != stages:
+        stages = wider
+    yield stages
 
 
 class StageSchedule:
@@ -59,14 +71,8 @@ class StageSchedule:
         if not isinstance(handle, (Axis, ReduceAxis)):
             raise ArgumentTypeError(f"expected an axis, such as {self.name}.axis[0], not {axis!r}")
         candidates = state.ids(handle.key, Axis(handle.key, handle.name))
-        # A stage that is computed at another's loop shares that stage's loops, and lends its own.
-        family = set(state.stage_ids(self.stage))
-        for _ in module.directives_of(ComputeAt):
-            for move in module.directives_of(ComputeAt):
-                around = {s.id for s in path_to(module.body, move.loop) if isinstance(s, Stage)}
-                family |= {move.stage, *around} if family & {move.stage, *around} else set()
-        for stages in (set(state.stage_ids(self.stage)), family):
-            paths = {loop: path_to(module.body, loop) for loop in candidates}
+        paths = {loop: path_to(module.body, loop) for loop in candidates}
+        for stages in _ever_wider(module, set(state.stage_ids(self.stage))):
             own = [
                 n
                 for n, path in paths.items()

@@ -16,6 +16,8 @@ from hcl.ir.stmt import Alloc, Assert, Block, For, Let, Stage, Stmt, Store, Whil
 from hcl.ir.walk import (
     all_expressions,
     blocks,
+    buffers_read,
+    buffers_written,
     clone,
     escaping_breaks,
     expressions,
@@ -55,9 +57,30 @@ class _Formula:
 def inline_stages(module: Module) -> Module:
     """`B[i] = 2 * A[i]; C[i] = B[i] + B[i + 1]` becomes `C[i] = 2 * A[i] + 2 * A[i + 1]`."""
     position = {stage: at for at, stage in enumerate(module.stages)}
+    steps = [(stmt, _buffers_named(stmt)) for stmt in module.body]
+    next_id = module.next_id
     for request in sorted(module.directives_of(Inline), key=lambda each: position[each.stage]):
-        module = inline_stage(module, request)
-    return module.without(Inline)
+        # Only the stretch that uses its tensor is looked at, so a long program takes linear time.
+        tensors = buffers_written((module.stages[request.stage],))
+        users = [at for at, (_, named) in enumerate(steps) if named & tensors] or [0, len(steps)]
+        before, stretch = steps[: users[0]], steps[users[0] : users[-1] + 1]
+        lets = (step for step in before if isinstance(step[0], Let))
+        needed = {buffer for _, named in (*lets, *stretch) for buffer in named}
+        declared = [
+            stmt
+            for stmt, named in before
+            if isinstance(stmt, Let) or (isinstance(stmt, Alloc) and named & needed)
+        ]
+        part = replace(module, body=(*declared, *(stmt for stmt, _ in stretch)), next_id=next_id)
+        part = inline_stage(part, request)
+        changed = [(stmt, _buffers_named(stmt)) for stmt in part.body[len(declared) :]]
+        steps[users[0] : users[-1] + 1], next_id = changed, part.next_id
+    return replace(module, body=tuple(stmt for stmt, _ in steps), next_id=next_id).without(Inline)
+
+
+def _buffers_named(stmt: Stmt) -> set[int]:
+    declared = {stmt.buffer.id} if isinstance(stmt, Alloc) else set()
+    return declared | buffers_read((stmt,)) | buffers_written((stmt,))
 
 
 def inline_stage(module: Module, request: Inline, *, always_in_place: bool = False) -> Module:
