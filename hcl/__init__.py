@@ -75,6 +75,7 @@ if TYPE_CHECKING:
         update,
     )
     from hcl.packing import pack, unpack
+    from hcl.pictures import ReusePicture, picture_reuse
     from hcl.platforms import Platform, dev
     from hcl.pytorch import from_torch
     from hcl.reductions import max, min, reduce_axis, reducer, sum
@@ -175,6 +176,7 @@ __all__ = [
     "Platform",
     "Primitive",
     "Report",
+    "ReusePicture",
     "Schedule",
     "ScheduleError",
     "Scheme",
@@ -241,6 +243,7 @@ __all__ = [
     "or_",
     "pack",
     "parse",
+    "picture_reuse",
     "placeholder",
     "platforms",
     "popcount",
