@@ -49,16 +49,19 @@ class _Timeline:
             yield span_lane(lane.name, "stage", runs, lane.level)
 
     def fifo_lanes(self) -> Iterator[Row]:
-        """The log has the first move at or after the start of each step, so levels are exact."""
+        """The log has the first move at or after the start of each step, so levels are exact.
+
+        Each is the slots in use during the last cycle of a step.
+        """
         end = self._tallies("spent") + self._tallies("stalled") + 1
-        times = [*range(0, end, step_at(end)), end]
+        times = [*range(step_at(end), end + 1, step_at(end)), end + step_at(end)]
         for fifo in (n for n in self._probes.design.channels if ("push", n) in self._spans):
             pushed = self._moves_before(times, "push", fifo, self._tallies("write", fifo))
             popped = self._moves_before(times, "pop", fifo, self._tallies("read", fifo))
-            levels: list[list[int]] = []
+            levels = [[0, 0]]
             for time, came, went in zip(times, pushed, popped, strict=True):
-                if not levels or levels[-1][1] != came - went:
-                    levels.append([time, came - went])
+                if levels[-1][1] != came - went:
+                    levels.append([min(time - 1, end), came - went])
             buffer = self._buffers[fifo]
             yield {"name": buffer.name, "kind": "fifo", "depth": buffer.depth, "levels": levels}
 

@@ -123,10 +123,11 @@ class Running:
         return None
 
 
-def run(stages, depths, has_registers=True):
+def run(stages, depths, has_registers=True, history=None):
     """The cycles and each FIFO's peak, or None for a deadlock.
 
-    Without `has_registers`, a pipeline takes nothing new while it cannot push.
+    Without `has_registers`, a pipeline takes nothing new while it cannot push. `history` gains,
+    for each cycle, the slots in use in each FIFO.
     """
     fifos, running, cycle = {name: Fifo(depth) for name, depth in depths.items()}, {}, 0
     while True:
@@ -144,6 +145,8 @@ def run(stages, depths, has_registers=True):
             is_alive |= each.step(cycle, fifos) or (
                 each.finish is not None and name not in finishes
             )
+        if history is not None:
+            history.append({name: fifo.entering for name, fifo in fifos.items()})
         has_moved = any(f.elements + f.room != f.depth for f in fifos.values())
         if not is_alive and not has_moved:
             return None

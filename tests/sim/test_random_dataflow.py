@@ -155,3 +155,8 @@ def test_cycles_peaks_deadlocks_and_best_depths_equal_the_lockstep_model(seed):
     else:
         report = hcl.verify(module).report().to_dict()
         assert (report["cycles"], {row["name"]: row["peak"] for row in report["fifos"]}) == expected
+        lockstep.run(stages, depths, history=(history := []))
+        for lane in (lane for lane in report["timeline"] if lane["kind"] == "fifo"):
+            levels = [sample for sample in lane["levels"] if sample[0] < len(history)]
+            assert levels == [[cycle, history[cycle][lane["name"]]] for cycle, _ in levels]
+            assert max(level for _, level in lane["levels"]) > 0 or len(history) > 256
