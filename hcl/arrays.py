@@ -35,6 +35,7 @@ class Array:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The extent of each dimension."""
         return tuple(self.cells.shape)
 
     def asnumpy(self) -> NDArray[Any]:

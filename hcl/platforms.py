@@ -61,14 +61,18 @@ class dev:
 
     @staticmethod
     def CPU(vendor: str, model: str = "") -> Device:
+        """A host, for `Platform.custom`."""
         return Device("CPU", vendor, model)
 
     @staticmethod
     def FPGA(vendor: str, model: str = "") -> Device:
+        """An accelerator, for `Platform.custom`. `model` names a device that hcl knows."""
         return Device("FPGA", vendor, model)
 
 
 class Platform:
+    """A `host` and its accelerator, `xcel`: `aws_f1`, `xilinx_zc706`, `intel_vlab` or your own."""
+
     aws_f1: ClassVar[Platform]
     xilinx_zc706: ClassVar[Platform]
     intel_vlab: ClassVar[Platform]

@@ -18,6 +18,8 @@ from hcl.types import TypeLike, dtype_to_hcl
 
 
 class Scheme:
+    """A function and its inputs, with other types for some of its tensors."""
+
     def __init__(self, inputs: object, func: Callable[..., object]) -> None:
         if func is None:
             raise APIError("a scheme needs the function to trace again")

@@ -115,12 +115,15 @@ def dtype_to_hcl(dtype: TypeLike | None) -> Type:
 
 
 def dtype_to_str(dtype: TypeLike) -> str:
+    """A type as a string, such as "fixed8_4"."""
     return str(stored_type(dtype_to_hcl(dtype)))
 
 
 def get_bitwidth(dtype: TypeLike) -> int:
+    """All the bits of a type."""
     return dtype_to_hcl(dtype).bits
 
 
 def get_fractional_bitwidth(dtype: TypeLike) -> int:
+    """The bits of a type that follow its binary point."""
     return dtype_to_hcl(dtype).fracs

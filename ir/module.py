@@ -44,6 +44,8 @@ D = TypeVar("D", bound=Directive)
 
 @dataclass(frozen=True, repr=False)
 class Module:
+    """A program in the IR. It never changes, prints as text, and builds for any target."""
+
     name: str
     params: tuple[Buffer, ...]
     body: Block
@@ -74,13 +76,16 @@ class Module:
         return {stmt.id: stmt for stmt in walk(self.body) if isinstance(stmt, Stage)}
 
     def directives_of(self, kind: type[D]) -> list[D]:
+        """The requests of one kind that lowering has yet to carry out."""
         return [directive for directive in self.directives if isinstance(directive, kind)]
 
     def without(self, *kinds: type[Directive]) -> Module:
+        """A copy with no directive of these kinds."""
         kept = tuple(each for each in self.directives if not isinstance(each, kinds))
         return replace(self, directives=kept)
 
     def with_notes(self, *notes: str) -> Module:
+        """A copy with more remarks for the report."""
         return replace(self, notes=tuple(sorted({*self.notes, *notes})))
 
     def __getstate__(self) -> dict[str, Any]:

@@ -188,6 +188,7 @@ class Float(Type):
 
     @property
     def exponent(self) -> int:
+        """The bits of its exponent."""
         return self.bits - self.fracs - 1
 
 

@@ -18,12 +18,16 @@ _LARGEST_AMOUNT = 1 << 40
 
 
 class Partition(IntEnum):
+    """A bank for each index, for each run of indices, or for every `factor`th index."""
+
     Complete = 0
     Block = 1
     Cyclic = 2
 
 
 class IO(IntEnum):
+    """How `to` moves an argument: by address, or as a stream in row-major order."""
+
     DMA = 0
     Stream = 1
 

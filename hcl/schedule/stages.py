@@ -39,25 +39,31 @@ def _ever_wider(module: Module, stages: set[int]) -> Iterator[set[int]]:
 
 
 class StageSchedule:
+    """The primitives that act on one stage. An axis is a handle, or a position in `axis`."""
+
     def __init__(self, state: State, stage: StageHandle) -> None:
         self._state, self.stage = state, stage
 
     @property
     def op(self) -> StageHandle:
+        """The stage's handle."""
         return self.stage
 
     @property
     def axis(self) -> list[Axis]:
+        """The stage's loops as they were traced, outermost first."""
         return self.stage.axis
 
     @property
     def name(self) -> str:
+        """The stage's name."""
         return self.stage.name
 
     def __repr__(self) -> str:
         return f"<schedule of stage {self.name}>"
 
     def axis_at(self, position: int) -> Axis:
+        """One of `axis`."""
         if not -len(self.axis) <= position < len(self.axis):
             raise ArgumentError(
                 f"the stage {self.name} has {len(self.axis)} axes, and no axis {position}"

@@ -67,14 +67,17 @@ class Schedule:
 
     @property
     def unscheduled(self) -> Module:
+        """The module as it was traced, before any primitive."""
         return self._state.program.module
 
     @property
     def name(self) -> str:
+        """The program's name."""
         return self.module.name
 
     @property
     def device_module(self) -> Module:
+        """The module as it is lowered for an FPGA."""
         return run_passes(self.module, HARDWARE)
 
     @property
@@ -83,6 +86,7 @@ class Schedule:
 
     @property
     def DataflowGraph(self) -> DataflowGraph:
+        """Which stage reads what another wrote."""
         return DataflowGraph(self._hcl_stages)
 
     def __getitem__(self, stage: object) -> StageSchedule:

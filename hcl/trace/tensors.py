@@ -176,10 +176,12 @@ class Tensor(View):
 
     @property
     def storage(self) -> Storage:  # type: ignore[override]
+        """The memory that it stands for in the program being traced."""
         return self._as_traced()[0]
 
     @property
     def dtype(self) -> Type:  # type: ignore[override]
+        """The type of its elements."""
         return self._as_traced()[1]
 
     def _as_traced(self) -> tuple[Storage, Type]:
@@ -189,20 +191,24 @@ class Tensor(View):
 
     @property
     def axis(self) -> list[Axis]:
+        """The loops of the stage that computes it, outermost first."""
         return self.stage.axis
 
     @property
     def op(self) -> Tensor:
+        """Itself, for programs that write `B.op.axis`."""
         return self
 
     _op = op
 
     @property
     def first_update(self) -> Any:
+        """The stage that first gives it values."""
         return self.stage.public
 
     @property
     def input_stages(self) -> set[Any]:
+        """The last writers of what its stage uses."""
         return self.stage.input_stages
 
     def __getattr__(self, name: str) -> Any:
