@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import pairwise
 
 import pytest
 
@@ -101,7 +102,7 @@ def test_a_hundred_stages_stay_readable(visit, tmp_path):
         "svg g text:first-of-type", "all => all.map(x => x.getBoundingClientRect().toJSON())"
     )
     assert len(boxes) == 102 and min(box["height"] for box in boxes) >= 12
-    assert all(a["bottom"] <= b["top"] for a, b in zip(boxes, boxes[1:], strict=False))
+    assert all(a["bottom"] <= b["top"] for a, b in pairwise(boxes))
     width, height = page.evaluate("[document.body.scrollWidth, document.body.scrollHeight]")
     assert width <= page.viewport_size["width"] and height < 4500
 
