@@ -120,7 +120,7 @@ class Draft:
         """A tensor of the program, or a buffer that a call returned."""
         state = self._state
         tensor = self.schedule.unscheduled.buffers.get(buffer)
-        is_tensor = tensor is not None and tensor.kind == "tensor"
+        is_tensor = tensor is not None and tensor.kind in ("tensor", "temporary")
         for key in state.program.symbols if is_tensor else state.results:
             if buffer in state.symbols[key]:
                 return BufferHandle(key, tensor.name if tensor else state.results[key])

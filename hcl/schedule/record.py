@@ -78,8 +78,12 @@ def named_stages(state: State, name: str) -> list[StageHandle]:
 
 
 def named_tensors(state: State, name: str) -> list[int]:
-    buffers = state.program.module.buffers.values()
-    return [buffer.id for buffer in buffers if buffer.name == name and buffer.kind == "tensor"]
+    """The program's tensors, then the accumulators of its reductions."""
+    symbols, buffers = state.program.symbols, state.program.module.buffers
+    named = {ids[0] for ids in symbols.values()}
+    found = [each for each in buffers.values() if each.name == name]
+    tensors = [each.id for each in found if each.kind == "tensor"]
+    return tensors + [each.id for each in found if each.kind == "temporary" and each.id in named]
 
 
 def _encode(state: State, value: object) -> Any:
