@@ -23,6 +23,15 @@ def device_of(module: Module) -> Npu:
     return module.npu or load_npu()
 
 
+@dataclass(frozen=True)
+class Tiling:
+    # By loop. Each that is cut has fewer iterations in a tile than in all.
+    sizes: dict[int, int]
+    # The loops over tiles, outermost first.
+    order: tuple[int, ...]
+    score: float
+
+
 @dataclass
 class Context:
     npu: Npu
@@ -33,6 +42,8 @@ class Context:
     notes: list[str] = field(default_factory=list)
     # The stages whose `systolic` has been carried out.
     on_array: set[int] = field(default_factory=set)
+    # The tiles that each nest was given, for autoschedule to spell out.
+    tilings: list[Tiling] = field(default_factory=list)
 
     @staticmethod
     def of(module: Module) -> Context:

@@ -32,7 +32,7 @@ from hcl.ir.stmt import (
 from hcl.ir.units import has_commands
 from hcl.ir.walk import escaping_breaks, is_pure, map_blocks, map_expressions, rewrite, walk
 from hcl.passes.analysis.accesses import collect_accesses
-from hcl.passes.npu.context import Context, does_not_fit
+from hcl.passes.npu.context import Context, Tiling, does_not_fit
 from hcl.passes.npu.elements import by_element
 from hcl.passes.npu.nest import Leaf, Scope, analyse_nest, as_one_leaf, has_loops, is_counted
 from hcl.passes.npu.rebuild import rebuild
@@ -56,8 +56,12 @@ def tile(module: Module) -> Module:
 
     Where no tiles of a nest fit, its outer loop just counts, and the body is tried by itself.
     """
+    return tile_and_explain(module)[0]
+
+
+def tile_and_explain(module: Module) -> tuple[Module, list[Tiling]]:
     if has_commands(module):
-        return module
+        return module, []
     if not module.placed or module.npu is None:
         raise ScheduleError("run placement and npu-memories before npu-tile")
     context = Context.of(module)
@@ -70,7 +74,8 @@ def tile(module: Module) -> Module:
 
     body = rewrite(module.body, on_device)
     _check_systolic(module, context.on_array)
-    return replace(module, body=body, next_id=context.ids.next).with_notes(*context.notes)
+    tiled = replace(module, body=body, next_id=context.ids.next)
+    return tiled.with_notes(*context.notes), context.tilings
 
 
 def _check_systolic(module: Module, honoured: set[int]) -> None:
@@ -232,6 +237,8 @@ class _Tiler:
                     f"{plan.sizes[axis.loop.id]}: its iterations depend on each other or on data, "
                     "or their indices need the room"
                 )
+        steps = (step for each in plan.layout.steps.values() for step in each if step > 0)
+        self._context.tilings.append(Tiling(plan.sizes, tuple(dict.fromkeys(steps)), plan.score))
         return rebuild(footprints, plan, lower_inner)
 
     def _held_whole(
