@@ -1,9 +1,10 @@
-"""Visiting and rebuilding nodes. Nothing here changes a node in place."""
+"""Visiting and rebuilding nodes. Nothing here changes a node in place, or copies one in vain."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from operator import is_
 
 from hcl.ir.expr import DIVISIONS, Binary, Checked, Const, Expr, Load, Var
 from hcl.ir.stmt import (
@@ -26,10 +27,12 @@ from hcl.ir.stmt import (
 )
 from hcl.ir.types import Float
 
+_WITH_BODY = (For, Stage, While, OnDevice)
+
 
 def blocks(stmt: Stmt) -> tuple[Block, ...]:
     """The blocks directly inside a statement."""
-    if isinstance(stmt, (For, Stage, While, OnDevice)):
+    if isinstance(stmt, _WITH_BODY):
         return (stmt.body,)
     return (stmt.then, stmt.otherwise) if isinstance(stmt, If) else ()
 
@@ -60,8 +63,10 @@ def walk(block: Iterable[Stmt]) -> Iterator[Stmt]:
     while pending:
         stmt = pending.pop()
         yield stmt
-        for inner in reversed(blocks(stmt)):
-            pending.extend(reversed(inner))
+        if isinstance(stmt, _WITH_BODY):
+            pending += stmt.body[::-1]
+        elif isinstance(stmt, If):
+            pending += (stmt.then + stmt.otherwise)[::-1]
 
 
 def subexpressions(*roots: Expr) -> Iterator[Expr]:
@@ -70,12 +75,12 @@ def subexpressions(*roots: Expr) -> Iterator[Expr]:
     while pending:
         expr = pending.pop()
         yield expr
-        pending.extend(reversed(expr.operands))
+        if operands := expr.operands:
+            pending += operands[::-1]
 
 
 def all_expressions(block: Iterable[Stmt]) -> Iterator[Expr]:
-    for stmt in walk(block):
-        yield from subexpressions(*expressions(stmt))
+    return subexpressions(*(expr for stmt in walk(block) for expr in expressions(stmt)))
 
 
 def variables(*roots: Expr) -> set[int]:
@@ -111,8 +116,10 @@ def targets(stmt: Stmt) -> tuple[int, ...]:
 
 def escaping_breaks(block: Block) -> list[Break]:
     """The Breaks that leave a block."""
+    if not (breaks := [stmt for stmt in walk(block) if isinstance(stmt, Break)]):
+        return []
     inside = {stmt.id for stmt in walk(block) if isinstance(stmt, (For, While, Stage))}
-    return [stmt for stmt in walk(block) if isinstance(stmt, Break) and stmt.target not in inside]
+    return [stmt for stmt in breaks if stmt.target not in inside]
 
 
 def may_divide_by_zero(expr: Expr) -> bool:
@@ -127,7 +134,13 @@ def may_fail(expr: Expr) -> bool:
 
 def is_pure(*roots: Expr) -> bool:
     """Whether expressions read no memory and cannot fail, so may be evaluated anywhere."""
-    return not any(isinstance(expr, Load) or may_fail(expr) for expr in subexpressions(*roots))
+    pending = list(roots)
+    while pending:
+        expr = pending.pop()
+        if isinstance(expr, (Load, Checked)) or may_divide_by_zero(expr):
+            return False
+        pending += expr.operands
+    return True
 
 
 def path_to(block: Block, target: int) -> tuple[Stmt, ...]:
@@ -141,50 +154,70 @@ def path_to(block: Block, target: int) -> tuple[Stmt, ...]:
     return ()
 
 
+def _are_same(new: Sequence[object], old: Sequence[object]) -> bool:
+    return len(new) == len(old) and all(map(is_, new, old))
+
+
 def map_blocks(stmt: Stmt, change: Callable[[Block], Block]) -> Stmt:
-    if isinstance(stmt, (For, Stage, While, OnDevice)):
-        return replace(stmt, body=change(stmt.body))
+    if isinstance(stmt, _WITH_BODY):
+        body = change(stmt.body)
+        return stmt if _are_same(body, stmt.body) else replace(stmt, body=body)
     if isinstance(stmt, If):
-        return If(stmt.condition, change(stmt.then), change(stmt.otherwise), loc=stmt.loc)
+        then, otherwise = change(stmt.then), change(stmt.otherwise)
+        if not (_are_same(then, stmt.then) and _are_same(otherwise, stmt.otherwise)):
+            return If(stmt.condition, then, otherwise, loc=stmt.loc)
     return stmt
 
 
 def map_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
     """Apply `change` to the expressions that a statement itself evaluates."""
+    old = expressions(stmt)
+    if _are_same(new := tuple([change(expr) for expr in old]), old):
+        return stmt
     match stmt:
         case Store():
-            indices = tuple(map(change, stmt.indices))
-            return Store(stmt.buffer, indices, change(stmt.value), loc=stmt.loc)
+            return Store(stmt.buffer, new[:-1], new[-1], loc=stmt.loc)
         case For():
-            return replace(stmt, start=change(stmt.start), stop=change(stmt.stop))
+            return replace(stmt, start=new[0], stop=new[1])
         case Let() | Push():
-            return replace(stmt, value=change(stmt.value))
+            return replace(stmt, value=new[0])
         case Pop():
-            return replace(stmt, indices=tuple(map(change, stmt.indices)))
+            return replace(stmt, indices=new)
         case If() | While():
-            return replace(stmt, condition=change(stmt.condition))
+            return replace(stmt, condition=new[0])
         case Print():
-            return replace(stmt, values=tuple(map(change, stmt.values)))
+            return replace(stmt, values=new)
         case Assert():
-            values = tuple(map(change, stmt.values))
-            return replace(stmt, condition=change(stmt.condition), values=values)
+            return replace(stmt, condition=new[0], values=new[1:])
     return stmt
+
+
+def map_operands(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    old = expr.operands
+    new = [change(operand) for operand in old]
+    return expr if all(map(is_, new, old)) else expr.with_operands(new)
 
 
 def rewrite(block: Block, change: Callable[[Stmt], Stmt | Block]) -> Block:
     """Rebuild a block from the inside out. `change` may give several statements, or none."""
-    result: list[Stmt] = []
-    for stmt in block:
-        changed = change(map_blocks(stmt, lambda inner: rewrite(inner, change)))
-        result.extend(changed if isinstance(changed, tuple) else (changed,))
-    return tuple(result)
+
+    def rebuilt(block: Block) -> Block:
+        result: list[Stmt] = []
+        for stmt in block:
+            changed = change(map_blocks(stmt, rebuilt))
+            result += changed if isinstance(changed, tuple) else (changed,)
+        return block if _are_same(result, block) else tuple(result)
+
+    return rebuilt(block)
 
 
 def rewrite_expr(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
     """Rebuild an expression from the leaves up."""
-    if operands := expr.operands:
-        expr = expr.with_operands([rewrite_expr(operand, change) for operand in operands])
-    return change(expr)
+
+    def rebuilt(node: Expr) -> Expr:
+        return change(map_operands(node, rebuilt) if node.operands else node)
+
+    return rebuilt(expr)
 
 
 def rewrite_expressions(block: Block, change: Callable[[Expr], Expr]) -> Block:

@@ -9,7 +9,7 @@ from hcl.ir import make
 from hcl.ir.module import Module
 from hcl.ir.stmt import Block, If, Stmt
 from hcl.ir.types import BOOL, INDEX
-from hcl.ir.walk import is_pure, map_expressions, rewrite
+from hcl.ir.walk import is_pure, map_expressions, map_operands, rewrite
 from hcl.passes.analysis.linear import Linear, linearize
 from hcl.passes.analysis.ranges import Ranges, within
 
@@ -21,15 +21,15 @@ def simplify(module: Module) -> Module:
     known: dict[e.Expr, e.Expr] = {}
 
     def simplified(expr: e.Expr) -> e.Expr:
-        if not (operands := expr.operands):
+        if not expr.operands:
             return expr
         is_index = isinstance(expr, (e.Binary, e.Compare)) and expr.lhs.dtype == INDEX
-        if (is_reusable := is_index and is_pure(expr)) and (found := known.get(expr)):
-            return found
-        result = simplify_node(expr.with_operands([simplified(each) for each in operands]), ranges)
-        if is_reusable:
-            known[expr] = result
-        return result
+        if not (is_index and is_pure(expr)):
+            return simplify_node(map_operands(expr, simplified), ranges)
+        if (result := known.get(expr)) is None:
+            result = known[expr] = simplify_node(map_operands(expr, simplified), ranges)
+        # What is simple already stays the same node, so that its statement is not rebuilt.
+        return expr if result == expr else result
 
     body = rewrite(module.body, lambda stmt: _decide(map_expressions(stmt, simplified)))
     return replace(module, body=body)
