@@ -13,8 +13,10 @@ import hcl
 from hcl.codegen.sim.report import Report
 from hcl.passes.lower.folding import Slots
 from hcl.passes.lower.reuse import insert
-from tests.fuzz import campaign, imperative
+from tests.emitted.runner import need
+from tests.fuzz import campaign, imperative, rounds, targets
 from tests.fuzz.__main__ import main
+from tests.fuzz.ledger import Ledger
 from tests.fuzz.legality import is_legal
 from tests.fuzz.programs import draw_inputs, trace
 from tests.fuzz.schedules import Drawer
@@ -22,7 +24,7 @@ from tests.fuzz.workers import Worker
 
 
 def test_a_short_campaign_finds_no_failure(capsys):
-    assert main(["--accepted", "120", "--jobs", "2"]) == 0, capsys.readouterr().out
+    assert main(["--accepted", "200", "--jobs", "2"]) == 0, capsys.readouterr().out
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -30,33 +32,76 @@ def test_an_imperative_program_keeps_its_values_on_the_npu(seed):
     assert imperative.agrees(seed)
 
 
-def test_a_seed_gives_the_same_case_in_every_process():
-    assert list(campaign.outcomes(range(4))) == list(campaign.outcomes(range(4), jobs=2))
+@pytest.fixture
+def short_rounds(monkeypatch):
+    monkeypatch.setattr(rounds, "WALKS", 1)
+    monkeypatch.setattr(targets, "SHARES", {"interpreter": 1})
 
 
-def test_show_prints_the_program_and_the_schedule(capsys):
-    outcome = next(each for each in campaign.outcomes(range(20)) if each.is_accepted)
-    main(["--show", str(outcome.seed)])
-    printed = capsys.readouterr().out
-    assert str(trace(outcome.seed)[0].module) in printed
-    assert outcome.printed in printed
+def test_a_round_is_the_same_in_every_process(short_rounds):
+    assert list(campaign.outcomes(range(3))) == list(campaign.outcomes(range(3), jobs=2))
 
 
-def catch(monkeypatch, primitive, target, fault):
+def test_a_campaign_goes_on_from_its_ledger(short_rounds, tmp_path):
+    whole, resumed = tmp_path / "whole", tmp_path / "resumed"
+    for path, count in ((whole, 12), (resumed, 1), (resumed, 12)):
+        assert main(["--accepted", str(count), "--jobs", "1", "--ledger", str(path)]) == 0
+    a, b = Ledger(whole), Ledger(resumed)
+    assert (a.rounds, a.cases, a.counts) == (b.rounds, b.cases, b.counts)
+    assert len(a.rounds) == len(resumed.read_text().splitlines()) > 1
+
+
+def test_a_program_that_was_met_before_is_not_counted_again():
+    ledger = Ledger()
+    for number, program in enumerate("aab"):
+        ledger.add(rounds.Outcome(number, {program: {"cpu": 5}}))
+    assert (ledger.cases, ledger.since_last_failure) == ({"cpu": 10}, 10)
+
+
+def test_a_failure_is_kept_shown_and_tried_again(short_rounds, monkeypatch, tmp_path, capsys):
+    options = ["--jobs", "1", "--ledger", str(path := tmp_path / "ledger")]
+    with monkeypatch.context() as planted:
+        planted.setattr("tests.fuzz.reference._agree", lambda *_: False)
+        (outcome,) = campaign.outcomes([0])
+        Ledger(path).add(outcome)
+        assert Ledger(path).failures == [(0, outcome.failures[0])]
+        assert main([*options, "--show", "0"]) == main([*options, "--retry"]) == 1
+    assert str(trace(0)[0].module) in capsys.readouterr().out
+    assert main([*options, "--retry"]) == 0
+
+
+@pytest.mark.parametrize("target", ["mlir", "object file"])
+def test_a_batch_goes_to_outside_tools(monkeypatch, target):
+    need("mlir-opt-19", "mlir-opt") if target == "mlir" else need("gcc")
+    monkeypatch.setattr(rounds, "BATCH", 2)
+    outcome = rounds.run_round(rounds.EMITTING_PERIOD * (targets.EMITTED.index(target) + 1) - 1)
+    assert not outcome.failures and list(outcome.cases.values()) == [{target: 1}] * 2
+
+
+def first_failure(monkeypatch, target, most_rounds):
+    monkeypatch.setattr(targets, "SHARES", {target: 1})
+    monkeypatch.setattr(rounds, "SLOW_CHECKS", {**rounds.SLOW_CHECKS, "legality": 1, "counts": 1})
+    monkeypatch.setattr(rounds, "WALKS", 1)
+    monkeypatch.setattr(rounds, "EMITTING_PERIOD", most_rounds + 1)
+    with closing(campaign.outcomes(range(most_rounds))) as stream:
+        found = next((failure for outcome in stream for failure in outcome.failures), None)
+    assert found, "the fault went unnoticed"
+    return found
+
+
+def catch(monkeypatch, primitive, planted_at, fault, target="interpreter"):
     """The first failure under a planted fault, shrunk. Without the fault, that case must pass."""
     # Drawing little but the primitive at fault keeps the search short.
     weights = {primitive: 20, "split": 1, "unroll": 1}
     with monkeypatch.context() as planted:
         planted.setattr("tests.fuzz.schedules.WEIGHTS", weights)
         planted.setattr("tests.fuzz.schedules._SEQUELS", {})
-        planted.setattr(target, fault)
-        with closing(campaign.outcomes(range(200))) as stream:
-            found = next((outcome for outcome in stream if outcome.failure), None)
-        assert found, "the fault went unnoticed"
-        found = campaign.shrink(found)
+        planted.setattr(rounds, "CALLS", (2, 2))
+        planted.setattr(planted_at, fault)
+        found = campaign.shrink(first_failure(planted, target, 200))
     with Worker() as worker:
-        assert worker.run(found.seed, found.calls).failure is None
-    assert primitive in [call.label for call in found.calls]
+        assert not worker.run(found.trial).failures
+    assert primitive in [call.label for call in found.trial.calls]
     return found
 
 
@@ -73,24 +118,24 @@ def test_catches_a_reuse_buffer_one_row_short(monkeypatch):
         return replace(plan, levels=(level, *later))
 
     found = catch(monkeypatch, "reuse_at", f"{insert.__name__}.plan_chain", one_row_short)
-    assert found.failure.cause.startswith("wrong value")
+    assert found.cause.startswith("wrong value")
 
 
 def test_catches_a_skipped_legality_check(monkeypatch):
     found = catch(monkeypatch, "reorder", "hcl.passes.schedule.reorder._check", lambda *_: ())
-    assert found.failure.cause == "reorder: accepted, but illegal by enumeration"
+    assert found.cause == "reorder: accepted, but illegal by enumeration"
 
 
 def test_catches_a_dropped_remainder_guard(monkeypatch):
     guard = "hcl.passes.schedule.split.guard_innermost"
     found = catch(monkeypatch, "split", guard, lambda _, body: body)
-    assert [call.label for call in found.calls] == ["split"]
+    assert [call.label for call in found.trial.calls] == ["split"]
 
 
 def test_catches_a_reuse_buffer_that_reads_go_around(monkeypatch):
     redirect = f"{insert.__name__}._Builder._redirect"
     found = catch(monkeypatch, "reuse_at", redirect, lambda _, expr: expr)
-    assert found.failure.cause == "fetched twice in one sweep"
+    assert found.cause == "fetched twice in one sweep"
 
 
 @pytest.mark.parametrize(
@@ -103,9 +148,7 @@ def test_catches_a_reuse_buffer_that_reads_go_around(monkeypatch):
 )
 def test_catches_a_fault_in_lowering_for_the_npu(monkeypatch, target, fault, cause):
     monkeypatch.setattr(f"hcl.passes.npu.{target}", fault)
-    with closing(campaign.outcomes(range(60))) as stream:
-        found = next((outcome for outcome in stream if outcome.failure), None)
-    assert found and re.search(cause, found.failure.cause)
+    assert re.search(cause, first_failure(monkeypatch, "npu-sim", 60).cause)
 
 
 def test_catches_a_simulator_that_miscounts(monkeypatch):
@@ -117,8 +160,9 @@ def test_catches_a_simulator_that_miscounts(monkeypatch):
             row["reads"] += row["kind"] == "tile"
         return figures
 
-    found = catch(monkeypatch, "cache_read", "hcl.codegen.sim.report.Report.to_dict", miscounted)
-    assert found.failure.cause == "fpga-sim and the interpreter count differently"
+    method = "hcl.codegen.sim.report.Report.to_dict"
+    found = catch(monkeypatch, "cache_read", method, miscounted, "fpga-sim")
+    assert found.cause == "fpga-sim and the interpreter count differently"
 
 
 @pytest.mark.parametrize(
@@ -132,11 +176,11 @@ def test_catches_a_simulator_that_miscounts(monkeypatch):
 )
 def test_a_lost_process_is_reported_with_its_seed_and_calls(monkeypatch, fault, cause):
     monkeypatch.setattr(Drawer, "__iter__", lambda drawer: iter([drawer.pipeline()]))
-    monkeypatch.setattr(hcl, "build", fault)
-    with Worker(time_limit=0.3) as worker:
-        outcome = worker.run(7)
-    assert (outcome.seed, outcome.failure.cause) == (7, cause)
-    assert [call.label for call in outcome.calls] == ["pipeline"]
+    monkeypatch.setattr(targets, "build", fault)
+    with Worker(time_limit=0.15) as worker:
+        (failure,) = worker.run(7).failures
+    assert (failure.trial.seed, failure.cause) == (7, cause)
+    assert [call.label for call in failure.trial.calls] == ["pipeline"]
 
 
 @pytest.mark.parametrize(

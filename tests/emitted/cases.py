@@ -102,7 +102,7 @@ def fuzzed(first_seed=0):
         script = Script(schedule := trace(seed)[0])
         inputs = draw_inputs(schedule.module, seed)
         accepted = []
-        for call in Drawer(script, seed):
+        for call in itertools.islice(Drawer(script, seed), 1 + seed % 6):
             with suppress(hcl.ScheduleError):
                 if script.can_make(call):
                     script.make(call)

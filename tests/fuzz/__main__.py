@@ -1,13 +1,15 @@
-"""`python -m tests.fuzz --accepted N --seed S` runs a campaign; `--show SEED` explains one case."""
+"""Runs a campaign of random programs under random schedules, or explains what one round found."""
 
 import argparse
 import itertools
 import os
 import sys
-import time
 from contextlib import closing
+from pathlib import Path
 
-from tests.fuzz.campaign import LEAST_LEGAL_SHARE, Score, describe, outcomes
+from tests.fuzz.campaign import describe, outcomes
+from tests.fuzz.ledger import LEAST_LEGAL_SHARE, Ledger
+from tests.fuzz.workers import Worker
 
 
 def _at_least(least):
@@ -19,32 +21,61 @@ def _at_least(least):
     return integer
 
 
-def main(arguments=None):
+def _options(arguments):
     parser = argparse.ArgumentParser("python -m tests.fuzz", description=__doc__)
-    parser.add_argument("--accepted", type=_at_least(1), default=1000, help="schedules to test")
-    parser.add_argument("--seed", type=_at_least(0), default=0, help="the first case's seed")
-    parser.add_argument("--jobs", type=_at_least(1), default=os.cpu_count(), help="processes")
-    parser.add_argument("--show", type=_at_least(0), metavar="SEED", help="print and shrink a case")
-    options = parser.parse_args(arguments)
-    if options.show is not None:
-        (outcome,) = outcomes([options.show])
-        print(describe(outcome))
-        return int(outcome.failure is not None)
+    add = parser.add_argument
+    add("--accepted", type=_at_least(0), default=1000, help="cases to reach; 0 only prints")
+    add("--seed", type=_at_least(0), default=0, help="the first round")
+    add("--jobs", type=_at_least(1), default=os.cpu_count(), help="processes")
+    add("--ledger", type=Path, metavar="FILE", help="keep the account here, and go on from it")
+    add("--show", type=_at_least(0), metavar="ROUND", help="shrink and print a round's failures")
+    add("--retry", action="store_true", help="run each of the ledger's failures again")
+    return parser.parse_args(arguments)
 
-    score, start = Score(), time.monotonic()
+
+def _show(ledger, number):
+    failures = [failure for at, failure in ledger.failures if at == number]
+    if not failures:
+        (outcome,) = outcomes([number])
+        failures = outcome.failures
+    for failure in {failure.cause: failure for failure in reversed(failures)}.values():
+        print(describe(failure))
+    print(f"round {number} has {len(failures)} failures")
+    return int(bool(failures))
+
+
+def _retry(ledger):
+    remaining = 0
+    with Worker() as worker:
+        for number, failure in ledger.failures:
+            for again in worker.run(failure.trial).failures[:1]:
+                remaining += 1
+                print(f"round {number}: {again.cause}")
+    print(f"{remaining} of {len(ledger.failures)} failures remain")
+    return int(bool(remaining))
+
+
+def main(arguments=None):
+    options = _options(arguments)
+    ledger = Ledger(options.ledger)
+    if options.show is not None:
+        return _show(ledger, options.show)
+    if options.retry:
+        return _retry(ledger)
+    numbers = (n for n in itertools.count(options.seed) if n not in ledger.rounds)
     try:
-        with closing(outcomes(itertools.count(options.seed), options.jobs)) as stream:
-            while score.accepted < options.accepted:
-                score.add(outcome := next(stream))
-                if outcome.failure:
-                    print(f"seed {outcome.seed}: {outcome.failure.cause}", file=sys.stderr)
-                if outcome.is_accepted and score.accepted % 1000 == 0:
-                    print(f"{score.accepted} accepted so far", file=sys.stderr)
+        with closing(outcomes(numbers, options.jobs)) as stream:
+            while (before := ledger.cases.total()) < options.accepted:
+                ledger.add(outcome := next(stream))
+                for failure in outcome.failures:
+                    print(f"round {outcome.number}: {failure.cause}", file=sys.stderr)
+                if ledger.cases.total() // 1000 > before // 1000:
+                    print(f"{ledger.cases.total()} cases so far", file=sys.stderr)
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
-    print(f"{score}\n{time.monotonic() - start:.0f} s")
-    is_complete = score.accepted >= options.accepted
-    return int(bool(score.failures) or score.legal_share < LEAST_LEGAL_SHARE or not is_complete)
+    print(ledger)
+    is_complete = ledger.cases.total() >= options.accepted
+    return int(bool(ledger.failures) or ledger.legal_share < LEAST_LEGAL_SHARE or not is_complete)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """A schedule call as a line of Python, so that it can be shown, dropped and made again."""
 
 import re
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -36,6 +37,16 @@ class Script:
         self.schedule = schedule
         self.names = {"s": schedule, "hcl": hcl, "board": hcl.Platform.aws_f1}
 
+    @contextmanager
+    def undone_if_refused(self):
+        before = self.schedule.copy(), dict(self.names)
+        try:
+            yield
+        except hcl.ScheduleError:
+            self.schedule, self.names = before
+            self.names["s"] = self.schedule
+            raise
+
     def can_make(self, call):
         """False if the call uses the result of one that was refused or dropped."""
         return all(name in self.names for name in _RESULT.findall(call.source))
@@ -44,9 +55,8 @@ class Script:
         exec(_compiled(str(call), "exec"), self.names)
 
     def loop_id(self, stage, axis):
-        """None for an axis whose loop is gone."""
+        """None for an axis whose loop is gone. In a def_, the loop of the first call."""
         try:
-            (loop,) = self.schedule.stage(stage).loops(eval(_compiled(axis, "eval"), self.names))
+            return self.schedule.stage(stage).loops(eval(_compiled(axis, "eval"), self.names))[0]
         except hcl.ScheduleError:
             return None
-        return loop

@@ -4,16 +4,20 @@ It records every access that a nest makes, gives each its time under the request
 conflicting accesses that have changed places.
 """
 
+import io
 import itertools
 from collections import defaultdict
+from contextlib import redirect_stdout, suppress
 from typing import NamedTuple
 
+from hcl.ir.errors import AssertError
 from hcl.ir.expr import Binary, Cast, Load
 from hcl.ir.interpreter import Interpreter
-from hcl.ir.stmt import Alloc, For, Store
+from hcl.ir.stmt import Alloc, Assert, Break, For, Print, Store, While
 from hcl.ir.walk import path_to, walk
 
 JUDGED = ("reorder", "tile", "fuse", "parallel", "vectorize")
+_MODULAR = ("add", "sub", "mul", "and", "or", "xor")
 
 
 class Step(NamedTuple):
@@ -45,10 +49,10 @@ def _accumulator(store):
     if not isinstance(update, Binary):
         return None, None
     # A wide maximum that is wrapped at every step does not commute.
-    if update.op in ("add", "mul") or (update.op in ("min", "max") and update.dtype == dtype):
-        for operand in (_uncast(each, dtype.bits) for each in update.operands):
-            if operand == Load(store.buffer, store.indices, dtype):
-                return update.op, operand
+    if update.op in _MODULAR or (update.op in ("min", "max") and update.dtype == dtype):
+        for operand in update.operands[: 1 if update.op == "sub" else 2]:
+            if (own := _uncast(operand, dtype.bits)) == Load(store.buffer, store.indices, dtype):
+                return "add" if update.op == "sub" else update.op, own
     return None, None
 
 
@@ -80,9 +84,10 @@ class _Recorder(Interpreter):
         return target
 
     def _run_loop(self, loop):
-        outside, was_inside, start = self._steps, self._is_inside, self._eval(loop.start)
+        outside, was_inside, self._statement, self._own = self._steps, self._is_inside, loop, None
+        start, stop = self._eval(loop.start), self._eval(loop.stop)
         self._is_inside |= loop is self._root
-        for value in range(start, self._eval(loop.stop)):
+        for value in range(start, stop):
             self._values[loop.id], self._steps = value, (*outside, Step(loop, value, start))
             self._run_block(loop.body)
         self._steps, self._is_inside = outside, was_inside
@@ -105,7 +110,8 @@ class _Recorder(Interpreter):
 def _events(module, root, inputs):
     recorder = _Recorder(module, root)
     try:
-        recorder.run([cells.copy() for cells in inputs])
+        with redirect_stdout(io.StringIO()), suppress(AssertError):
+            recorder.run([cells.copy() for cells in inputs])
     except _FinishedError:
         return recorder.events
     return []
@@ -190,6 +196,16 @@ def _may_run_in_lockstep(events, loop, depth):
     return _keeps_conflicts_in_order(events, new_time)
 
 
+def can_judge(module, loop_id):
+    """Enumeration sees only loads and stores, and knows only sums that wrap."""
+    outermost = next(s for s in path_to(module.body, loop_id) if isinstance(s, For))
+    return not any(
+        isinstance(stmt, (Assert, Break, Print, While))
+        or (isinstance(stmt, Store) and stmt.value.dtype.overflow != "wrap")
+        for stmt in walk((outermost,))
+    )
+
+
 def is_legal(module, primitive, loop_ids, factors, inputs):
     """Whether the request keeps every dependence of a run on these inputs."""
     paths = ([s for s in path_to(module.body, n) if isinstance(s, For)] for n in loop_ids)
@@ -210,3 +226,10 @@ def is_legal(module, primitive, loop_ids, factors, inputs):
         return _may_permute(events, nest, [(n, "whole") for n in loop_ids], {})
     listed = [(n, part) for part in ("outer", "inner") for n in loop_ids]
     return _may_permute(events, nest, listed, dict(zip(loop_ids, factors, strict=True)))
+
+
+def nest_has_vectors(module, loop_id):
+    """A nest has one set of lanes, whatever its dependences."""
+    nest = (*path_to(module.body, loop_id), *walk(module.loops[loop_id].body))
+    others = (stmt for stmt in nest if hasattr(stmt, "hint") and stmt.id != loop_id)
+    return any(stmt.hint("vectorize") for stmt in others)

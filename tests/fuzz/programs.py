@@ -1,383 +1,112 @@
-"""Small random integer programs. One seed gives the same program at every trace."""
+"""Small random programs over the whole language. One seed gives the same program at every trace."""
 
 import math
 import random
-from functools import reduce
 
 import numpy as np
 
 import hcl
+from hcl.ir import storage
+from hcl.ir.arithmetic import wrap
+from tests.fuzz.features import Features
+from tests.fuzz.values import Values
 
-# Elements of a tensor, and loads of a stage: the interpreter's time goes with them.
-MOST_ELEMENTS, MOST_LOADS = 64, 200
+# For each rank, the least and most of each extent. Long rows fill vectors, and leave a remainder.
+_SHAPES = {
+    ((5, 10),): 3,
+    ((4, 7), (4, 7)): 10,
+    ((2, 3), (3, 5), (4, 4)): 3,
+    ((2, 2), (2, 2), (3, 4), (3, 4)): 1.5,
+    ((17, 70),): 0.7,
+    ((2, 3), (16, 35)): 1.3,
+}
+_STAGES = {
+    "pointwise": 5,
+    "duplicate": 2,
+    "join": 5,
+    "stencil": 14,
+    "bordered_stencil": 7,
+    "convolution": 12,
+    "contraction": 8,
+    "upsample": 4,
+    "downsample": 3,
+    "transpose": 3,
+    "broadcast": 2,
+    "guarded": 4,
+    "gather": 3,
+    "update": 5,
+    "guarded_update": 3,
+    "scatter": 2,
+    "recurrence": 6,
+    "running_total": 3,
+    "expression": 5,
+    "lookup": 3,
+    "structs": 2,
+    "bit_fields": 2,
+    "packed": 1.5,
+    "two_largest": 1.5,
+    "call": 3,
+    "statements_in_compute": 4,
+    "observed": 3,
+    "stepped": 2,
+    "imperative": 4,
+    "lanes": 4,
+    "library": 6,
+}
+_ROUNDED_SHARE = 0.04
+_SPECIAL_FLOATS = (0.0, -0.0, math.inf, -math.inf, math.nan, 1e30, 1e-40)
 
 
 def trace(seed):
     """A fresh schedule of the seed's program, and the names of the tensors that it gathers from."""
     hcl.init()
-    builder = _Builder(random.Random(f"program {seed}"))
-    return hcl.create_schedule(builder.inputs, builder.kernel, name="fuzzed"), builder.gathered
+    rng = random.Random(f"program {seed}")
+    features = Features(rng, Values(rng))
+    spans = rng.choices(list(_SHAPES), list(_SHAPES.values()))[0]
+    shape = tuple(rng.randint(*span) for span in spans)
+    names = "AB"[: rng.choice([1, 1, 2])]
+    inputs = [hcl.placeholder(shape, name, features.values.dtype()) for name in names]
+    schedule = hcl.create_schedule(inputs, lambda *given: _kernel(features, given), name="fuzzed")
+    return schedule, features.gathered
+
+
+def _kernel(features, inputs):
+    rng, tensors, unread = features.rng, features.tensors, features.unread
+    tensors += inputs
+    kinds = rng.choices(list(_STAGES), list(_STAGES.values()), k=rng.choice([1, 2, 2, 2, 3, 3, 4]))
+    if rng.random() < _ROUNDED_SHARE:
+        kinds[-1] = "rounded"
+    source = inputs[0]
+    for number, kind in enumerate(kinds):
+        features.name = f"S{number}"
+        if number and rng.random() < 0.2:
+            source = rng.choice(tensors)
+        unread.discard(source.name)
+        source = getattr(features, kind)(source)
+        if all(source is not each for each in tensors):
+            tensors.append(source)
+        unread.add(source.name)
+    made = tensors[len(inputs) :]
+    return tuple(t for t in made if t.name in unread or rng.random() < 0.15) or None
 
 
 def draw_inputs(module, seed, variant=0):
-    """Flat values for every parameter. Outputs too, so that a missing write shows."""
-    rng = np.random.default_rng([seed, variant])
-    return [hcl.asarray(rng.integers(-99, 100, p.size), p.dtype).cells for p in module.params]
+    """Flat cells for every parameter. Outputs too, so that a missing write shows."""
+    rng = random.Random(f"inputs {seed} {variant}")
+    is_extreme = rng.random() < 0.25
 
+    def raw(dtype):
+        if isinstance(dtype, hcl.Float):
+            is_special = is_extreme and rng.random() < 0.05
+            return rng.choice(_SPECIAL_FLOATS) if is_special else rng.uniform(-99, 99)
+        if is_extreme:
+            return rng.choice([dtype.lowest, dtype.highest, *[rng.getrandbits(dtype.bits)] * 6])
+        return rng.randint(-99 << dtype.fracs, 99 << dtype.fracs)
 
-def _weighted_sum(terms):
-    """No two terms weigh the same, so that swapping them shows."""
-    return reduce(lambda total, term: total * 3 + term, terms)
+    def cells(param):
+        values = [raw(param.dtype) for _ in range(param.size)]
+        if isinstance(param.dtype, hcl.Float):
+            return np.array(values, storage.cell_dtype(param.dtype))
+        return storage.encode([wrap(value, param.dtype) for value in values], param.dtype)
 
-
-def _moved(at, offsets):
-    return tuple(index + offsets.get(dim, 0) for dim, index in enumerate(at))
-
-
-def _changed(items, dim, item):
-    return (*items[:dim], item, *items[dim + 1 :])
-
-
-def _position(value, extent):
-    return hcl.cast(hcl.Index(), (value & 63) % extent)
-
-
-class _Builder:
-    def __init__(self, rng):
-        self.rng, self.gathered = rng, set()
-        spans = rng.choices(
-            [[(5, 10)], [(4, 7)] * 2, [(2, 3), (3, 5), (4, 4)], [(2, 2), (2, 2), (3, 4), (3, 4)]],
-            [3, 10, 3, 1],
-        )[0]
-        shape = tuple(rng.randint(*span) for span in spans)
-        self.inputs = [hcl.placeholder(shape, name) for name in "AB"[: rng.choice([1, 1, 2])]]
-
-    def kernel(self, *inputs):
-        rng = self.rng
-        self.tensors, self.unread = list(inputs), set()
-        source = inputs[0]
-        for number in range(rng.choice([1, 2, 2, 2, 3, 3, 4])):
-            self.name = f"S{number}"
-            if number and rng.random() < 0.2:
-                source = rng.choice(self.tensors)
-            make = rng.choices(list(_STAGES), list(_STAGES.values()))[0]
-            self.unread.discard(source.name)
-            source = make(self, source)
-            if all(source is not each for each in self.tensors):
-                self.tensors.append(source)
-            self.unread.add(source.name)
-        made = self.tensors[len(inputs) :]
-        return tuple(t for t in made if t.name in self.unread or rng.random() < 0.15) or None
-
-    def compute(self, shape, formula):
-        dtype = self.rng.choice(["int32"] * 8 + ["int16", "uint8"])
-        return hcl.compute(tuple(shape), lambda *at: formula(at), self.name, dtype)
-
-    def other(self, source):
-        """A reader of some tensor, at any index into `source`."""
-        tensor = self.rng.choice([t for t in self.tensors if t is not source] or [source])
-        self.unread.discard(tensor.name)
-
-        def read(at):
-            indices = [0] * (len(tensor.shape) - len(at)) + list(at[-len(tensor.shape) :])
-            limits = ([1] * len(indices) + list(source.shape))[-len(indices) :]
-            sides = zip(indices, limits, tensor.shape, strict=True)
-            return tensor[tuple(i if limit <= n else i % n for i, limit, n in sides)]
-
-        return read
-
-    def any_dim(self, source):
-        return self.rng.randrange(len(source.shape))
-
-    def window(self, source):
-        """For some dimensions, (taps, dilation, stride); and the shape that the window leaves."""
-        rng, sides, shape = self.rng, {}, list(source.shape)
-        dims = [dim for dim, extent in enumerate(shape) if extent >= 3]
-        for dim in rng.sample(dims, min(len(dims), rng.choice([1, 2, 2, 2, 3]))):
-            taps = rng.choice([2, 3]) if shape[dim] > 3 else 2
-            dilation = 2 if shape[dim] >= 2 * taps and rng.random() < 0.25 else 1
-            stride = 2 if shape[dim] >= 5 and rng.random() < 0.2 else 1
-            sides[dim] = taps, dilation, stride
-            shape[dim] = (shape[dim] - (taps - 1) * dilation - 1) // stride + 1
-        return dict(sorted(sides.items())), shape
-
-    def taps(self, sides):
-        """The diagonal of a window, the other diagonal, or its corners and some more."""
-        rng = self.rng
-        flipped = {dim for dim in sides if rng.random() < 0.3}
-        corners = [
-            {d: (n - 1) * gap * (end != (d in flipped)) for d, (n, gap, _) in sides.items()}
-            for end in (False, True)
-        ]
-        return corners + [
-            {dim: rng.randrange(n) * gap for dim, (n, gap, _) in sides.items()}
-            for _ in range(rng.randint(0, 2))
-        ]
-
-    def origin(self, sides, shape):
-        """Where each element's window starts: strided, and in some dimensions running backwards."""
-        backwards = {dim for dim in sides if self.rng.random() < 0.12}
-        return lambda at: [
-            (shape[d] - 1 - i if d in backwards else i) * sides[d][2] if d in sides else i
-            for d, i in enumerate(at)
-        ]
-
-    def affine_condition(self, at):
-        rng = self.rng
-        first, last = rng.choice(at), at[-1]
-        return rng.choice(
-            [
-                lambda: first >= rng.randint(1, 2),
-                lambda: first + last < rng.randint(3, 6),
-                lambda: (first + at[0]) % 3 != 1,
-                lambda: last % 2 == 0,
-                lambda: at[0] <= last,
-            ]
-        )()
-
-    def condition(self, source, at):
-        return self.affine_condition(at) if self.rng.random() < 0.6 else source[at] % 3 != 0
-
-    def pointwise(self, source):
-        return self.compute(source.shape, lambda at: source[at] * 2 + at[-1] - 3 * at[0])
-
-    def duplicate(self, source):
-        return hcl.compute(source.shape, lambda *at: source[at], self.name, source.dtype)
-
-    def join(self, source):
-        other = self.other(source)
-        return self.compute(source.shape, lambda at: source[at] * 3 - other(at))
-
-    def stencil(self, source):
-        sides, shape = self.window(source)
-        taps, origin = self.taps(sides), self.origin(sides, shape)
-        return self.compute(
-            shape, lambda at: _weighted_sum(source[_moved(origin(at), tap)] for tap in taps)
-        )
-
-    def bordered_stencil(self, source):
-        sides, _ = self.window(source)
-        taps = [{dim: offset - 1 for dim, offset in tap.items()} for tap in self.taps(sides)]
-        read = self.rng.choice([self.clamped, self.padded])
-        return self.compute(
-            source.shape,
-            lambda at: _weighted_sum(read(source, _moved(at, tap), sides) for tap in taps),
-        )
-
-    def clamped(self, source, at, dims):
-        limits = enumerate(zip(at, source.shape, strict=True))
-        return source[tuple(hcl.clamp(i, 0, n - 1) if d in dims else i for d, (i, n) in limits)]
-
-    def padded(self, source, at, dims):
-        inside = hcl.and_(*(hcl.and_(at[d] >= 0, at[d] < source.shape[d]) for d in dims))
-        return hcl.select(inside, source[at], 7)
-
-    def reduction(self, term, axes):
-        rng, options = self.rng, {}
-        if rng.random() < 0.12:
-            options["where"] = rng.choice([lambda: axes[0] != 1, lambda: term % 3 != 0])()
-        if rng.random() < 0.25:
-            return hcl.max(hcl.cast(hcl.Int(32), term), axis=axes, **options)
-        return hcl.sum(term * (1 + _weighted_sum(axes)), axis=axes, **options)
-
-    def convolution(self, source):
-        sides, shape = self.window(source)
-        if not sides:
-            return self.contraction(source)
-        taps = math.prod(n for n, _, _ in sides.values())
-        is_padded = self.rng.random() < 0.25 and taps * math.prod(source.shape) <= MOST_LOADS
-        origin = self.origin(sides, shape)
-
-        def formula(at):
-            axes = {dim: hcl.reduce_axis(0, n, f"r{dim}") for dim, (n, _, _) in sides.items()}
-            offsets = {dim: axis * sides[dim][1] - is_padded for dim, axis in axes.items()}
-            if is_padded:
-                term = self.padded(source, _moved(at, offsets), sides)
-            else:
-                term = source[_moved(origin(at), offsets)]
-            return self.reduction(term, list(axes.values()))
-
-        return self.compute(source.shape if is_padded else shape, formula)
-
-    def contraction(self, source):
-        """Reduces a whole dimension: away, or as a matrix product does."""
-        rng, dim, other = self.rng, self.any_dim(source), self.other(source)
-        width = min(source.shape[dim], rng.randint(2, 3))
-        is_product = len(source.shape) == 1 or rng.random() < 0.5
-        start = int(source.shape[dim] > 2 and rng.random() < 0.2)
-
-        def formula(at):
-            k = hcl.reduce_axis(start, source.shape[dim], "k")
-            if is_product:
-                return self.reduction(source[_changed(at, dim, k)] * other(at), [k])
-            along = (*at[:dim], k, *at[dim:])
-            return self.reduction(source[along] + other(along), [k])
-
-        rest = source.shape[:dim] + source.shape[dim + 1 :]
-        return self.compute(_changed(source.shape, dim, width) if is_product else rest, formula)
-
-    def upsample(self, source):
-        dim = self.any_dim(source)
-        extent = source.shape[dim]
-        most = MOST_ELEMENTS * extent // math.prod(source.shape)
-        size = max(min(2 * extent - 2, most, 9), 1)
-        steps = self.rng.choice([[0], [0, 1]]) if extent > 1 else [0]
-        return self.compute(
-            _changed(source.shape, dim, size),
-            lambda at: _weighted_sum(source[_changed(at, dim, (at[dim] + n) // 2)] for n in steps),
-        )
-
-    def downsample(self, source):
-        dim = self.any_dim(source)
-        if source.shape[dim] < 4:
-            return self.upsample(source)
-        steps = self.rng.choice([[0], [1], [0, 1]])
-        return self.compute(
-            _changed(source.shape, dim, source.shape[dim] // 2),
-            lambda at: _weighted_sum(source[_changed(at, dim, 2 * at[dim] + n)] for n in steps),
-        )
-
-    def transpose(self, source):
-        if len(source.shape) == 1:
-            return self.compute(source.shape, lambda at: source[source.shape[0] - 1 - at[0]] + 1)
-        order = list(range(len(source.shape)))
-        first, second = self.rng.sample(order, 2)
-        order[first], order[second] = second, first
-        return self.compute(
-            [source.shape[dim] for dim in order],
-            lambda at: source[tuple(at[dim] for dim in order)] + 1,
-        )
-
-    def broadcast(self, source):
-        if len(source.shape) > 2 or 2 * math.prod(source.shape) > MOST_ELEMENTS:
-            return self.transpose(source)
-        dim = self.rng.randint(0, len(source.shape))
-        channels = min(3, MOST_ELEMENTS // math.prod(source.shape))
-        return self.compute(
-            (*source.shape[:dim], channels, *source.shape[dim:]),
-            lambda at: source[at[:dim] + at[dim + 1 :]] * (at[dim] + 1),
-        )
-
-    def guarded(self, source):
-        other = self.other(source)
-        return self.compute(
-            source.shape,
-            lambda at: hcl.select(self.condition(source, at), source[at] + 1, other(at) * 2),
-        )
-
-    def gather(self, source):
-        dim, other = self.any_dim(source), self.other(source)
-        self.gathered.add(source.name)
-        return self.compute(
-            source.shape,
-            lambda at: source[_changed(at, dim, _position(other(at), source.shape[dim]))] + at[-1],
-        )
-
-    def update(self, source):
-        """In place, from another tensor or from neighbours that may be updated already."""
-        rng, other = self.rng, self.other(source)
-        offsets = {dim: rng.choice([-1, 0, 1]) for dim in range(len(source.shape))}
-        read = rng.choice([self.clamped, self.padded, None])
-
-        def formula(*at):
-            term = other(at) if read is None else read(source, _moved(at, offsets), offsets)
-            return source[at] * rng.choice([1, 2]) + term
-
-        hcl.update(source, formula, self.name)
-        return source
-
-    def guarded_update(self, source):
-        other = self.other(source)
-
-        def body(*at):
-            with hcl.if_(self.condition(source, at)):
-                source[at] = source[at] * 2 + other(at)
-            if self.rng.random() < 0.3:
-                with hcl.else_():
-                    source[at] = at[-1]
-
-        hcl.mutate(source.shape, body, self.name)
-        return source
-
-    def scatter(self, source):
-        rng = self.rng
-        bins = hcl.compute((4,), lambda i: i, f"{self.name}_bins")
-        by_data, adds = rng.random() < 0.5, rng.random() < 0.7
-
-        def body(*at):
-            place = _position(source[at], 4) if by_data else (at[0] + at[-1]) % 4
-            bins[place] = bins[place] + source[at] if adds else source[at]
-
-        hcl.mutate(source.shape, body, self.name)
-        return bins
-
-    def nest(self, spans, body, at=(), is_triangular=False):
-        """`for_` loops, of which the innermost may be bounded by the one around it."""
-        if len(at) == len(spans):
-            return body(at)
-        low, high = spans[len(at)]
-        if is_triangular and at and len(at) == len(spans) - 1:
-            if self.rng.random() < 0.5:
-                low = hcl.maximum(at[-1], low) if spans[-2][0] < low else at[-1]
-            else:
-                high = hcl.minimum(at[-1] + 1, high) if spans[-2][1] > high else at[-1] + 1
-        names = {"name": f"n{len(at)}"} if at else {"tag": self.name}
-        with hcl.for_(low, high, **names) as index:
-            self.nest(spans, body, (*at, index), is_triangular)
-
-    def recurrence(self, source):
-        rng, other = self.rng, self.other(source)
-        dims = [dim for dim, extent in enumerate(source.shape) if extent >= 3]
-        taps = [{dim: rng.choice([-1, -1, 0, 1]) for dim in dims} for _ in range(rng.randint(1, 2))]
-        spans = [
-            (max(0, *(-tap.get(d, 0) for tap in taps)), n - max(0, *(t.get(d, 0) for t in taps)))
-            for d, n in enumerate(source.shape)
-        ]
-
-        def body(at):
-            source[at] = _weighted_sum([*(source[_moved(at, tap)] for tap in taps), other(at)])
-
-        self.nest(spans, body, is_triangular=rng.random() < 0.35)
-        return source
-
-    def running_total(self, source):
-        """An imperfect nest, whose scalar is carried along the last dimension."""
-        rng, (*outer, extent) = self.rng, source.shape
-        result = hcl.compute(source.shape, lambda *at: at[-1], f"{self.name}_totals")
-        is_scan, scale = rng.random() < 0.5, rng.choice([1, 1, 2])
-        is_triangular = rng.random() < 0.3
-
-        def row(at):
-            total, prefix = hcl.scalar(1, f"{self.name}_total"), at[: len(outer)]
-            stop = hcl.minimum(at[-1] + 1, extent) if is_triangular else extent
-            with hcl.for_(0, stop, name="along") as index:
-                term = source[(*prefix, index)]
-                total.v = total.v + term if scale == 1 else total.v * scale + term
-                if is_scan:
-                    result[(*prefix, index)] = total.v
-            result[(*prefix, 0)] += total.v
-
-        self.nest([(0, n) for n in outer or [3]], row)
-        return result
-
-
-_STAGES = {
-    _Builder.pointwise: 7,
-    _Builder.duplicate: 2,
-    _Builder.join: 6,
-    _Builder.stencil: 14,
-    _Builder.bordered_stencil: 7,
-    _Builder.convolution: 12,
-    _Builder.contraction: 7,
-    _Builder.upsample: 4,
-    _Builder.downsample: 3,
-    _Builder.transpose: 3,
-    _Builder.broadcast: 2,
-    _Builder.guarded: 4,
-    _Builder.gather: 3,
-    _Builder.update: 5,
-    _Builder.guarded_update: 3,
-    _Builder.scatter: 2,
-    _Builder.recurrence: 6,
-    _Builder.running_total: 3,
-}
+    return [cells(param) for param in module.params]

@@ -26,6 +26,8 @@ _SEQUELS = {
     "split": ["reorder", "reorder", "fuse", "vectorize", "parallel", "compute_at", "reuse_at"],
     "tile": ["compute_at", "cache_read", "buffer_at", "fuse", "reuse_at"],
     "skew": ["reorder"],
+    "compute_with": ["split", "vectorize", "reorder", "reuse_at", "buffer_at"],
+    "cache_read": ["vectorize", "partition"],
     "rfactor": ["parallel", "vectorize", "reorder"],
     "compute_at": ["store_at", "store_at", "compute_at", "split"],
     "reuse_at": ["reuse_chain", "reuse_chain", "reuse_chain", "partition", "to_fifo"],
@@ -43,12 +45,16 @@ WEIGHTS = {
     "rfactor": 9,
     "unroll": 2,
     "pipeline": 2,
-    "parallel": 4,
-    "vectorize": 4,
+    "parallel": 5,
+    "vectorize": 8,
     "bind": 1,
     "outline": 2,
+    "dataflow": 2,
+    "stage_hint": 1,
+    "compute_root": 2,
     "compute_at": 12,
     "store_at": 8,
+    "compute_with": 6,
     "compute_inline": 4,
     "reuse_at": 24,
     "reuse_chain": 30,
@@ -64,6 +70,7 @@ WEIGHTS = {
     "to_stream": 2,
     "to_offload": 2,
     "to_fifo": 6,
+    "to_version": 2,
 }
 
 
@@ -84,12 +91,15 @@ class _NoChoiceError(Exception):
 
 
 class Drawer:
-    """Yields calls. The caller makes each on the script before it asks for the next."""
+    """Yields calls without end. The caller makes each on the script before it asks for the next."""
 
     def __init__(self, script, seed):
         self.script, self.rng = script, random.Random(f"schedule {seed}")
         module = script.schedule.module
-        stages = [stmt for stmt in module.body if isinstance(stmt, Stage)]
+        # Each call of a def_ has a stage of its name, and the first stands for all.
+        stages = list({s.name: s for s in reversed(module.stages.values()) if s.name}.values())[
+            ::-1
+        ]
         self.stage_ids = {stage.name: stage.id for stage in stages}
         self.axes = {
             name: [
@@ -101,7 +111,8 @@ class Drawer:
             param.id for param in module.params
         }
         inner = {n for n, b in module.buffers.items() if b.kind != "tensor" or b.shape == (1,)}
-        self.tensors = {module.buffers[n].name: module.buffers[n] for n in sorted(used - inner)}
+        named = (module.buffers[n] for n in sorted(used - inner, reverse=True))
+        self.tensors = {buffer.name: buffer for buffer in named}
         self.params = [param.name for param in module.params if param.name in self.tensors]
         self.reads = {stage.name: self._named(buffers_read(stage.body)) for stage in stages}
         self.writes = {stage.name: self._named(buffers_written(stage.body)) for stage in stages}
@@ -112,7 +123,7 @@ class Drawer:
 
     def __iter__(self):
         rng, label = self.rng, None
-        for _ in range(rng.randint(1, 6)):
+        while True:
             call = None
             while call is None:
                 if label in _SEQUELS and rng.random() < 0.5:
@@ -224,10 +235,23 @@ class Drawer:
         return self.hint("parallel")
 
     def vectorize(self):
-        return self.hint("vectorize")
+        stage = self.stage()
+        axes = list(self.loops(stage))
+        return self.loop_call("vectorize", stage, [self.pick(axes + axes[-1:])])
 
     def bind(self):
         return self.hint("bind", "hcl.thread_axis('blockIdx.x')")
+
+    def dataflow(self):
+        stage = self.stage()
+        axis = self.axis(stage) if self.rng.random() < 0.6 else ""
+        return Call("dataflow", f"{_stage(stage)}.dataflow({axis})")
+
+    def stage_hint(self):
+        return Call("stage_hint", f"{_stage(self.stage())}.{self.pick(['systolic', 'stencil'])}()")
+
+    def compute_root(self):
+        return Call("compute_root", f"{_stage(self.stage())}.compute_root()")
 
     def outline(self):
         stage, names = self.stage(), list(self.stage_ids)
@@ -252,6 +276,14 @@ class Drawer:
         )
         axis = self.axis(self.focus, lambda loop: not loop.reduction or self.rng.random() < 0.3)
         return Call("compute_at", f"{_stage(producer)}.compute_at({_stage(self.focus)}, {axis})")
+
+    def compute_with(self):
+        def is_alike(pair):
+            first, second = ([loop.extent for loop in self.loops(n).values()] for n in pair)
+            return first[: len(second)] == second
+
+        self.focus, later = self.pick(itertools.pairwise(self.stage_ids), is_alike)
+        return Call("compute_with", f"{_stage(later)}.compute_with({_stage(self.focus)})")
 
     def store_at(self):
         move, module = self.pick(self.moves()), self.script.schedule.module
@@ -360,7 +392,8 @@ class Drawer:
         return f"s.tensor({tensor!r}, as_of={_stage(stage)})" if is_versioned else _tensor(tensor)
 
     def to_xcel(self):
-        return Call("to_xcel", f"s.to({self.version(self.reads)}, board.xcel)")
+        burst = self.pick(["", "", "", ", burst_len=4"])
+        return Call("to_xcel", f"s.to({self.version(self.reads)}, board.xcel{burst})")
 
     def to_host(self):
         return Call("to_host", f"s.to({self.version(self.writes)}, board.host)")
@@ -384,3 +417,9 @@ class Drawer:
         tensor = self.pick(self.reads[stage], lambda name: name not in self.writes[stage])
         depth = self.pick(["", "", "", ", fifo_depth=1", ", fifo_depth=64"])
         return Call("to_fifo", f"s.to({_tensor(tensor)}, {_stage(stage)}{depth})")
+
+    def to_version(self):
+        stages = self.pick(itertools.combinations(self.stage_ids, 2), self.feeds)
+        tensor = self.pick(self.writes[stages[0]], self.reads[stages[1]].__contains__)
+        ends = ", ".join(f"s.tensor({tensor!r}, as_of={_stage(stage)})" for stage in stages)
+        return Call("to_version", f"s.to({ends})")

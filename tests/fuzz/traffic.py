@@ -20,7 +20,7 @@ def predicted_counts(module):
     counts, inexact = defaultdict(Counter), set()
     with sets.budget("count accesses"):
         affine, sizes = Affine(module), {}
-        for access in collect_accesses(module.body):
+        for access in (a for a in collect_accesses(module.body) if a.buffer in module.buffers):
             context, buffer = access.context, module.buffers[access.buffer]
             if id(context) not in sizes:
                 is_exact = affine.is_exact(context)

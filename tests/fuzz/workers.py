@@ -1,30 +1,41 @@
-"""Runs cases in forked processes, so that a crash or a hang is reported with its seed."""
+"""Runs rounds in forked processes, so that a crash or a hang is reported with its trial."""
 
 import gc
 import multiprocessing
+import os
 import signal
 import time
+from dataclasses import replace
 from multiprocessing.connection import wait
 
-from tests.fuzz.case import Failure, Outcome, run_case
+from tests.fuzz.rounds import Failure, Outcome, Trial, run_round, run_trial
 
-# Of CPU time, so that a busy machine makes no hangs. A case that only waits gets this much longer.
+# Of CPU time for one case, so that a busy machine makes no hangs. Waiting may take far longer.
 TIME_LIMIT_SECONDS = 30
-_PATIENCE = 10
+_PATIENCE = 20
 
 
 def _serve(connection, time_limit):
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # Passes make many short-lived nodes and few cycles.
-    gc.set_threshold(50_000)
-    while True:
-        seed, calls = connection.recv()
+    gc.set_threshold(200_000, 20, 100)
+
+    def announce(trial):
         signal.setitimer(signal.ITIMER_PROF, time_limit)
-        connection.send(run_case(seed, calls, connection.send))
+        connection.send(trial)
+
+    while True:
+        job, start = connection.recv(), _cpu_seconds()
+        outcome = (run_trial if isinstance(job, Trial) else run_round)(job, announce)
+        connection.send(replace(outcome, seconds=_cpu_seconds() - start))
+
+
+def _cpu_seconds():
+    return sum(os.times()[:4])
 
 
 class Worker:
-    """Runs one case at a time, and starts afresh after a failure that ends its process."""
+    """Runs one job at a time, and starts afresh after a failure that ends its process."""
 
     def __init__(self, time_limit=TIME_LIMIT_SECONDS):
         self._time_limit, self._process = time_limit, None
@@ -42,7 +53,7 @@ class Worker:
             self.connection.close()
             self._process = None
 
-    def begin(self, seed, calls=None):
+    def begin(self, job):
         if self._process is None:
             # A fork inherits the faults that a test has planted.
             context = multiprocessing.get_context("fork")
@@ -52,19 +63,20 @@ class Worker:
             )
             self._process.start()
             theirs.close()
-        self._partial, self.deadline = (
-            Outcome(seed),
-            time.monotonic() + _PATIENCE * self._time_limit,
-        )
-        self.connection.send((seed, calls))
+        self._number = job.seed if isinstance(job, Trial) else job
+        self._note(Trial(self._number))
+        self.connection.send(job)
+
+    def _note(self, trial):
+        self._trial, self.deadline = trial, time.monotonic() + _PATIENCE * self._time_limit
 
     def poll(self):
-        """The outcome of the running case, once there is one."""
+        """The outcome of the running job, once there is one."""
         try:
             while self.connection.poll():
                 if isinstance(message := self.connection.recv(), Outcome):
                     return message
-                self._partial.calls.append(message)
+                self._note(message)
         except (EOFError, ConnectionError):
             self._process.join()
             code = self._process.exitcode
@@ -75,11 +87,10 @@ class Worker:
 
     def _abandon(self, cause):
         self._stop()
-        self._partial.failure = Failure(cause)
-        return self._partial
+        return Outcome(self._number, failures=[Failure(self._trial, cause)])
 
-    def run(self, seed, calls=None):
-        self.begin(seed, calls)
+    def run(self, job):
+        self.begin(job)
         return next_outcome([self])[1]
 
 

@@ -1,0 +1,187 @@
+"""How a schedule is lowered for each target, and all that is checked of a run there."""
+
+import math
+import sys
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from unittest.mock import patch
+
+import hcl
+from hcl.ir import storage
+from hcl.ir.directives import Stream
+from hcl.ir.interpreter import Interpreter
+from hcl.passes.analysis.sets import TooComplexError
+from tests.fuzz.npus import draw_npu, lower_for_npu
+from tests.fuzz.reference import MismatchError, Reference
+from tests.fuzz.traffic import FetchTracer, predicted_counts, promised_reads
+
+# Built in this process, each with its share of the cases.
+SHARES = {
+    "interpreter": 42,
+    "cpu": 18,
+    "cpu, heavy passes": 14,
+    "cpu, optimised": 4,
+    "fpga-sim": 15,
+    "npu-sim": 5,
+    "ir text": 2,
+}
+# Built by outside tools, many cases to a run.
+EMITTED = ("vhls", "mlir", "object file")
+_NPU_UNITS = ("dram", "array", "vector", "scalar")
+
+
+class UncomparedError(Exception):
+    """The run ended as it may, but left no values to compare."""
+
+
+@dataclass
+class Case:
+    seed: int
+    scheduled: object
+    reference: Reference
+    # The names of the tensors that the program gathers from.
+    gathered: set
+    # The slow checks that this case gets. A check that turns out not to apply is taken out.
+    checks: set
+
+    def compare(self, target, run):
+        self.reference.compare(target, self.scheduled, run)
+
+    def call(self, target, built):
+        def run(arrays):
+            arguments = [hcl.asarray([], param.dtype) for param in built.module.params]
+            for argument, cells in zip(arguments, arrays, strict=True):
+                argument.cells = cells
+            built(*arguments)
+
+        self.compare(target, run)
+
+
+@contextmanager
+def compiler_settings(target):
+    """Small programs are spared the passes, optimiser and threads that large ones get."""
+    # No work is at least NaN, not even the endless work that a while_ counts as.
+    settings = {"codegen.cpu.kernel._LEAST_OPTIMIZED_REPETITIONS": math.nan}
+    if target in ("cpu, heavy passes", "cpu, optimised", "object file"):
+        settings["passes.analysis.work._LEAST_HOT_REPETITIONS"] = 0
+        settings["codegen.cpu.emitter._LEAST_PARALLEL_WORK"] = 0
+    if target in ("cpu, optimised", "object file"):
+        settings["codegen.cpu.kernel._LEAST_OPTIMIZED_REPETITIONS"] = 0
+    with ExitStack() as stack:
+        for name, value in settings.items():
+            stack.enter_context(patch(f"hcl.{name}", value))
+        yield
+
+
+def build(case, target):
+    """The lowered module, and what runs it. Raises ScheduleError if lowering refuses."""
+    module = case.scheduled
+    if target == "npu-sim":
+        built = hcl.build(_lowered_for_npu(module, case.seed), target)
+    elif target == "fpga-sim" or target.startswith("cpu"):
+        built = hcl.build(module, target.partition(",")[0])
+    else:
+        return hcl.lower(module, "cpu" if target == "object file" else None), None
+    return built.module, built
+
+
+def _lowered_for_npu(module, seed):
+    try:
+        return lower_for_npu(module, draw_npu(seed))
+    except hcl.ScheduleError as error:
+        if not isinstance(error, TooComplexError) and "systolic" not in error.message:
+            hcl.lower(module), hcl.lower(module, "cpu")
+            raise MismatchError("only the NPU refuses", error.message) from error
+        raise
+
+
+def check(case, target, lowered, built):
+    if target == "interpreter":
+        _check_interpreter(case, lowered)
+    elif target == "ir text":
+        _check_text(case, lowered)
+    elif target == "fpga-sim":
+        _check_fpga(case, built)
+    elif target == "npu-sim":
+        _check_npu(case, built)
+    else:
+        case.call(target, built)
+
+
+def _check_interpreter(case, lowered):
+    has_reuse = any(buffer.kind == "reuse" for buffer in lowered.buffers.values())
+    promised = promised_reads(case.scheduled, case.gathered)
+    interpreter = FetchTracer(lowered, promised) if has_reuse else Interpreter(lowered)
+    case.compare("interpreter", interpreter.run)
+    if has_reuse:
+        case.checks.add("single fetch")
+        if interpreter.refetches:
+            raise MismatchError("fetched twice in one sweep", interpreter.refetches[0])
+    if "counts" in case.checks:
+        try:
+            _compare_counts(case, "isl", predicted_counts(lowered), interpreter)
+        except TooComplexError:
+            case.checks.remove("counts")
+
+
+def _check_text(case, lowered):
+    for module in (case.scheduled, hcl.lower(case.scheduled, "cpu"), lowered):
+        if (parsed := hcl.parse(str(module))) != module:
+            raise MismatchError("a module parses back to another", str(module))
+    case.compare("ir text", Interpreter(parsed).run)
+
+
+def _check_fpga(case, simulator):
+    try:
+        case.call("fpga-sim", simulator)
+    except hcl.DeadlockError as error:
+        # Only a depth that the schedule chose may be too small.
+        if any(stream.depth for stream in case.scheduled.directives_of(Stream)):
+            raise UncomparedError from error
+        raise
+    _check_report(case, "fpga-sim", simulator)
+
+
+def _check_npu(case, simulator):
+    case.call("npu-sim", simulator)
+    for stage in _check_report(case, "npu-sim", simulator).get("stages", ()):
+        if any(stage[f"{unit}_cycles"] > stage["cycles"] for unit in _NPU_UNITS):
+            raise MismatchError("a unit is busy for longer than its stage takes", str(stage))
+
+
+def _check_report(case, target, simulator):
+    if "counts" not in case.checks or case.reference.stops:
+        return {}
+    interpreter, report = Interpreter(simulator.module), simulator.report().to_dict()
+    case.compare(f"interpreter, lowered for {target}", interpreter.run)
+    counts = {row["id"]: (row["reads"], row["writes"]) for row in report["buffers"]}
+    _compare_counts(case, target, counts, interpreter)
+    return report
+
+
+def _compare_counts(case, name, account, interpreter):
+    for buffer, counts in () if case.reference.stops else account.items():
+        if counts != (counted := (interpreter.reads[buffer], interpreter.writes[buffer])):
+            raise MismatchError(
+                f"{name} and the interpreter count differently",
+                f"(reads, writes) of {interpreter.module.buffers[buffer].name}: {counts} by "
+                f"{name}, {counted} by the interpreter",
+            )
+
+
+def compile_emitted(target, modules):
+    from tests.emitted.cases import RUNNERS
+
+    return RUNNERS["cpu" if target == "object file" else target](modules)
+
+
+def check_emitted(case, target, runner, at):
+    def run(arrays):
+        result = runner.run_cells(at, arrays, may_fail=case.reference.stops)
+        if result.status:
+            raise hcl.AssertError(result.stderr)
+        sys.stdout.write(result.stdout)
+        for cells, raw, param in zip(arrays, result.raw, case.scheduled.params, strict=True):
+            cells[...] = storage.encode(raw, param.dtype).reshape(cells.shape)
+
+    case.compare(target, run)
