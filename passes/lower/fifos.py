@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from hcl.ir import make
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Banking, Buffer
 from hcl.ir.directives import Memory, Stream
 from hcl.ir.errors import ScheduleError
 from hcl.ir.expr import Const, Expr, Load
@@ -46,6 +46,8 @@ from hcl.passes.analysis.order import first_swap, is_once_each
 from hcl.passes.analysis.sets import Set
 from hcl.passes.lower.folding import Slots, folded_indices, folded_shape
 from hcl.passes.lower.scan import Scanner
+
+_MOST_REGISTERS = 128
 
 
 @dataclass(frozen=True, slots=True)
@@ -242,6 +244,10 @@ class _Fifo:
         slots = [Slots(size, None) for size in sets.spreads(pops.elements, self._elements)]
         name = f"{self._tensor.name}.held"
         held = source.derived(self._ids.fresh(), name, "temporary", folded_shape(slots), loc)
+        if held.size <= _MOST_REGISTERS:
+            # No schedule can name it to give it banks, and a pipeline may read it all at once.
+            every = (Banking("complete", dim, n) for dim, n in enumerate(held.shape) if n > 1)
+            held = replace(held, banking=tuple(every))
 
         def read_held(expr: Expr) -> Expr:
             if isinstance(expr, Load) and expr.buffer == source.id:
@@ -258,10 +264,24 @@ class _Fifo:
         consumer = replace(consumer, body=(Alloc(held, loc=loc), *body))
         if producer.access is not None:
             return (consumer,)
+        wanted = sets.union([needed, *self._needed_later()])
+        known = loop_variables(self._outside.loops)
+        given = wanted.intersect(self._affine.domain(self._outside))
+
+        def feed(at: Sequence[Expr]) -> Block:
+            value = Load(source.id, tuple(at), source.dtype)
+            if wanted.is_subset(needed):
+                return (Push(fifo.id, value, loc=loc),)
+            test = sets.condition_expr(
+                needed, given, known | dict(zip(self._elements, at, strict=True))
+            )
+            let = Let(self._ids.fresh(), value, loc=loc)
+            return let, *make.guarded(test, (Push(fifo.id, let.var, loc=loc),))
+
         feeding = Scanner.at(self._affine, self._outside, self._ids, fifo.name).scan_in_order(
-            needed,
+            wanted,
             self._elements,
-            lambda at: (Push(fifo.id, Load(source.id, tuple(at), source.dtype), loc=loc),),
+            feed,
             loops=[
                 For(self._ids.fresh(), f"i{dim}", Const(0), Const(0), ())
                 for dim in range(len(source.shape))
@@ -269,6 +289,18 @@ class _Fifo:
         )
         feeder = Stage(self._ids.fresh(), fifo.name, rewrite(feeding, _pipelined), loc=loc)
         return Alloc(fifo, loc=loc), feeder, consumer
+
+    def _needed_later(self) -> list[Set]:
+        """What the tensor's other FIFOs take, so that one stage can feed them all."""
+        module, found = self._module, []
+        streams = (x for x in module.directives_of(Stream) if x.buffer == self._tensor.id)
+        for other in (x.consumer for x in streams if x.consumer != self._consumer.id):
+            if path_to(module.body, other)[:-1] == self._path[:-1]:
+                accesses = collect_accesses(module.stages[other].body, self._outside)
+                reads = [a for a in accesses if a.buffer == self._source.id and not a.is_write]
+                if reads and all(self._affine.is_affine(*read.indices) for read in reads):
+                    found.append(self._affine.footprint(reads, self._depth))
+        return found
 
     def _pushing(self, body: Block, fifo: Buffer, producer: _Producer, needed: Set) -> Block:
         """Only what the consumer will pop is pushed, so that nothing is left behind."""

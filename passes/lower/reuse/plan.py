@@ -24,9 +24,10 @@ from hcl.passes.analysis.accesses import Access, Context, Loop, accesses_in
 from hcl.passes.analysis.affine import Affine, element_names, loop_name, loop_names
 from hcl.passes.analysis.dependences import dependence, explain
 from hcl.passes.analysis.linear import Linear
-from hcl.passes.analysis.sets import Set, Value
+from hcl.passes.analysis.sets import Set
 from hcl.passes.lower.folding import Slots
 from hcl.passes.lower.reuse.chains import Chain, served_reads
+from hcl.passes.lower.reuse.window import box_of, offset_from
 
 # With more reads than this, the whole window is fetched: the exact set has too many corners.
 _MOST_EXACT_READS = 25
@@ -66,9 +67,7 @@ def plan_chain(affine: Affine, chain: Chain, largest_shift_register: float) -> P
     if chain.window is None:
         touches = served = affine.footprint(reads, len(loops))
     else:
-        sides = zip(element_names(len(chain.window)), chain.window, strict=True)
-        box = (sets.between(_offset(affine, e, side.start), 0, side.width - 1) for e, side in sides)
-        touches = sets.intersection([iterations, *box])
+        touches = iterations.intersect(box_of(affine, chain.window))
         # A stream cannot skip the corners that a sparse window leaves unread.
         if len(reads) <= _MOST_EXACT_READS and not chain.source.depth:
             served = affine.footprint(reads, len(loops))
@@ -91,12 +90,6 @@ def plan_chain(affine: Affine, chain: Chain, largest_shift_register: float) -> P
     plan = Plan(chain, loops, iterations, tuple(levels))
     _check_no_stale_read(affine, plan, accesses, reads)
     return plan
-
-
-def _offset(affine: Affine, name: str, base: Linear) -> Value:
-    value = affine.value(base.expr())
-    assert value is not None
-    return sets.unknown(name).sub(value)
 
 
 class _LevelPlanner:
@@ -122,7 +115,7 @@ class _LevelPlanner:
         return Level(self._reuse, tuple(slots), self._fills, shift)
 
     def _slots_from(self, dim: int, moving_base: Linear) -> Slots:
-        offset = _offset(self._affine, self._elements[dim], moving_base)
+        offset = offset_from(self._affine, self._elements[dim], moving_base)
         low, high = sets.limits(self._live, offset) or (0, 0)
         return Slots(high - low + 1, moving_base + low)
 

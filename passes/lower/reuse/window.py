@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from hcl.ir.expr import Var
-from hcl.ir.walk import variables
+from hcl.ir import make
+from hcl.ir.expr import Binary, Const, Expr, Select, Unary, Var
+from hcl.ir.types import INDEX
+from hcl.ir.walk import rewrite_expr, substitution, variables
+from hcl.passes.analysis import sets
 from hcl.passes.analysis.accesses import Access
-from hcl.passes.analysis.affine import Affine
+from hcl.passes.analysis.affine import Affine, element_names
 from hcl.passes.analysis.linear import Linear, linearize
-from hcl.passes.analysis.ranges import hull
+from hcl.passes.analysis.ranges import Ranges, hull
+from hcl.passes.analysis.sets import Set, Value
+from hcl.passes.opt.simplify import simplify_node
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,11 +34,14 @@ def find_window(affine: Affine, reads: Sequence[Access], loop: int) -> Window | 
     """The box for one iteration of `loop`, guards ignored, if it slides without changing shape."""
     loop_ids = reads[0].loop_ids
     outer = {Var(each) for each in loop_ids[: loop_ids.index(loop) + 1]}
-    sides = []
+    sides, has_borders = [], False
+    middles = {f.id: Const(sum(affine.ranges.of(f.var)) // 2) for f in affine.module.loops.values()}
     for dim in range(len(reads[0].indices)):
         starts, spans = {}, []
         for read in reads:
-            index = linearize(read.indices[dim], through_checks=True)
+            inside = _in_the_interior(read.indices[dim], outer, middles)
+            has_borders |= inside != read.indices[dim]
+            index = linearize(inside, through_checks=True)
             start = index.only(outer.__contains__)
             rest = (index - start).expr()
             if not variables(rest) <= set(read.loop_ids[len(outer) :]):
@@ -44,4 +52,47 @@ def find_window(affine: Affine, reads: Sequence[Access], loop: int) -> Window | 
             return None
         low, high = hull(*spans)
         sides.append(Side(starts.popitem()[1] + low, high - low + 1))
-    return tuple(sides)
+    window = tuple(sides)
+    if has_borders and not affine.footprint(reads, len(outer)).is_subset(box_of(affine, window)):
+        return None
+    return window
+
+
+def _in_the_interior(index: Expr, outer: set[Var], middles: Mapping[int, Expr]) -> Expr:
+    """An index that is clamped or mirrored at the borders, as it is in the middle of its loops."""
+
+    def at_middle(expr: Expr) -> Expr:
+        known = substitution(middles)
+        return rewrite_expr(expr, lambda node: simplify_node(known(node), Ranges()))
+
+    def choose(expr: Expr) -> Expr:
+        match expr:
+            case Binary("min" | "max" as op, lhs, rhs):
+                arms = make.compare("le" if op == "min" else "ge", lhs, rhs), lhs, rhs
+            case Unary(value, "abs"):
+                arms = make.compare("ge", value, 0), value, Unary(value, "neg")
+            case Select(condition, if_true, if_false):
+                arms = condition, if_true, if_false
+            case _:
+                return expr
+        is_at_a_border = expr.dtype == INDEX and any(Var(n) in outer for n in variables(arms[0]))
+        if is_at_a_border and isinstance(outcome := at_middle(arms[0]), Const):
+            return arms[1] if outcome.value else arms[2]
+        return expr
+
+    return rewrite_expr(index, choose)
+
+
+def box_of(affine: Affine, window: Window) -> Set:
+    """The elements in the window, for each iteration."""
+    sides = zip(element_names(len(window)), window, strict=True)
+    return sets.intersection(
+        sets.between(offset_from(affine, name, side.start), 0, side.width - 1)
+        for name, side in sides
+    )
+
+
+def offset_from(affine: Affine, name: str, base: Linear) -> Value:
+    value = affine.value(base.expr())
+    assert value is not None
+    return sets.unknown(name).sub(value)
