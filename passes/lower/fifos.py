@@ -27,6 +27,7 @@ from hcl.ir.walk import (
     replace_stage,
     rewrite,
     rewrite_expressions,
+    variables,
     walk,
     without_allocs,
 )
@@ -186,9 +187,22 @@ class _Fifo:
                 break
             problem = self._overtaken(used, pops, time) or self._out_of_order(producer, pops, time)
             if problem is None:
-                return _Pops(loop, context, pops)
+                return self._before_the_loops(producer, count) or _Pops(loop, context, pops)
             problems.append(problem)
         raise self._refuse(problems[0] if problems else "whether it is read depends on data")
+
+    def _before_the_loops(self, producer: _Producer, count: int) -> _Pops | None:
+        """For weights that each iteration reads whole, which would hold up a pipeline."""
+        moving = variables(*(index for read in self._reads for index in read.indices))
+        around = {loop.id for loop in shared_loops(self._reads)[self._depth : count]}
+        if not moving <= self._module.loops.keys() - around:
+            return None
+        pops = self._affine.footprint(self._reads, self._depth)
+        if max(sets.spreads(pops, self._elements)) == 1 or self._out_of_order(producer, pops, []):
+            return None
+        same = sets.spreads(self._affine.footprint(self._reads, count), self._elements)
+        is_no_larger = same == sets.spreads(pops, self._elements)
+        return _Pops(None, self._outside, pops) if is_no_larger else None
 
     def _always_runs(self, context: Context) -> bool:
         if not (loops := context.loops[self._depth :]):
@@ -307,8 +321,8 @@ class _Fifo:
         access = producer.access
         assert access is not None and producer.stmt is not None
         wanted = sets.forget(producer.times.intersect(needed), self._elements)
-        given, variables = self._affine.domain(access.context), loop_variables(access.context.loops)
-        test = sets.condition_expr(wanted, given, variables)
+        given, known = self._affine.domain(access.context), loop_variables(access.context.loops)
+        test = sets.condition_expr(wanted, given, known)
 
         def push(stmt: Stmt) -> Stmt | Block:
             if not isinstance(stmt, (Store, Push, Let)) or not _gives(stmt, access):

@@ -74,7 +74,11 @@ def _choose_timings(module: Module, chains: Sequence[Chain]) -> dict[int, _Timin
         stride = abs(side.start.coefficient(loop.var))
         if side.width > stride:
             step = math.gcd(*(other.start.coefficient(loop.var) for _, other in sides))
-            lead = (side.width - 1) // (stride // step)
+            first = side.start.replace({loop.var: linearize(loop.start)})
+            # Padding before the first element needs no fetching.
+            is_rising = not first.terms and side.start.coefficient(loop.var) > 0
+            padding = min(max(-first.constant, 0), side.width - 1) if is_rising else 0
+            lead = (side.width - 1 - padding) // (stride // step)
             lead = max(lead, timings[loop.id].lead if loop.id in timings else 0)
             timings[loop.id] = _Timing(linearize(loop.start).constant, lead, step)
     return timings
