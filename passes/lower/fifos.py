@@ -5,6 +5,7 @@ It runs after reuse, whose fills turn a stencil into a reader that takes each el
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
@@ -45,6 +46,7 @@ from hcl.passes.analysis.affine import Affine, element_names, loop_names, loop_v
 from hcl.passes.analysis.dependences import dependence, explain
 from hcl.passes.analysis.order import first_swap, is_once_each
 from hcl.passes.analysis.sets import Set
+from hcl.passes.lower.excerpts import Excerpts
 from hcl.passes.lower.folding import Slots, folded_indices, folded_shape
 from hcl.passes.lower.scan import Scanner
 
@@ -80,13 +82,17 @@ def insert_fifos(module: Module) -> Module:
     for i: C[i] = B[i] * B[i]    ->     for i: pop Q to held[0]; C[i] = held[0] * held[0]
     """
     position = {node: at for at, node in enumerate([*module.stages, *module.buffers])}
-    streams, written_by_user = module.directives_of(Stream), set(module.stages)
+    streams, excerpts = module.directives_of(Stream), Excerpts(module)
+    by_tensor: defaultdict[int, list[Stream]] = defaultdict(list)
+    for stream in streams:
+        by_tensor[stream.buffer].append(stream)
     for stream in sorted(streams, key=lambda s: (position[s.consumer], position[s.buffer])):
+        siblings = by_tensor[stream.buffer]
+        excerpt = excerpts.about({stream.buffer, *(each.consumer for each in siblings)}, siblings)
+        feeders = [stage for stage in excerpt.stages if stage >= module.next_id]
         with sets.budget("prove the order of this FIFO", stream.loc):
-            module = _Fifo(module, stream, module.stages.keys() - written_by_user).insert()
-    for tensor in sorted({stream.buffer for stream in streams}):
-        module = _without_tensor(module, tensor)
-    return module.without(Stream)
+            excerpts.put_back(_Fifo(excerpt, stream, feeders).insert())
+    return _without_tensors(excerpts.whole().without(Stream), by_tensor)
 
 
 class _Fifo:
@@ -360,26 +366,31 @@ def _pipelined(stmt: Stmt) -> Stmt:
     return stmt
 
 
-def _without_tensor(module: Module, tensor_id: int) -> Module:
-    """Its first FIFO takes over its id and name, so that what derives from it keeps an origin."""
-    tensor = module.buffers[tensor_id]
-    copies = [b for b in module.buffers.values() if b.origin == tensor_id and b.kind == "copy"]
-    if tensor in module.params or copies or tensor_id in buffers_read(module.body):
-        return module
-    for directive in module.without(Stream).directives:
-        if ("buffer", tensor_id) in directive.references() and not isinstance(directive, Memory):
-            note = f"the {directive.keyword} of {tensor.name} has no effect: FIFOs replace it"
-            kept = tuple(each for each in module.directives if each is not directive)
-            module = replace(module, directives=kept).with_notes(note)
-    fifo = next(b for b in module.buffers.values() if b.origin == tensor_id and b.kind == "fifo")
+def _without_tensors(module: Module, streamed: Collection[int]) -> Module:
+    """A tensor's first FIFO takes its id and name, so that what derives from it keeps an origin."""
+    buffers = module.buffers
+    copied = {buffer.origin for buffer in buffers.values() if buffer.kind == "copy"}
+    gone = set(streamed) - copied - buffers_read(module.body) - {p.id for p in module.params}
+    kept, notes = [], []
+    for directive in module.directives:
+        named = [n for kind, n in directive.references() if kind == "buffer" and n in gone]
+        if named and not isinstance(directive, Memory):
+            name = buffers[min(named)].name
+            notes.append(f"the {directive.keyword} of {name} has no effect: FIFOs replace it")
+        else:
+            kept.append(directive)
+    firsts = {b.origin: b.id for b in reversed(buffers.values()) if b.kind == "fifo"}
+    heirs = {firsts[tensor]: buffers[tensor] for tensor in gone}
 
     def change(stmt: Stmt) -> Stmt | Block:
-        if isinstance(stmt, Store) and stmt.buffer == tensor_id:
+        if isinstance(stmt, Store) and stmt.buffer in gone:
             return ()
-        if isinstance(stmt, (Push, Pop)) and stmt.fifo == fifo.id:
-            return replace(stmt, fifo=tensor_id)
-        if isinstance(stmt, Alloc) and stmt.buffer.id == fifo.id:
-            return replace(stmt, buffer=replace(fifo, id=tensor_id, name=tensor.name, origin=None))
+        if isinstance(stmt, (Push, Pop)) and stmt.fifo in heirs:
+            return replace(stmt, fifo=heirs[stmt.fifo].id)
+        if isinstance(stmt, Alloc) and (tensor := heirs.get(stmt.buffer.id)):
+            fifo = replace(stmt.buffer, id=tensor.id, name=tensor.name, origin=None)
+            return replace(stmt, buffer=fifo)
         return stmt
 
-    return replace(module, body=rewrite(without_allocs(module.body, [tensor_id]), change))
+    body = rewrite(without_allocs(module.body, gone), change)
+    return replace(module, body=body, directives=tuple(kept)).with_notes(*notes)
