@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from hcl.ir import directives as d
 from hcl.ir.module import Module
+from hcl.passes.analysis.effort import bounded_effort
 from hcl.passes.analysis.work import is_heavy
 from hcl.passes.npu.pipeline import NPU_PASSES
 
@@ -180,6 +181,11 @@ _FOR_HEAVY_PROGRAMS = ("hoist-checks", "auto-vectorize", "split-borders")
 
 
 def run_passes(module: Module, names: tuple[str, ...]) -> Module:
+    with bounded_effort(module):
+        return _run_passes(module, names)
+
+
+def _run_passes(module: Module, names: tuple[str, ...]) -> Module:
     simple = None
     for name in names:
         if name in _FOR_HEAVY_PROGRAMS and not is_heavy(module.body):

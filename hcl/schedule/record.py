@@ -17,6 +17,7 @@ from typing import Any, TypeVar, cast
 
 from hcl.ir.errors import APIError
 from hcl.ir.guard import guarded
+from hcl.passes.analysis.effort import bounded_effort
 from hcl.platforms import Device
 from hcl.reductions import ReduceAxis
 from hcl.schedule.arguments import ThreadAxis
@@ -39,7 +40,7 @@ def primitive(method: F) -> F:
             signature.bind(self, *arguments, **keywords)
         except TypeError as error:
             raise APIError(f"{method.__name__}: {error}") from None
-        with state.atomically():
+        with state.atomically(), bounded_effort(state.module):
             result = method(self, *arguments, **keywords)
             entry = {"call": method.__name__, "arguments": _encode(state, arguments)}
             if keywords:

@@ -57,6 +57,9 @@ class Affine:
         self._lets = {stmt.id: stmt.value for stmt in walk(module.body) if isinstance(stmt, Let)}
         self._resolved: dict[int, Value | Cases | None] = {}
         self._touched: dict[Access, Set] = {}
+        self._conditions: dict[e.Expr, Cases] = {}
+        # By the address of a context, which is kept so that the address stays its own.
+        self._domains: dict[int, tuple[Context, Set]] = {}
 
     @cached_property
     def ranges(self) -> Ranges:
@@ -91,9 +94,11 @@ class Affine:
         return None
 
     def cases(self, condition: e.Expr) -> Cases:
-        result = self._cases(condition)
-        if result is None or result.holds.n_basic_set() + result.fails.n_basic_set() > _MOST_CASES:
-            return Cases(sets.everything(), sets.everything(), exact=False)
+        if (result := self._conditions.get(condition)) is None:
+            result = self._cases(condition)
+            if not result or result.holds.n_basic_set() + result.fails.n_basic_set() > _MOST_CASES:
+                result = Cases(sets.everything(), sets.everything(), exact=False)
+            self._conditions[condition] = result
         return result
 
     def _cases(self, condition: e.Expr) -> Cases | None:
@@ -142,7 +147,9 @@ class Affine:
 
     def iterations(self, loops: Iterable[Loop]) -> Set:
         """Where each of some loops' variables lies within its bounds."""
-        constraints = []
+        loops, constraints = list(loops), []
+        if len(counted := [f for f in loops if isinstance(f, For) and f.extent]) == len(loops):
+            return sets.box((loop_name(f.id), *_span(f)) for f in counted)
         for loop in loops:
             position = sets.unknown(loop_name(loop.id))
             if not isinstance(loop, For):
@@ -155,9 +162,12 @@ class Affine:
 
     def domain(self, context: Context) -> Set:
         """The iterations at which a statement may run."""
-        guards = [(self.cases(condition), holds) for condition, holds in context.guards]
-        allowed = (cases.holds if holds else cases.fails for cases, holds in guards)
-        return sets.intersection([self.iterations(context.loops), *allowed]).coalesce()
+        if id(context) not in self._domains:
+            guards = [(self.cases(condition), holds) for condition, holds in context.guards]
+            allowed = (cases.holds if holds else cases.fails for cases, holds in guards)
+            points = sets.intersection([self.iterations(context.loops), *allowed]).coalesce()
+            self._domains[id(context)] = context, points
+        return self._domains[id(context)][1]
 
     def is_exact(self, context: Context) -> bool:
         """Whether a statement certainly runs at every iteration of its domain."""
@@ -170,7 +180,7 @@ class Affine:
     def elements(self, buffer: int) -> Set:
         shape = self.module.buffers[buffer].shape if buffer in self.module.buffers else ()
         named = zip(element_names(len(shape)), shape, strict=True)
-        return sets.intersection(sets.between(sets.unknown(n), 0, size - 1) for n, size in named)
+        return sets.box((name, 0, size - 1) for name, size in named)
 
     def touched(self, access: Access) -> Set:
         """The pairs of an iteration and an element, in range, that an access may touch."""
@@ -193,6 +203,11 @@ class Affine:
     def is_certain(self, access: Access) -> bool:
         """Whether an access touches all of `touched`."""
         return self.is_exact(access.context) and self.is_affine(*access.indices)
+
+
+def _span(loop: For) -> tuple[int, int]:
+    assert isinstance(loop.start, e.Const) and isinstance(loop.stop, e.Const)
+    return int(loop.start.value), int(loop.stop.value) - 1
 
 
 def _arithmetic(op: str, a: Value, b: Value, rhs: e.Expr) -> Value | None:

@@ -53,7 +53,8 @@ def obstacle(module: Module, loop_id: int, kind: str) -> str | None:
         varying = {loop_id, *(stmt.id for stmt in walk(loop.body) if isinstance(stmt, Let))}
         return is_pure(*indices) and not variables(*indices) & varying
 
-    with sets.budget(f"check {kind} on {loop.name}"):
+    hint = loop.hint(kind)
+    with sets.budget(f"check {kind} on {loop.name}", hint.loc if hint else None):
         affine = Affine(module)
         carried = source_first([loop_id], on_tie=False)
         for found in dependences(affine, [a for a in shared if a.buffer in doubtful], depth):

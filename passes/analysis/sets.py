@@ -1,4 +1,4 @@
-"""Integer sets over named unknowns: the only module that calls isl.
+"""Integer sets over named unknowns: the only module that asks isl a question.
 
 Every unknown is an isl parameter, so sets combine by name and have no shapes to match.
 Names are generated from ids, since users' names may be isl keywords.
@@ -6,64 +6,22 @@ Names are generated from ids, since users' names may be isl keywords.
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache, reduce
 from typing import TypeAlias
 
 import islpy as isl
 
 from hcl.ir import make
-from hcl.ir.errors import ScheduleError
 from hcl.ir.expr import FALSE, TRUE, Const, Expr, Select
-from hcl.ir.source import Location
+from hcl.passes.analysis.budget import TooComplexError as TooComplexError
+from hcl.passes.analysis.budget import budget as budget
+from hcl.passes.analysis.budget import next_question as next_question
 
 Set: TypeAlias = isl.Set
 Value: TypeAlias = isl.PwAff
 
-# For one question. It is a few seconds of isl's hardest work, and far more than usual ones take.
-MAX_OPERATIONS = 400_000
 _PARAM, _DIM = isl.dim_type.param, isl.dim_type.set
-# isl's one context is not thread-safe.
-_LOCK = threading.RLock()
-
-
-class TooComplexError(ScheduleError):
-    """isl ran out of its operation budget."""
-
-
-@contextmanager
-def budget(task: str, loc: Location | None = None) -> Iterator[None]:
-    """All use of isl happens inside this, so that no question can hang."""
-    with _LOCK:
-        isl.DEFAULT_CONTEXT.reset_operations()
-        isl.DEFAULT_CONTEXT.set_max_operations(MAX_OPERATIONS)
-        try:
-            yield
-        except isl.Error as error:
-            if not _budget_is_spent():
-                raise
-            raise TooComplexError(
-                f"the indices are too intricate to {task}; simplify them, or use fewer "
-                "fuses and splits on this stage",
-                loc,
-            ) from error
-        finally:
-            isl.DEFAULT_CONTEXT.set_max_operations(0)
-
-
-def next_question() -> None:
-    """Renews the budget, so that a program is not refused merely for raising many questions."""
-    isl.DEFAULT_CONTEXT.reset_operations()
-
-
-def _budget_is_spent() -> bool:
-    try:
-        isl.Val.one(isl.DEFAULT_CONTEXT)
-    except isl.Error:
-        return True
-    return False
 
 
 @lru_cache(maxsize=4096)
@@ -85,12 +43,14 @@ def everything() -> Set:
     return isl.Set("{ : }")
 
 
+@lru_cache(maxsize=1)
 def nothing() -> Set:
     return everything().subtract(everything())
 
 
 def intersection(parts: Iterable[Set]) -> Set:
-    return reduce(isl.Set.intersect, parts, everything())
+    listed = list(parts)
+    return reduce(isl.Set.intersect, listed) if listed else everything()
 
 
 def union(parts: Iterable[Set]) -> Set:
@@ -103,6 +63,20 @@ def union(parts: Iterable[Set]) -> Set:
 
 def between(value: Value, low: int, high: int) -> Set:
     return value.ge_set(number(low)).intersect(value.le_set(number(high)))
+
+
+def box(spans: Iterable[tuple[str, int, int]]) -> Set:
+    """Where each unknown lies from its low to its high value."""
+    # In a question of its own, since whether it is cached must not change the cost of another.
+    next_question()
+    points = _box(tuple(spans))
+    next_question()
+    return points
+
+
+@lru_cache(maxsize=4096)
+def _box(spans: tuple[tuple[str, int, int], ...]) -> Set:
+    return intersection(between(unknown(name), low, high) for name, low, high in spans)
 
 
 def lex_less(pairs: Sequence[tuple[Value, Value]], *, or_equal: bool) -> Set:

@@ -14,6 +14,7 @@ from unittest.mock import patch
 import hcl
 from hcl.ir.verifier import verify_module
 from hcl.passes import pipeline
+from hcl.passes.analysis.sets import TooComplexError
 from tests.fuzz import targets
 from tests.fuzz.calls import Script
 from tests.fuzz.legality import JUDGED, can_judge, is_legal, nest_has_vectors
@@ -195,8 +196,11 @@ class _Program:
                     if self.attempt(script, call):
                         self.test(script.schedule)
                         made, is_accepted = (*made, call), True
-            except hcl.ScheduleError:
+            except hcl.ScheduleError as error:
                 late += 1
+                self.outcome.counts["skipped as too intricate"] += isinstance(
+                    error, TooComplexError
+                )
             self.outcome.counts[f"{'accepted' if is_accepted else 'refused'} {call.label}"] += 1
             if late == _MOST_LATE_REFUSALS or len(made) == most_cases:
                 return

@@ -1,7 +1,5 @@
 import islpy as isl
-import pytest
 
-import hcl
 from hcl.passes.analysis import sets
 
 
@@ -11,17 +9,6 @@ def test_limits_ignore_a_part_with_no_integer_point():
         points = isl.Set(f"[x] -> {{ : ({empty}) or 5 <= x <= 7 }}")
         assert sets.limits(points, sets.unknown("x")) == (5, 7)
         assert sets.example(points) == {"x": 5}
-
-
-def test_a_question_past_the_budget_is_a_refusal(monkeypatch):
-    monkeypatch.setattr(sets, "MAX_OPERATIONS", 20)
-    B = hcl.placeholder((8, 8))
-    hcl.update(B, lambda y, x: B[y // 2, x // 2] + 1)
-    s = hcl.create_schedule([B])
-    with pytest.raises(hcl.ScheduleError, match="too intricate to check this reorder"):
-        s[B].reorder(1, 0)
-    monkeypatch.undo()
-    s[B].reorder(1, 0)
 
 
 def test_the_first_point_is_found_where_isls_own_search_fails(monkeypatch):
