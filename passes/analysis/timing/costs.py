@@ -104,12 +104,12 @@ class Costs:
             return cost
         piece = _DSP_NARROW - 1
         rows = 1 if narrow <= _DSP_WIDE else -(-(narrow - 1) // piece)
-        shifts = [piece * (i + j) for i in range(rows) for j in range(-(-(wide - 1) // piece))]
-        tiles = sum(shift < result for shift in shifts)
+        columns, wanted = -(-(wide - 1) // piece), -(-result // piece)
+        tiles = sum(min(max(wanted - row, 0), columns) for row in range(rows))
         core = self._core(self.device.cores.multiply)
         # Partial products are added in a chain, which grows with the side of the square of tiles.
         stages = math.ceil((core.cycles + 1) * math.sqrt(max(tiles / 4, 1)))
-        dsp = min(len(shifts), -(-tiles * core.dsp // _TILES_OF_32_BITS))
+        dsp = min(rows * columns, -(-tiles * core.dsp // _TILES_OF_32_BITS))
         return Cost(stages - 1, core.delay, dsp, f"multiply {dsp}" if stages > 1 else None)
 
     def multiply_add(self) -> Cost:

@@ -11,6 +11,7 @@ from hcl.ir import expr as e
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer
 from hcl.ir.errors import ScheduleError
+from hcl.ir.limits import MAX_UNROLLED_OPERATIONS
 from hcl.ir.types import INDEX, Float, bits_for
 from hcl.ir.walk import blocks, expressions, is_pure, rewrite_expr, subexpressions, variables
 from hcl.passes.analysis.linear import Linear, linearize
@@ -28,7 +29,6 @@ from hcl.passes.analysis.timing.operations import (
 from hcl.passes.analysis.timing.sums import live_operations, rebalanced
 from hcl.passes.opt.simplify import simplify_node
 
-MOST_OPERATIONS = 200_000
 # No address or counter in a device is wider, whatever its range may be.
 _WIDEST_INDEX = 32
 
@@ -55,7 +55,7 @@ def unrolled_range(loop: s.For, ranges: Ranges) -> range | None:
     low, high = ranges.of(loop.var)
     if loop.extent is not None:
         return range(low, low + loop.extent)
-    is_bounded = is_pure(loop.start, loop.stop) and high - low < MOST_OPERATIONS
+    is_bounded = is_pure(loop.start, loop.stop) and high - low < MAX_UNROLLED_OPERATIONS
     return range(low, high + 1) if is_bounded else None
 
 
@@ -120,11 +120,12 @@ class Graph:
 
     def add_copy(self, block: s.Block, values: Mapping[int, e.Expr]) -> None:
         self._size += _unrolled_size(block, self._ranges)
-        if self._size > MOST_OPERATIONS:
+        if self._size > MAX_UNROLLED_OPERATIONS:
             largest = max(block, key=lambda stmt: _unrolled_size((stmt,), self._ranges))
             raise ScheduleError(
-                f"this unrolls into more than {MOST_OPERATIONS:,} operations; a pipeline unrolls "
-                "every loop inside it, so pipeline an inner loop, or unroll by a smaller factor",
+                f"this unrolls into more than {MAX_UNROLLED_OPERATIONS:,} operations; a pipeline "
+                "unrolls every loop inside it, so pipeline an inner loop, or unroll by a smaller "
+                "factor",
                 largest.loc,
             )
         self._known |= values
