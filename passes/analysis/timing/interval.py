@@ -57,16 +57,17 @@ def recurrence_limit(
     def late_dependence(interval: int) -> Carried | None:
         """One that cannot keep up at this interval: it pushes its own load later without end."""
         starts: dict[Operation, int] = {}
-        late = None
-        for _ in range(min(len(carried), _MOST_ROUNDS) + 2):
+        late, last_pushed = None, dict[Operation, int]()
+        for turn in range(min(len(carried), _MOST_ROUNDS) + 2):
             available = _availability(operations, starts, forwarded, costs.budget)
             late = None
             for each in carried:
                 needed = available[each.store] - interval * each.distance
                 if needed > starts.get(each.load, 0):
-                    starts[each.load] = needed
+                    starts[each.load], last_pushed[each.load] = needed, turn
                     late = each if late is None or needed > starts[late.load] else late
-            if late is None:
+            # If all that one turn pushed has been pushed again since, they push each other.
+            if late is None or len(set(last_pushed.values())) <= turn:
                 break
         return late
 
