@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from hcl.auto.draft import Chooser, Draft, first_option
+from hcl.auto.handles import tag_loose_loops
 from hcl.building import target_name
 from hcl.ir.errors import APIError
+from hcl.ir.module import Module
+from hcl.ir.npu import Npu
+from hcl.passes.npu.context import device_of
 from hcl.platforms import Platform
 from hcl.schedule import Schedule
 from hcl.simulators import DeviceLike, simulated_device
@@ -26,6 +30,13 @@ def autoschedule(
     return planned(schedule, target, device, clock_ns, first_option)
 
 
+def simulated_npu(device: DeviceLike | None, clock_ns: float | None) -> Npu:
+    """Found as `build` finds it."""
+    simulated = simulated_device("npu-sim", device, clock_ns)
+    assert simulated is not None
+    return device_of(simulated.lower(Module("empty", (), (), 1)))
+
+
 def planned(
     schedule: Schedule,
     target: str | Platform | None,
@@ -39,10 +50,20 @@ def planned(
             f"expected a schedule from hcl.create_schedule, not a {type(schedule).__name__}"
         )
     kind, draft = target_name(target), Draft(schedule, chooser)
-    if kind not in _ON_A_CPU:
-        raise APIError(f"there is no planner for {kind}")
-    simulated_device(kind, device, clock_ns)
-    from hcl.auto import cpu
+    if kind in _ON_A_CPU:
+        from hcl.auto import cpu
 
-    cpu.plan(draft)
+        simulated_device(kind, device, clock_ns)
+        tag_loose_loops(draft)
+        cpu.plan(draft)
+    elif kind == "npu-sim":
+        from hcl.auto import npu
+
+        npu.plan(draft, simulated_npu(device, clock_ns))
+    else:
+        from hcl.auto import fpga
+        from hcl.exporting import project_fpga
+
+        board = target if isinstance(target, Platform) and device is None else device
+        fpga.plan(draft, project_fpga(board, clock_ns)[0])
     return draft.schedule

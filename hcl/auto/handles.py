@@ -2,13 +2,33 @@
 
 from __future__ import annotations
 
+from functools import partial
+
+from hcl.auto.draft import Draft
 from hcl.ir.module import Module
-from hcl.ir.stmt import For
-from hcl.ir.walk import walk
+from hcl.ir.stmt import Block, For, Stage
+from hcl.ir.walk import blocks, walk
+from hcl.passes.schedule.tag import untagged_loops
 from hcl.program import Program
 from hcl.schedule import Schedule
 from hcl.trace.handles import Axis, StageHandle
 from hcl.trace.keys import Key
+
+
+def tag_loose_loops(draft: Draft) -> None:
+    """Makes a stage of each nest with an innermost loop that no stage holds."""
+    for index, loop in enumerate(untagged_loops(draft.schedule.unscheduled.body)):
+        if _has_loose_leaf((loop,)):
+            draft.attempt(partial(draft.schedule.tag, index))
+
+
+def _has_loose_leaf(block: Block) -> bool:
+    return any(
+        (isinstance(stmt, For) and not any(isinstance(each, For) for each in walk(stmt.body)))
+        or any(map(_has_loose_leaf, blocks(stmt)))
+        for stmt in block
+        if not (isinstance(stmt, Stage) and stmt.name)
+    )
 
 
 def schedule_of_module(module: Module) -> Schedule:

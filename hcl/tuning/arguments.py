@@ -11,10 +11,9 @@ from itertools import islice
 from typing import Any
 
 from hcl.arrays import Array
+from hcl.auto import simulated_npu
 from hcl.ir.errors import APIError, ArgumentError
-from hcl.ir.module import Module
 from hcl.ir.types import FLOAT64, Type
-from hcl.passes.npu.context import device_of
 from hcl.schedule import Schedule
 from hcl.simulators import simulated_device
 from hcl.tuning.job import Bound, Job, digest_of
@@ -135,7 +134,7 @@ def _device(job: Job) -> str:
     if isinstance(simulated, FpgaTarget):
         fpga = simulated.device
         return f"{fpga.name} at {simulated.clock_ns:g} ns, {_digest(repr(fpga).encode())}"
-    npu = device_of(simulated.lower(Module("empty", (), (), 1)))
+    npu = simulated_npu(job.device, job.clock_ns)
     return f"{npu.name}, {_digest(repr(npu).encode())}"
 
 

@@ -115,7 +115,7 @@ class _Search:
                 continue
             accesses = [x for limit in limits if limit.buffer is buffer for x in limit.accesses]
             if banking := best_banking(buffer, accesses, trial.pipeline.requested, ranges):
-                script = script.partition(_named(buffer), banking, buffer.banking)
+                script = script.partition(named_buffer(buffer), banking, buffer.banking)
         return script
 
 
@@ -133,7 +133,7 @@ def _for_recurrence(script: Script, limit: Limit) -> Iterator[_Remedy]:
     if (loops[-1].extent or count + 1) > count:
         yield partial(script.partial_results, count)
     if buffer.size <= _MOST_REGISTERS and ports(buffer):
-        yield partial(script.partition, _named(buffer), as_registers(buffer), buffer.banking)
+        yield partial(script.partition, named_buffer(buffer), as_registers(buffer), buffer.banking)
 
 
 def _lowered(script: Script, before: _Trial) -> Module:
@@ -149,7 +149,7 @@ def _lowered(script: Script, before: _Trial) -> Module:
     return run_passes(script.module, HARDWARE)
 
 
-def _named(buffer: Buffer) -> int:
+def named_buffer(buffer: Buffer) -> int:
     """The buffer that a schedule names for this one."""
     return buffer.root if buffer.kind == "copy" else buffer.id
 
@@ -178,7 +178,7 @@ def _sliding_loops(trial: _Trial, limit: Limit) -> list[int]:
 
 
 def _with_reuse(script: Script, buffer: Buffer, loops: Sequence[int]) -> Script:
-    source = _named(buffer)
+    source = named_buffer(buffer)
     stem = buffer.name.removesuffix(".dram")
     names = ["planes"] * (len(loops) - 2) + ["lines", "window"][-len(loops) :]
     for loop, name in zip(loops, names, strict=True):

@@ -1,0 +1,206 @@
+"""The FPGA's planner: a pipeline for each nest, FIFOs between them, then banks, within the device.
+
+Each candidate is made by ordinary calls on a copy, lowered, and timed as the simulator times it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from hcl.auto.draft import Draft
+from hcl.auto.fpga.banks import partition
+from hcl.auto.fpga.choice import Pick, Picker
+from hcl.auto.fpga.nests import Program
+from hcl.auto.fpga.pricing import Price, Pricer
+from hcl.auto.fpga.recipes import Recipe
+from hcl.auto.fpga.stages import Stream, inline_formulas, inline_padding, possible_streams
+from hcl.auto.handles import tag_loose_loops
+from hcl.codegen.sim.target import FpgaTarget
+from hcl.ir.directives import Stream as Asked
+from hcl.ir.errors import HCLError
+from hcl.passes.pipeline import BEFORE_ATTACHING, run_passes
+
+_MOST_SHRINKINGS = 6
+# Stages that overlap cannot share their cores, so FIFOs must gain this much.
+_PRICE_OF_STREAMS = 1.1
+_DISAPPOINTING, _FEW_COPIES = 1.2, 8
+_INTERVALS = (1, 2, 4)
+_MOST_OPTIONS = 24
+
+
+@dataclass(frozen=True)
+class _Design:
+    planner: _Planner
+    recipes: tuple[Recipe, ...]
+    streams: tuple[Stream, ...]
+    price: Price
+
+
+def plan(draft: Draft, fpga: FpgaTarget) -> None:
+    """Never more cycles by its estimate, nor further over the device, than the given schedule."""
+    pricer, refusal = Pricer(fpga), None
+    try:
+        given = pricer.of(draft.module)
+    except HCLError as error:
+        # A FIFO that the user asked for may become legal with a reuse buffer.
+        given, refusal = pricer.of(draft.module.without(Asked)), error
+
+    def cost(design: _Design) -> tuple[float, float]:
+        cycles = design.price.cycles.latency * (_PRICE_OF_STREAMS if design.streams else 1)
+        return pricer.excess(design.price), cycles
+
+    designs: list[_Design] = []
+    for inline in (inline_padding, inline_formulas):
+        if all(pricer.excess(design.price) for design in designs):
+            designs += _Planner(draft, pricer, inline, given).designs()
+    if not designs:
+        if refusal is not None:
+            raise refusal
+        return
+    best = min(designs, key=cost)
+    gain = pricer.excess(best.price), best.price.cycles.latency
+    if refusal is not None or gain < (pricer.excess(given), given.cycles.latency):
+        best.planner.commit(best, draft)
+
+
+class _Planner:
+    def __init__(
+        self, given: Draft, pricer: Pricer, inline: Callable[[Draft], None], before: Price
+    ) -> None:
+        self._pricer, self._draft = pricer, Draft(given.schedule)
+        self._prepare, self._busy = inline, before.cycles.busy
+        tag_loose_loops(self._draft)
+        inline(self._draft)
+        view = run_passes(self._draft.module, BEFORE_ATTACHING)
+        self._program = Program(self._draft, view, given.scheduled_by_user)
+        self._picker = Picker(self._program, pricer)
+        self._streams = possible_streams(self._draft, view)
+        # What does not fit as it stands is left for FIFOs to remove.
+        self._room = {
+            key: float(total - before.used[key] if before.used[key] <= total else total)
+            for key, total in pricer.totals.items()
+        }
+
+    def designs(self) -> Iterator[_Design]:
+        streamed = self._fitted(streams=True) if self._streams else None
+        if streamed is not None and streamed.streams:
+            yield streamed
+            cycles, fits = streamed.price.cycles, not self._pricer.excess(streamed.price)
+            if any(recipe.lanes > 1 for recipe in streamed.recipes):
+                # A FIFO moves one element a cycle, however many lanes there are.
+                yield from filter(None, [self._fitted(streams=True, lanes=1)])
+            elif fits and cycles.latency * _PRICE_OF_STREAMS**2 < cycles.busy:
+                if all(recipe.interval == 1 for recipe in streamed.recipes):
+                    return
+        if (apart := self._fitted()) is not None:
+            yield apart
+            # Nests that want banks along different dimensions of one tensor cannot all have many.
+            if apart.price.cycles.busy > _DISAPPOINTING * self._promised(apart):
+                yield from filter(None, [self._fitted(copies=_FEW_COPIES)])
+        if apart is None or self._pricer.excess(apart.price):
+            yield from filter(None, [self._fitted(streams=bool(self._streams), in_order=True)])
+
+    def _promised(self, design: _Design) -> float:
+        return self._busy - sum(map(self._picker.saved_by, design.recipes))
+
+    def _fitted(
+        self, *, streams: bool = False, in_order: bool = False, **most: float
+    ) -> _Design | None:
+        """The share of each nest is lowered, the greediest first, until all of them fit."""
+        share, best, last = self._room | {"copies": math.inf, "lanes": math.inf} | most, None, None
+        for _ in range(_MOST_SHRINKINGS):
+            picks = self._picker.picks(self._program.nests, share, in_order=in_order)
+            if (recipes := tuple(pick.recipe for pick in picks)) == last:
+                break
+            design, last = self._assembled(recipes, streams, drops=in_order), recipes
+            if design is None or (streams and not design.streams and not in_order):
+                break
+            if best is None or self._pricer.excess(design.price) < self._pricer.excess(best.price):
+                best = design
+            over = {k: n - self._pricer.totals[k] for k, n in design.price.used.items()}
+            if max(over.values()) <= 0:
+                break
+            # No smaller recipe will help if the tensors themselves are too large.
+            if any(count > sum(max(x.added[key], 0) for x in picks) for key, count in over.items()):
+                break
+            share |= {key: _level(picks, key, count) for key, count in over.items() if count > 0}
+        return best
+
+    def _assembled(self, recipes: Sequence[Recipe], streams: bool, drops: bool) -> _Design | None:
+        """With `drops`, recipes that lowering refuses beside the others are left out."""
+        if streams and (design := self._design(recipes, self._streams)):
+            return design
+        if streams and (legal := self._legal_streams(recipes)):
+            if design := self._design(recipes, legal):
+                return design
+        if (design := self._design(recipes, ())) or not drops:
+            return design
+        kept: list[Recipe] = []
+        for recipe in recipes:
+            if more := self._design([*kept, recipe], ()):
+                design, kept = more, [*kept, recipe]
+        return design
+
+    def _legal_streams(self, recipes: Sequence[Recipe]) -> list[Stream]:
+        legal = []
+        with suppress(HCLError):
+            piped = self._made(recipes, ())
+            for stream in self._streams:
+                with suppress(HCLError):
+                    stream.apply(trial := Draft(piped.schedule))
+                    self._pricer.lowered(trial.module, stream.stages)
+                    legal.append(stream)
+        return legal
+
+    def _made(self, recipes: Sequence[Recipe], streams: Sequence[Stream]) -> Draft:
+        _apply(trial := Draft(self._draft.schedule), recipes, streams)
+        return trial
+
+    def _design(self, recipes: Sequence[Recipe], streams: Sequence[Stream]) -> _Design | None:
+        try:
+            trial = self._made(recipes, streams)
+            price = self._pricer.banked(trial)
+            partition(trial, price.banks, price.lowered.buffers)
+            price = self._pricer.sized(trial.module, price)
+        except HCLError:
+            return None
+        return _Design(self, tuple(recipes), tuple(streams), price)
+
+    def commit(self, design: _Design, draft: Draft) -> None:
+        """Makes a design's calls, each as a decision that a search may take another way."""
+        recipes = []
+        for picked in design.recipes:
+            nest = picked.nest
+            others = self._picker.recipes(nest)[:_MOST_OPTIONS]
+            if recipe := draft.choose(nest.name, [picked, *others, None]):
+                if not recipe.loops[recipe.level].hint("pipeline"):
+                    interval = draft.choose(f"II of {nest.name}", [recipe.interval, *_INTERVALS])
+                    recipe = replace(recipe, interval=interval)
+                recipes.append(recipe)
+        uses_streams = wants_streams = bool(design.streams)
+        if self._streams:
+            wants_streams = draft.choose("streams", [uses_streams, not uses_streams])
+        if (tuple(recipes), wants_streams) != (design.recipes, uses_streams):
+            design = self._assembled(recipes, wants_streams, drops=True) or design
+        tag_loose_loops(draft)
+        self._prepare(draft)
+        _apply(draft, design.recipes, design.streams)
+        partition(draft, design.price.banks, design.price.lowered.buffers)
+
+
+def _apply(draft: Draft, recipes: Sequence[Recipe], streams: Sequence[Stream]) -> None:
+    for recipe in recipes:
+        recipe.apply(draft)
+    for stream in streams:
+        stream.apply(draft)
+
+
+def _level(picks: Sequence[Pick], key: str, over: int) -> float:
+    """The highest cap on what each adds that takes `over` off their sum."""
+    added = sorted((max(pick.added[key], 0) for pick in picks), reverse=True)
+    caps = ((sum(added[:count]) - over) / count for count in range(1, len(added) + 1))
+    level = next(cap for cap, below in zip(caps, [*added[1:], 0], strict=True) if cap >= below)
+    return min(level, 0.9 * added[0])

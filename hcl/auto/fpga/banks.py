@@ -1,0 +1,105 @@
+"""The partitions that give every pipeline of a design the ports that it needs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import TypeAlias
+
+from hcl.auto.draft import Draft
+from hcl.ir.buffer import Banking, Buffer
+from hcl.ir.directives import Partition as Asked
+from hcl.ir.errors import ScheduleError
+from hcl.passes.analysis.ranges import Ranges
+from hcl.passes.analysis.timing.design import Design
+from hcl.passes.analysis.timing.estimate import Cycles
+from hcl.passes.analysis.timing.interval import Limit
+from hcl.passes.cures.banks import as_registers, best_banking
+from hcl.passes.cures.search import named_buffer
+from hcl.passes.schedule.directives import tensor_behind
+from hcl.schedule import Partition
+
+# By the id of the buffer that a schedule names.
+Banks: TypeAlias = Mapping[int, tuple[Banking, ...]]
+
+_MOST_RAMS, _MOST_REGISTERS = 64, 1024
+# A recurrence is shorter through registers, but each read of them takes a multiplexer.
+_MOST_REGISTERS_IN_A_RECURRENCE = 32
+
+
+def more_banks(draft: Draft, design: Design, cycles: Cycles, had: Banks, *, in_dram: bool) -> Banks:
+    """The longest loops are served first. Banks for a tensor in DRAM are those of a copy."""
+    banks, ranges = dict(had), Ranges(design.module.body)
+    for loop in sorted(design.loops, key=lambda each: -cycles.loops.get(each, 0)):
+        if (pipeline := design.loops[loop].pipeline) is None:
+            continue
+        curable = [x for x in pipeline.limits if _can_bank(draft, x, in_dram)]
+        goal = max([pipeline.requested, *(x.cycles for x in pipeline.limits if x not in curable)])
+        for limit in (each for each in curable if each.cycles > goal):
+            named = named_buffer(limit.buffer)
+            buffer = replace(limit.buffer, banking=_merged(limit.buffer, banks.get(named, ())))
+            if wanted := _wanted(replace(limit, buffer=buffer), goal, ranges):
+                asked = {x.dim for x in draft.module.directives_of(Asked) if x.buffer == named}
+                own = tuple(x for x in _merged(buffer, wanted) if not asked & {0, x.dim + 1})
+                if own and _is_affordable(replace(buffer, banking=_merged(buffer, wanted))):
+                    banks[named] = own
+    return banks
+
+
+def _can_bank(draft: Draft, limit: Limit, in_dram: bool) -> bool:
+    buffer = limit.buffer
+    if buffer.kind == "fifo" or buffer.depth or (buffer.space == "dram" and not in_dram):
+        return False
+    if not limit.accesses and not 1 < buffer.size <= _MOST_REGISTERS_IN_A_RECURRENCE:
+        return False
+    try:
+        draft.buffer(named_buffer(buffer))
+    except ScheduleError:
+        return False
+    return bool(limit.accesses) or (buffer.banks < buffer.size and buffer.space != "port")
+
+
+def _wanted(limit: Limit, goal: int, ranges: Ranges) -> tuple[Banking, ...] | None:
+    buffer, addresses = limit.buffer, [access.address for access in limit.accesses]
+    fixed = [x for x in as_registers(buffer) if not any(at[x.dim].terms for at in addresses)]
+    is_all_read = len(fixed) == len(as_registers(buffer)) and buffer.size <= 4 * len(addresses)
+    if not limit.accesses or is_all_read:
+        return as_registers(buffer)
+    # Each row of a line buffer gets a RAM of its own.
+    rows = replace(buffer, banking=_merged(buffer, tuple(fixed)))
+    if buffer.kind == "reuse" and fixed and _is_affordable(rows):
+        return best_banking(rows, limit.accesses, goal, ranges) or rows.banking
+    return best_banking(buffer, limit.accesses, goal, ranges)
+
+
+def _merged(buffer: Buffer, more: tuple[Banking, ...]) -> tuple[Banking, ...]:
+    """Banks that keep apart whatever either kept apart, where there are such."""
+    found = {each.dim: each for each in buffer.banking}
+    for new in more:
+        old, extent = found.setdefault(new.dim, new), buffer.shape[new.dim]
+        if old.kind == new.kind == "cyclic" and (both := math.lcm(old.factor, new.factor)) < extent:
+            found[new.dim] = replace(new, factor=both)
+        elif old != new and (new.kind == "complete" or old.kind == new.kind == "cyclic"):
+            found[new.dim] = Banking("complete", new.dim, extent)
+    return tuple(found[dim] for dim in sorted(found))
+
+
+def _is_affordable(buffer: Buffer) -> bool:
+    return buffer.banks <= (_MOST_REGISTERS if buffer.banks == buffer.size else _MOST_RAMS)
+
+
+def partition(draft: Draft, banks: Banks, buffers: Mapping[int, Buffer]) -> None:
+    """Makes the calls. `buffers` has the shapes that lowering gives."""
+    for buffer, banking in sorted(banks.items()):
+        call = partial(draft.schedule.partition, draft.buffer(buffer))
+        stored = buffers.get(buffer) or tensor_behind(draft.module, buffer)
+        if banking == as_registers(stored) and draft.attempt(call):
+            continue
+        for each in banking:
+            if each.kind == "complete":
+                draft.attempt(partial(call, dim=each.dim + 1))
+            else:
+                kind = Partition[each.kind.title()]
+                draft.attempt(partial(call, kind, dim=each.dim + 1, factor=each.factor))

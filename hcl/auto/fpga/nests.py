@@ -1,0 +1,176 @@
+"""The loop nests of a program, and the tensors that their windows slide over."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from hcl.auto.draft import Draft
+from hcl.ir.directives import Derive
+from hcl.ir.errors import ScheduleError
+from hcl.ir.expr import Binary, Expr, Var
+from hcl.ir.module import Module
+from hcl.ir.stmt import Alloc, Block, For, Let, Stage, Store, While
+from hcl.ir.types import INDEX
+from hcl.ir.walk import (
+    blocks,
+    buffers_written,
+    is_pure,
+    path_to,
+    rewrite_expr,
+    subexpressions,
+    substitution,
+    variables,
+    walk,
+)
+from hcl.passes.analysis.accesses import collect_accesses
+from hcl.passes.analysis.linear import linearize
+from hcl.passes.analysis.ranges import Ranges, hull
+from hcl.passes.analysis.timing.estimate import usual_trips
+from hcl.passes.schedule.directives import tensor_behind
+
+
+@dataclass(frozen=True)
+class Window:
+    tensor: int
+    # The loops that it slides along, outermost first.
+    loops: tuple[int, ...]
+
+
+class Program:
+    """A module after inlining, in which each loop still has the id that the schedule knows."""
+
+    def __init__(self, draft: Draft, view: Module, scheduled_by_user: set[int]) -> None:
+        self.draft, self.view, self.ranges = draft, view, Ranges(view.body)
+        self.scheduled_by_user = scheduled_by_user
+        self._lets: dict[int, Expr] = {}
+        for let in (stmt for stmt in walk(view.body) if isinstance(stmt, Let)):
+            if let.value.dtype == INDEX and is_pure(let.value):
+                self._lets[let.id] = self.spelled_out(let.value)
+        self.nests = list(self.nests_in(view.body, 1))
+
+    def spelled_out(self, index: Expr) -> Expr:
+        return rewrite_expr(index, substitution(self._lets))
+
+    def trips(self, *loops: For | While) -> float:
+        return math.prod(usual_trips(loop, self.ranges) for loop in loops)
+
+    def nests_in(self, block: Block, runs: float) -> Iterator[Nest]:
+        for loop in _outermost_loops(block):
+            if isinstance(loop, While) or not self._can_name(loop):
+                yield from self.nests_in(loop.body, runs * self.trips(loop))
+                continue
+            chain = [loop]
+            while len(inner := _outermost_loops(chain[-1].body)) == 1 and not chain[-1].hints:
+                if isinstance(inner[0], While) or not self._can_name(inner[0]):
+                    break
+                chain.append(inner[0])
+            yield Nest(self, tuple(chain), runs)
+
+    def _can_name(self, loop: For) -> bool:
+        """The handle of a loop in a `def_` stands for every call, so only the first is planned."""
+        try:
+            self.draft.owner(loop.id)
+            return self.draft.id_of(self.draft.axis(loop.id)) == loop.id
+        except ScheduleError:
+            return False
+
+
+def _outermost_loops(block: Block) -> list[For | While]:
+    found: list[For | While] = []
+    for stmt in block:
+        if isinstance(stmt, (For, While)):
+            found.append(stmt)
+        else:
+            found += (loop for inner in blocks(stmt) for loop in _outermost_loops(inner))
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class Nest:
+    """Loops of which each holds just the next. The last holds no loop, or several, or has hints."""
+
+    program: Program
+    loops: tuple[For, ...]
+    # How often the outermost starts.
+    runs: float
+
+    @cached_property
+    def children(self) -> list[Nest]:
+        last = self.loops[-1]
+        if last.hint("pipeline"):
+            return []
+        return list(self.program.nests_in(last.body, self.runs * self.program.trips(*self.loops)))
+
+    @cached_property
+    def _stages(self) -> list[Stage]:
+        path = path_to(self.program.view.body, self.loops[-1].id)
+        return [stmt for stmt in path if isinstance(stmt, Stage) and stmt.name]
+
+    @property
+    def name(self) -> str:
+        return f"{self._stages[-1].name}.{self.loops[-1].name}" if self._stages else "loops"
+
+    @property
+    def is_users(self) -> bool:
+        """Whether the user has scheduled it, so that its loops keep their order."""
+        return any(stage.id in self.program.scheduled_by_user for stage in self._stages[-1:])
+
+    def carries(self, loop: For) -> bool:
+        """Whether its iterations write one element again and again, as those of a sum do."""
+        own = {stmt.buffer.id for stmt in walk(loop.body) if isinstance(stmt, Alloc)}
+        stores = (s for s in walk(loop.body) if isinstance(s, Store) and s.buffer not in own)
+        spelled = self.program.spelled_out
+        return any(loop.id not in variables(*map(spelled, store.indices)) for store in stores)
+
+    @cached_property
+    def _reads(self) -> dict[int, list[tuple[Expr, ...]]]:
+        """Of the tensors that it only reads, and that the schedule has no buffer for here."""
+        view, last = self.program.view, self.loops[-1]
+        loops = {stmt.id for stmt in walk(self.loops[:1]) if isinstance(stmt, For)}
+        derived = (each for each in view.directives_of(Derive) if each.loop in loops)
+        taken = {tensor_behind(view, each.source).id for each in derived}
+        taken |= buffers_written(last.body)
+        found = defaultdict(list)
+        for access in collect_accesses(last.body):
+            if access.indices and access.buffer not in taken and is_pure(*access.indices):
+                if view.buffers[access.buffer].data is None:
+                    found[access.buffer].append(
+                        tuple(map(self.program.spelled_out, access.indices))
+                    )
+        return found
+
+    def moves(self, loop: For, tensor: int) -> bool:
+        return any(loop.id in variables(*indices) for indices in self._reads[tensor])
+
+    def windows(self, outer: Sequence[For]) -> tuple[Window, ...]:
+        """If one iteration of the last of `outer` does the work of all other loops."""
+        inner = {stmt.id for stmt in walk(self.loops[:1]) if isinstance(stmt, For)}
+        inner -= {loop.id for loop in outer}
+        found = []
+        for tensor, reads in self._reads.items():
+            columns = [set(column) for column in zip(*reads, strict=True)]
+            sliding = [f for f in outer if any(self._slides(f, each, inner) for each in columns)]
+            found += [Window(tensor, tuple(f.id for f in sliding))] if sliding else []
+        return tuple(found)
+
+    def _slides(self, loop: For, indices: set[Expr], inner: set[int]) -> bool:
+        """Whether the next iteration takes some of these indices again."""
+        indices = {index for index in indices if loop.id in variables(index)}
+        if not indices or self.program.trips(loop) <= 1:
+            return False
+        forms = [linearize(index, through_checks=True) for index in indices]
+        if not all(isinstance(atom, Var) for form in forms for atom, _ in form.terms):
+            # A border that is clamped or mirrored, or an image that is scaled up.
+            nodes = subexpressions(*indices)
+            divides = any(isinstance(x, Binary) and x.op in ("div", "floordiv") for x in nodes)
+            return divides or len(indices) > 1 or not inner.isdisjoint(variables(*indices))
+        fixed = [form.only(lambda atom: inner.isdisjoint(variables(atom))) for form in forms]
+        if len({each.symbolic for each in fixed}) > 1:
+            return False
+        rests = (self.program.ranges.of((form - fixed[0]).expr()) for form in forms)
+        low, high = hull(*rests)
+        return high - low >= abs(fixed[0].coefficient(loop.var)) > 0

@@ -1,0 +1,134 @@
+"""What a schedule, or one part of it, takes in cycles and resources. Nothing is compiled or run."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, replace
+
+from hcl.auto.draft import Draft
+from hcl.auto.fpga.banks import Banks, more_banks, partition
+from hcl.codegen.sim.target import FpgaTarget
+from hcl.ir.directives import Derive, Inline, Memory, Partition, Stream
+from hcl.ir.errors import HCLError
+from hcl.ir.module import Module
+from hcl.ir.stmt import Block, For, Stage, Stmt
+from hcl.ir.walk import walk
+from hcl.passes.analysis.timing.control import analyse_timing
+from hcl.passes.analysis.timing.costs import Costs
+from hcl.passes.analysis.timing.design import Design
+from hcl.passes.analysis.timing.estimate import Cycles, estimate_cycles
+from hcl.passes.lower.banks import assign_banks
+from hcl.passes.pipeline import BUFFERS, HARDWARE, run_passes
+
+# In a part of a program, nothing may go just because its readers are not there.
+_FOR_A_PART = tuple(name for name in HARDWARE if name not in ("dead-code", *BUFFERS))
+_ROUNDS_OF_BANKS = 3
+
+
+@dataclass(frozen=True)
+class Price:
+    lowered: Module
+    design: Design
+    cycles: Cycles
+    used: dict[str, int]
+    banks: Banks
+
+
+class Pricer:
+    def __init__(self, fpga: FpgaTarget) -> None:
+        self._fpga, self._costs = fpga, Costs(fpga.device, fpga.clock_ns)
+        self.totals: dict[str, int] = asdict(fpga.device.resources)
+
+    def excess(self, price: Price) -> float:
+        """By what share of the device it is too large."""
+        return sum(max(price.used[k] - n, 0) / max(n, 1) for k, n in self.totals.items())
+
+    def of(self, module: Module, part: Collection[int] | None = None) -> Price:
+        """With `part`, of those stages and loops with no FIFO, if they can be cut out."""
+        module = module if part is None else module.without(Stream)
+        return self._of_lowered(self.lowered(module, part), module)
+
+    @staticmethod
+    def lowered(module: Module, part: Collection[int] | None) -> Module:
+        if part is not None and (alone := _cut_out(module, part)) is not None:
+            return run_passes(alone, _FOR_A_PART)
+        return run_passes(module, HARDWARE)
+
+    def sized(self, module: Module, price: Price) -> Price:
+        """Where two paths rejoin, FIFOs may be deep, and only a simulation says how deep."""
+        if not any(region.reconverging for region in price.design.regions.values()):
+            return price
+        sized = self._of_lowered(self._fpga.lower(module), module.without(Stream))
+        return replace(sized, banks=price.banks)
+
+    def _of_lowered(self, lowered: Module, source: Module) -> Price:
+        design = analyse_timing(lowered, self._costs)
+        unsized = {each.buffer for each in source.directives_of(Stream) if not each.depth}
+        # Lowering has given these room for everything, and will find that next to none is needed.
+        small = {fifo for fifo in design.channels if lowered.buffers[fifo].root in unsized}
+        blocks = [each for buffer, each in design.storage.items() if buffer not in small]
+        used = {
+            "bram_18k": sum(each.bram_18k for each in blocks),
+            "uram": sum(each.uram for each in blocks),
+            "dsp": design.dsp,
+        }
+        return Price(lowered, design, estimate_cycles(design), used, {})
+
+    def banked(self, draft: Draft, part: Collection[int] | None = None) -> Price:
+        """With the partitions that suit it best. The draft is not changed."""
+        best = price = self.of(draft.module, part)
+        for turn in range(_ROUNDS_OF_BANKS):
+            banks = more_banks(draft, price.design, price.cycles, price.banks, in_dram=turn > 0)
+            if banks == price.banks:
+                continue
+            partition(trial := Draft(draft.schedule), banks, best.lowered.buffers)
+            try:
+                price = replace(self._with_banks(trial.module, draft, price, part), banks=banks)
+            except HCLError:
+                break
+            # A copy of a tensor in DRAM may well be too large. Other banks are the recipe's price.
+            is_too_large = turn > 0 and price.used["bram_18k"] > self.totals["bram_18k"]
+            if price.cycles.busy < best.cycles.busy and not is_too_large:
+                best = price
+        return best
+
+    def _with_banks(
+        self, module: Module, draft: Draft, before: Price, part: Collection[int] | None
+    ) -> Price:
+        """Banks are the last step of lowering, so in a part, more on the chip need no other."""
+        added = tuple(each for each in module.directives if each not in draft.module.directives)
+        on_chip = {n for n, x in before.lowered.buffers.items() if x.space not in ("host", "dram")}
+        is_on_chip = all(isinstance(x, Partition) and x.buffer in on_chip for x in added)
+        if part is None or not is_on_chip:
+            return self.of(module, part)
+        return self._of_lowered(assign_banks(replace(before.lowered, directives=added)), module)
+
+
+def _cut_out(module: Module, part: Collection[int]) -> Module | None:
+    """None if a directive, such as a placement, needs the rest of the program."""
+    if not all(
+        isinstance(x, (Derive, Partition, Memory, Inline, Stream)) for x in module.directives
+    ):
+        return None
+    wanted = {*part, *(each.stage for each in module.directives_of(Inline))}
+
+    def holds(stmt: Stmt) -> bool:
+        return any(isinstance(x, (For, Stage)) and x.id in wanted for x in walk((stmt,)))
+
+    def kept(block: Block) -> Block:
+        return tuple(
+            replace(stmt, body=kept(stmt.body), hints=())
+            if isinstance(stmt, Stage) and stmt.id not in wanted
+            else stmt
+            for stmt in block
+            if holds(stmt) or not any(isinstance(each, For) for each in walk((stmt,)))
+        )
+
+    alone = replace(module, body=kept(module.body))
+    present = {*alone.buffers, *alone.loops, *alone.stages}
+    directives = []
+    for each in module.directives:
+        if all(node in present for _, node in each.references()):
+            directives.append(each)
+            present |= {each.id} if isinstance(each, Derive) else set()
+    return replace(alone, directives=tuple(directives))

@@ -1,0 +1,257 @@
+"""The ways to schedule one nest as a pipeline, and the calls that each makes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from hcl.auto.draft import Draft
+from hcl.auto.fpga.nests import Nest, Window
+from hcl.ir.expr import Binary
+from hcl.ir.stmt import For, Store, While
+from hcl.ir.types import INDEX, Float
+from hcl.ir.walk import all_expressions, escaping_breaks, is_pure, walk
+from hcl.passes.analysis.work import code_size
+
+_LANES = (16, 8, 4, 2)
+# Analysis stops at one result a cycle where nothing is summed; a search may go on to these.
+_FURTHER_LANES = (2, 4, 8, 16, 32)
+# What a pipeline may unroll: loops that give separate results, all loops, and expressions.
+_MOST_RESULTS, _MOST_COPIES, _MOST_WINDOW_COPIES, _MOST_NODES = 4, 64, 512, 20_000
+# Enough to cover the latency of a float adder, at a slow clock and at a fast one.
+_PARTIAL_RESULTS = (8, 16)
+# Each of these must gain that much to be worth its logic, or a sum that rounds differently.
+_PRICE_OF_DOUBLING, _PRICE_OF_REORDERING, _PRICE_OF_PARTIALS, _PRICE_OF_REREADING = (
+    1.06,
+    1.1,
+    1.3,
+    1.5,
+)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    nest: Nest
+    # The nest's loops in their new order, and the position of the one that is pipelined.
+    order: tuple[int, ...]
+    level: int
+    windows: tuple[Window, ...] = ()
+    # Iterations side by side: of the pipelined loop or, if one is named, of an outer one.
+    lanes: int = 1
+    jammed: int | None = None
+    partial_results: int = 0
+    skew: int = 0
+    interval: int = 1
+    is_for_searches: bool = field(default=False, compare=False)
+
+    @property
+    def loops(self) -> list[For]:
+        return [self.nest.program.view.loops[loop] for loop in self.order]
+
+    @property
+    def keeps_order(self) -> bool:
+        is_same = self.order == tuple(loop.id for loop in self.nest.loops)
+        return is_same and self.jammed is None and not self.partial_results
+
+    @property
+    def least_cycles(self) -> float:
+        iterations = self.nest.runs * self.nest.program.trips(*self.loops[: self.level + 1])
+        return iterations * self.interval / self.lanes
+
+    @property
+    def copies(self) -> float:
+        """Of the innermost body, in one iteration of the pipeline."""
+        loops = self.loops
+        return self.lanes * _copies(loops[self.level + 1 :], self.nest.loops[-1])
+
+    @property
+    def products(self) -> float:
+        """Of two values that are both unknown until it runs, in one iteration."""
+        nodes = set(all_expressions(self.nest.loops[-1].body))
+        found = (x for x in nodes if isinstance(x, Binary) and x.op == "mul" and x.dtype != INDEX)
+        return self.copies * sum(not any(map(is_pure, each.operands)) for each in found)
+
+    @property
+    def price(self) -> float:
+        """What its cycles are multiplied by, when recipes are compared."""
+        price: float = _PRICE_OF_DOUBLING ** math.log2(max(self.copies, 1))
+        price *= _PRICE_OF_PARTIALS if self.partial_results else 1
+        price *= 1 if self.keeps_order else _PRICE_OF_REORDERING
+        return price * (1 if self.windows else _PRICE_OF_REREADING)
+
+    @property
+    def is_whole_window(self) -> bool:
+        """Whether an iteration takes one step of a window, and finishes its sums."""
+        outer = self.loops[: self.level + 1]
+        is_stepping = any(window.loops[-1] == outer[-1].id for window in self.windows)
+        return is_stepping and not any(loop.reduction for loop in outer)
+
+    def __str__(self) -> str:
+        loops = self.loops
+        parts = [f"pipeline {loops[self.level].name}"]
+        if self.order != tuple(loop.id for loop in self.nest.loops):
+            parts.append(f"order {' '.join(loop.name for loop in loops)}")
+        if self.lanes > 1:
+            wide = loops[self.level if self.jammed is None else self.order.index(self.jammed)]
+            parts.append(f"{self.lanes} lanes of {wide.name}")
+        parts += [f"{self.partial_results} partial results"] * bool(self.partial_results)
+        parts += [f"skew {self.skew}"] * bool(self.skew) + ["reuse"] * bool(self.windows)
+        return " + ".join(parts + [f"II {self.interval}"] * (self.interval > 1))
+
+    def apply(self, draft: Draft) -> None:
+        axes = [draft.axis(loop) for loop in self.order]
+        stage, pipelined = draft.owner(self.order[self.level]), axes[self.level]
+        if self.skew:
+            outer, inner = self.order[self.level], self.order[self.level - 1]
+            axes[self.level - 1] = draft.owner(outer).skew(pipelined, draft.axis(inner), self.skew)
+        if self.partial_results:
+            _, pipelined = draft.split(pipelined, self.partial_results * self.lanes)
+            stage.rfactor(pipelined)
+            axes = []
+        elif self.jammed is not None:
+            at = self.order.index(self.jammed)
+            is_whole = self.lanes == self.loops[at].extent
+            *kept, inside = (axes[at],) if is_whole else draft.split(axes[at], self.lanes)
+            axes[self.level + 1 : self.level + 1] = [inside]
+            axes[at : at + 1] = kept
+        # Hints come first, so that the loops which a reorder makes around a sum get them too.
+        if not draft.module.loops[draft.id_of(pipelined)].hint("pipeline"):
+            stage.pipeline(pipelined, *[self.interval] * (self.interval > 1))
+        if self.lanes > 1 and self.jammed is None:
+            stage.unroll(pipelined, self.lanes)
+        draft.reorder(axes)
+        for window in self.windows:
+            source, tensor = draft.buffer(window.tensor), draft.module.buffers[window.tensor]
+            names = ["planes"] * (len(window.loops) - 2) + ["lines", "window"][-len(window.loops) :]
+            names[-1] = "window" if window.loops[-1] == self.order[self.level] else "lines"
+            for loop, name in zip(window.loops, names, strict=True):
+                place = draft.owner(loop), draft.axis(loop)
+                source = draft.schedule.reuse_at(source, *place, f"{tensor.name}.{name}")
+
+
+def _copies(unrolled: Sequence[For], last: For) -> float:
+    """Of the statements in the innermost loops, if these and all inside `last` are unrolled."""
+
+    def below(loop: For) -> float:
+        inner = [stmt for stmt in walk(loop.body) if isinstance(stmt, For)]
+        return max([1, *((each.extent or 1) * below(each) for each in inner)])
+
+    return math.prod(loop.extent or 1 for loop in unrolled) * below(last)
+
+
+def recipes_for(nest: Nest) -> list[Recipe]:
+    """The most promising first."""
+    found = dict.fromkeys(each for each in _candidates(nest) if _is_buildable(each))
+    return sorted(found, key=lambda each: (each.is_for_searches, each.least_cycles * each.price))
+
+
+def _is_buildable(recipe: Recipe) -> bool:
+    nest, loops = recipe.nest, recipe.loops
+    pipelined, last = loops[recipe.level], nest.loops[-1]
+    if pipelined.hint("pipeline"):
+        return True
+    inside = [
+        *loops[recipe.level + 1 :],
+        *(s for s in walk(last.body) if isinstance(s, (For, While))),
+    ]
+    if not all(isinstance(loop, For) and loop.extent is not None for loop in inside):
+        return False
+    unrolled = [loop for loop in inside if isinstance(loop, For)]
+    asked = [hint for loop in unrolled for hint in loop.hints]
+    if any(x.kind in ("pipeline", "dataflow", "outline") or x.amount for x in asked):
+        return False
+    is_gone = (hint := pipelined.hint("unroll")) is not None and not hint.amount
+    if is_gone or pipelined.hint("dataflow") or nest.program.trips(pipelined) <= 1:
+        return False
+    free = [loop for loop in unrolled if not loop.hint("unroll")]
+    if (
+        max((loop.extent or 0 for loop in free if not nest.carries(loop)), default=0)
+        > _MOST_RESULTS
+    ):
+        return False
+    most = _MOST_WINDOW_COPIES if recipe.windows or len(free) < len(unrolled) else _MOST_COPIES
+    return recipe.copies <= most and recipe.copies * code_size(last.body) <= _MOST_NODES
+
+
+def _candidates(nest: Nest) -> Iterator[Recipe]:
+    loops, last = nest.loops, len(nest.loops) - 1
+    written = tuple(loop.id for loop in loops)
+    is_given = bool(loops[-1].hint("pipeline"))
+    is_free = not nest.is_users and not any(escaping_breaks(loop.body) for loop in loops)
+    is_free &= not any(loop.hints for loop in loops)
+    is_leaf = not any(isinstance(stmt, (For, While)) for stmt in walk(loops[-1].body))
+    sums = any(map(nest.carries, loops))
+    for level in [last] if is_given else range(len(loops)):
+        plain = Recipe(nest, written, level)
+        yield plain
+        if windows := nest.windows(loops[: level + 1]):
+            yield (sliding := replace(plain, windows=windows))
+            yield from _jammed(sliding) if is_free else ()
+        if is_free and not nest.carries(loops[level]):
+            best = replace(plain, windows=windows)
+            yield from _widened(best, is_for_searches=not sums or bool(windows) or level < last)
+    if not is_free or not is_leaf:
+        return
+    leaf = Recipe(nest, written, last)
+    if nest.carries(loops[-1]) and is_pure(loops[-1].start, loops[-1].stop):
+        yield from _with_partial_results(leaf) if _sums_floats(nest) else _widened(leaf)
+    # An independent loop goes innermost, so that each iteration belongs to another recurrence.
+    for moved in [loop for loop in loops[:-1] if not loop.reduction and loop.extent][:-3:-1]:
+        turned = replace(leaf, order=(*(n for n in written if n != moved.id), moved.id))
+        yield turned
+        yield from _widened(turned, is_for_searches=not sums)
+    yield from _by_channel(nest)
+    if last and not nest.carries(loops[-1]) and not nest.carries(loops[-2]):
+        order = (*written[:-2], written[-1], written[-2])
+        yield from (replace(leaf, order=order, skew=factor) for factor in (1, 2))
+
+
+def _sums_floats(nest: Nest) -> bool:
+    stores = (stmt for stmt in walk(nest.loops[-1].body) if isinstance(stmt, Store))
+    return any(isinstance(store.value.dtype, Float) for store in stores)
+
+
+def _widened(recipe: Recipe, *, is_for_searches: bool = False) -> Iterator[Recipe]:
+    loop = recipe.loops[recipe.level]
+    for lanes in _FURTHER_LANES if is_pure(loop.start, loop.stop) else ():
+        if lanes < recipe.nest.program.trips(loop):
+            is_far = is_for_searches or lanes not in _LANES
+            yield replace(recipe, lanes=lanes, is_for_searches=is_far)
+
+
+def _with_partial_results(leaf: Recipe) -> Iterator[Recipe]:
+    for count in _PARTIAL_RESULTS:
+        for lanes in (1, 2, 4):
+            if 2 * count * lanes <= leaf.nest.program.trips(leaf.nest.loops[-1]):
+                yield replace(leaf, partial_results=count, lanes=lanes)
+
+
+def _jammed(recipe: Recipe) -> Iterator[Recipe]:
+    """An outer loop that reads the same window again, as that over filters does, goes inside."""
+    nest, outer = recipe.nest, recipe.loops[: recipe.level]
+    tensor = recipe.windows[0].tensor
+    again = [f for f in outer if (f.extent or 0) > 1 and not nest.moves(f, tensor)]
+    for loop in [each for each in again if not nest.carries(each)][-1:]:
+        assert loop.extent is not None
+        for lanes in (loop.extent, *(n for n in _LANES if n < loop.extent)):
+            yield replace(recipe, jammed=loop.id, lanes=lanes)
+        # With too few multipliers for all at once, the filters take turns at one window.
+        order = [each for each in recipe.order if each != loop.id]
+        order.insert(recipe.level, loop.id)
+        yield replace(recipe, order=tuple(order))
+
+
+def _by_channel(nest: Nest) -> Iterator[Recipe]:
+    """A convolution's sum over channels goes outside its image, which leaves a small window."""
+    loops = nest.loops
+    first = next((at for at, loop in enumerate(loops) if loop.reduction), 0)
+    windows = nest.windows(loops[:first])
+    if not windows or len(loops) - first < 2:
+        return
+    start = [loop.id for loop in loops].index(windows[0].loops[0])
+    outer = [*loops[:start], loops[first], *loops[start:first]]
+    order = tuple(loop.id for loop in (*outer, *loops[first + 1 :]))
+    if windows := nest.windows(outer):
+        yield (recipe := Recipe(nest, order, first, windows))
+        yield from (each for each in _jammed(recipe) if each.jammed is not None)

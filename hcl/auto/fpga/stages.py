@@ -1,0 +1,89 @@
+"""What passes between stages: formulas that are inlined, and tensors that become FIFOs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from hcl.auto.draft import Draft
+from hcl.ir.directives import Stream as Asked
+from hcl.ir.expr import Load
+from hcl.ir.module import Module
+from hcl.ir.stmt import Alloc, Block, For, Let, Stage, Store
+from hcl.ir.walk import all_expressions, buffers_read, buffers_written, unnest, walk
+from hcl.passes.analysis.lifetimes import named_by_directives
+from hcl.passes.pipeline import BEFORE_ATTACHING, run_passes
+
+_MOST_INLINED_READS = 9
+
+
+def inline_padding(draft: Draft) -> None:
+    """Lowering would do so unasked, but not once a reuse buffer or a FIFO names the source."""
+    kept = run_passes(draft.module, BEFORE_ATTACHING[:-1])
+    fused = kept.stages.keys() - run_passes(kept, BEFORE_ATTACHING[-1:]).stages.keys()
+    stages = (stage for stage in sorted(fused) if draft.has_handle(stage))
+    draft.attempt_moves([draft.stage(stage).compute_inline for stage in stages])
+
+
+def inline_formulas(draft: Draft) -> None:
+    """For tensors that would not fit. Each element is then computed wherever it is read."""
+    view = run_passes(draft.module, BEFORE_ATTACHING)
+    taken = named_by_directives(view) | {param.id for param in view.params}
+    loads = [node.buffer for node in all_expressions(view.body) if isinstance(node, Load)]
+    moves = []
+    for stage in (each for each in view.stages.values() if draft.has_handle(each.id)):
+        loops, body = unnest(stage.body)
+        if loops and body and isinstance(store := body[-1], Store) and store.buffer not in taken:
+            is_formula = all(isinstance(stmt, Let) for stmt in body[:-1])
+            if is_formula and loads.count(store.buffer) <= _MOST_INLINED_READS:
+                moves.append(draft.stage(stage.id).compute_inline)
+    draft.attempt_moves(moves)
+
+
+@dataclass(frozen=True)
+class Stream:
+    tensor: int
+    # None for an argument, which a stage that lowering adds deals out.
+    producer: int | None
+    consumers: tuple[int, ...]
+
+    @property
+    def stages(self) -> list[int]:
+        return [*self.consumers, *([] if self.producer is None else [self.producer])]
+
+    def apply(self, draft: Draft) -> None:
+        stages = list(map(draft.stage, self.consumers))
+        draft.schedule.to(draft.buffer(self.tensor), stages if len(stages) > 1 else stages[0])
+
+
+def possible_streams(draft: Draft, view: Module) -> list[Stream]:
+    """Each tensor that one stage makes for others, and each argument that several read."""
+    asked = {each.buffer for each in view.directives_of(Asked)}
+    stages = list(_outermost_stages(view.body))
+    readers, writers = defaultdict[int, list[int]](list), defaultdict[int, list[int]](list)
+    for stage in stages:
+        own = {stmt.buffer.id for stmt in walk(stage.body) if isinstance(stmt, Alloc)}
+        for users, used in ((readers, buffers_read), (writers, buffers_written)):
+            for buffer in sorted(used(stage.body) - own):
+                users[buffer].append(stage.id)
+    found = []
+    for tensor, consumers in readers.items():
+        producer, others = next(iter(writers[tensor]), None), writers[tensor][1:]
+        later = tuple(stage for stage in consumers if stage != producer)
+        if others or tensor in asked or view.buffers[tensor].data is not None:
+            continue
+        if len(later) > (producer is None) and all(map(draft.has_handle, later)):
+            found.append(Stream(tensor, producer, later))
+    return found if any(stream.producer is not None for stream in found) else []
+
+
+def _outermost_stages(block: Block) -> Iterator[Stage]:
+    """Those with loops. A stage that only wraps the whole program gives way to those inside it."""
+    stages = [
+        s for s in block if isinstance(s, Stage) and any(isinstance(x, For) for x in walk(s.body))
+    ]
+    if len(stages) == 1:
+        yield from _outermost_stages(stages[0].body)
+    else:
+        yield from stages
