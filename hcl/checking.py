@@ -23,9 +23,10 @@ from hcl.ir.errors import (
     AssertError,
     BoundsError,
     DivisionByZeroError,
-    HCLError,
+    OutOfMemoryError,
     ScheduleError,
 )
+from hcl.ir.limits import physical_memory
 from hcl.ir.module import Module
 from hcl.ir.stmt import For, Stmt
 from hcl.ir.types import Float
@@ -35,6 +36,8 @@ from hcl.schedule import Schedule
 # Random integers lie in the first of these ranges on which the program does not stop:
 # the later ones suit indices and divisors.
 _RANGES = ((-128, 128), (0, 16), (1, 16), (0, 4), (1, 4), (0, 2), (1, 2), (0, 1))
+# It is drawn in 64 bits, and converting it takes a copy.
+_BYTES_TO_DRAW_AN_ELEMENT = 16
 FAULTS = (AssertError, BoundsError, DivisionByZeroError)
 
 
@@ -119,7 +122,7 @@ def _arguments(
     params: Sequence[Buffer], given: Mapping[int, Array], span: tuple[int, int] | None, seed: int
 ) -> list[Array]:
     generator = np.random.default_rng(seed)
-    arguments = []
+    arguments, room = [], physical_memory()
     for param in params:
         dtype = param.dtype
         data: object
@@ -127,6 +130,8 @@ def _arguments(
             arguments.append(copy.deepcopy(given[param.id]))
             continue
         try:
+            if (room := room - _BYTES_TO_DRAW_AN_ELEMENT * param.size) < 0:
+                raise MemoryError
             if param.bound is not None:
                 data = param.bound
             elif isinstance(dtype, Float):
@@ -144,7 +149,9 @@ def _arguments(
                 )
             arguments.append(Array(data, dtype))
         except MemoryError:
-            raise HCLError(f"there is not enough memory for {param.name}", param.loc) from None
+            raise OutOfMemoryError(
+                f"there is not enough memory for {param.name}", param.loc
+            ) from None
     return arguments
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import errno
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -133,6 +134,10 @@ def _run(options: argparse.Namespace) -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     caller = user_location()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Names may hold any letter, and what goes to a file is read back as UTF-8.
+        encoding = None if sys.stdout.isatty() else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
         guarded(options.action)(options)
         sys.stdout.flush()

@@ -25,7 +25,7 @@ from hcl.ir.errors import HCLError, IRError
 from hcl.ir.limits import MAX_IR_BYTES, MAX_SOURCE_BYTES, physical_memory
 from hcl.ir.module import Module
 from hcl.ir.printer import VERSION_LINE
-from hcl.ir.source import Location
+from hcl.ir.source import Location, user_location
 from hcl.ir.text_files import decoded, read_bytes, with_plain_lines
 from hcl.schedule import Schedule
 
@@ -44,7 +44,8 @@ def as_wrong_call() -> Iterator[None]:
     try:
         yield
     except HCLError as error:
-        raise UsageError(error.message) from None
+        is_in_a_file = error.loc not in (None, user_location())
+        raise UsageError(str(error) if is_in_a_file else error.message) from None
 
 
 def load_program(specification: str) -> Schedule | Module:

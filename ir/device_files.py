@@ -107,7 +107,9 @@ def _parse(file: Path) -> Table:
     except (ValueError, RecursionError) as error:
         place = re.search(r"at line (\d+), column (\d+)", str(error))
         where = Location(str(file), *map(int, place.groups())) if place else None
-        raise DeviceError(f"{file} is not valid TOML: {error}", where) from None
+        raise DeviceError(
+            f"this is not valid TOML: {error}", where or Location(str(file), 1)
+        ) from None
 
 
 def _in_lower_case(table: Table, file: Path, prefix: str) -> Table:
@@ -129,7 +131,7 @@ def key_error(file: Path, key: str, problem: str) -> DeviceError:
             path = table if found[1] else f"{table}{found[2]}."
             if (wanted.startswith(path) or path.startswith(wanted)) and best[0] < len(wanted):
                 best = max(best, (len(path), number))
-    return DeviceError(f"{file}: {problem}", Location(str(file), best[1]))
+    return DeviceError(problem, Location(str(file), best[1]))
 
 
 def _with_bases(file: Path, kind: Kind, derived: tuple[Path, ...]) -> Table:

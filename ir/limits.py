@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from functools import cache
 
 # Tensors and values.
@@ -24,6 +25,14 @@ MAX_OPERATORS_BETWEEN_STATEMENTS = 200_000
 # The operations that one pipeline or unrolled nest may become in hardware.
 MAX_UNROLLED_OPERATIONS = 200_000
 
+# isl's work, in its own operations. A request is one proof, or all that one directive derives.
+MAX_OPERATIONS_FOR_A_QUESTION = 200_000
+MAX_OPERATIONS_FOR_A_REQUEST = 1_000_000
+MAX_QUESTIONS_FOR_A_REQUEST = 200_000
+# For a primitive or a lowering as a whole: the first, and the second more for each stage.
+MAX_OPERATIONS_IN_ALL = 3_000_000
+MAX_OPERATIONS_FOR_A_STAGE = 100_000
+
 # Files, in bytes. The data of constants is quick to read, unlike the rest of IR text.
 MAX_IR_BYTES = 1 << 30
 MAX_REPORT_BYTES = 1 << 28
@@ -33,4 +42,8 @@ MAX_DEVICE_BYTES = 1 << 20
 
 @cache
 def physical_memory() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    """The machine's, or the container's."""
+    installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    with suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max", "rb") as allowed:
+        return min(installed, int(allowed.read()))
+    return installed

@@ -25,7 +25,8 @@ class Location:
         """The source line, or "" where it cannot be read."""
         # Python decodes a file as it would a script, which one in another encoding is not.
         with suppress(SyntaxError, UnicodeError):
-            return linecache.getline(self.file, self.line).replace("\0", "").strip()
+            line = linecache.getline(self.file, self.line).expandtabs(4)
+            return "".join(filter(str.isprintable, line)).strip()
         return ""
 
 

@@ -14,10 +14,9 @@ from hcl.ir.errors import HCLError
 from hcl.ir.limits import MAX_SOURCE_BYTES
 from hcl.ir.source import Location
 
-# Outside strings: comments as in JavaScript or Python, and the spaces of word processors.
-_STRING_OR_FILLER = re.compile(
-    r'("(?:[^"\\\n]++|\\.)*+"?)|(?://|#)[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|\xa0'
-)
+_STRING = r'("(?:[^"\\\n]++|\\.)*+"?)'
+# Outside strings: comments and the spaces of word processors, then a comma after the last item.
+_FILLERS = (r"(?://|#)[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|\xa0", r",(?=\s*+[]}])")
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
@@ -50,12 +49,15 @@ def with_plain_lines(text: str) -> str:
     return re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff").rstrip("\x1a"))
 
 
-def read_json(path: Path, kind: type[HCLError], limit: int = MAX_SOURCE_BYTES) -> tuple[Any, str]:
+def read_json(
+    path: Path, kind: type[HCLError], limit: int = MAX_SOURCE_BYTES, **options: Any
+) -> tuple[Any, str]:
     """The contents, and their text with comments blanked, which keeps lines and columns."""
     try:
         text = decoded(read_bytes(path, limit), path, kind)
-        text = _STRING_OR_FILLER.sub(lambda m: m[1] or re.sub(r"[^\n]", " ", m[0]), text)
-        return json.loads(text, object_pairs_hook=_without_repeats), text
+        for filler in _FILLERS:
+            text = re.sub(f"{_STRING}|{filler}", lambda m: m[1] or re.sub(".", " ", m[0]), text)
+        return json.loads(text, object_pairs_hook=_without_repeats, **options), text
     except OSError as error:
         raise kind(f"cannot read {path}: {error.strerror}") from None
     except json.JSONDecodeError as error:

@@ -69,7 +69,7 @@ def as_json(calls: Sequence[dict[str, Any]]) -> str:
 
 def read_calls(path: Path) -> tuple[list[Any], Iterator[Location]]:
     """The calls of a file, and where each starts."""
-    contents, text = read_json(path, APIError)
+    contents, text = read_json(path, APIError, parse_float=_number)
     top = Location(str(path), 1)
     if not isinstance(contents, dict) or contents.get("format") != FORMAT:
         raise APIError(f'{path} is not a schedule: it lacks "format": "{FORMAT}"', top)
@@ -78,6 +78,11 @@ def read_calls(path: Path) -> tuple[list[Any], Iterator[Location]]:
     if not isinstance(calls := contents.get("calls"), list):
         raise APIError(f'{path} has no list of "calls"', top)
     return calls, _starts(path, text)
+
+
+def _number(text: str) -> int | float:
+    """Some tools write every number with a point."""
+    return int(number) if (number := float(text)).is_integer() else number
 
 
 def _starts(path: Path, text: str) -> Iterator[Location]:

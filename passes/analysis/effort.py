@@ -7,16 +7,17 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+from hcl.ir.limits import MAX_OPERATIONS_FOR_A_QUESTION as MAX_OPERATIONS_FOR_A_QUESTION
+from hcl.ir.limits import (
+    MAX_OPERATIONS_FOR_A_REQUEST,
+    MAX_OPERATIONS_FOR_A_STAGE,
+    MAX_OPERATIONS_IN_ALL,
+    MAX_QUESTIONS_FOR_A_REQUEST,
+)
 from hcl.ir.module import Module
 
 # Nearly every question of a real program takes fewer operations than this, and then they are free.
 EASY_OPERATIONS = 20_000
-MAX_OPERATIONS_FOR_A_QUESTION = 200_000
-# A request is one proof, or all that one directive derives.
-MAX_OPERATIONS_FOR_A_REQUEST = 1_000_000
-MAX_QUESTIONS_FOR_A_REQUEST = 200_000
-# For a primitive or a lowering as a whole: this, and so many more for each stage.
-MAX_OPERATIONS_IN_ALL, OPERATIONS_FOR_A_STAGE = 3_000_000, 100_000
 
 
 @dataclass(slots=True)
@@ -31,7 +32,7 @@ _SHARED: ContextVar[Allowance | None] = ContextVar("allowance", default=None)
 @contextmanager
 def bounded_effort(module: Module) -> Iterator[None]:
     """The requests made inside share one allowance. An outer one stays in force."""
-    total = MAX_OPERATIONS_IN_ALL + OPERATIONS_FOR_A_STAGE * len(module.stages)
+    total = MAX_OPERATIONS_IN_ALL + MAX_OPERATIONS_FOR_A_STAGE * len(module.stages)
     token = _SHARED.set(_SHARED.get() or Allowance(total))
     try:
         yield

@@ -35,7 +35,7 @@ def blurred(A, name):
 def every_question_is_hard(monkeypatch):
     """So that a small program spends what a large one would."""
     monkeypatch.setattr(effort, "EASY_OPERATIONS", 500)
-    monkeypatch.setattr(effort, "OPERATIONS_FOR_A_STAGE", 0)
+    monkeypatch.setattr(effort, "MAX_OPERATIONS_FOR_A_STAGE", 0)
 
 
 @pytest.mark.parametrize("limit", ["MAX_OPERATIONS_FOR_A_QUESTION", "MAX_QUESTIONS_FOR_A_REQUEST"])
@@ -72,7 +72,7 @@ def test_the_requests_of_a_lowering_add_up_in_each_thread_alone(
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(refused_at, [short, long, short] * 3)) == [None, line, None] * 3
-    monkeypatch.setattr(effort, "OPERATIONS_FOR_A_STAGE", 50_000)
+    monkeypatch.setattr(effort, "MAX_OPERATIONS_FOR_A_STAGE", 50_000)
     assert refused_at(long) is None
 
 

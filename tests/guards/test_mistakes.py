@@ -1,0 +1,137 @@
+"""Each slip of a hurried user is refused with what to write instead."""
+
+import math
+
+import numpy as np
+import pytest
+
+import hcl
+from tests.hcl.kernels import result, trace
+
+WEIGHTS = np.arange(16).reshape(4, 4)
+
+
+@pytest.mark.parametrize(
+    ("body", "advice"),
+    [
+        (lambda x: 1 if x else 0, "hcl.select"),
+        (lambda x: x > 0 and x < 3, "hcl.and_"),
+        (lambda x: min(x, 3), "hcl.minimum"),
+        (lambda x: sum(range(x)), "hcl.for_"),
+        (lambda x: math.sqrt(x), "hcl.sqrt"),
+        (lambda x: [1, 2][x], "hcl.const_tensor"),
+        (lambda x: WEIGHTS[x], "hcl.const_tensor"),
+        (lambda x: WEIGHTS[1, x], "hcl.const_tensor"),
+        (lambda x: {1: 2}.get(x, 0), "hcl.const_tensor"),
+        (lambda x: x in {1, 2}, "hcl.or_"),
+        (round, "hcl.floor"),
+        (lambda x: divmod(x, 2), "x % y"),
+        (lambda x: pow(x, 2, 5), r"x \*\* y % z"),
+        (lambda x: f"{x:d}", "hcl.print"),
+        (np.sqrt, "hcl.sqrt"),
+        (lambda x: np.where(x, 1, 0), "hcl.select"),
+    ],
+)
+def test_python_cannot_read_a_traced_value(body, advice):
+    with pytest.raises(hcl.APIError, match=advice):
+        trace(lambda A: hcl.compute((4,), lambda i: body(A[i])), 4)
+
+
+def test_traced_values_may_still_be_kept_in_an_ndarray():
+    def kernel(A):
+        A[0] = np.array([A[1], A[2]], object).dot([10, 1])
+
+    assert result(kernel, "interpreter", [0, 4, 2]) == [42, 4, 2]
+
+
+@pytest.mark.parametrize(
+    ("lines", "advice"),
+    [
+        ("if hcl.if_(A[0] > 0): A[0] = 1", r"with hcl.if_\(...\):"),
+        ("hcl.if_(A[0] > 0); A[0] = 1", r"cell:1: .*with hcl.if_\(...\):"),
+        ("while hcl.while_(A[0] > 0): pass", r"with hcl.while_\(...\):"),
+        ("for i in hcl.for_(0, 4): A[i] = 1", r"with hcl.for_\(...\) as i:"),
+        ("with A[0] > 0: A[0] = 1", r"with hcl.if_\(condition\):"),
+        ("with hcl.for_(0, 4) as i: pass\nA[i] = 1", "outside its loop.*hcl.scalar"),
+        ("with hcl.for_(0, 4) as i: i.v = 1", "hcl.scalar"),
+        ("n = hcl.scalar(0)\nwith hcl.for_(0, 4): n += 1\nA[0] = n", r"n.v \+= 1"),
+        ("n = hcl.scalar(0)\nwith hcl.if_(A[0]): n *= 2; n -= 1\nA[0] = n.v", r"n.v \+= 1"),
+        ("n = hcl.scalar(0, 'n')\nn.value = 1", "assign to n.v"),
+        ("A.sum()", "hcl.sum"),
+        ("A @ A", "hcl.ops.matmul"),
+        ("B = hcl.copy(A)\nA[B.axis[0]] = 1", "hcl.reduce_axis"),
+    ],
+)
+def test_a_statement_that_would_mean_something_else(lines, advice):
+    with pytest.raises(hcl.APIError, match=advice):
+        trace(lambda A: exec(compile(lines, "cell", "exec"), {"hcl": hcl, "A": A}), 4)
+
+
+def test_renaming_a_scalar_is_fine_where_it_means_what_it_says():
+    def kernel(A):
+        total = hcl.scalar(0)
+        for at in range(3):
+            total += A[at]
+        with hcl.for_(0, 3) as i:
+            step = hcl.scalar(i)
+            step += 10
+            A[i] = total + step
+
+    assert result(kernel, "interpreter", [0, 0, 0]) == [10, 21, 43]
+
+
+def notebook(*cells):
+    names = {"hcl": hcl}
+    for cell in cells:
+        exec(compile(cell, "cell", "exec"), names)
+    return names
+
+
+INPUT = "A = hcl.placeholder((2,), 'A')"
+STAGE = "B = hcl.compute((2,), lambda i: A[i] + 1, 'B')"
+UPDATE = "for _ in range(2): hcl.update(B, lambda i: B[i] * 10)"
+SCHEDULE = "s = hcl.create_schedule([A, B])"
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        (INPUT, STAGE, STAGE, UPDATE, SCHEDULE, SCHEDULE),
+        (INPUT, STAGE, UPDATE, STAGE, UPDATE, SCHEDULE),
+        (INPUT, STAGE, UPDATE, SCHEDULE) * 2,
+    ],
+)
+def test_cells_that_can_be_run_again(cells):
+    hcl.build(notebook(*cells)["s"])([1, 2], out := np.zeros(2, np.int32))
+    assert out.tolist() == [200, 300]
+
+
+@pytest.mark.parametrize(
+    ("cells", "advice"),
+    [
+        ((INPUT, STAGE, UPDATE, UPDATE), "change B twice; run the cells again from hcl.init"),
+        ((INPUT, STAGE, SCHEDULE, UPDATE), "run the cells that compute it again"),
+        ((INPUT, STAGE, INPUT, SCHEDULE), "run the code that uses it again"),
+        ((INPUT, STAGE, "hcl.init()", SCHEDULE), "run the statements again"),
+        ((INPUT, STAGE, SCHEDULE, STAGE, "s[B]"), "call hcl.create_schedule again"),
+        ((INPUT, STAGE, SCHEDULE, INPUT, "s.partition(A)"), "call hcl.create_schedule again"),
+        ((INPUT, STAGE, SCHEDULE, "C = hcl.copy(A); s[B].unroll(C.axis[0])"), "take it from"),
+        ((INPUT, STAGE, SCHEDULE, "s.split(B.axis[0], 2)"), r"write s\[stage\].split"),
+    ],
+)
+def test_cells_that_cannot(cells, advice):
+    with pytest.raises(hcl.APIError, match=advice):
+        notebook(*cells)
+
+
+def test_a_buffer_handle_has_a_shape():
+    A = hcl.placeholder((8, 10), "A")
+    B = hcl.compute((6, 8), lambda y, x: A[y, x] + A[y + 2, x + 2], "B")
+    s = hcl.create_schedule([A, B])
+    lines = s.reuse_at(A, s[B], B.axis[0])
+    window = s.reuse_at(lines, s[B], B.axis[1])
+    assert [each.shape for each in (s.tensor("A"), B.A, lines, window)] == [
+        *[(8, 10)] * 2,
+        (3, 10),
+        (3, 3),
+    ]
