@@ -74,8 +74,10 @@ def _name(state: State, handle: Axis | BufferHandle | StageHandle) -> str:
 
 
 def named_stages(state: State, name: str) -> list[StageHandle]:
-    stages = {s.key: s for s in state.program.stages if s.name == name and s.key in state.symbols}
-    return [s for key, s in stages.items() if state.symbols[key][0] in state.program.module.stages]
+    """The program's stages, then those that `tag` made."""
+    stages = {s.key: s for s in state.stages if s.name == name and s.key in state.symbols}
+    traced = state.program.module.stages
+    return [s for key, s in stages.items() if state.symbols[key][0] in traced or s in state.tagged]
 
 
 def named_tensors(state: State, name: str) -> list[int]:
