@@ -15,6 +15,7 @@ import re
 import tomllib
 from collections.abc import Iterable
 from dataclasses import MISSING, field, fields, is_dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
 
@@ -49,8 +50,17 @@ def built_in_devices(kind: Kind) -> dict[str, Path]:
 def load_device(schema: type[T], device: object, kind: Kind) -> T:
     """`device` is a built-in name, in any case, or the path of a file."""
     file = _find(device, kind, Path())
-    described: T = from_table(schema, {"name": file.stem, **_with_bases(file, kind, ())}, file, "")
+    read = _read_built_in if file.parent == _FOLDERS[kind] else _read
+    described: T = read(schema, file, kind)
     return described
+
+
+def _read(schema: type, file: Path, kind: Kind) -> Any:
+    return from_table(schema, {"name": file.stem, **_with_bases(file, kind, ())}, file, "")
+
+
+# Reading one takes longer than lowering a small program.
+_read_built_in = cache(_read)
 
 
 def _other(kind: Kind) -> Kind:

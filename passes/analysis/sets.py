@@ -165,14 +165,22 @@ def greatest(points: Set, name: str) -> Value:
 
 def limits(points: Set, value: Value) -> tuple[int, int] | None:
     """The least and greatest `value` over a set, unless that is empty or unbounded."""
+    return _extremes(_with_value_first(points, value), 0)
+
+
+def _with_value_first(points: Set, value: Value) -> Set:
     points = points.intersect(unknown("limit").eq_set(value))
     others = [name for name in names_in(points) if name != "limit"]
-    return _extremes(_as_dimensions(points, ["limit", *others]), 0)
+    return _as_dimensions(points, ["limit", *others])
+
+
+def _parts(space: Set) -> list[Set]:
+    # Asked about a whole union, isl counts a 0 for a part that turns out to be empty.
+    return [part.to_set() for part in space.get_basic_sets() if not part.is_empty()]
 
 
 def _extremes(space: Set, at: int) -> tuple[int, int] | None:
-    # Asked about a whole union, isl counts a 0 for a part that turns out to be empty.
-    parts = [part.to_set() for part in space.get_basic_sets() if not part.is_empty()]
+    parts = _parts(space)
     ends = [end for part in parts for end in (part.dim_min_val(at), part.dim_max_val(at))]
     if not ends or not all(end.is_int() for end in ends):
         return None
@@ -186,8 +194,11 @@ def spreads(points: Set, names: Sequence[str]) -> list[int]:
     for name in names:
         line = forget(points, set(names) - {name})
         pairs = line.intersect(rename(line, {name: "other"}))
-        span = limits(pairs, unknown(name).sub(unknown("other")))
-        widths.append(1 if span is None else span[1] + 1)
+        # The pairs come both ways round, so the greatest distance tells the least too.
+        parts = _parts(_with_value_first(pairs, unknown(name).sub(unknown("other"))))
+        ends = [part.dim_max_val(0) for part in parts]
+        is_bounded = ends and all(end.is_int() for end in ends)
+        widths.append(max(end.to_python() for end in ends) + 1 if is_bounded else 1)
     return widths
 
 

@@ -54,8 +54,9 @@ class Scanner:
 
         Each name is likely to keep a constant distance from its anchor.
         """
-        is_small = math.prod(sets.spreads(points, names)) <= SMALL_BOX
-        parts = [points] if is_small else sets.pieces(points)
+        if math.prod(sizes := sets.spreads(points, names)) <= SMALL_BOX:
+            return self.scan_in_order(points, names, body, anchors, sizes=sizes)
+        parts = sets.pieces(points)
         return tuple(s for part in parts for s in self.scan_in_order(part, names, body, anchors))
 
     def scan_in_order(
@@ -65,12 +66,13 @@ class Scanner:
         body: Body,
         anchors: Sequence[Value] = (),
         loops: Sequence[For] = (),
+        sizes: Sequence[int] = (),
     ) -> Block:
         """In dictionary order. If `loops` are given, they keep their ids and do the counting."""
         busy = sets.forget(points, names).intersect(self.given)
         if busy.is_empty():
             return ()
-        sizes = sets.spreads(points, names)
+        sizes = sizes or sets.spreads(points, names)
         corners = [
             corner(sets.forget(points, set(names) - {name}), name, size, anchors[at : at + 1])
             for at, (name, size) in enumerate(zip(names, sizes, strict=True))

@@ -52,7 +52,7 @@ def test_a_primitive_past_a_limit_is_refused(monkeypatch, limit):
 
 def test_the_questions_of_a_request_add_up(monkeypatch, every_question_is_hard):
     s, line = windows(1)
-    monkeypatch.setattr(effort, "MAX_OPERATIONS_FOR_A_REQUEST", 3000)
+    monkeypatch.setattr(effort, "MAX_OPERATIONS_FOR_A_REQUEST", 1000)
     with pytest.raises(hcl.ScheduleError, match="too intricate") as refusal:
         hcl.lower(s)
     assert refusal.value.loc.line == line
@@ -61,8 +61,8 @@ def test_the_questions_of_a_request_add_up(monkeypatch, every_question_is_hard):
 def test_the_requests_of_a_lowering_add_up_in_each_thread_alone(
     monkeypatch, every_question_is_hard
 ):
-    (short, _), (long, line) = windows(1), windows(12)
-    monkeypatch.setattr(effort, "MAX_OPERATIONS_IN_ALL", 20_000)
+    (short, _), (long, line) = windows(1), windows(16)
+    monkeypatch.setattr(effort, "MAX_OPERATIONS_IN_ALL", 10_000)
 
     def refused_at(s):
         try:
