@@ -8,6 +8,7 @@ from functools import lru_cache
 import hcl
 
 _RESULT = re.compile(r"\bh\d+\b")
+_STAGE = re.compile(r"s\.stage\('(\w+)'\)")
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,9 @@ class Script:
 
     def can_make(self, call):
         """False if the call uses the result of one that was refused or dropped."""
-        return all(name in self.names for name in _RESULT.findall(call.source))
+        stages = {stage.name for stage in self.schedule.module.stages.values()}
+        has_handles = all(name in self.names for name in _RESULT.findall(call.source))
+        return has_handles and stages.issuperset(_STAGE.findall(call.source))
 
     def make(self, call):
         exec(_compiled(str(call), "exec"), self.names)

@@ -34,6 +34,7 @@ class Features(Stages):
         weights = [rng.randint(-400, 400) / 8 for _ in range(extent)]
         table = hcl.const_tensor(np.array(weights), f"{self.name}_table", dtype)
         if rng.random() < 0.5:
+            self.gathered.add(table.name)
             return self.compute(
                 source.shape,
                 lambda at: source[at] * table[at[dim]] + table[position(source[at], extent)],
@@ -191,7 +192,9 @@ class Features(Stages):
     def imperative(self, source):
         result = self.without_floats(source)
         self.gathered.update(tensor.name for tensor in (*self.tensors, result))
-        with hcl.for_(0, self.rng.randint(2, 5), tag=self.name) as index:
+        # A schedule needs some stage to start from, and may tag the others itself.
+        tag = None if self.name != "S0" and self.rng.random() < 0.4 else self.name
+        with hcl.for_(0, self.rng.randint(2, 5), tag=tag) as index:
             Writer(self.rng, self.tensors, [result]).block((index,), depth=self.rng.choice([1, 2]))
         return result
 

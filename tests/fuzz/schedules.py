@@ -17,10 +17,12 @@ from hcl.ir.walk import (
     variables,
     walk,
 )
+from hcl.passes.schedule.tag import untagged_loops
 from tests.fuzz.calls import Call
 
 # How often a draw ignores what it knows, to reach the refusals and what they should have caught.
 _WILD = 0.1
+_TAGGED = "tagged"
 # Calls that are likely to follow another, because they build on it or must cope with it.
 _SEQUELS = {
     "split": ["reorder", "reorder", "fuse", "vectorize", "parallel", "compute_at", "reuse_at"],
@@ -51,6 +53,7 @@ WEIGHTS = {
     "outline": 2,
     "dataflow": 2,
     "stage_hint": 1,
+    "tag": 30,
     "compute_root": 2,
     "compute_at": 12,
     "store_at": 8,
@@ -97,25 +100,18 @@ class Drawer:
         self.script, self.rng = script, random.Random(f"schedule {seed}")
         module = script.schedule.module
         # Each call of a def_ has a stage of its name, and the first stands for all.
-        stages = list({s.name: s for s in reversed(module.stages.values()) if s.name}.values())[
-            ::-1
-        ]
-        self.stage_ids = {stage.name: stage.id for stage in stages}
-        self.axes = {
-            name: [
-                f"{_stage(name)}.axis[{n}]" for n in range(len(script.schedule.stage(name).axis))
-            ]
-            for name in self.stage_ids
-        }
+        named = {stage.name: stage for stage in reversed(module.stages.values()) if stage.name}
+        stages = list(named.values())[::-1]
         used = {n for stage in stages for n in buffers_read(stage.body)} | {
             param.id for param in module.params
         }
         inner = {n for n, b in module.buffers.items() if b.kind != "tensor" or b.shape == (1,)}
-        named = (module.buffers[n] for n in sorted(used - inner, reverse=True))
-        self.tensors = {buffer.name: buffer for buffer in named}
+        buffers = (module.buffers[n] for n in sorted(used - inner, reverse=True))
+        self.tensors = {buffer.name: buffer for buffer in buffers}
         self.params = [param.name for param in module.params if param.name in self.tensors]
-        self.reads = {stage.name: self._named(buffers_read(stage.body)) for stage in stages}
-        self.writes = {stage.name: self._named(buffers_written(stage.body)) for stage in stages}
+        self.stage_ids, self.axes, self.reads, self.writes = {}, {}, {}, {}
+        for stage in stages:
+            self._meet(stage)
         # (handle, rank) of each derived buffer; (handle, tensor, stage, axis) of each reuse buffer.
         self.buffers, self.reuses = [], []
         self.focus = self.rng.choice(list(self.stage_ids))
@@ -135,6 +131,18 @@ class Drawer:
                 except _NoChoiceError:
                     label = None
             yield call
+            for stage in self.script.schedule.module.stages.values() if label == "tag" else ():
+                if stage.name == _TAGGED:
+                    self._meet(stage)
+                    self.focus = _TAGGED
+
+    def _meet(self, stage):
+        name = stage.name
+        count = len(self.script.schedule.stage(name).axis)
+        self.stage_ids[name] = stage.id
+        self.axes[name] = [f"{_stage(name)}.axis[{n}]" for n in range(count)]
+        self.reads[name] = self._named(buffers_read(stage.body))
+        self.writes[name] = self._named(buffers_written(stage.body))
 
     def _named(self, ids):
         return [name for name, buffer in self.tensors.items() if buffer.id in ids]
@@ -246,6 +254,11 @@ class Drawer:
         stage = self.stage()
         axis = self.axis(stage) if self.rng.random() < 0.6 else ""
         return Call("dataflow", f"{_stage(stage)}.dataflow({axis})")
+
+    def tag(self):
+        if _TAGGED in self.stage_ids or not untagged_loops(self.script.schedule.module.body):
+            raise _NoChoiceError
+        return Call("tag", f"s.tag(0, {_TAGGED!r})")
 
     def stage_hint(self):
         return Call("stage_hint", f"{_stage(self.stage())}.{self.pick(['systolic', 'stencil'])}()")

@@ -106,6 +106,8 @@ def check(case, target, lowered, built):
         _check_npu(case, built)
     else:
         case.call(target, built)
+        if any(loop.hint("vectorize") for loop in lowered.loops.values()):
+            case.checks.add("vector code")
 
 
 def _check_interpreter(case, lowered):
@@ -125,10 +127,14 @@ def _check_interpreter(case, lowered):
 
 
 def _check_text(case, lowered):
-    for module in (case.scheduled, hcl.lower(case.scheduled, "cpu"), lowered):
-        if (parsed := hcl.parse(str(module))) != module:
-            raise MismatchError("a module parses back to another", str(module))
-    case.compare("ir text", Interpreter(parsed).run)
+    _parsed_back(case.scheduled), _parsed_back(hcl.lower(case.scheduled, "cpu"))
+    case.compare("ir text", Interpreter(_parsed_back(lowered)).run)
+
+
+def _parsed_back(module):
+    if (parsed := hcl.parse(str(module))) != module:
+        raise MismatchError("a module parses back to another", str(module))
+    return parsed
 
 
 def _check_fpga(case, simulator):
@@ -144,6 +150,8 @@ def _check_fpga(case, simulator):
 
 def _check_npu(case, simulator):
     case.call("npu-sim", simulator)
+    if "counts" in case.checks:
+        _parsed_back(simulator.module)
     for stage in _check_report(case, "npu-sim", simulator).get("stages", ()):
         if any(stage[f"{unit}_cycles"] > stage["cycles"] for unit in _NPU_UNITS):
             raise MismatchError("a unit is busy for longer than its stage takes", str(stage))
