@@ -6,17 +6,20 @@ none, and a long loop with a small body runs in strips, so that its body stays a
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 
 from hcl.codegen.cpu.abi import INTERRUPTED, Slot
-from hcl.ir.stmt import Block, For, Transfer, While
-from hcl.ir.walk import blocks, walk
+from hcl.ir.expr import Checked, Load, Logical, Select, Var
+from hcl.ir.module import Module
+from hcl.ir.stmt import Block, For, OnDevice, Pop, Push, Stage, Store, Transfer, While
+from hcl.ir.walk import blocks, expressions, subexpressions, walk
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.work import estimate_work
 
 # In operations: some milliseconds' worth, and enough to hide the cost of a poll.
 _LONG, _WORTH_A_POLL = 1 << 24, 1 << 9
-_STRIP = _LONG >> 4
+_STRIP, _LONGEST_SWEEP = _LONG >> 4, _LONG << 6
 
 # The word names the thread on which Python handles signals. Returns whether the run must stop.
 ATTEND = f"""
@@ -59,33 +62,51 @@ class Polls:
     each_iteration: set[int] = field(default_factory=set)
     # The iterations between two polls.
     strips: dict[int, int] = field(default_factory=dict)
-    # Short loops, of which a long program may have a great many in a row.
+    # Now and then one of a long row of short loops.
     after: set[int] = field(default_factory=set)
 
 
-def plan_polls(body: Block, ranges: Ranges) -> Polls:
-    polls = Polls()
+def plan_polls(module: Module, ranges: Ranges) -> Polls:
+    polls, unpolled = Polls(), 0.0
 
     def visit(block: Block) -> None:
+        nonlocal unpolled
         for stmt in block:
-            if (work := estimate_work((stmt,), ranges)) < _STRIP >> 4:
+            work = estimate_work((stmt,), ranges)
+            if work < _LONG and not isinstance(stmt, (Stage, OnDevice)):
+                unpolled += work
+                if unpolled >= _LONG and isinstance(stmt, For):
+                    polls.after.add(stmt.id)
+                    unpolled = 0
                 continue
-            if isinstance(stmt, For) and work < _LONG:
-                polls.after.add(stmt.id)
-                continue
-            if isinstance(stmt, For) and (each := _cost(stmt.body, ranges)) < _WORTH_A_POLL:
-                polls.strips[stmt.id] = _STRIP >> int(each).bit_length()
-            elif isinstance(stmt, (For, While)):
-                polls.each_iteration.add(stmt.id)
+            if isinstance(stmt, (For, While)):
+                if (each := _cost(stmt.body, ranges)) >= _WORTH_A_POLL:
+                    polls.each_iteration.add(stmt.id)
+                elif each * _most_trips(stmt, module) >= _LONGEST_SWEEP:
+                    polls.strips[stmt.id] = _STRIP >> int(each).bit_length()
             for inner in blocks(stmt):
                 visit(inner)
 
-    if estimate_work(body, ranges) >= _LONG:
-        visit(body)
+    if estimate_work(module.body, ranges) >= _LONG:
+        visit(module.body)
     return polls
 
 
+def _most_trips(loop: For | While, module: Module) -> float:
+    """A loop whose bounds are data, as over a sparse row, cannot outrun a tensor that it sweeps."""
+    extents = [math.inf]
+    for stmt in loop.body if isinstance(loop, For) and loop.extent is None else ():
+        nodes = (stmt, *subexpressions(*expressions(stmt)))
+        if any(isinstance(node, (Select, Logical)) for node in nodes):
+            continue
+        for access in (node for node in nodes if isinstance(node, (Load, Store))):
+            indices = (each.value if isinstance(each, Checked) else each for each in access.indices)
+            pairs = zip(indices, module.buffers[access.buffer].shape, strict=True)
+            extents += (extent for index, extent in pairs if index == Var(loop.id))
+    return min(extents)
+
+
 def _cost(body: Block, ranges: Ranges) -> float:
-    """A transfer is one statement, however much it moves."""
-    has_transfer = any(isinstance(stmt, Transfer) for stmt in walk(body))
-    return _LONG if has_transfer else estimate_work(body, ranges)
+    """A transfer may move any amount, and a simulated task resumes at a FIFO, not in a strip."""
+    moves_data = any(isinstance(stmt, (Transfer, Push, Pop)) for stmt in walk(body))
+    return _LONG if moves_data else estimate_work(body, ranges)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from hcl.codegen.cpu import memory, polling
 from hcl.codegen.cpu.abi import Region, Slot, whole_lines
@@ -155,13 +155,16 @@ class StatementEmitter(ExpressionEmitter):
         self.b.branch(test, lambda: self.block(stmt.then), lambda: self.block(stmt.otherwise))
 
     def _while(self, loop: s.While) -> None:
-        b = self.b
+        b, strip = self.b, self.unit.polls.strips.get(loop.id)
         b.fall_into(head := b.fresh("b"))
-        with b.when(self.emit(loop.condition)):
+        # A count leaves LLVM free to unroll or vectorize the loop, which a poll in it would not.
+        with b.counting(constant(0, INDEX), constant(strip, INDEX)) if strip else nullcontext():
+            with b.when(b.op("xor", self.emit(loop.condition), 1)):
+                b.jump(self._exits[loop.id])
             self.iteration(loop)
-            if loop.id in self.unit.polls.each_iteration:
-                self.poll()
-            b.jump(head)
+        if strip or loop.id in self.unit.polls.each_iteration:
+            self.poll()
+        b.jump(head)
 
     def poll(self) -> None:
         b = self.b

@@ -39,7 +39,7 @@ class Unit:
 
     @cached_property
     def polls(self) -> Polls:
-        return plan_polls(self.module.body, self.ranges) if self.is_interruptible else Polls()
+        return plan_polls(self.module, self.ranges) if self.is_interruptible else Polls()
 
     # By the address of the indices, which are kept so that it stays theirs.
     _places: dict[tuple[int, tuple[int, ...]], tuple[object, Linear | None]] = field(

@@ -138,7 +138,7 @@ class TaskEmitter(ClockEmitter):
         with b.when(b.compare("lt", counter.get(), limit.get())):
             self.iteration(loop)
             counter.add(1)
-            if loop.id in self.unit.polls.each_iteration or loop.id in self.unit.polls.strips:
+            if loop.id in self.unit.polls.each_iteration:
                 self.poll()
             b.jump(head)
 

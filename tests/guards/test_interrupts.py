@@ -162,3 +162,27 @@ def test_a_loop_in_strips_takes_each_iteration_once(target, lanes):
     for start, stop in [(0, 0), (5, 2), (-3, 2**20), (7, 3_000_001), (2**62 - 9, 2**62)]:
         f(np.array([start, stop]), result := np.zeros(1, np.uint64))
         assert result[0] == max(stop - start, 0) * (start + stop - 1) // 2 % 2**64
+
+
+@pytest.mark.parametrize("target", ["cpu", "fpga-sim", "npu-sim"])
+def test_a_while_in_strips_takes_each_turn_once(target):
+    f = built(while_loop, target)
+    for times in (0, 1, 2**15, 2**16 + 1, 200_001):
+        assert call(f, times) == mixed(times)
+
+
+def test_only_long_runs_poll():
+    def polls(kernel, size):
+        s = hcl.create_schedule([hcl.placeholder((size,))], kernel)
+        return hcl.build(s, "llvm-ir").count("call i1 @hcl_attend")
+
+    def chain(length):
+        return lambda A: [hcl.update(A, lambda i: A[i] * A[0] + 1) for _ in range(length)] and None
+
+    def sparse_row(A):
+        with hcl.for_(A[0], A[1]) as i:
+            A[2] += A[i]
+
+    assert polls(chain(2), 100_000) == polls(sparse_row, 100_000) == 0
+    assert 1 <= polls(chain(40), 100_000) <= 4
+    assert polls(sparse_row, 2**30) >= 1
