@@ -35,7 +35,7 @@ class _Settings(threading.local):
 
     def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)
-        if name in self.__annotations__ and threading.current_thread() is threading.main_thread():
+        if name != "init_dtype" and threading.current_thread() is threading.main_thread():
             setattr(_Settings, name, value)
 
     @property

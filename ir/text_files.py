@@ -16,7 +16,7 @@ from hcl.ir.source import Location
 
 _STRING = r'("(?:[^"\\\n]++|\\.)*+"?)'
 # Outside strings: comments and the spaces of word processors, then a comma after the last item.
-_FILLERS = (r"(?://|#)[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|\xa0", r",(?=\s*+[]}])")
+_FILLERS = (r"(?://|#)[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|\xa0", r"(?<=[^\s:,[{])\s*+,(?=\s*+[]}])")
 
 
 def read_bytes(path: Path, limit: int) -> bytes:

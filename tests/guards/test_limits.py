@@ -1,0 +1,199 @@
+"""Within the limits a program builds, and past one it is refused, with little memory and time."""
+
+import contextlib
+import os
+import re
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import hcl
+from hcl.ir import limits
+from tests.guards.capped import run_capped
+from tests.hcl.kernels import result, trace
+from tests.support import run
+
+ROOT = Path(__file__).parents[2]
+RUNNABLE = ("cpu", "fpga-sim", "npu-sim", "interpreter")
+
+
+def test_the_manual_gives_every_limit():
+    rows = re.findall(
+        r"\| ([\d,^]+)( MiB)? \| `(MAX_\w+)` \|", (ROOT / "docs/limits.md").read_text()
+    )
+    given = {
+        name: eval(number.replace(",", "").replace("^", "**")) << 20 * bool(unit)
+        for number, unit, name in rows
+    }
+    assert given == {name: n for name, n in vars(limits).items() if name.startswith("MAX_")}
+
+
+def nested(depth):
+    def kernel(A):
+        with contextlib.ExitStack() as loops:
+            for level in range(depth):
+                loops.enter_context(hcl.for_(0, 2 if level < 3 else 1))
+            total = A[0]
+            for _ in range(100):
+                total = hcl.cast("int32", total ^ A[1])
+            A[0] = total + 1
+
+    return kernel
+
+
+@pytest.mark.parametrize("target", [*RUNNABLE, "vhls", "mlir"])
+def test_the_deepest_nest_builds_everywhere(target):
+    usual, s = sys.getrecursionlimit(), trace(nested(limits.MAX_NESTING - 10), 2)
+    if target in RUNNABLE:
+        assert run(s, target, [0, 5])[0].tolist() == [8, 5]
+    else:
+        assert "top" in hcl.build(s, target)
+    assert sys.getrecursionlimit() == usual
+
+
+def squares(times):
+    def kernel(A):
+        value = A[0]
+        for _ in range(times):
+            value *= value
+        A[0] = value % 1000
+
+    return kernel
+
+
+def endless_stages(A):
+    while True:
+        hcl.copy(A)
+
+
+def endless_statements(A):
+    while True:
+        A[0] = 1
+
+
+@pytest.mark.parametrize(
+    ("limit", "kernel"),
+    [
+        ("handles.MAX_STAGES", endless_stages),
+        ("state.MAX_STATEMENTS", endless_statements),
+        ("state.MAX_OPERATORS_BETWEEN_STATEMENTS", lambda A: sum(A[0] for _ in range(10**9))),
+    ],
+)
+def test_a_python_loop_that_records_too_much(limit, kernel, monkeypatch):
+    monkeypatch.setattr(f"hcl.trace.{limit}", 200)
+    with pytest.raises(hcl.LimitError, match=r" 200 .*write hcl.for_"):
+        trace(kernel, 1)
+    assert result(lambda A: hcl.update(A, lambda i: A[i] + 1), "interpreter", [1]) == [2]
+
+
+def with_scratch(size):
+    def kernel(A):
+        huge = hcl.compute((size,), lambda i: A[0] + i, "huge")
+        A[0] = huge[A[1]]
+
+    return trace(kernel, 2)
+
+
+def past_each_limit():
+    for message, attempt in {
+        "2\\^48": lambda: hcl.placeholder((2**25, 2**25)),
+        "64 dimensions": lambda: hcl.placeholder((1,) * 65),
+        "100 deep": lambda: trace(nested(100), 2),
+        "would need": lambda: trace(squares(40), 1),
+        "compiled code stops": lambda: hcl.build(trace(squares(12), 1)),
+        "compiled code stops at": lambda: hcl.build(trace(squares(16), 1), "fpga-sim"),
+        "16 MiB": lambda: hcl.parse("hcl 1\n" + "let x@1 = 0\n" * 2**21),
+        "too large": lambda: with_scratch(1).replay("/dev/zero"),
+        "not a regular file": lambda: hcl.build(with_scratch(1), "fpga-sim", device="/dev/zero"),
+    }.items():
+        with pytest.raises(hcl.HCLError, match=message):
+            attempt()
+
+    A = hcl.placeholder((64, 64, 64))
+    s = hcl.create_schedule([A, B := hcl.compute(A.shape, lambda *at: A[at] * 3 + 1)])
+    for axis in B.axis:
+        s[B].unroll(axis)
+    with pytest.raises(hcl.HCLError, match=f"more than {limits.MAX_UNROLLED_OPERATIONS:,}"):
+        hcl.build(s, "fpga-sim")
+    assert (run(s, "cpu")[1] == 1).all()
+
+    for size in (2**30, 2**40):
+        for target in RUNNABLE:
+            with pytest.raises(hcl.OutOfMemoryError):
+                run(with_scratch(size), target)
+        with pytest.raises(hcl.OutOfMemoryError):
+            hcl.asarray(np.broadcast_to(0, size))
+        with pytest.raises(hcl.OutOfMemoryError):
+            hcl.verify(hcl.create_schedule([hcl.placeholder((size,))], lambda A: None), "cpu")
+
+    table = hcl.const_tensor(np.arange(2**23))
+    module = trace(lambda A: hcl.update(A, lambda i: table[A[i]]), 1).module
+    assert run(hcl.parse(str(module)), "cpu", [2**23 - 1])[0] == [2**23 - 1]
+
+
+def test_past_each_limit():
+    run_capped(past_each_limit, seconds=30)
+
+
+def large_locals():
+    def kernel(A):
+        with hcl.for_(0, 2, for_type="parallel") as i:
+            large = hcl.compute((2**22,), lambda x: A[i] + x)
+            small = [hcl.compute((1000,), lambda x: A[i] + x) for _ in range(24)]
+            A[i] = large[A[i]] + sum(each[A[i]] for each in small)
+
+    threading.stack_size(192 * 1024)
+    for target in ("cpu", "npu-sim"):
+        f, a = hcl.build(trace(kernel, 2), target), np.int32([1, 2])
+        (thread := threading.Thread(target=f, args=(a,))).start()
+        thread.join()
+        assert a.tolist() == [50, 100]
+
+
+def test_local_buffers_fit_a_small_stack():
+    run_capped(large_locals, HCL_NUM_THREADS="2")
+
+
+@pytest.mark.parametrize("bits", [513, 1024, 2047])
+def test_a_very_wide_product(bits):
+    A, values = (
+        hcl.placeholder((3,), dtype=hcl.Int(bits)),
+        [-(3 ** (bits // 2)), 2 ** (bits - 1) - 1, -1],
+    )
+    B = hcl.compute((3,), lambda i: A[i] * A[2 - i // 2] * A[i] >> 2 * bits - 300, dtype="int400")
+    want = [x * values[2 - i // 2] * x >> 2 * bits - 300 for i, x in enumerate(values)]
+    got = run(hcl.create_schedule([A, B]), "cpu", np.array(values, object))[1]
+    assert [each % 2**400 for each in got] == [each % 2**400 for each in want]
+
+
+def stop_a_long_build():
+    """LLVM takes many seconds over a division of 16,000 bits."""
+    s, children = trace(squares(9), 1), Path(f"/proc/self/task/{os.getpid()}/children")
+
+    def when_compiling():
+        while not children.read_text():
+            time.sleep(0.01)
+        time.sleep(0.05)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=when_compiling).start()
+    with pytest.raises(KeyboardInterrupt):
+        hcl.build(s)
+    with contextlib.suppress(ChildProcessError):
+        assert os.wait()[1] == signal.SIGKILL
+    assert run(trace(squares(2), 1), "cpu", [7])[0] == [401]
+
+
+def test_ctrl_c_stops_a_long_build():
+    run_capped(stop_a_long_build, seconds=20)
+
+
+def test_code_that_is_compiled_in_another_process(monkeypatch):
+    monkeypatch.setattr("hcl.codegen.cpu.jit._LONG_TEXT", {True: 0, False: 0})
+    monkeypatch.setattr("hcl.codegen.cpu.compiler.compiled", None)
+    assert run(trace(squares(2), 1), "cpu", [7])[0] == [401]
