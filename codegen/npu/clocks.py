@@ -21,7 +21,8 @@ from hcl.ir.types import INDEX
 from hcl.passes.npu.costs import ceiling, request_cycles
 
 _FINEST_FRACTION = 1 << 12
-# The first tracks of the log, with the name and kind of each one's lane. The stages' follow.
+# The name and kind of each unit's lane. The log needs a track's events in order of time, so each
+# lane has two: for commands that waited their turn, and for those that took an earlier gap.
 UNIT_LANES = {
     "load": ("DMA in", "dma"),
     "store": ("DMA out", "dma"),
@@ -30,6 +31,7 @@ UNIT_LANES = {
     "array": ("array", "array"),
     "vector": ("vector", "vector"),
 }
+FIRST_STAGE_TRACK = 2 * len(UNIT_LANES)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +65,7 @@ class Clocks:
         words[self._stage, "cycles"].add(finish)
         words["open"].set(0)
         if self._stage < MOST_LANES:
-            began, track = words["began"].get(), len(UNIT_LANES) + self._stage
+            began, track = words["began"].get(), FIRST_STAGE_TRACK + self._stage
             span = began.value, finish.value, (finish - began).value, 0, 1
             record(self._b, words["log"].pointer, track, *span)
 
@@ -105,7 +107,7 @@ class Clocks:
     def occupy(self, unit: str, ready: Count, cycles: Count, lane: str | None = None) -> Count:
         """When a unit has found `cycles` for a command, from `ready` on."""
         self._words[self._stage, unit].add(cycles)
-        track = Count.of(self._b, list(UNIT_LANES).index(lane or unit))
+        track = Count.of(self._b, 2 * list(UNIT_LANES).index(lane or unit))
         numbers = (ready, cycles, self._words["log"].get(), track)
         given = ", ".join(str(number.value) for number in numbers)
         arguments = f"ptr {self._words.array(unit, 3)}, {given}"
@@ -174,20 +176,20 @@ def _occupy(b: Builder, ready: Count, cycles: Count, log: Count, track: Count) -
     gap_start, gap_end, free = (Cell(b, b.word("%words", at)) for at in range(3))
     (address := Cell(b, b.stack(8))).set(log)
 
-    def note(start: Count, length: Count, commands: Count) -> None:
+    def note(own: Count, start: Count, length: Count, commands: Count) -> None:
         span = start.value, (start + length).value, length.value, 0, commands.value
-        record(b, address.pointer, track.value, *span)
+        record(b, address.pointer, own.value, *span)
 
     early = ready.max(gap_start.get())
     in_gap = (gap_end.get() - early).max(0).min(cycles)
     late, rest = ready.max(free.get()), cycles - in_gap
     with b.when(in_gap.test("gt", 0)):
         gap_start.set(early + in_gap)
-        note(early, in_gap, rest.flag("eq", 0))
+        note(track + 1, early, in_gap, rest.flag("eq", 0))
     with b.when(rest.test("gt", 0)):
         with b.when(late.test("gt", free.get())):
             gap_start.set(free.get())
             gap_end.set(late)
         free.set(late + rest)
-        note(late, rest, Count.of(b, 1))
+        note(track, late, rest, Count.of(b, 1))
     return Count(b, b.select(rest.test("gt", 0), (late + rest).value, (early + in_gap).value))

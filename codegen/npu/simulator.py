@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hcl.codegen.cpu.kernel import Kernel
-from hcl.codegen.npu.clocks import UNIT_LANES
+from hcl.codegen.npu.clocks import FIRST_STAGE_TRACK
 from hcl.codegen.npu.emitter import HOST, emit_timed_program, peak_bytes
 from hcl.codegen.npu.timeline import npu_roofline, npu_timeline
 from hcl.codegen.sim.graph import stage_graph
@@ -35,7 +35,7 @@ class NpuSimulator:
     def run(self, arguments: Sequence[Cells]) -> None:
         self._last = None
         words = np.zeros(self._timed.size, np.int64)
-        log = Log(len(UNIT_LANES) + min(len(self._timed.stages), MOST_LANES))
+        log = Log(FIRST_STAGE_TRACK + min(len(self._timed.stages), MOST_LANES))
         if "log" in self._timed.positions:
             words[self._timed.positions["log"]] = log.address
         self._kernel.run(arguments, words)

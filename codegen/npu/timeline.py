@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from hcl.codegen.npu.clocks import UNIT_LANES
+from hcl.codegen.npu.clocks import FIRST_STAGE_TRACK, UNIT_LANES
 from hcl.codegen.sim.lanes import span_lane, thinned
 from hcl.codegen.sim.log import Log
 from hcl.codegen.sim.roofline import Work, roofline
@@ -14,8 +14,13 @@ from hcl.passes.npu.costs import request_cycles
 
 
 def npu_timeline(log: Log, stages: Sequence[str]) -> list[Row]:
-    spans, labels = log.spans(), [*UNIT_LANES.values(), *((name, "stage") for name in stages)]
-    return thinned([span_lane(*labels[track], spans[track]) for track in sorted(spans)])
+    spans = log.spans()
+    lanes = [
+        span_lane(name, kind, spans[2 * at] + spans[2 * at + 1])
+        for at, (name, kind) in enumerate(UNIT_LANES.values())
+    ]
+    lanes += [span_lane(x, "stage", spans[at]) for at, x in enumerate(stages, FIRST_STAGE_TRACK)]
+    return thinned([lane for lane in lanes if lane["spans"]])
 
 
 def npu_roofline(npu: Npu, stages: Sequence[Row]) -> Row:

@@ -57,6 +57,8 @@ class _Graph:
         loose = None
         for stmt in block:
             if isinstance(stmt, s.OnDevice):
+                if stage is not None:
+                    stage.place = self._device
                 self.visit(stmt.body, stage, self._device)
             elif isinstance(stmt, s.Transfer):
                 if stmt.source in self.writers:

@@ -70,7 +70,8 @@ def record(b: Builder, log: str, track: Val | int, *span: Val | int) -> Val:
     return b.value(f"call i64 @record({arguments})", INDEX)
 
 
-def define_record(declarations: set[str]) -> str:
+def define_record(declarations: set[str], *, is_rare: bool = False) -> str:
+    """If calls are rare, the loops around them keep their values in registers."""
     b = Builder(declarations)
     given = [Val(f"%{name}.given", INDEX) for name in ("track", *Span._fields)]
     track, start, end, *amounts = given
@@ -95,4 +96,5 @@ def define_record(declarations: set[str]) -> str:
     for offset, amount in enumerate(amounts, 3):
         word(place, offset).add(amount)
     heading = f"internal i64 @record({', '.join(['ptr %log', *map(str, given)])})"
-    return b.define(f"{heading} cold noinline optsize nounwind", f"ret {step_end.get()}")
+    attributes = "noinline nounwind" + " cold optsize" * is_rare
+    return b.define(f"{heading} {attributes}", f"ret {step_end.get()}")

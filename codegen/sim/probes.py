@@ -46,7 +46,7 @@ class ProbeEmitter(ShadowEmitter):
         self.movers: dict[tuple[str, int], int] = {}
         self._log = self.setting("log", 0)
         self._is_on_device = False
-        unit.definitions.append(define_record(unit.declarations))
+        unit.definitions.append(define_record(unit.declarations, is_rare=True))
 
     def _record(self, key: tuple[str, int], *span: Val | int) -> Val:
         track = self.tracks.setdefault(key, len(self.tracks))

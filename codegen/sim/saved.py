@@ -29,7 +29,7 @@ _TRAFFIC = _all(int, "read_bytes? write_bytes?")
 _FORM = {
     **_all(str, "target device?"),
     **_all(float, "clock_ns? seconds?"),
-    "cycles?": int,
+    **_all(int, "version cycles?"),
     "notes": [str],
     "buffers?": [{**_all(str, "name kind space"), **_all(int, "reads writes"), "shape": [int]}],
     "loops?": [
@@ -85,7 +85,7 @@ def read_figures(path: Path) -> Row:
     figures, _ = read_json(path, APIError, MAX_REPORT_BYTES)
     if not isinstance(figures, dict) or not {"version", "target"} <= figures.keys():
         raise APIError(f'{path} is not a report: it lacks "version" or "target"')
-    if type(version := figures["version"]) is not int or version != REPORT_VERSION:
+    if (version := figures["version"]) != REPORT_VERSION:
         advice = "; upgrade hcl" * (isinstance(version, int) and version > REPORT_VERSION)
         raise APIError(
             f"{path} is a report of version {version!r}, and this hcl reads version "

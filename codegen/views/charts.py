@@ -19,6 +19,8 @@ _LANE_KEYS = {
     "array": "systolic array",
     "vector": "vector unit",
 }
+# More stages than this are also shown together, in a first row.
+_MOST_AT_A_GLANCE = 24
 _MOST_STACKED = 12
 SERIES = ("first", "second", "array", "host", "dma", "scalar")
 
@@ -33,13 +35,26 @@ def timeline_chart(lanes: Sequence[Row], end: int) -> Markup | None:
     times = (time for time in range(0, end, step) if time < 0.9 * end)
     ticks = (tag("span", _short(time), style=f"left:{time / end:.2%}") for time in times)
     rows = [tag("small", "cycle"), tag("div", ticks, kind="ticks")]
+    stages = [lane for lane in lanes if lane["kind"] == "stage" and not lane.get("level")]
+    if len(stages) > _MOST_AT_A_GLANCE:
+        rows += [tag("b", f"{len(stages):,} stages"), _lane(stages, end)]
     for lane in lanes:
-        rows += [tag("span", lane_label(lane), title=lane["name"]), _lane(lane, end)]
+        rows += [tag("span", lane_label(lane), title=lane["name"]), _lane([lane], end)]
     keys = legend({kind: label for kind, label in _LANE_KEYS.items() if kind in used})
     return join([keys, tag("div", tag("div", rows, kind="lanes"), kind="scroll")])
 
 
-def _lane(lane: Row, end: int) -> Markup:
+def _lane(lanes: Sequence[Row], end: int) -> Markup:
+    """One row, in which several lanes take turns at two shades."""
+    shapes = (
+        tag("g", _bars(lane, end), opacity=0.55 if at % 2 else None)
+        for at, lane in enumerate(lanes)
+    )
+    box = f"0 0 {_LANE_WIDTH} {_LANE_HEIGHT}"
+    return tag("svg", shapes, viewBox=box, preserveAspectRatio="none")
+
+
+def _bars(lane: Row, end: int) -> Iterator[Markup]:
     """Where a span was busy for a share of its time, its bar has that share of the height."""
 
     def bar(start: int, stop: int, low: float, high: float) -> str:
@@ -59,14 +74,10 @@ def _lane(lane: Row, end: int) -> Markup:
             stalled.append(bar(start, stop, share, share + waiting / max(stop - start, 1)))
         working, waiting = (sum(span[at] for span in lane["spans"]) for at in (2, 3))
         summary = f"busy for {working:,} cycles, stalled for {waiting:,}"
-    return tag(
-        "svg",
-        tag("title", f"{lane['name']}: {summary}"),
-        tag("path", kind=f"is-{lane['kind']}", d="".join(busy)),
-        tag("path", kind="is-stalled", d="".join(stalled)) if any(stalled) else None,
-        viewBox=f"0 0 {_LANE_WIDTH} {_LANE_HEIGHT}",
-        preserveAspectRatio="none",
-    )
+    yield tag("title", f"{lane['name']}: {summary}")
+    yield tag("path", kind=f"is-{lane['kind']}", d="".join(busy))
+    if any(stalled):
+        yield tag("path", kind="is-stalled", d="".join(stalled))
 
 
 def bank_maps(rows: Sequence[Row]) -> Markup | None:
@@ -88,15 +99,15 @@ def _bank_map(row: Row) -> Markup:
     def shapes() -> Iterator[Markup]:
         for bank, count in enumerate(demands):
             x = 3 + bank * (width + 3)
-            for level in range(-(-count // each)):
+            for level in range(bricks := -(-count // each)):
                 kind = "is-bad" if min((level + 1) * each, count) > served else "is-good"
                 y = floor - (level + 1) * brick + 1
                 yield tag("rect", kind=kind, x=x, y=y, width=width, height=brick - 2, rx=1)
-            top, name = floor - -(-count // each) * brick - 3, bank
+            top = floor - bricks * brick - 3
             if width > 6:
                 yield tag("text", count or None, x=x + width / 2, y=top)
             if len(demands) == row["banks"] and (width > 6 or bank % 8 == 0):
-                yield tag("text", name, kind="faint", x=x + width / 2, y=floor + 13)
+                yield tag("text", bank, kind="faint", x=x + width / 2, y=floor + 13)
         yield tag("path", kind="rule", d=f"M0 {floor + 0.5}h{across}")
 
     cycles = f"{row['cycles']:,} cycle" + "s" * (row["cycles"] != 1)

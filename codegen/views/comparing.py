@@ -14,7 +14,7 @@ def compared_totals(reports: Mapping[str, Row]) -> Table:
 
 
 def compared_traffic(reports: Mapping[str, Row]) -> Table:
-    """Buffers are matched by name."""
+    """Of the buffers that all of them have, by name."""
 
     def traffic(figures: Row) -> Counter[str]:
         moved = Counter[str]()
@@ -23,7 +23,8 @@ def compared_traffic(reports: Mapping[str, Row]) -> Table:
             moved[f"written to {row['name']}"] += row["writes"]
         return +moved
 
-    return _side_by_side("elements", {name: traffic(each) for name, each in reports.items()})
+    table = _side_by_side("elements", {name: traffic(each) for name, each in reports.items()})
+    return table._replace(rows=[row for row in table.rows if None not in row])
 
 
 def _side_by_side(heading: str, columns: Mapping[str, Mapping[str, int | float]]) -> Table:

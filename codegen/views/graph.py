@@ -99,7 +99,7 @@ def _box(node: Row, x: int, y: float) -> Markup:
         "g",
         _tooltip(node),
         tag("rect", kind="node", x=x, y=y - _TALL / 2, width=_BOX, height=_TALL, rx=radius),
-        tag("text", shortened(node["name"], 15), x=middle, y=y - 3, font_weight=600),
+        tag("text", shortened(node["name"], 13), x=middle, y=y - 3, font_weight=600),
         tag("text", under, kind="faint", x=middle, y=y + 12),
         kind=f"is-{node['place']}",
         text_anchor="middle",

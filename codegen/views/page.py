@@ -17,9 +17,9 @@ from hcl.codegen.views.tables import RESOURCES, Table, cell, table_of
 from hcl.codegen.views.trace import trace_json
 
 _WIDTH = 1000
-# More buffers than this are listed busiest first, from those off the chip.
+# More buffers than this are listed busiest first.
 _MOST_IN_ORDER = 24
-_OFF_CHIP = ("dram", "port")
+_MOST_IN_VIEW = 28
 
 _Section: TypeAlias = Callable[[Row], Markup | None]
 
@@ -53,8 +53,11 @@ class _Page:
     def __init__(self, reports: Mapping[str, Row]) -> None:
         self._reports, self._is_alone = reports, len(reports) == 1
         every = reports.values()
-        traffic = (row["reads"] + row["writes"] for f in every for row in f.get("buffers", ()))
-        self._most_traffic = max(traffic, default=0)
+        # Traffic on the chip would dwarf the rest, which matters more, so each has its own scale.
+        self._most_traffic = {False: 0, True: 0}
+        for row in (row for figures in every for row in figures.get("buffers", ())):
+            side = _is_on_chip(row)
+            self._most_traffic[side] = max(self._most_traffic[side], row["reads"] + row["writes"])
         self._end = max(tables.timeline_end(figures.get("timeline", ())) for figures in every)
 
     def parts(self) -> Iterator[Markup | None]:
@@ -66,9 +69,13 @@ class _Page:
             ("Layers", "The cycles and DRAM traffic of each layer.", _layers),
             ("Stages", "Where each runs, and what it reads.", lambda f: graph_chart(f, width)),
             ("Units", "The cycles for which each stage keeps each unit busy.", _units),
-            ("Native code", "The loops that run on threads, and in vectors.", _native_code),
+            ("Native code", "Any loops on threads or in vectors, by stage.", self._native_code),
             ("Loops", "II is the cycles from one iteration's start to the next.", self._loops),
-            ("Traffic", "The elements that each buffer gave and took.", self._traffic),
+            (
+                "Traffic",
+                "In elements. Pale bars are on the chip, on their own scale.",
+                self._traffic,
+            ),
             ("Banks", "What one iteration of a pipeline asks of each bank.", _banks),
             ("Timeline", "A bar is as tall as the share of time that it was busy.", self._timeline),
             ("Dataflow", "The stages that overlap, and the FIFOs between them.", _dataflow),
@@ -92,29 +99,41 @@ class _Page:
 
     def _loops(self, figures: Row) -> Markup | None:
         loops = figures.get("loops", [])
-        table = table_of("loops", loops, without=("line", "II set by"))
+        table, words = table_of("loops", loops, without=("line", "II set by")), []
         for loop, cells in zip(loops, table.rows, strict=True):
             cells[1] = tag("span", loop["name"], style=f"margin-left:{loop.get('level', 0)}em")
             if loop["ii"]:
-                verdict = "bad" if tables.is_missed(loop) else "good"
-                cells[table.headings.index("II")] = tag(
-                    "span", loop["ii"], kind=f"badge is-{verdict}"
-                )
+                kind = "badge is-bad" if tables.is_missed(loop) else "badge is-good"
+                cells[table.headings.index("II")] = tag("span", loop["ii"], kind=kind)
             cause = tag("div", loop["ii_limit"]) if loop["ii_limit"] else None
-            cells.append(join([cause, _source(loop.get("source"))]))
-        table.headings.append("II set by, and source")
-        return _table(table, wrapped=len(table.headings) - 1)
+            words.append(join([cause, _source(loop.get("source"))]))
+        return self._with_words(table, "II set by, and source", words)
+
+    def _native_code(self, figures: Row) -> Markup | None:
+        stages = tables.stage_nodes(figures) if figures["target"] == "cpu" else []
+        table = table_of("graph", stages, without=("runs on",))
+        return self._with_words(table, "source", [_source(each.get("source")) for each in stages])
+
+    def _with_words(
+        self, table: Table, heading: str, words: Sequence[Markup | None]
+    ) -> Markup | None:
+        """Text that may wrap: beside each row or, where there is no room, under it."""
+        beside = [tag("td", each, kind="words") for each in words]
+        if self._is_alone:
+            return _table(table, [tag("th", heading), *beside])
+        wide = (tag("td", each, kind="words", colspan=len(table.headings)) for each in words)
+        return _table(table, under=[tag("tr", each) for each in wide])
 
     def _traffic(self, figures: Row) -> Markup | None:
         if not (rows := figures.get("buffers")):
             return None
         if len(rows) > _MOST_IN_ORDER:
-            rows = sorted(
-                rows, key=lambda x: (x["space"] not in _OFF_CHIP, -x["reads"] - x["writes"])
-            )
+            rows = sorted(rows, key=lambda row: -row["reads"] - row["writes"])
+        rows = sorted(rows, key=_is_on_chip)
         table = table_of("buffers", rows, without=() if self._is_alone else ("kind", "address"))
         for row, cells in zip(rows, table.rows, strict=True):
-            cells.append(_bars({"read": row["reads"], "write": row["writes"]}, self._most_traffic))
+            amounts, side = {"read": row["reads"], "write": row["writes"]}, _is_on_chip(row)
+            cells.append(_bars(amounts, self._most_traffic[side], "bars" + " pale" * side))
         table.headings.append("")
         return join([legend({"read": "reads", "write": "writes"}), _table(table)])
 
@@ -122,27 +141,31 @@ class _Page:
         return timeline_chart(figures.get("timeline", ()), self._end)
 
 
+def _is_on_chip(buffer: Row) -> bool:
+    return buffer["space"] not in ("host", "dram", "port")
+
+
 def _section(heading: str, purpose: str, body: Markup | None) -> Markup | None:
     return body and join([tag("h3", heading), tag("div", purpose, kind="purpose"), body])
 
 
-def _table(table: Table, wrapped: int | None = None) -> Markup | None:
-    """Text may wrap in the column `wrapped`."""
-    if not table.rows:
+def _table(
+    table: Table, beside: Sequence[Markup] = (), under: Sequence[Markup] = ()
+) -> Markup | None:
+    """`beside` has one more cell for the headings and each row, and `under` a row for each row."""
+    if not (count := len(table.rows)):
         return None
-    kinds = [
-        "words" if at == wrapped else "number" if table.is_numeric(at) else None
-        for at in range(len(table.headings))
-    ]
+    kinds = ["number" if table.is_numeric(at) else None for at in range(len(table.headings))]
 
-    def row(name: str, values: Sequence[object]) -> Markup:
+    def row(at: int, name: str, values: Sequence[object]) -> Markup:
         texts = (each if isinstance(each, Markup) else cell(each) for each in values)
-        return tag("tr", (tag(name, x, kind=kind) for x, kind in zip(texts, kinds, strict=True)))
+        cells = (tag(name, text, kind=kind) for text, kind in zip(texts, kinds, strict=True))
+        return tag("tr", cells, beside[at : at + 1])
 
-    body = tag("tbody", (row("td", values) for values in table.rows))
-    whole = tag("div", tag("table", tag("thead", row("th", table.headings)), body), kind="scroll")
-    count = len(table.rows)
-    return join([whole, tag("small", f"{count:,} rows") if count > _MOST_IN_ORDER else None])
+    rows = ((row(at + 1, "td", x), under[at : at + 1]) for at, x in enumerate(table.rows))
+    whole = tag("table", tag("thead", row(0, "th", table.headings)), tag("tbody", rows))
+    size = tag("small", f"{count:,} rows; scroll for the rest") if count > _MOST_IN_VIEW else None
+    return join([tag("div", whole, kind="scroll"), size])
 
 
 def _bars(amounts: Mapping[str, int], whole: int, kind: str = "bars") -> Markup:
@@ -203,15 +226,6 @@ def _layers(figures: Row) -> Markup | None:
 
 def _units(figures: Row) -> Markup | None:
     return _table(table_of("stages", figures.get("stages", ()))) if "systolic" in figures else None
-
-
-def _native_code(figures: Row) -> Markup | None:
-    stages = tables.stage_nodes(figures) if figures["target"] == "cpu" else []
-    table = table_of("graph", stages, without=("runs on",))
-    for stage, cells in zip(stages, table.rows, strict=True):
-        cells.append(_source(stage.get("source")))
-    table.headings.append("source")
-    return _table(table, wrapped=len(table.headings) - 1)
 
 
 def _banks(figures: Row) -> Markup | None:

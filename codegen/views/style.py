@@ -1,7 +1,7 @@
 """The page's styles. Every rule is under one class, so none reaches the notebook around it.
 
 Text takes its colour from its surroundings, and the rest is translucent or of middle lightness,
-so one sheet serves light and dark.
+so one sheet serves light and dark. What is `!important` overrides Jupyter's own rules for output.
 """
 
 from __future__ import annotations
@@ -36,7 +36,8 @@ _RULES = {
     "p": "margin:4px 0 8px;text-align:left",
     "small": "font-size:12px;opacity:.72",
     ".purpose": "font-size:12px;opacity:.72;margin-bottom:8px",
-    "code": f"font:{_MONO};background:none;color:inherit;padding:0;white-space:pre-wrap;"
+    "code": f"font:{_MONO};background:none!important;color:inherit!important;padding:0!important;"
+    "white-space:pre-wrap;"
     "overflow-wrap:anywhere",
     "a": f"color:{_BLUE}",
     ".tiles": "display:flex;flex-wrap:wrap;gap:8px;margin-bottom:12px",
@@ -50,16 +51,18 @@ _RULES = {
     ".scroll.short": "max-height:280px",
     "div table": "border-collapse:collapse;border:0;margin:4px 0;font-size:13px;color:inherit;"
     "table-layout:auto",
-    "div table tbody tr": "background:none",
-    "div table tr>*": f"padding:3px 14px 3px 0;text-align:left;vertical-align:top;border:0;"
+    "div table tbody tr": "background:none!important",
+    "div table tr>*": f"padding:3px 14px 3px 0;text-align:left!important;vertical-align:top;"
+    "border:0;"
     f"border-bottom:1px solid {_TINT};white-space:nowrap;max-width:none",
     "div table tr>th": f"font-weight:500;opacity:.72;border-bottom-color:{_LINE}",
-    "div table tr>.number": "text-align:right",
+    "div table tr>.number": "text-align:right!important",
     "div table tr>.words": "white-space:normal;min-width:150px",
     ".badge": "border-radius:9px;padding:0 8px;font-weight:600;color:#fff;background:var(--c)",
     ".bars": "display:inline-flex;width:160px;height:10px;vertical-align:middle",
     ".sides .bars": "width:70px",
     ".bars.short": "width:90px",
+    ".pale": "opacity:.45",
     ".meter": f"background:{_TINT};outline:1px solid {_LINE}",
     ".bars i": "background:var(--c)",
     ".legend": "font-size:12px;display:flex;flex-wrap:wrap;gap:0 14px",
@@ -73,6 +76,8 @@ _RULES = {
     ".rule": f"fill:none;stroke:{_LINE}",
     ".lanes": "display:grid;grid-template-columns:max-content 1fr;gap:2px 10px;font-size:12px;"
     "line-height:16px;white-space:pre",
+    ".sides .lanes": "grid-template-columns:124px 1fr",
+    ".lanes>span": "overflow:hidden;text-overflow:ellipsis",
     ".lanes svg": f"width:100%;height:16px;background:{_TINT}",
     ".ticks": "position:relative;height:18px;opacity:.72",
     ".ticks span": f"position:absolute;padding-left:3px;border-left:1px solid {_GREY}",

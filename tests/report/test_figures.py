@@ -38,6 +38,12 @@ def test_tensors_that_share_memory_keep_their_own_edges(target):
     assert edges(figures(chain(8), target)).keys() == expected
 
 
+def test_a_stage_whose_body_is_offloaded_is_on_the_device():
+    s = chain(2)
+    s.to(s.stage("layer0.op1"), hcl.Platform.aws_f1.xcel, axis=1)
+    assert [node["place"] for node in figures(s)["graph"]] == ["input", "host", "fpga", "output"]
+
+
 def test_a_stage_of_an_npu_is_placed_on_its_unit():
     graph = figures(product(), "npu-sim")["graph"]
     assert [node["place"] for node in graph] == ["input", "input", "array", "output"]
