@@ -11,12 +11,14 @@ import resource
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import numpy as np
 
 import hcl
 from benchmarks.synthesis import kernels
 from examples.conv3x3 import HEIGHT, WIDTH, convolution
+from hcl.codegen.sim import probes
 
 BOARD = hcl.Platform.aws_f1
 SIZE = 1 << 21
@@ -132,6 +134,27 @@ def rates():
         print(f"| {name} | {accesses / shortest / 1e6:,.0f} | {whole:.1f} |", flush=True)
 
 
+def cost_of_logging():
+    """Each design beside the same one built with no timeline and no count of operations."""
+
+    def nothing(*_):
+        return 0
+
+    ratios = []
+    for name, make in DESIGNS.items():
+        hcl.init()
+        builds = [hcl.build(s := make(), target="fpga-sim")]
+        with mock.patch.multiple(probes, record=nothing, count_operations=nothing):
+            with mock.patch.object(probes.ProbeEmitter, "moved", nothing):
+                builds.append(hcl.build(s, target="fpga-sim"))
+        arrays = arguments_for(builds[0])
+        logged, plain = np.min([[seconds(f, *arrays) for f in builds] for _ in range(9)], axis=0)
+        ratios.append(logged / plain)
+        print(f"{name}: {ratios[-1]:.2f} with the log")
+    mean = np.exp(np.log(ratios).mean())
+    print(f"\nWith the log over without: {mean:.2f} by geometric mean, {max(ratios):.2f} at most")
+
+
 def memory(size):
     built = hcl.build(generated(size), target="fpga-sim")
     built(np.zeros(1, np.int32))
@@ -150,3 +173,4 @@ if __name__ == "__main__":
             subprocess.run([sys.executable, "-m", __spec__.name, str(count)], check=True)
         against_native()
         rates()
+        cost_of_logging()

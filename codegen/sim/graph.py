@@ -27,10 +27,10 @@ class _Node:
     inputs: dict[tuple[_Node, int], None] = field(default_factory=dict)
 
 
-def stage_graph(module: Module, host: str = "host") -> list[Row]:
-    """Stages in the order that they end, and then outputs. `host` names that side."""
-    graph = _Graph(module)
-    graph.visit(module.body, None, host)
+def stage_graph(module: Module, *, on_cpu: bool = False) -> list[Row]:
+    """Stages in the order that they end, and then outputs. `on_cpu`, placement means nothing."""
+    graph = _Graph(module, "cpu" if on_cpu else "fpga" if module.npu is None else "scalar")
+    graph.visit(module.body, None, "cpu" if on_cpu else "host")
     for param in module.params:
         if (writer := graph.writers.get(param.id)) and writer.place != "input":
             graph.nodes.append(_Node(param.name, "output", inputs={(writer, param.id): None}))
@@ -43,9 +43,8 @@ def stage_graph(module: Module, host: str = "host") -> list[Row]:
 
 
 class _Graph:
-    def __init__(self, module: Module) -> None:
-        self._module = module
-        self._device = "fpga" if module.npu is None else "scalar"
+    def __init__(self, module: Module, device: str) -> None:
+        self._module, self._device = module, device
         # The node that last wrote each buffer. Constants and weights have none.
         free = (param for param in module.params if param.bound is None)
         self.writers = {param.id: _Node(param.name, "input") for param in free}
@@ -80,7 +79,7 @@ class _Graph:
                 self._statement(stmt, loose, place)
 
     def _statement(self, stmt: s.Stmt, stage: _Node, place: str) -> None:
-        if unit := unit_of(stmt):
+        if place != "cpu" and (unit := unit_of(stmt)):
             stage.units.add(unit)
         if isinstance(stmt, s.For):
             stage.hints |= {f"{kind} {stmt.name}" for kind in _CPU_HINTS if stmt.hint(kind)}

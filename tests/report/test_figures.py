@@ -35,7 +35,10 @@ def test_tensors_that_share_memory_keep_their_own_edges(target):
     names = ["input", *(f"layer{at // 4}.op{at % 4}" for at in range(8))]
     expected = {(names[at], names[at + 1]) for at in range(8)} | {(names[8], names[8])}
     expected |= {(names[0], names[4]), (names[4], names[8])}
-    assert edges(figures(chain(8), target)).keys() == expected
+    assert edges(report := figures(chain(8), target)).keys() == expected
+    assert report["graph"][1]["place"] == {"fpga-sim": "fpga", "npu-sim": "vector"}.get(
+        target, "cpu"
+    )
 
 
 def test_a_stage_whose_body_is_offloaded_is_on_the_device():
