@@ -261,8 +261,13 @@ class _Verifier:
         module = self._module
         buffers = set(module.buffers)
         known = {"buffer": buffers, "loop": module.loops.keys(), "stage": module.stages.keys()}
+        moves = set()
         for directive in module.directives:
             self._visit(directive)
+            if isinstance(directive, (ComputeAt, StoreAt, Inline)):
+                move = directive.keyword, directive.stage
+                self._need(move not in moves, f"this stage has a {directive.keyword} already")
+                moves.add(move)
             for kind, node_id in directive.references():
                 self._need(node_id in known[kind], f"there is no {kind} @{node_id}")
             for each in fields(directive):

@@ -95,6 +95,7 @@ def test_ids_decide_and_labels_do_not():
         ('alloc K@2: int8[1] data "00" K@2[0] = 1:int8', "K is read-only"),
         ("push A@1, 1:int32", "nothing else, reach a FIFO"),
         ("schedule reuse_at(id=W@3, source=A@1, loop=i@2)", "there is no loop @2"),
+        ("stage S@2 { }" + " schedule compute_inline(stage=S@2)" * 2, "compute_inline already"),
         ("schedule partition(buffer=A@1)", "partition needs kind"),
         ("schedule partition(buffer=A@1, kind=striped)", "kind is one of"),
         ("schedule partition(buffer=3, kind=block)", "cannot take this buffer"),
