@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from hcl.ir import expr as e
 from hcl.ir import stmt as s
+from hcl.ir import storage
 from hcl.ir.buffer import Buffer
 from hcl.ir.errors import ScheduleError
 from hcl.ir.limits import MAX_UNROLLED_OPERATIONS
@@ -57,6 +58,20 @@ def unrolled_range(loop: s.For, ranges: Ranges) -> range | None:
         return range(low, low + loop.extent)
     is_bounded = is_pure(loop.start, loop.stop) and high - low < MAX_UNROLLED_OPERATIONS
     return range(low, high + 1) if is_bounded else None
+
+
+def _looked_up(load: e.Load, buffer: Buffer) -> e.Expr:
+    """Once unrolled, a filter's constant weights are numbers, and most need no multiplier."""
+    known = [int(index.value) for index in load.indices if isinstance(index, e.Const)]
+    if buffer.data is None or len(known) < len(load.indices):
+        return load
+    position, size = 0, storage.cell_bytes(buffer.dtype)
+    for index, extent in zip(known, buffer.shape, strict=True):
+        if not 0 <= index < extent:
+            return load
+        position = position * extent + index
+    (value,) = storage.decode(buffer.data[position * size : (position + 1) * size], buffer.dtype)
+    return e.Const(value, load.dtype)
 
 
 def _unrolled_size(block: s.Block, ranges: Ranges) -> int:
@@ -205,6 +220,8 @@ class Graph:
         def step(node: e.Expr) -> e.Expr:
             if isinstance(node, e.Var):
                 return self._known.get(node.id, node)
+            if isinstance(node, e.Load):
+                return _looked_up(node, self._buffers[node.buffer])
             return simplify_node(node, self._ranges)
 
         return rewrite_expr(expr, step) if self._known else expr
