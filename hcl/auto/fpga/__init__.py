@@ -175,7 +175,8 @@ class _Planner:
         for picked in design.recipes:
             nest = picked.nest
             others = self._picker.recipes(nest)[:_MOST_OPTIONS]
-            if recipe := draft.choose(nest.name, [picked, *others, None]):
+            recipe = draft.choose(nest.name, [picked, *others, "as it is"])
+            if isinstance(recipe, Recipe):
                 if not recipe.loops[recipe.level].hint("pipeline"):
                     interval = draft.choose(f"II of {nest.name}", [recipe.interval, *_INTERVALS])
                     recipe = replace(recipe, interval=interval)

@@ -104,12 +104,8 @@ class Picker:
 
     def _is_far_too_large(self, recipe: Recipe, share: Share) -> bool:
         """Judged by its products, or by the same recipe with more lanes."""
-        # Only a recipe with no lanes to give up is worth slowing down.
-        if (
-            recipe.products > max(share["dsp"], 1) * (1 if recipe.lanes > 1 else 2)
-            and recipe.copies > 1
-        ):
-            return recipe.interval == 1
+        if recipe.copies > 1 and recipe.products > share["dsp"]:
+            return True
         alike = (self._tried.get(replace(recipe, lanes=recipe.lanes << n)) for n in range(1, 5))
         return any(
             pick and pick.added["dsp"] * recipe.lanes / pick.recipe.lanes > 1.5 * share["dsp"] + 16

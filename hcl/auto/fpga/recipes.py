@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 
 from hcl.auto.draft import Draft
 from hcl.auto.fpga.nests import Nest, Window
-from hcl.ir.expr import Binary
+from hcl.ir.expr import Binary, Expr, Load
 from hcl.ir.stmt import For, Store, While
 from hcl.ir.types import INDEX, Float
-from hcl.ir.walk import all_expressions, escaping_breaks, is_pure, walk
+from hcl.ir.walk import all_expressions, escaping_breaks, is_pure, subexpressions, walk
 from hcl.passes.analysis.work import code_size
 
 _LANES = (16, 8, 4, 2)
@@ -70,7 +70,11 @@ class Recipe:
         """Of two values that are both unknown until it runs, in one iteration."""
         nodes = set(all_expressions(self.nest.loops[-1].body))
         found = (x for x in nodes if isinstance(x, Binary) and x.op == "mul" and x.dtype != INDEX)
-        return self.copies * sum(not any(map(is_pure, each.operands)) for each in found)
+        return self.copies * sum(all(map(self._varies, each.operands)) for each in found)
+
+    def _varies(self, expr: Expr) -> bool:
+        loads = (node for node in subexpressions(expr) if isinstance(node, Load))
+        return any(self.nest.program.view.buffers[load.buffer].data is None for load in loads)
 
     @property
     def price(self) -> float:
@@ -84,7 +88,7 @@ class Recipe:
     def is_whole_window(self) -> bool:
         """Whether an iteration takes one step of a window, and finishes its sums."""
         outer = self.loops[: self.level + 1]
-        is_stepping = any(window.loops[-1] == outer[-1].id for window in self.windows)
+        is_stepping = any(self.nest.moves(outer[-1], window.tensor) for window in self.windows)
         return is_stepping and not any(loop.reduction for loop in outer)
 
     def __str__(self) -> str:
@@ -185,7 +189,8 @@ def _candidates(nest: Nest) -> Iterator[Recipe]:
     for level in [last] if is_given else range(len(loops)):
         plain = Recipe(nest, written, level)
         yield plain
-        if windows := nest.windows(loops[: level + 1]):
+        windows = nest.windows(loops[: level + 1]) if is_given or not loops[level].reduction else ()
+        if windows:
             yield (sliding := replace(plain, windows=windows))
             yield from _jammed(sliding) if is_free else ()
         if is_free and not nest.carries(loops[level]):
@@ -235,7 +240,9 @@ def _jammed(recipe: Recipe) -> Iterator[Recipe]:
     for loop in [each for each in again if not nest.carries(each)][-1:]:
         assert loop.extent is not None
         for lanes in (loop.extent, *(n for n in _LANES if n < loop.extent)):
-            yield replace(recipe, jammed=loop.id, lanes=lanes)
+            # The weights of all filters can be registers. Those of some need a bank for each tap.
+            if lanes == loop.extent or lanes * recipe.copies <= 2 * _MOST_COPIES:
+                yield replace(recipe, jammed=loop.id, lanes=lanes)
         # With too few multipliers for all at once, the filters take turns at one window.
         order = [each for each in recipe.order if each != loop.id]
         order.insert(recipe.level, loop.id)

@@ -39,45 +39,68 @@ class Cycles:
 
 def estimate_cycles(design: Design) -> Cycles:
     """Each arm of a branch that holds loops is taken half the time, and no FIFO is ever full."""
-    found, ranges = Cycles(), Ranges(design.module.body)
+    counter = _Counter(design, Ranges(design.module.body))
+    counter.found.latency = counter.block(design.module.body, 1)
+    return counter.found
 
-    def of_block(block: s.Block, runs: float) -> float:
-        cycles = sum(of_statement(stmt, runs) for stmt in block)
+
+class _Counter:
+    def __init__(self, design: Design, ranges: Ranges) -> None:
+        self._design, self._ranges, self.found = design, ranges, Cycles()
+
+    def block(self, block: s.Block, runs: float) -> float:
+        cycles = sum(self._statement(stmt, runs) for stmt in block)
         if not any(isinstance(stmt, Spend) for stmt in block):
             return cycles
         waiting = max(_requests(block).values(), default=0) * runs / TICKS_PER_CYCLE
-        found.busy += max(waiting - cycles, 0)
+        self.found.busy += max(waiting - cycles, 0)
         return max(cycles, waiting)
 
-    def of_statement(stmt: s.Stmt, runs: float) -> float:
+    def _statement(self, stmt: s.Stmt, runs: float) -> float:
         match stmt:
             case Spend():
-                found.busy += (cycles := runs * stmt.cycles / stmt.every)
+                self.found.busy += (cycles := runs * stmt.cycles / stmt.every)
                 return cycles
             case s.For() | s.While():
-                cycles = of_block(stmt.body, runs * usual_trips(stmt, ranges))
-                if (row := design.loops.get(stmt.id)) and row.pipeline:
-                    found.busy += runs * row.pipeline.drain
+                cycles = self.block(stmt.body, runs * usual_trips(stmt, self._ranges))
+                if (row := self._design.loops.get(stmt.id)) and row.pipeline:
+                    self.found.busy += runs * row.pipeline.drain
                     cycles += runs * row.pipeline.drain
-                found.loops[stmt.id] = cycles
+                self.found.loops[stmt.id] = cycles
                 return cycles
-            case s.Stage() if stmt.id in design.regions:
-                return of_region(stmt, runs)
+            case s.Stage() if stmt.id in self._design.regions:
+                return runs * self._region(stmt, runs)
         share = 0.5 if isinstance(stmt, s.If) else 1
-        return sum(of_block(inner, runs * share) for inner in blocks(stmt))
+        return sum(self.block(inner, runs * share) for inner in blocks(stmt))
 
-    def of_region(stage: s.Stage, runs: float) -> float:
-        region, starts, ends = design.regions[stage.id], list[float](), list[float]()
-        for at, (task, body) in enumerate(zip(region.tasks, stage.body, strict=True)):
-            feeders = [source for source, sink in region.fifos.values() if sink == at > source]
-            starts.append(
-                max([0, *(ends[n] for n in task.producers), *(starts[n] for n in feeders)])
-            )
-            ends.append(max([starts[at] + of_statement(body, runs), *(ends[n] for n in feeders)]))
+    def _region(self, stage: s.Stage, runs: float) -> float:
+        """A task pops no element before its push, and ends no sooner than its last pop allows."""
+        region, tasks = self._design.regions[stage.id], [(task,) for task in stage.body]
+        starts, ends = list[float](), list[float]()
+        for at, task in enumerate(region.tasks):
+            start, end = max([0, *(ends[n] for n in task.producers)]), 0.0
+            for fifo, (source, sink) in region.fifos.items():
+                if source < sink == at:
+                    push, pop = (self._until(tasks[n], fifo, 1) for n in (source, sink))
+                    start = max(start, starts[source] + push - pop)
+                    push, pop = (self._until(tasks[n], fifo, -1) for n in (source, sink))
+                    end = max(end, ends[source] - push + pop)
+            starts.append(start)
+            ends.append(max(end, start + self.block(tasks[at], runs) / max(runs, 1e-9)))
         return max(ends)
 
-    found.latency = of_block(design.module.body, 1)
-    return found
+    def _until(self, block: s.Block, fifo: int, direction: int) -> float:
+        """The cycles before the first use of a FIFO or, backwards, those after the last."""
+
+        def uses(stmts: s.Block) -> bool:
+            return any(isinstance(x, (s.Push, s.Pop)) and x.fifo == fifo for x in walk(stmts))
+
+        ordered = block[::direction]
+        at = next((at for at, stmt in enumerate(ordered) if uses((stmt,))), None)
+        if at is None:
+            return 0
+        inside = (self._until(each, fifo, direction) for each in blocks(ordered[at]) if uses(each))
+        return _Counter(self._design, self._ranges).block(ordered[:at], 1) + min(inside, default=0)
 
 
 def _requests(block: s.Block) -> Counter[str]:
