@@ -79,6 +79,8 @@ def _tune(options: argparse.Namespace) -> None:
             arguments.positive(getattr(options, name), f"--{name}")
         if options.plot is not None:
             plots.check_name(Path(options.plot))
+    if options.seed < 0:
+        raise UsageError(f"--seed is an integer from 0 up, not {options.seed}")
     source = _source(options)
     with as_wrong_call():
         values = arguments.checked_knobs(source, knobs)

@@ -6,6 +6,7 @@ import hashlib
 import inspect
 import math
 import numbers
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from itertools import islice
 from typing import Any
@@ -132,10 +133,15 @@ def _device(job: Job) -> str:
     if simulated is None:
         return f"{runnable_processor().name}, {thread_count()} threads"
     if isinstance(simulated, FpgaTarget):
-        fpga = simulated.device
-        return f"{fpga.name} at {simulated.clock_ns:g} ns, {_digest(repr(fpga).encode())}"
-    npu = simulated_npu(job.device, job.clock_ns)
-    return f"{npu.name}, {_digest(repr(npu).encode())}"
+        name, described = (
+            f"{simulated.device.name} at {simulated.clock_ns:g} ns",
+            repr(simulated.device),
+        )
+    else:
+        name, described = (npu := simulated_npu(job.device, job.clock_ns)).name, repr(npu)
+    # The user's own file may be edited between two searches.
+    is_file = isinstance(job.device, (str, os.PathLike)) and os.path.isfile(job.device)
+    return f"{name}, {_digest(described.encode())}" if is_file else name
 
 
 def _digest(*parts: bytes) -> str:

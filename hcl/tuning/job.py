@@ -55,7 +55,9 @@ class Bound:
 
 
 def digest_of(module: Module) -> str:
-    return hashlib.sha256(str(module).encode(errors="surrogatepass")).hexdigest()[:32]
+    """Without the first line, which is the version of the text form."""
+    text = str(module).partition("\n")[2]
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
 @dataclass

@@ -1,0 +1,1 @@
+"""What `hcl.autoschedule` makes of programs that have no schedule."""

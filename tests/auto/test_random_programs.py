@@ -1,0 +1,50 @@
+"""The fuzzer's programs through every planner. HCL_RANDOM_PROGRAMS says how many."""
+
+import os
+
+import pytest
+
+import hcl
+from hcl.auto.draft import first_option
+from tests.auto.finding import at_random, found_for
+from tests.fuzz.programs import draw_inputs, trace
+from tests.fuzz.reference import Reference
+
+SEEDS = range(int(os.environ.get("HCL_RANDOM_PROGRAMS", 8)))
+
+
+def checked_report(reference, schedule, target, device=None):
+    """Empty if the program stops."""
+    built = hcl.build(schedule, target, device=device)
+
+    def run(cells):
+        arrays = [hcl.asarray([0], param.dtype) for param in built.module.params]
+        for array, each in zip(arrays, cells, strict=True):
+            array.cells = each
+        built(*arrays)
+
+    reference.compare(target, schedule.module, run)
+    return {} if reference.stops else built.report().to_dict()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("target", ["cpu", "fpga-sim", "npu-sim"])
+def test_a_found_schedule_is_right_replays_and_is_no_slower(seed, target, tmp_path):
+    s, device = trace(seed)[0], None
+    reference = Reference(s.module, draw_inputs(s.module, seed))
+    if target == "npu-sim":
+        (device := tmp_path / "tiny.toml").write_text(
+            'base = "gemmini"\n[scratchpad]\nbytes = 2048'
+        )
+    after = checked_report(reference, found_for(s, target, first_option, device), target, device)
+    if "cycles" in after:
+        before = checked_report(reference, s, target, device)
+        assert after["cycles"] <= before["cycles"]
+        assert target == "npu-sim" or after["resources"]["fits"] >= before["resources"]["fits"]
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_so_is_any_that_a_search_may_try_on_the_fpga(seed):
+    s = trace(seed)[0]
+    reference = Reference(s.module, draw_inputs(s.module, seed))
+    checked_report(reference, found_for(s, "fpga-sim", at_random(seed)), "fpga-sim")
