@@ -12,6 +12,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import hcl
+from hcl.ir.directives import ComputeAt
 from hcl.ir.verifier import verify_module
 from hcl.passes import pipeline
 from hcl.passes.analysis.sets import TooComplexError
@@ -72,9 +73,10 @@ def run_round(number, announce=lambda trial: None):
                 with program.noting_failure():
                     program.walk(walk, program.next_target)
         return outcome
-    target = targets.EMITTED[number // EMITTING_PERIOD % len(targets.EMITTED)]
-    first = _FIRST_EMITTED_SEED + number * BATCH
-    programs = [_Program(seed, outcome, announce) for seed in range(first, first + BATCH)]
+    turn = number // EMITTING_PERIOD
+    target = targets.EMITTED[turn % len(targets.EMITTED)]
+    first = _FIRST_EMITTED_SEED + 2 * BATCH * number + turn % 2
+    programs = [_Program(first + 2 * n, outcome, announce) for n in range(BATCH)]
     for program in programs:
         with program.noting_failure():
             program.prepare()
@@ -120,7 +122,8 @@ def _check_emitted(programs, target):
 
 
 def _compiled(programs, target):
-    with targets.compiler_settings(target):
+    # The seeds of a batch are all odd or all even, so they have the same settings.
+    with targets.compiler_settings(target, programs[0].seed):
         return targets.compile_emitted(target, [program.waiting[2] for program in programs])
 
 
@@ -226,6 +229,9 @@ class _Program:
         return refusal is None
 
     def judge(self, module, call, loops, refusal):
+        if call.label == "tile" and module.directives_of(ComputeAt):
+            # The first split may change which loop the second axis of a moved stage stands for.
+            return
         if refusal and call.label == "vectorize" and nest_has_vectors(module, loops[0]):
             return
         variants = range(_INPUTS_TO_FIND_A_CONFLICT if refusal else 1)
@@ -253,7 +259,7 @@ class _Program:
         self.activity = f"build for {target}"
         verifying = _verified_passes() if "every pass verified" in checks else nullcontext()
         try:
-            with targets.compiler_settings(target), verifying:
+            with targets.compiler_settings(target, self.seed), verifying:
                 lowered, built = targets.build(case, target)
         except hcl.ScheduleError:
             self.seen.remove(schedule.module)

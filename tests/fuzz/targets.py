@@ -28,6 +28,20 @@ SHARES = {
 # Built by outside tools, many cases to a run.
 EMITTED = ("vhls", "mlir", "object file")
 _NPU_UNITS = ("dram", "array", "vector", "scalar")
+_OPTIMIZER = "codegen.cpu.kernel._LEAST_OPTIMIZED_REPETITIONS"
+_FOR_HEAVY_PROGRAMS = (
+    "passes.analysis.work._LEAST_HOT_REPETITIONS",
+    "passes.opt.prune_reuse._FEWEST_READS_FOR_A_FILL",
+    "passes.opt.prune_reuse._SMALLEST_RING",
+    "codegen.cpu.emitter._LEAST_PARALLEL_WORK",
+)
+_FOR_LARGE_BUFFERS = {
+    "passes.analysis.lifetimes._FEWEST_BITS_SAVED": 1,
+    "codegen.cpu.emitter._MOST_NESTS_IN_A_FUNCTION": 1,
+    "codegen.cpu.statements._LARGEST_ON_STACK": 16,
+    "codegen.cpu.streaming._SMALLEST_STREAMED": 0,
+    "codegen.cpu.streaming._SHORTEST_RUN": 16,
+}
 
 
 class UncomparedError(Exception):
@@ -58,15 +72,14 @@ class Case:
 
 
 @contextmanager
-def compiler_settings(target):
-    """Small programs are spared the passes, optimiser and threads that large ones get."""
+def compiler_settings(target, seed):
+    """Small programs are spared most of what large ones get, unless thresholds are moved."""
     # No work is at least NaN, not even the endless work that a while_ counts as.
-    settings = {"codegen.cpu.kernel._LEAST_OPTIMIZED_REPETITIONS": math.nan}
+    settings = {_OPTIMIZER: 0 if target in ("cpu, optimised", "object file") else math.nan}
     if target in ("cpu, heavy passes", "cpu, optimised", "object file"):
-        settings["passes.analysis.work._LEAST_HOT_REPETITIONS"] = 0
-        settings["codegen.cpu.emitter._LEAST_PARALLEL_WORK"] = 0
-    if target in ("cpu, optimised", "object file"):
-        settings["codegen.cpu.kernel._LEAST_OPTIMIZED_REPETITIONS"] = 0
+        settings |= dict.fromkeys(_FOR_HEAVY_PROGRAMS, 0)
+    if target != "cpu" and seed % 2:
+        settings |= _FOR_LARGE_BUFFERS
     with ExitStack() as stack:
         for name, value in settings.items():
             stack.enter_context(patch(f"hcl.{name}", value))
