@@ -23,7 +23,8 @@ from tests.fuzz.schedules import Drawer
 from tests.fuzz.workers import Worker
 
 
-def test_a_short_campaign_finds_no_failure(capsys):
+def test_a_short_campaign_finds_no_failure(monkeypatch, capsys):
+    monkeypatch.setitem(rounds.SLOW_CHECKS, "legality", 1)
     assert main(["--accepted", "200", "--jobs", "2"]) == 0, capsys.readouterr().out
 
 
@@ -56,6 +57,15 @@ def test_a_program_that_was_met_before_is_not_counted_again():
     for number, program in enumerate("aab"):
         ledger.add(rounds.Outcome(number, {program: {"cpu": 5}}))
     assert (ledger.cases, ledger.since_last_failure) == ({"cpu": 10}, 10)
+
+
+@pytest.mark.parametrize(
+    ("accepted", "refused", "fails"), [(10, 1, False), (50, 10, True), (9300, 700, True)]
+)
+def test_too_many_refusals_of_legal_calls_fail_a_campaign(accepted, refused, fails):
+    ledger, counts = Ledger(), {"legal, accepted fuse": accepted, "legal, refused tile": refused}
+    ledger.add(rounds.Outcome(0, counts=counts))
+    assert ledger.refuses_too_much == fails
 
 
 def test_a_failure_is_kept_shown_and_tried_again(short_rounds, monkeypatch, tmp_path, capsys):

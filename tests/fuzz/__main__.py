@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from tests.fuzz.campaign import describe, outcomes
-from tests.fuzz.ledger import LEAST_LEGAL_SHARE, Ledger
+from tests.fuzz.ledger import Ledger
 from tests.fuzz.workers import Worker
 
 
@@ -75,7 +75,7 @@ def main(arguments=None):
         print("interrupted", file=sys.stderr)
     print(ledger)
     is_complete = ledger.cases.total() >= options.accepted
-    return int(bool(ledger.failures) or ledger.legal_share < LEAST_LEGAL_SHARE or not is_complete)
+    return int(bool(ledger.failures) or ledger.refuses_too_much or not is_complete)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The account of a campaign: a line of JSON for each round, so that it can stop and go on."""
 
 import json
+import math
 from collections import Counter, defaultdict
 from dataclasses import asdict
 
@@ -9,7 +10,7 @@ from tests.fuzz.legality import JUDGED
 from tests.fuzz.rounds import Failure, Trial
 from tests.fuzz.schedules import WEIGHTS
 
-LEAST_LEGAL_SHARE = 0.95
+_LEAST_LEGAL_SHARE = 0.95
 _VERSION = 1
 
 
@@ -68,6 +69,13 @@ class Ledger:
     def legal_share(self):
         accepted, total = self._share("legal, accepted", "legal, refused", JUDGED)
         return accepted / total if total else 1
+
+    @property
+    def refuses_too_much(self):
+        """Whether legal calls are accepted less often than they should be, beyond chance."""
+        accepted, total = self._share("legal, accepted", "legal, refused", JUDGED)
+        expected = total * _LEAST_LEGAL_SHARE
+        return accepted < expected - 2 * math.sqrt(expected * (1 - _LEAST_LEGAL_SHARE))
 
     def __str__(self):
         def shares(yes, no, labels):
