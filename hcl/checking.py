@@ -32,6 +32,7 @@ from hcl.ir.stmt import For, Stmt
 from hcl.ir.types import Float
 from hcl.ir.walk import rewrite
 from hcl.schedule import Schedule
+from hcl.trace.state import is_named
 
 # Random integers lie in the first of these ranges on which the program does not stop:
 # the later ones suit indices and divisors.
@@ -107,7 +108,7 @@ def named_arrays(params: Sequence[Buffer], inputs: Mapping[str, object]) -> dict
     """Inputs by name, converted to the types of their parameters and keyed by their ids."""
     given = {}
     for name, data in inputs.items():
-        named = [param for param in params if param.name == name]
+        named = [param for param in params if is_named(param.name, name)]
         if len(named) != 1:
             names = ", ".join(param.name for param in params)
             raise APIError(f"{len(named) or 'no'} parameters are named {name!r}; they are {names}")

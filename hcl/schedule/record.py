@@ -23,6 +23,7 @@ from hcl.reductions import ReduceAxis
 from hcl.schedule.arguments import ThreadAxis
 from hcl.schedule.state import State
 from hcl.trace.handles import Axis, BufferHandle, StageHandle
+from hcl.trace.state import is_named
 from hcl.trace.tensors import Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -75,7 +76,7 @@ def _name(state: State, handle: Axis | BufferHandle | StageHandle) -> str:
 
 def named_stages(state: State, name: str) -> list[StageHandle]:
     """The program's stages, then those that `tag` made."""
-    stages = {s.key: s for s in state.stages if s.name == name and s.key in state.symbols}
+    stages = {s.key: s for s in state.stages if is_named(s.name, name) and s.key in state.symbols}
     traced = state.program.module.stages
     return [s for key, s in stages.items() if state.symbols[key][0] in traced or s in state.tagged]
 
@@ -84,7 +85,7 @@ def named_tensors(state: State, name: str) -> list[int]:
     """The program's tensors, then the accumulators of its reductions."""
     symbols, buffers = state.program.symbols, state.program.module.buffers
     named = {ids[0] for ids in symbols.values()}
-    found = [each for each in buffers.values() if each.name == name]
+    found = [each for each in buffers.values() if is_named(each.name, name)]
     tensors = [each.id for each in found if each.kind == "tensor"]
     return tensors + [each.id for each in found if each.kind == "temporary" and each.id in named]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -188,7 +189,12 @@ def needs_with(keyword: str) -> str:
 def checked_name(name: object) -> str:
     if not isinstance(name, str):
         raise APIError(f"a name is a string, not {name!r}; is an argument out of place?")
-    return name
+    # Systems differ in whether an accent is a character of its own.
+    return unicodedata.normalize("NFC", name)
+
+
+def is_named(label: str, name: object) -> bool:
+    return isinstance(name, str) and checked_name(label) == checked_name(name)
 
 
 class _Session(threading.local):

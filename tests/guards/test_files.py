@@ -115,6 +115,16 @@ def test_a_schedule_as_other_tools_write_it(tmp_path):
         read(written(tmp_path, name, text.replace('"factor"', '"factor": 4, "factor"').encode()))
 
 
+def test_an_accent_may_be_a_character_of_its_own(tmp_path):
+    A = hcl.placeholder((4,), "entr\u00e9e")
+    s = hcl.create_schedule([A, B := hcl.copy(A, "caf\u00e9")])
+    plain = s.copy()
+    s.cache_read(A, s[B], 0, "r\u00e9serve")
+    s.save(path := tmp_path / "s.json")
+    path.write_text(path.read_text().replace("\\u00e9", "e\u0301"), encoding="utf-8")
+    assert plain.replay(path).module == s.module
+
+
 @pytest.fixture
 def command(tmp_path, capsys):
     def run(*inputs, program=None):
