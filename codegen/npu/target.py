@@ -21,11 +21,14 @@ class NpuTarget:
         if clock_ns is not None:
             raise APIError("npu-sim counts cycles; leave out clock_ns (--clock-ns)")
         self._device = None if device is None else load_npu(device)
+        # A module that arrives tiled may have been edited as text, so its indices are unproven.
+        self._came_tiled = False
 
     def lower(self, module: Module) -> Module:
         """A module that names its NPU keeps it, unless another was asked for."""
         module = replace(module, npu=self._device or module.npu or load_npu())
-        if has_commands(module):
+        self._came_tiled = has_commands(module)
+        if self._came_tiled:
             return run_passes(module, NPU_LAST[-1:])
         module = run_passes(module, (*NPU_FIRST, *LOOP_NESTS))
         # FIFOs and streams are only checked, as on the CPU, so that one schedule suits all targets.
@@ -35,4 +38,4 @@ class NpuTarget:
     def simulator(self, lowered: Module) -> NpuSimulator:
         from hcl.codegen.npu.simulator import NpuSimulator
 
-        return NpuSimulator(lowered)
+        return NpuSimulator(run_passes(lowered, ("bounds",)) if self._came_tiled else lowered)
