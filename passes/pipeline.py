@@ -144,7 +144,7 @@ _REGISTRY: tuple[tuple[str, str, Pass], ...] = (
         "compute in the narrowest width that gives the same result",
         _load("opt.narrow.narrow_widths"),
     ),
-    *NPU_PASSES,
+    *((name, summary, _load(f"npu.{path}")) for name, summary, path in NPU_PASSES),
 )
 PASSES = {name: run for name, _, run in _REGISTRY}
 SUMMARIES = {name: summary for name, summary, _ in _REGISTRY}
