@@ -37,6 +37,9 @@ class Layer(Node):
     # The other layers whose work is done in these stages.
     fused: tuple[str, ...]
     shape: tuple[int, ...]
+    # The buffers that its stages use, by which its work is known among fused stages.
+    reads: frozenset[int] = frozenset()
+    writes: frozenset[int] = frozenset()
 
 
 D = TypeVar("D", bound=Directive)

@@ -54,6 +54,8 @@ def test_every_snippet_in_the_docs_runs_and_every_link_resolves(
     """A `text` block straight after a `python` block is what that block prints."""
     monkeypatch.chdir(tmp_path)
     text, names = page.read_text(), {}
+    if "\nimport torch\n" in text:
+        pytest.importorskip("torch", reason="PyTorch is not installed")
     for code, printed in re.findall(
         r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", text, re.M | re.S
     ):

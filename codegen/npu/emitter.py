@@ -172,6 +172,8 @@ class _NpuEmitter(Emitter):
         self.words[self._stage, "operations"].add(points * each_point)
         operations = costs.lane_cycles(npu, command.body)
         cycles = costs.command_cycles(npu, unit, counts, operations) * is_busy
+        roots = sorted({tile.root for tile in (*operands.reads, *operands.writes)})
+        self.words[self._stage, unit, tuple(roots)].add(cycles)
         clocks.finish(clocks.occupy(unit, clocks.ready(operands), cycles), operands)
 
     def _dma(self, command: s.Stage, clocks: Clocks) -> None:

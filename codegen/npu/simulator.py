@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -68,14 +68,19 @@ class _Figures:
         # By stage and event, and by tensor and event in the order of the program.
         self._stage_bytes = Counter[tuple[int, str]]()
         self._tensor_bytes = Counter[tuple[int, str]]()
+        self._work: defaultdict[int, list[dict[str, Any]]] = defaultdict(list)
         for key, count in counts.items():
             match key:
+                case (int(stage), str(unit), tuple(buffers)):
+                    self._work[stage].append({"buffers": list(buffers), f"{unit}_cycles": count})
                 case (int(stage), "read" | "write" as event, int(number)):
                     buffer = module.buffers[number]
                     self._elements[event, number] += count
                     if stage != HOST and buffer.space == "dram" and count:
-                        self._stage_bytes[stage, event] += count * cell_bytes(buffer.dtype)
-                        self._tensor_bytes[number, event] += count * cell_bytes(buffer.dtype)
+                        size = count * cell_bytes(buffer.dtype)
+                        self._stage_bytes[stage, event] += size
+                        self._tensor_bytes[number, event] += size
+                        self._work[stage].append({"buffers": [buffer.root], f"{event}_bytes": size})
 
     def all(self) -> dict[str, Any]:
         module, npu = self._module, self._npu
@@ -126,6 +131,7 @@ class _Figures:
             **{f"{event}_bytes": self._stage_bytes[stage, event] for event in _EVENTS},
             **{key: self._counts[stage, key] for key in ("requests", "operations")},
             "utilization": self._systolic([stage])["utilization"],
+            **({"work": self._work[stage]} if "+" in name else {}),
         }
 
     def _least_bytes(self) -> int:

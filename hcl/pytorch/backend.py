@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
-from hcl.pytorch import FallbackWarning
+from hcl.pytorch.breaks import warn_of_breaks
 from hcl.pytorch.compiled import Compiled, Options
 from hcl.pytorch.gradients import call_with_gradients
-from hcl.pytorch.origins import dotted, own_frame
+from hcl.pytorch.origins import call_at, calling_line, dotted
+from hcl.pytorch.transformers import UNFUSED
 
 _MOST_SHAPES_KEPT = 32
 
@@ -25,21 +25,10 @@ def compile_graph(
     mode: str | None = None,
 ) -> _Graph:
     """`mode` chooses among another compiler's settings, and has no effect."""
-    _warn_of_break(graph)
     return _Graph(graph, options)
 
 
-def _warn_of_break(graph: Any) -> None:
-    reason = getattr(graph, "compile_subgraph_reason", None)
-    if reason is not None and reason.graph_break:
-        cause = reason.reason.strip().partition("\n")[0]
-        loc = own_frame([(frame.filename, frame.lineno) for frame in reason.user_stack])
-        warnings.warn_explicit(
-            f"torch.compile leaves this line to PyTorch, outside hcl and its reports: {cause}. "
-            "With fullgraph=True that is an error",
-            FallbackWarning,
-            *((loc.file, loc.line) if loc else ("<model>", 0)),
-        )
+warn_of_breaks(compile_graph)
 
 
 class _Graph:
@@ -61,7 +50,7 @@ class _Graph:
             if getattr(node.meta.get("grapharg"), "pass_arg_as_tensor", False)
             and all(user.target == "item" for user in node.users)
         ]
-        self._module = _with_plain_floats(graph, self._floats)
+        self._module = _plain(graph, self._floats)
         self._builds: dict[tuple[object, ...], Compiled] = {}
 
     def __call__(self, *given: Any) -> Sequence[Any]:
@@ -75,22 +64,25 @@ class _Graph:
             for x in arguments
         )
         if (built := self._builds.pop(key, None)) is None:
-            options = Options.of(self._options or {})
-            built = Compiled(self._module, arguments, self._names, self._weights, options)
+            built = call_at(calling_line(), self._build, arguments)
         self._builds[key] = built
         if len(self._builds) > _MOST_SHAPES_KEPT:
             del self._builds[next(iter(self._builds))]
         return call_with_gradients(built, arguments)
 
+    def _build(self, arguments: Sequence[Any]) -> Compiled:
+        options = Options.of(self._options or {})
+        return Compiled(self._module, arguments, self._names, self._weights, options)
 
-def _with_plain_floats(module: Any, places: Sequence[int]) -> Any:
-    """Dynamo passes a float that has changed as a tensor, and takes it out again in the graph."""
-    if not places:
-        return module
+
+def _plain(module: Any, floats: Sequence[int]) -> Any:
+    """Without fused kernels, and with floats in place of the tensors that Dynamo wraps them in."""
     graph = copy.deepcopy(module.graph)
-    nodes = graph.find_nodes(op="placeholder")
-    for node in (nodes[at] for at in places):
+    placeholders = graph.find_nodes(op="placeholder")
+    for node in (placeholders[at] for at in floats):
         for user in list(node.users):
             user.replace_all_uses_with(node)
             graph.erase_node(user)
+    for node in graph.nodes:
+        node.target = UNFUSED.get(node.target, node.target)
     return torch.fx.GraphModule(module, graph)

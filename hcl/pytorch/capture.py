@@ -12,9 +12,8 @@ import torch
 from torch._decomp import decomposition_table
 
 from hcl.ir.errors import APIError, HCLError
-from hcl.ir.source import user_location
 from hcl.pytorch.decompositions import OWN
-from hcl.pytorch.origins import location_of
+from hcl.pytorch.origins import calling_line
 from hcl.pytorch.rules import rule_for
 
 _MOST_ROUNDS = 4
@@ -35,6 +34,7 @@ def exporting() -> Iterator[None]:
         with warnings.catch_warnings():
             # About PyTorch's own use of its own classes.
             warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
+            warnings.filterwarnings("ignore", ".*_flat_weights", UserWarning)
             yield
     except HCLError:
         raise
@@ -42,8 +42,7 @@ def exporting() -> Iterator[None]:
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         if "DataDependent" in type(error).__name__:
             cause = "control flow or a shape depends on a tensor's values"
-        where = location_of(error) or user_location()
-        raise APIError(f"PyTorch cannot export this model: {cause}", where) from error
+        raise APIError(f"PyTorch cannot export this model: {cause}", calling_line(error)) from error
 
 
 def export(model: Any, args: Sequence[object], kwargs: Mapping[str, object] | None = None) -> Any:

@@ -117,7 +117,8 @@ class Compiled:
         """Updates the inputs, and gives the outputs the strides and the sharing of eager ones."""
         for at, new in zip(self.changed, results, strict=False):
             target = arguments[at]
-            with torch.set_grad_enabled(new.requires_grad):
+            is_parameter = target.is_leaf and target.requires_grad
+            with torch.set_grad_enabled(new.requires_grad and not is_parameter):
                 target.copy_(new)
         outputs = list(self._eager)
         for at, place in self._viewed.items():

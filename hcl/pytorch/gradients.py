@@ -12,9 +12,11 @@ from weakref import WeakKeyDictionary
 import torch
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from hcl.pytorch.capture import exporting
 from hcl.pytorch.compiled import Compiled
+from hcl.pytorch.origins import call_at, calling_line
 
 
 def call_with_gradients(built: Compiled, arguments: Sequence[Any]) -> Sequence[Any]:
@@ -68,7 +70,7 @@ class _Backward:
                 own = dict(zip(tensors, fakes, strict=True))
                 return self._gradients(*(own.get(at, x) for at, x in enumerate(values)))
 
-            with exporting():
+            with exporting(), sdpa_kernel(SDPBackend.MATH):
                 graph = make_fx(traced, tracing_mode="fake", _allow_non_fake_inputs=True)(*passed)
             names = [*self._names, *["gradient"] * len(given)]
             labels = [names[at] for at in tensors]
@@ -98,6 +100,6 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
     def backward(context: Any, *gradients: Any) -> tuple[Any, ...]:
         arguments = [context.others.get(at, x) for at, x in enumerate(context.saved_tensors)]
         backward = context.backward_pass
-        found = torch.compiler.disable(backward.__call__)(arguments, gradients)
+        found = torch.compiler.disable(call_at)(calling_line(), backward, arguments, gradients)
         by_place = dict(zip(backward.needed, found, strict=True))
         return None, *(by_place.get(at) for at in range(len(arguments)))

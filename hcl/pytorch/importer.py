@@ -63,6 +63,8 @@ class Importer:
             return None
         if _is_random(node):
             raise _missing(node, origin, "it draws random numbers; for dropout, call model.eval()")
+        if isinstance(node.target, torch._ops.HigherOrderOperator):
+            raise _missing(node, origin)
         if not _is_static(example):
             raise _missing(node, origin, "its shape or its Python value depends on a tensor's data")
         if name in _SHAPE_ONLY:
@@ -70,7 +72,7 @@ class Importer:
             return self._filled(node, example, fill)
         if all(each in self._recipes for each in node.all_input_nodes) and example is not None:
             return self._folded(node, origin, example)
-        args, kwargs = map_arg((node.args, node.kwargs), self._values.__getitem__)
+        args, kwargs = map_arg((node.args, node.kwargs), self._values.get)
         if node.target is operator.getitem:
             return self._settled(node, args[0][args[1]])
         found = rule_for(node.target)
@@ -111,10 +113,11 @@ class Importer:
         operands = [x for n in node.all_input_nodes if isinstance(x := self._values[n], Lazy)]
         _prepare(found.kind, op, operands)
         if node in self._results and found.kind is Kind.STAGES:
+            # A concatenation then fills the caller's array itself.
             op.layout = Layout.plain(len(op.shape))
-        lazy = (x for x in operands if not x.work.is_view)
-        with self._memory.attributing(Work([*_origins(list(lazy)), origin], origin), op.shape):
+        with self._memory.attributing(work := Work(anchor=origin), op.shape):
             results = found.function(op, *args, **kwargs)
+            work.origins = [*_origins(operands), origin]
         if examples is None:
             return None
         wrap = partial(self._wrapped, found.kind, op, operands)

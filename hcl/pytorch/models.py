@@ -12,6 +12,7 @@ from torch.utils import _pytree as pytree
 from hcl.ir.errors import APIError, ArgumentTypeError
 from hcl.platforms import Platform
 from hcl.pytorch import capture
+from hcl.pytorch.origins import NotingLines
 from hcl.pytorch.programs import Argument, arguments_of, import_program, mutations
 from hcl.schedule import Schedule
 from hcl.simulators import DeviceLike
@@ -70,4 +71,5 @@ def _exported(model: Any, examples: object, keywords: Mapping[str, object] | Non
     )
     model = getattr(model, "_orig_mod", model)
     module = model if isinstance(model, torch.nn.Module) else _Function(model)
-    return capture.export(module, args, keywords)
+    with NotingLines():
+        return capture.export(module, args, keywords)

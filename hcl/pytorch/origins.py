@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
+import sys
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar
@@ -18,7 +19,10 @@ from hcl.ir.source import Location
 
 T = TypeVar("T")
 
+# Annotates operations with the (name, type) of a submodule that the graph does not show.
+SUBLAYER = "hcl_sublayer"
 _FRAME = re.compile(r'^\s*File "(.+)", line (\d+), in ', re.MULTILINE)
+_PACKAGES = ("torch", "hcl", "contextlib")
 _LIBRARIES = tuple(f"{Path(file).parent}/" for file in (torch.__file__, Path(__file__).parent))
 # Dynamo's path starts with a variable, and reaches submodules through their dictionaries.
 _VARIABLE = re.compile(r"^[LG]\['(\w+)'\]")
@@ -34,8 +38,12 @@ class Origin:
 
     def run(self, function: Callable[..., T], *arguments: Any) -> T:
         """Calls from the model's line, so that what is traced or raised there points at it."""
-        result: T = _caller_at(self.loc)(function, arguments)
-        return result
+        return call_at(self.loc, function, *arguments)
+
+
+def call_at(loc: Location | None, function: Callable[..., T], *arguments: Any) -> T:
+    result: T = _caller_at(loc)(function, arguments)
+    return result
 
 
 @cache
@@ -58,6 +66,8 @@ def origin_of(node: Any) -> Origin:
     operation = operation_name(node)
     modules = [(dotted(path), kind) for path, kind in node.meta.get("nn_module_stack", {}).values()]
     layer, kind = modules[-1] if modules else ("", "")
+    if part := node.meta.get("custom", {}).get(SUBLAYER):
+        layer, kind = f"{layer}.{part[0]}".lstrip("."), part[1]
     if layer:
         kind = kind.__name__ if isinstance(kind, type) else kind.rpartition(".")[2]
     else:
@@ -66,23 +76,38 @@ def origin_of(node: Any) -> Origin:
     return Origin(layer, kind, operation, own_frame([(file, int(n)) for file, n in frames]))
 
 
+class NotingLines(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """PyTorch records only the lines of `forward` methods, so this makes each call from one."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        return call_at(calling_line(), lambda: function(*args, **(kwargs or {})))
+
+
 def own_frame(frames: Sequence[tuple[str, int]]) -> Location | None:
     """The innermost that lies in neither PyTorch nor hcl, nor in code that they generated."""
     own = [each for each in frames if not each[0].startswith((*_LIBRARIES, "<eval_with_key>"))]
     return Location(*own[-1]) if own else None
 
 
-def location_of(error: BaseException) -> Location | None:
-    frames = traceback.walk_tb(error.__traceback__)
-    named = ((frame.f_code.co_filename, line) for frame, line in frames)
-    return own_frame([each for each in named if each[0] != contextlib.__file__])
+def calling_line(error: BaseException | None = None) -> Location | None:
+    """The user's innermost line, where an error was raised or else on the stack now."""
+    raised = list(traceback.walk_tb(error.__traceback__))[::-1] if error else []
+    for frame, line in chain(raised, traceback.walk_stack(sys._getframe())):
+        if str(frame.f_globals.get("__name__", "torch")).partition(".")[0] not in _PACKAGES:
+            return Location(frame.f_code.co_filename, line)
+    return None
 
 
 def operation_name(node: Any) -> str:
     """The name that the user called it by, before any decomposition."""
-    if called := node.meta.get("torch_fn"):
-        return str(called[1].rpartition(".")[2].strip("_"))
-    return target_name(node.target).partition(".")[0].strip("_")
+    called = str(node.meta.get("torch_fn", ("", ""))[1])
+    name = called.removesuffix(".default").rpartition(".")[2]
+    # Attention is one call to PyTorch, and its parts are worth telling apart.
+    if not name or called.startswith("OpOverload") or name == "multi_head_attention_forward":
+        name = target_name(node.target).partition(".")[0]
+    return name.strip("_")
 
 
 def target_name(target: Any) -> str:

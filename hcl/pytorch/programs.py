@@ -10,7 +10,10 @@ import torch
 
 from hcl.auto import autoschedule
 from hcl.building import target_name
-from hcl.ir.errors import APIError, HCLNotImplementedError
+from hcl.ir.errors import APIError
+from hcl.ir.module import Layer, Module
+from hcl.ir.stmt import Stage
+from hcl.ir.walk import buffers_read, buffers_written
 from hcl.platforms import Platform
 from hcl.program import finish_trace
 from hcl.pytorch.elements import element_type
@@ -53,7 +56,8 @@ def arguments_of(program: Any, given: Sequence[Argument]) -> list[Argument]:
         elif isinstance(tensors.get(spec.target), torch.Tensor):
             found.append(Argument(spec.target, tensors[spec.target], True))
         else:
-            raise HCLNotImplementedError(f"hcl cannot import {spec.arg.name}, which is no tensor")
+            # Such as the token that orders effects. No rule takes one, so its reader is refused.
+            found.append(Argument(spec.arg.name, None, False))
     return found
 
 
@@ -86,7 +90,7 @@ def import_program(
             if not isinstance(value, torch.Tensor):
                 values[node] = value
                 continue
-            require_on_cpu(argument)
+            _require_on_cpu(argument)
             if argument.is_weight and at not in changed:
                 values[node] = Constant.like(memory, recipe, value) if node.users else None
                 continue
@@ -109,7 +113,9 @@ def import_program(
         traced = finish_trace(trace, params, set(), "top")
     cells = [None] * (len(inputs) + len(results)) + [each.cells for each in memory.bound]
     bound = (replace(p, bound=x) for p, x in zip(traced.module.params, cells, strict=True))
-    module = replace(traced.module, params=tuple(bound), layers=memory.layers)
+    module = replace(
+        traced.module, params=tuple(bound), layers=_located(memory.layers, traced.module)
+    )
     if importer.folded:
         folded = ", ".join(sorted(importer.folded))
         module = module.with_notes(f"PyTorch worked out {folded} of weights alone, ahead of time")
@@ -119,7 +125,16 @@ def import_program(
     return Imported(schedule, list(inputs), [each.recipe for each in memory.bound])
 
 
-def require_on_cpu(argument: Argument) -> None:
+def _located(layers: Sequence[Layer], module: Module) -> tuple[Layer, ...]:
+    stages = {stmt.name: stmt for stmt in module.body if isinstance(stmt, Stage)}
+    blocks = (tuple(stages[name] for name in layer.stages if name in stages) for layer in layers)
+    return tuple(
+        replace(x, reads=frozenset(buffers_read(own)), writes=frozenset(buffers_written(own)))
+        for x, own in zip(layers, blocks, strict=True)
+    )
+
+
+def _require_on_cpu(argument: Argument) -> None:
     tensor = argument.value
     if tensor.device.type != "cpu" or tensor.layout != torch.strided or tensor.is_nested:
         kind = "nested" if tensor.is_nested else str(tensor.layout).removeprefix("torch.")

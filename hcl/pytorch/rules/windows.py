@@ -100,6 +100,13 @@ def _upsample(mode: str, op: Op, x: Lazy, size: Sequence[int] | None, *rest: Any
     return resampled(x.in_memory(), size, None if size else factors, mode, *corners)
 
 
+def _upsample_by_dimension(mode: str, op: Op, x: Lazy, size: Sequence[int], *rest: Any) -> Formula:
+    corners = [each for each in rest[:1] if isinstance(each, bool)]
+    factors = rest[len(corners) :]
+    is_scaled = len(factors) == len(size) and all(factors)
+    return _upsample(mode, op, x, None if is_scaled else size, *corners, factors)
+
+
 for _mode, _names in {
     "nearest": "upsample_nearest1d upsample_nearest2d upsample_nearest3d",
     "nearest-exact": " ".join(f"_upsample_nearest_exact{rank}d" for rank in (1, 2, 3)),
@@ -110,3 +117,4 @@ for _mode, _names in {
 }.items():
     for _name in _names.split():
         rule(f"{_name}.vec", Kind.FORMULA, whole=True)(partial(_upsample, _mode))
+        rule(f"{_name}.default", Kind.FORMULA, whole=True)(partial(_upsample_by_dimension, _mode))
