@@ -195,3 +195,10 @@ def test_mutated_ir_is_rejected_or_built():
     outcomes = dict(mutations.campaign(range(600)))
     assert {seed: each for seed, each in outcomes.items() if each.startswith("failed")} == {}
     assert sum(each in ("built", "ran") for each in outcomes.values()) > 60
+
+
+def test_an_edited_index_in_tiled_ir_is_refused():
+    text = str(hcl.lower(fresh()[0], "npu-sim"))
+    edited = re.sub(r"range\(0, 10\)", "range(0, 1000000)", text, count=1)
+    with pytest.raises(hcl.BoundsError, match="out of range"):
+        hcl.build(hcl.parse(edited), "npu-sim")
