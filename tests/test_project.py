@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import hcl
+from docs import make_api
 
 ROOT = Path(__file__).parent.parent
 LAYERS = ("ir", "passes", "codegen")
@@ -35,6 +36,18 @@ def test_imports_point_one_way(layer):
 def test_every_public_name_resolves():
     assert all(hasattr(hcl, name) for name in hcl.__all__)
     assert not hasattr(hcl, "nonesuch")
+
+
+def test_every_public_name_has_a_docstring_and_the_reference_is_current():
+    assert not [
+        name for _, name, thing in make_api.public_names() if not make_api.description(thing)
+    ]
+    assert make_api.PAGE.read_text() == make_api.page(), "run `python docs/make_api.py`"
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"\]\((docs/\w+\.md)\)", (ROOT / "README.md").read_text())
+    assert set(listed) == {f"docs/{page.name}" for page in ROOT.glob("docs/*.md")}
 
 
 def test_slow_libraries_load_on_first_use():
