@@ -15,7 +15,7 @@ def outputs(notebook):
     for number, cell in enumerate(notebook.cells):
         for output in cell.get("outputs", ()):
             contents = output.get("data") or {output.name: output.text}
-            yield from ((number, kind, value) for kind, value in contents.items())
+            yield from ((number, kind, value) for kind, value in sorted(contents.items()))
 
 
 def blurred(encoded):
