@@ -6,11 +6,13 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import TypeGuard
 
 from hcl.ir.buffer import Buffer
 from hcl.ir.expr import Const, Expr
 from hcl.ir.module import Module
+from hcl.ir.npu import Npu
 from hcl.ir.scratchpad import slot_bytes
 from hcl.ir.stmt import Alloc, Block, For, If, Let, OnDevice, Stage, Stmt, Store
 from hcl.ir.units import command_nest, has_commands
@@ -32,6 +34,8 @@ from hcl.passes.npu.tiles import Footprints
 
 # A stage that touches less than this share of the scratchpad is not worth a search.
 _LEAST_SHARE = 1 / 64
+# Past the ids of any module, for what a trial declares.
+_UNUSED_ID = 1 << 48
 
 
 def fuse_stages(module: Module) -> Module:
@@ -88,7 +92,6 @@ class _Fuser:
             if stmt.buffer.kind == "tensor"
         }
         self._users = Counter(buffer for stmt in block for buffer in _touched(stmt))
-        self._scores: dict[Stage, float] = {}
         for buffer in self._local.values():
             context.declared(replace(buffer, space="dram"))
 
@@ -137,13 +140,20 @@ class _Fuser:
         return both if self._score(both) < apart < math.inf else None
 
     def _score(self, stage: Stage) -> float:
-        if stage not in self._scores:
-            context = replace(self._context, buffers=dict(self._context.buffers))
-            npu, tree = context.npu, analyse_nest(context, stage, Scope(stage.name))
-            room = int(npu.scratchpad.bytes * (1 - RESIDENT_SHARE))
-            plan = Search(Footprints(context, tree), room).best()
-            self._scores[stage] = plan.score + npu.control.launch_cycles if plan else math.inf
-        return self._scores[stage]
+        own = {stmt.buffer.id for stmt in walk(stage.body) if isinstance(stmt, Alloc)}
+        buffers, used = self._context.buffers, _touched(stage) - own
+        outer = (buffers[n] for n in sorted(used | {buffers[n].root for n in used}))
+        return _best_score(self._context.npu, stage, tuple(replace(b, bound=None) for b in outer))
+
+
+@lru_cache(maxsize=1024)
+def _best_score(npu: Npu, stage: Stage, outer: tuple[Buffer, ...]) -> float:
+    """Kept from one lowering to the next, since `autoschedule` lowers a program several times."""
+    context = Context.of(Module("", outer, (stage,), _UNUSED_ID, npu=npu))
+    tree = analyse_nest(context, stage, Scope(stage.name))
+    room = int(npu.scratchpad.bytes * (1 - RESIDENT_SHARE))
+    plan = Search(Footprints(context, tree), room).best()
+    return plan.score + npu.control.launch_cycles if plan else math.inf
 
 
 def _own_rows(stage: Stage, loops: Sequence[For], buffers: set[int]) -> int:
