@@ -23,8 +23,6 @@ from hcl.passes.analysis.work import LEAST_PARALLEL_WORK, estimate_work
 __all__ = ["Emitter", "Unit", "emit_program"]
 
 _WIDEST_VECTOR = 512
-
-_LEAST_PARALLEL_WORK = LEAST_PARALLEL_WORK
 # LLVM's time grows faster than a function does, so past this many each nest gets its own.
 _MOST_NESTS_IN_A_FUNCTION = 8
 
@@ -80,7 +78,7 @@ class Emitter(VectorEmitter):
             return
         start, stop = self.emit(loop.start), self.emit(loop.stop)
         may_fork = loop.hint("parallel") and not self._is_worker and not self.lanes
-        if may_fork and estimate_work((loop,), self.unit.ranges) >= _LEAST_PARALLEL_WORK:
+        if may_fork and estimate_work((loop,), self.unit.ranges) >= LEAST_PARALLEL_WORK:
             self._parallel(loop, start, stop)
         else:
             self.iterations(loop, start, stop)

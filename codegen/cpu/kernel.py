@@ -25,12 +25,8 @@ from hcl.ir.printf import format_values
 from hcl.ir.stmt import Assert, Pop, Print, Push
 from hcl.ir.storage import Cells
 from hcl.passes.analysis.ranges import Ranges
-from hcl.passes.analysis.work import code_size, estimate_work
+from hcl.passes.analysis.work import is_hot
 
-# Optimising an operation takes LLVM far longer than running it this many times unoptimised.
-_LEAST_OPTIMIZED_REPETITIONS = 500
-# However short the code, the optimiser takes as long as for this many operations.
-_SMALLEST_OPTIMIZED = 400
 # A call through this type releases the GIL.
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _fill_slots = struct.Struct(f"{len(Slot)}q").pack_into
@@ -48,8 +44,7 @@ def thread_count() -> int:
 
 
 def is_worth_optimizing(module: Module, *, for_one_call: bool = False) -> bool:
-    size = max(code_size(module.body), _SMALLEST_OPTIMIZED * for_one_call) + 1
-    return estimate_work(module.body, Ranges(module.body)) / size >= _LEAST_OPTIMIZED_REPETITIONS
+    return is_hot(module.body, Ranges(module.body), for_one_call=for_one_call)
 
 
 class LoadedImage:

@@ -8,7 +8,9 @@ from hcl.ir.stmt import Block, For, While
 from hcl.ir.walk import all_expressions, blocks, expressions, subexpressions
 from hcl.passes.analysis.ranges import Ranges
 
+# Optimising an operation takes far longer than running it this many times unoptimised.
 _LEAST_HOT_REPETITIONS = 500
+# However short the code, optimising it takes as long as for this many operations.
 _SMALLEST_PROGRAM = 400
 # Waking a thread costs about as much as this many operations.
 LEAST_PARALLEL_WORK = 200_000
@@ -27,9 +29,10 @@ def estimate_work(block: Block, ranges: Ranges) -> float:
     return total
 
 
-def is_hot(block: Block, ranges: Ranges) -> bool:
+def is_hot(block: Block, ranges: Ranges, *, for_one_call: bool = False) -> bool:
     """Whether its operations run often enough to repay the time that making them faster takes."""
-    return estimate_work(block, ranges) >= _LEAST_HOT_REPETITIONS * code_size(block)
+    size = max(code_size(block), _SMALLEST_PROGRAM if for_one_call else 1)
+    return estimate_work(block, ranges) >= _LEAST_HOT_REPETITIONS * size
 
 
 def is_heavy(block: Block) -> bool:

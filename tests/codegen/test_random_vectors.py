@@ -4,7 +4,6 @@ HCL_RANDOM_PROGRAMS=3000 runs more of them.
 """
 
 import contextlib
-import math
 import os
 import random
 
@@ -12,7 +11,7 @@ import numpy as np
 
 import hcl
 from tests.fuzz.lanes import Body
-from tests.support import draw, run
+from tests.support import draw, llvm_optimizer, run
 
 PROGRAMS = int(os.environ.get("HCL_RANDOM_PROGRAMS", 60))
 ROWS, COLUMNS = 6, 64
@@ -43,10 +42,9 @@ def test_vector_code_computes_what_the_interpreter_does(monkeypatch):
     monkeypatch.setattr("hcl.passes.analysis.work._LEAST_HOT_REPETITIONS", 0)
     vectorized = 0
     for seed in range(PROGRAMS):
-        least = math.inf if seed % 5 else 0
-        monkeypatch.setattr("hcl.codegen.cpu.kernel._LEAST_OPTIMIZED_REPETITIONS", least)
         s, inputs = schedule(seed), [draw(ROWS, COLUMNS, seed=seed + n) for n in range(3)]
-        built = hcl.build(s)
+        with llvm_optimizer(seed % 5 == 0):
+            built = hcl.build(s)
         arrays = [hcl.asarray(a, p.dtype) for a, p in zip(inputs, built.module.params, strict=True)]
         built(*arrays)
         want = run(s.unscheduled, "interpreter", *inputs)[2]

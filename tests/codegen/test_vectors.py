@@ -9,7 +9,7 @@ import pytest
 import hcl
 from hcl.codegen.cpu.jit import assembly
 from hcl.codegen.cpu.processor import chosen_processor
-from tests.support import draw, run
+from tests.support import draw, llvm_optimizer, run
 
 IS_X86 = platform.machine() == "x86_64"
 
@@ -17,9 +17,10 @@ IS_X86 = platform.machine() == "x86_64"
 @pytest.fixture(params=["native", "x86-64", "x86-64-v3"])
 def processor(request, monkeypatch):
     monkeypatch.setenv("HCL_CPU", request.param)
-    monkeypatch.setattr("hcl.codegen.cpu.kernel._LEAST_OPTIMIZED_REPETITIONS", 0)
     if not chosen_processor().runs_here():
         pytest.skip(f"this machine cannot run {request.param}")
+    with llvm_optimizer(True):
+        yield
 
 
 def machine_code(s, name, monkeypatch):

@@ -1,6 +1,5 @@
 """How a schedule is lowered for each target, and all that is checked of a run there."""
 
-import math
 import sys
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from hcl.passes.analysis.sets import TooComplexError
 from tests.fuzz.npus import draw_npu, lower_for_npu
 from tests.fuzz.reference import MismatchError, Reference
 from tests.fuzz.traffic import FetchTracer, predicted_counts, promised_reads
+from tests.support import llvm_optimizer
 
 # Built in this process, each with its share of the cases.
 SHARES = {
@@ -28,12 +28,11 @@ SHARES = {
 # Built by outside tools, many cases to a run.
 EMITTED = ("vhls", "mlir", "object file")
 _NPU_UNITS = ("dram", "array", "vector", "scalar")
-_OPTIMIZER = "codegen.cpu.kernel._LEAST_OPTIMIZED_REPETITIONS"
 _FOR_HEAVY_PROGRAMS = (
     "passes.analysis.work._LEAST_HOT_REPETITIONS",
     "passes.opt.prune_reuse._FEWEST_READS_FOR_A_FILL",
     "passes.opt.prune_reuse._SMALLEST_RING",
-    "codegen.cpu.emitter._LEAST_PARALLEL_WORK",
+    "codegen.cpu.emitter.LEAST_PARALLEL_WORK",
 )
 _FOR_LARGE_BUFFERS = {
     "passes.analysis.lifetimes._FEWEST_BITS_SAVED": 1,
@@ -74,13 +73,12 @@ class Case:
 @contextmanager
 def compiler_settings(target, seed):
     """Small programs are spared most of what large ones get, unless thresholds are moved."""
-    # No work is at least NaN, not even the endless work that a while_ counts as.
-    settings = {_OPTIMIZER: 0 if target in ("cpu, optimised", "object file") else math.nan}
+    settings = {}
     if target in ("cpu, heavy passes", "cpu, optimised", "object file"):
         settings |= dict.fromkeys(_FOR_HEAVY_PROGRAMS, 0)
     if target != "cpu" and seed % 2:
         settings |= _FOR_LARGE_BUFFERS
-    with ExitStack() as stack:
+    with llvm_optimizer(target in ("cpu, optimised", "object file")), ExitStack() as stack:
         for name, value in settings.items():
             stack.enter_context(patch(f"hcl.{name}", value))
         yield

@@ -4,7 +4,6 @@ import math
 import os
 from fractions import Fraction
 from typing import NamedTuple
-from unittest import mock
 
 import numpy as np
 from hypothesis import HealthCheck, Phase, given, note, settings
@@ -15,6 +14,7 @@ from hcl.ir import storage
 from hcl.ir.types import parse_type
 from tests.hcl import oracle
 from tests.hcl.oracle import BOOL, INDEX, Format
+from tests.support import llvm_optimizer
 
 LONG_RUN = int(os.environ.get("HCL_RANDOM_PROGRAMS", "0"))
 STEPS = 24
@@ -298,7 +298,7 @@ def test_types_and_values_match_the_oracle(random):
     for is_vector in (False, True):
         if is_vector:
             schedule[stage].vectorize(stage.axis[1])
-        for least_work in (math.inf, 0):
-            with mock.patch("hcl.codegen.cpu.kernel._LEAST_OPTIMIZED_REPETITIONS", least_work):
+        for optimizes in (False, True):
+            with llvm_optimizer(optimizes):
                 built = hcl.build(schedule, "cpu")
-            check(program, built, f"cpu, vector={is_vector}, optimised={not least_work}")
+            check(program, built, f"cpu, vector={is_vector}, optimised={optimizes}")
