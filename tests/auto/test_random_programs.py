@@ -1,14 +1,18 @@
 """The fuzzer's programs through every planner. HCL_RANDOM_PROGRAMS says how many."""
 
 import os
+from contextlib import suppress
+from itertools import islice
 
 import pytest
 
 import hcl
 from hcl.auto.draft import first_option
 from tests.auto.finding import at_random, found_for
+from tests.fuzz.calls import Script
 from tests.fuzz.programs import draw_inputs, trace
 from tests.fuzz.reference import Reference
+from tests.fuzz.schedules import Drawer
 
 SEEDS = range(int(os.environ.get("HCL_RANDOM_PROGRAMS", 8)))
 
@@ -41,6 +45,19 @@ def test_a_found_schedule_is_right_replays_and_is_no_slower(seed, target, tmp_pa
         before = checked_report(reference, s, target, device)
         assert after["cycles"] <= before["cycles"]
         assert target == "npu-sim" or after["resources"]["fits"] >= before["resources"]["fits"]
+
+
+@pytest.mark.parametrize("seed", SEEDS[1::2])
+def test_so_is_one_that_completes_random_calls(seed):
+    script = Script(s := trace(seed)[0])
+    reference = Reference(s.module, draw_inputs(s.module, seed))
+    for call in filter(script.can_make, islice(Drawer(script, seed), 4)):
+        with suppress(hcl.ScheduleError), script.undone_if_refused():
+            script.make(call)
+            for target in ("fpga-sim", "npu-sim"):
+                hcl.lower(script.schedule, target)
+    for target in ("fpga-sim", "npu-sim"):
+        checked_report(reference, found_for(script.schedule, target), target)
 
 
 @pytest.mark.parametrize("seed", SEEDS[::2])

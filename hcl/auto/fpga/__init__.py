@@ -6,7 +6,7 @@ Each candidate is made by ordinary calls on a copy, lowered, and timed as the si
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -78,6 +78,7 @@ class _Planner:
         self._program = Program(self._draft, view, given.scheduled_by_user)
         self._picker = Picker(self._program, pricer)
         self._streams = possible_streams(self._draft, view)
+        self._designs: dict[Hashable, _Design | None] = {}
         # What does not fit as it stands is left for FIFOs to remove.
         self._room = {
             key: float(total - before.used[key] if before.used[key] <= total else total)
@@ -160,14 +161,14 @@ class _Planner:
         return trial
 
     def _design(self, recipes: Sequence[Recipe], streams: Sequence[Stream]) -> _Design | None:
-        try:
-            trial = self._made(recipes, streams)
-            price = self._pricer.banked(trial)
-            partition(trial, price.banks, price.lowered.buffers)
-            price = self._pricer.sized(trial.module, price)
-        except HCLError:
-            return None
-        return _Design(self, tuple(recipes), tuple(streams), price)
+        if (steps := (tuple(recipes), tuple(streams))) not in self._designs:
+            self._designs[steps] = None
+            with suppress(HCLError):
+                price = self._pricer.banked(trial := self._made(*steps))
+                partition(trial, price.banks, price.lowered.buffers)
+                price = self._pricer.sized(trial.module, price)
+                self._designs[steps] = _Design(self, *steps, price)
+        return self._designs[steps]
 
     def commit(self, design: _Design, draft: Draft) -> None:
         """Makes a design's calls, each as a decision that a search may take another way."""

@@ -95,13 +95,16 @@ class Pricer:
     def _with_banks(
         self, module: Module, draft: Draft, before: Price, part: Collection[int] | None
     ) -> Price:
-        """Banks are the last step of lowering, so in a part, more on the chip need no other."""
+        """Banks are the last step of lowering, so more of them on the chip need no other."""
         added = tuple(each for each in module.directives if each not in draft.module.directives)
         on_chip = {n for n, x in before.lowered.buffers.items() if x.space not in ("host", "dram")}
         is_on_chip = all(isinstance(x, Partition) and x.buffer in on_chip for x in added)
-        if part is None or not is_on_chip:
+        # A pass that merged a buffer away might not, once a partition names what it kept.
+        is_intact = part is not None or module.buffers.keys() <= before.lowered.buffers.keys()
+        if not is_intact or not is_on_chip:
             return self.of(module, part)
-        return self._of_lowered(assign_banks(replace(before.lowered, directives=added)), module)
+        banked = assign_banks(replace(before.lowered, directives=added))
+        return self._of_lowered(banked, module if part is None else module.without(Stream))
 
 
 def _cut_out(module: Module, part: Collection[int]) -> Module | None:
