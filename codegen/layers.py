@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import Any, TypeAlias
 
-from hcl.codegen.sim.report import Report
+from hcl.codegen.report import Report
+from hcl.codegen.reporting.rows import Row
 from hcl.ir.module import Layer
-
-Row: TypeAlias = dict[str, Any]
 
 _BYTES, _COMPUTE = ("read_bytes", "write_bytes"), ("array_cycles", "vector_cycles")
 _SUMMED = ("cycles", *_BYTES, *_COMPUTE, "dram_cycles")

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from hcl.auto import autoschedule
     from hcl.building import Executable, build, lower
     from hcl.checking import verify
-    from hcl.codegen.sim.report import Comparison, Report, compare, load_report
+    from hcl.codegen.report import Comparison, Report, compare, load_report
     from hcl.console import assert_, print
     from hcl.debug import (
         APIError,

@@ -25,7 +25,7 @@ from hcl.simulators import SIMULATED_TARGETS, DeviceLike, simulated_device
 from hcl.trace.state import checked_name
 
 if TYPE_CHECKING:
-    from hcl.codegen.sim.report import Report
+    from hcl.codegen.report import Report
 
 RUNNABLE_TARGETS = ("cpu", *SIMULATED_TARGETS, "interpreter")
 TEXT_TARGETS = ("vhls", "mlir", "llvm-ir", "ir")
@@ -57,7 +57,7 @@ class Executable:
     def report(self) -> Report:
         """Of the last call: traffic and cycles from a simulator, and otherwise the time it took."""
         from hcl.codegen.layers import with_layers
-        from hcl.codegen.sim.report import timed
+        from hcl.codegen.report import timed
 
         if self._seconds is None:
             raise APIError("there is no report yet; call the built module first")

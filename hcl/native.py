@@ -24,7 +24,7 @@ from hcl.ir.module import Module
 from hcl.passes.pipeline import CPU, run_passes
 
 if TYPE_CHECKING:
-    from hcl.codegen.sim.report import Report
+    from hcl.codegen.report import Report
 
 # A short program is optimised once its calls have taken about as long as that will.
 _SECONDS_BEFORE_OPTIMIZING = 0.05
@@ -88,7 +88,7 @@ class NativeExecutable(Executable):
         return self._source.lowered
 
     def _timed(self) -> Report:
-        from hcl.codegen.sim.report import timed
+        from hcl.codegen.report import timed
 
         module = replace(self._source.unshared, notes=self.module.notes)
         return timed(module, self.target, self._seconds or 0.0)

@@ -10,7 +10,7 @@ from pathlib import Path
 from hcl.building import build, lower, module_of
 from hcl.checking import example_run, named_arrays
 from hcl.codegen.files import write_whole
-from hcl.codegen.sim.reuse_steps import Chain, ReuseStep, find_chains, follow
+from hcl.codegen.reporting.reuse_steps import Chain, ReuseStep, find_chains, follow
 from hcl.codegen.views.reuse import reuse_svg
 from hcl.ir.directives import CacheRead, Layout, Stream
 from hcl.ir.errors import APIError, ArgumentError

@@ -17,7 +17,7 @@ def add_report_arguments(command: argparse.ArgumentParser) -> None:
 
 
 def _report(options: argparse.Namespace) -> None:
-    from hcl.codegen.sim.report import compare, load_report
+    from hcl.codegen.report import compare, load_report
 
     files = options.files
     if options.trace and len(files) > 1:

@@ -12,7 +12,7 @@ from hcl.ir.storage import Cells
 from hcl.platforms import Platform
 
 if TYPE_CHECKING:
-    from hcl.codegen.sim.report import Report
+    from hcl.codegen.report import Report
 
 SIMULATED_TARGETS = ("fpga-sim", "npu-sim")
 DeviceLike: TypeAlias = str | os.PathLike[str] | Platform

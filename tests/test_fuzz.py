@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 
 import hcl
-from hcl.codegen.sim.report import Report
+from hcl.codegen.report import Report
 from hcl.passes.lower.folding import Slots
 from hcl.passes.lower.reuse import insert
 from tests.emitted.runner import need
@@ -170,7 +170,7 @@ def test_catches_a_simulator_that_miscounts(monkeypatch):
             row["reads"] += row["kind"] == "tile"
         return figures
 
-    method = "hcl.codegen.sim.report.Report.to_dict"
+    method = "hcl.codegen.report.Report.to_dict"
     found = catch(monkeypatch, "cache_read", method, miscounted, "fpga-sim")
     assert found.cause == "fpga-sim and the interpreter count differently"
 

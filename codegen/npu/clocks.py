@@ -13,7 +13,7 @@ from fractions import Fraction
 
 from hcl.codegen.cpu.builder import Builder, Val
 from hcl.codegen.npu.words import Cell, Count, Words
-from hcl.codegen.sim.log import MOST_LANES, define_record, record
+from hcl.codegen.reporting.log import MOST_LANES, define_record, record
 from hcl.ir.buffer import Buffer
 from hcl.ir.npu import Npu
 from hcl.ir.scratchpad import addresses, slot_bytes

@@ -13,7 +13,7 @@ from hcl.codegen.cpu.emitter import Emitter, Unit
 from hcl.codegen.npu.clocks import Clocks, Operands, runtime
 from hcl.codegen.npu.commands import HIGHEST, LOWEST, REQUESTS, Event, emit_command
 from hcl.codegen.npu.words import Cell, Count, Words
-from hcl.codegen.sim.roofline import count_operations
+from hcl.codegen.reporting.roofline import count_operations
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer
 from hcl.ir.expr import Expr

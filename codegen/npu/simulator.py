@@ -12,9 +12,9 @@ from hcl.codegen.cpu.kernel import Kernel
 from hcl.codegen.npu.clocks import FIRST_STAGE_TRACK
 from hcl.codegen.npu.emitter import HOST, emit_timed_program, peak_bytes
 from hcl.codegen.npu.timeline import npu_roofline, npu_timeline
-from hcl.codegen.sim.graph import stage_graph
-from hcl.codegen.sim.log import MOST_LANES, Log
-from hcl.codegen.sim.report import Report
+from hcl.codegen.report import Report
+from hcl.codegen.reporting.graph import stage_graph
+from hcl.codegen.reporting.log import MOST_LANES, Log
 from hcl.ir.buffer import Buffer
 from hcl.ir.module import Module
 from hcl.ir.storage import Cells, cell_bytes

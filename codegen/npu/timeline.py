@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from hcl.codegen.npu.clocks import FIRST_STAGE_TRACK, UNIT_LANES
-from hcl.codegen.sim.lanes import span_lane, thinned
-from hcl.codegen.sim.log import Log
-from hcl.codegen.sim.roofline import Work, roofline
-from hcl.codegen.sim.rows import Row
+from hcl.codegen.reporting.lanes import span_lane, thinned
+from hcl.codegen.reporting.log import Log
+from hcl.codegen.reporting.roofline import Work, roofline
+from hcl.codegen.reporting.rows import Row
 from hcl.ir.npu import Npu
 from hcl.passes.npu.costs import request_cycles
 

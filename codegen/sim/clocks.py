@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from hcl.codegen.cpu.builder import Val
+from hcl.codegen.cpu.cell import Cell
 from hcl.codegen.cpu.emitter import Unit
-from hcl.codegen.sim.tallies import Cell, TallyEmitter
+from hcl.codegen.sim.tallies import TallyEmitter
 from hcl.ir import stmt as s
 from hcl.passes.analysis.timing.design import Design, LoopTiming
 from hcl.passes.analysis.timing.markers import TICKS_PER_CYCLE, Request, Spend

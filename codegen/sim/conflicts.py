@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import product
 
+from hcl.codegen.reporting.rows import Row
 from hcl.codegen.sim.banks import MOST_COUNTED_BANKS
-from hcl.codegen.sim.rows import Row
 from hcl.ir.buffer import Buffer
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.timing.costs import ports

@@ -13,8 +13,9 @@ import numpy as np
 
 from hcl.codegen.cpu import memory
 from hcl.codegen.cpu.builder import Val, constant
+from hcl.codegen.cpu.cell import Cell
 from hcl.codegen.cpu.emitter import Unit
-from hcl.codegen.sim.tallies import Cell, Tallies
+from hcl.codegen.sim.tallies import Tallies
 from hcl.codegen.sim.tasks import TaskEmitter
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer

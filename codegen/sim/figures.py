@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 
+from hcl.codegen.reporting.roofline import Work, roofline
+from hcl.codegen.reporting.rows import Row, loop_locations, source_line
 from hcl.codegen.sim.banks import MOST_COUNTED_BANKS
 from hcl.codegen.sim.conflicts import bank_conflicts
 from hcl.codegen.sim.depths import Smallest
-from hcl.codegen.sim.roofline import Work, roofline
-from hcl.codegen.sim.rows import Row, loop_locations, source_line
 from hcl.codegen.sim.tallies import Tallies
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer

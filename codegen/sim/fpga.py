@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from hcl.codegen.cpu.kernel import Kernel
+from hcl.codegen.report import Report
+from hcl.codegen.reporting.graph import stage_graph
+from hcl.codegen.reporting.log import Log
 from hcl.codegen.sim import faults
 from hcl.codegen.sim.console import Console
 from hcl.codegen.sim.depths import Smallest, most_moves, smallest_depths
 from hcl.codegen.sim.emitter import DesignEmitter
 from hcl.codegen.sim.fifos import set_up_rings
 from hcl.codegen.sim.figures import Figures
-from hcl.codegen.sim.graph import stage_graph
-from hcl.codegen.sim.log import Log
-from hcl.codegen.sim.report import Report
 from hcl.codegen.sim.skeleton import Skeleton
 from hcl.codegen.sim.tallies import Tallies
 from hcl.codegen.sim.timeline import fpga_timeline

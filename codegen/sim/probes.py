@@ -13,8 +13,8 @@ from itertools import islice
 
 from hcl.codegen.cpu.builder import Val
 from hcl.codegen.cpu.emitter import Unit
-from hcl.codegen.sim.log import MOST_LANES, define_record, record
-from hcl.codegen.sim.roofline import count_operations
+from hcl.codegen.reporting.log import MOST_LANES, define_record, record
+from hcl.codegen.reporting.roofline import count_operations
 from hcl.codegen.sim.shadows import ShadowEmitter
 from hcl.ir import stmt as s
 from hcl.ir.walk import blocks, buffers_read, buffers_written, walk

@@ -8,11 +8,11 @@ from typing import TypeAlias
 import numpy as np
 
 from hcl.codegen.cpu.abi import Slot
-from hcl.codegen.cpu.builder import Builder, Val, constant
+from hcl.codegen.cpu.builder import Val
+from hcl.codegen.cpu.cell import Cell
 from hcl.codegen.cpu.emitter import Emitter, Unit
 from hcl.codegen.sim.frames import FrameBuilder
 from hcl.ir.storage import Cells
-from hcl.ir.types import INDEX
 
 # What is tallied, and the id of the buffer, loop or task that it is tallied for.
 Key: TypeAlias = tuple[str, int]
@@ -52,28 +52,6 @@ class Tallies:
 
     def set(self, what: str, node: int, value: int) -> None:
         self.cells[self._positions[what, node]] = value
-
-
-@dataclass(frozen=True, slots=True)
-class Cell:
-    """A word on the stack, which LLVM keeps in a register where it can."""
-
-    b: Builder
-    pointer: str
-
-    def get(self) -> Val:
-        return self.b.value(f"load i64, ptr {self.pointer}", INDEX)
-
-    def set(self, value: Val | int) -> None:
-        word = constant(value, INDEX) if isinstance(value, int) else value
-        self.b.line(f"store {word}, ptr {self.pointer}")
-
-    def add(self, amount: Val | int) -> None:
-        self.set(self.b.op("add", self.get(), amount))
-
-    def raise_to(self, value: Val) -> Val:
-        self.set(result := self.b.intrinsic("smax", self.get(), value))
-        return result
 
 
 class TallyEmitter(Emitter):

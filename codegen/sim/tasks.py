@@ -13,12 +13,12 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from hcl.codegen.cpu.builder import Val, constant
+from hcl.codegen.cpu.cell import Cell
 from hcl.codegen.cpu.emitter import Unit
 from hcl.codegen.cpu.expressions import EXIT
 from hcl.codegen.sim.clocks import Clock, ClockEmitter
 from hcl.codegen.sim.console import PrintOrder
 from hcl.codegen.sim.frames import MOST_INLINED, FrameBuilder
-from hcl.codegen.sim.tallies import Cell
 from hcl.ir import expr as e
 from hcl.ir import stmt as s
 from hcl.ir.storage import cell_bytes

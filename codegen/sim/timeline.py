@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from hcl.codegen.sim.lanes import span_lane, thinned
-from hcl.codegen.sim.log import Log, Span, step_at
+from hcl.codegen.reporting.lanes import span_lane, thinned
+from hcl.codegen.reporting.log import Log, Span, step_at
+from hcl.codegen.reporting.rows import Row
 from hcl.codegen.sim.probes import Lane, ProbeEmitter
-from hcl.codegen.sim.rows import Row
 from hcl.codegen.sim.tallies import Tallies
 
 # A task is cut into up to this many pieces, to show when it stalled.

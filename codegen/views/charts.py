@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from hcl.codegen.sim.rows import Row
+from hcl.codegen.reporting.rows import Row
 from hcl.codegen.views.markup import Markup, join, legend, tag
 from hcl.codegen.views.tables import Point, cell, fifo_steps, is_conflict, lane_label
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 
-from hcl.codegen.sim.rows import Row
+from hcl.codegen.reporting.rows import Row
 from hcl.codegen.views.tables import Figure, Table, cell, totals
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from statistics import fmean
 
-from hcl.codegen.sim.rows import Row
+from hcl.codegen.reporting.rows import Row
 from hcl.codegen.views.markup import Markup, join, legend, tag
 from hcl.codegen.views.tables import ENDS, shortened
 

@@ -6,7 +6,7 @@ import base64
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-from hcl.codegen.sim.rows import Row
+from hcl.codegen.reporting.rows import Row
 from hcl.codegen.views import tables
 from hcl.codegen.views.charts import SERIES, bank_maps, roofline_chart, timeline_chart
 from hcl.codegen.views.comparing import compared_totals

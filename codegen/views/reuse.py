@@ -8,7 +8,7 @@ from itertools import accumulate, groupby
 
 import numpy as np
 
-from hcl.codegen.sim.reuse_steps import Chain, Element, ReuseStep
+from hcl.codegen.reporting.reuse_steps import Chain, Element, ReuseStep
 from hcl.codegen.views.markup import Markup, tag
 from hcl.codegen.views.tables import cell, shortened
 

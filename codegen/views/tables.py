@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from hcl.codegen.sim.rows import Row
+from hcl.codegen.reporting.rows import Row
 
 RESOURCES = {"bram_18k": "BRAM18K", "uram": "URAM", "dsp": "DSP"}
 ENDS = ("input", "output")

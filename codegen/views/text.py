@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from hcl.codegen.sim.rows import Row
+from hcl.codegen.reporting.rows import Row
 from hcl.codegen.views import tables
 from hcl.codegen.views.comparing import compared_totals, compared_traffic
 from hcl.codegen.views.tables import RESOURCES, Table, cell, table_of

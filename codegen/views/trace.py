@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 
-from hcl.codegen.sim.rows import Row
+from hcl.codegen.reporting.rows import Row
 from hcl.codegen.views.tables import title
 
 

@@ -12,7 +12,7 @@ from hcl.ir.errors import APIError
 
 if TYPE_CHECKING:
     from hcl.building import Executable
-    from hcl.codegen.sim.report import Report
+    from hcl.codegen.report import Report
     from hcl.platforms import Platform
     from hcl.schedule import Schedule
     from hcl.simulators import DeviceLike

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from hcl.codegen.sim.rows import Row, source_line
+from hcl.codegen.reporting.rows import Row, source_line
 from hcl.ir import stmt as s
 from hcl.ir.module import Module
 from hcl.ir.source import Location

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hcl.codegen.cpu.builder import Builder, Val, constant
-from hcl.codegen.sim.tallies import Cell
+from hcl.codegen.cpu.cell import Cell
 from hcl.ir.types import INDEX
 
 # Each doubling of time has 2**_STEP_BITS steps. All that is later than _TIME_BITS is one step.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from hcl.codegen.sim.log import Span
-from hcl.codegen.sim.rows import Row
+from hcl.codegen.reporting.log import Span
+from hcl.codegen.reporting.rows import Row
 
 # The lanes of a timeline share this many spans, within the bounds for one lane.
 _SPANS, _FEWEST, _MOST = 4096, 32, 512

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from hcl.codegen.sim.rows import Row
+from hcl.codegen.reporting.rows import Row
 from hcl.ir import expr as e
 from hcl.ir import stmt as s
 from hcl.ir.types import INDEX

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import NoReturn
 
-from hcl.codegen.sim.rows import Row
+from hcl.codegen.reporting.rows import Row
 from hcl.ir.errors import APIError
 from hcl.ir.limits import MAX_REPORT_BYTES
 from hcl.ir.text_files import read_json
