@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import reduce
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 from hcl.functions import def_ as def_
 from hcl.ir import make
@@ -19,10 +20,11 @@ from hcl.passes.analysis.ranges import hull
 from hcl.trace import operators
 from hcl.trace.bodies import evaluated_now, loop_variable, recording_loop
 from hcl.trace.branches import Branch, Branches
+from hcl.trace.call_sites import keeps_result
 from hcl.trace.flatten import flatten
 from hcl.trace.handles import Axis, StageHandle, new_axis, new_stage, recording_stage
 from hcl.trace.nodes import Symbol
-from hcl.trace.state import Frame, Trace, checked_name, current_trace, needs_with
+from hcl.trace.state import Frame, Trace, checked_name, current_trace
 from hcl.trace.values import Value
 from hcl.types import TypeLike, dtype_to_hcl
 
@@ -30,25 +32,14 @@ T = TypeVar("T")
 _FOR_TYPES = ("serial", "parallel", "unroll", "vectorize")
 
 
-class _Block(AbstractContextManager[T]):
+def _block(keyword: str, block: AbstractContextManager[T]) -> AbstractContextManager[T]:
     """Outside a `with` it would do nothing, and its body would run as if it were not there."""
-
-    def __init__(self, keyword: str, inner: AbstractContextManager[T]) -> None:
-        self._keyword, self._inner, self._trace = keyword, inner, current_trace()
-        self._trace.unentered[self] = keyword, user_location()
-
-    def __enter__(self) -> T:
-        self._trace.unentered.pop(self, None)
-        return self._inner.__enter__()
-
-    def __exit__(self, *exception: Any) -> bool | None:
-        return self._inner.__exit__(*exception)
-
-    def __bool__(self) -> NoReturn:
-        self._trace.unentered.pop(self, None)
-        raise StatementError(needs_with(self._keyword))
-
-    __iter__ = __bool__
+    if not keeps_result(sys._getframe(2)):
+        target = " as i" if keyword == "for_" else ""
+        raise StatementError(
+            f"hcl.{keyword} opens a block; write `with hcl.{keyword}(...){target}:`"
+        )
+    return block
 
 
 def _connect(op: str, start: Expr, operands: tuple[object, ...]) -> Value:
@@ -86,7 +77,8 @@ def _branch(keyword: str, cond: object = True) -> Iterator[None]:
     try:
         with trace.record() as setup:
             (condition,) = flatten(trace, [operators.to_condition(cond)])
-        with trace.record(Frame(is_branch=True)) as body:
+        is_always_taken = keyword == "if_" and condition == TRUE
+        with trace.record(Frame(is_branch=not is_always_taken)) as body:
             yield
         if keyword == "else_":
             chain.otherwise = body.block
@@ -99,17 +91,17 @@ def _branch(keyword: str, cond: object = True) -> Iterator[None]:
 
 def if_(cond: object) -> AbstractContextManager[None]:
     """`with if_(cond):` runs its block when `cond` is not zero."""
-    return _Block("if_", _branch("if_", cond))
+    return _block("if_", _branch("if_", cond))
 
 
 def elif_(cond: object) -> AbstractContextManager[None]:
     """Like `if_`, when no earlier branch of the chain was taken."""
-    return _Block("elif_", _branch("elif_", cond))
+    return _block("elif_", _branch("elif_", cond))
 
 
 def else_() -> AbstractContextManager[None]:
     """Runs its block when no earlier branch of the chain was taken."""
-    return _Block("else_", _branch("else_"))
+    return _block("else_", _branch("else_"))
 
 
 def for_(
@@ -123,7 +115,7 @@ def for_(
     is_older_order = len(rest) > 1 and (isinstance(rest[1], Type) or _spells_a_type(rest[1]))
     if rest and (len(rest) == 1 or is_older_order):
         rest = (rest[0], options.pop("name", rest[0]), *rest[1:])
-    return _Block("for_", _for(begin, end, step, *rest, **options))
+    return _block("for_", _for(begin, end, step, *rest, **options))
 
 
 def _spells_a_type(word: object) -> bool:
@@ -190,7 +182,7 @@ def _counting(
 
 def while_(cond: object) -> AbstractContextManager[None]:
     """`with while_(cond):` repeats its block while `cond`, evaluated afresh, is not zero."""
-    return _Block("while_", _while(cond))
+    return _block("while_", _while(cond))
 
 
 @contextmanager

@@ -153,7 +153,8 @@ def import_json_platform(path: str | os.PathLike[str]) -> Platform:
     if not isinstance(path, (str, os.PathLike)):
         raise DeviceError(f"expected the path of a JSON file, not {path!r}")
     file = Path(path)
-    nodes = list(_compute_nodes(read_json(file, DeviceError)[0]))
+    # Other tools write these files, and may repeat a key such as "comment".
+    nodes = list(_compute_nodes(read_json(file, DeviceError, object_pairs_hook=dict)[0]))
     hosts = [node for node in nodes if "cpu" in node["type"].lower()]
     hosts = hosts or [node for node in nodes if "cpu" in " ".join(node.values()).lower()]
     others = [node for node in nodes if node not in hosts]

@@ -124,7 +124,7 @@ def _check_arity(func: Callable[..., object], params: Sequence[Tensor]) -> None:
 def _as_input(tensor: Tensor, dtype: Type | None) -> Iterator[None]:
     """Gives an input a scheme's type, and takes a constant's data from it, for one trace.
 
-    The tensor itself changes, since a function may reach it by closure and not as an argument.
+    The tensor itself answers so, since a function may reach it by closure and not as an argument.
     """
     outer = session.inputs
     if dtype is not None or tensor.storage.data is not None:
@@ -147,7 +147,6 @@ def _copy_of(tensor: View) -> Tensor:
 def finish_trace(
     trace: Trace, tensors: Sequence[Tensor], optional: set[Storage], name: str
 ) -> Program:
-    trace.check_all_entered()
     params = {}
     for tensor in tensors:
         buffer = tensor.storage.buffer(trace.buffer_id(tensor.storage))

@@ -28,15 +28,19 @@ TypeLike: TypeAlias = Type | str
 
 
 class _Settings(threading.local):
-    """A thread has the main thread's settings, until it makes its own."""
+    """A thread has the settings that were last made on any thread, until it makes its own."""
 
     default_type: Type = INT32
     raise_assert_exception: bool = True
 
     def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)
-        if name != "init_dtype" and threading.current_thread() is threading.main_thread():
+        if name != "init_dtype":
             setattr(_Settings, name, value)
+
+    def snapshot(self) -> dict[str, Any]:
+        """What this thread sees, whichever thread set it."""
+        return {name: getattr(self, name) for name in _Settings.__annotations__}
 
     @property
     def init_dtype(self) -> Type:

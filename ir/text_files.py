@@ -57,7 +57,8 @@ def read_json(
         text = decoded(read_bytes(path, limit), path, kind)
         for filler in _FILLERS:
             text = re.sub(f"{_STRING}|{filler}", lambda m: m[1] or re.sub(".", " ", m[0]), text)
-        return json.loads(text, object_pairs_hook=_without_repeats, **options), text
+        options.setdefault("object_pairs_hook", _without_repeats)
+        return json.loads(text, **options), text
     except OSError as error:
         raise kind(f"cannot read {path}: {error.strerror}") from None
     except json.JSONDecodeError as error:

@@ -17,7 +17,7 @@ _NO_NUMBER = (
 _refused = threading.local()
 
 
-def refusal(message: str) -> Callable[..., NoReturn]:
+def _refusal(message: str) -> Callable[..., NoReturn]:
     def method(*arguments: object, **options: object) -> NoReturn:
         raise UnsupportedOperationError(message)
 
@@ -44,14 +44,14 @@ class Unknowable:
             raise APIError(_NO_NUMBER)
         raise AttributeError
 
-    __round__ = __trunc__ = refusal(
+    __round__ = __trunc__ = _refusal(
         f"{UNKNOWN}Python cannot round it; write hcl.floor(x + 0.5), or hcl.cast to an integer "
         "type to round toward zero"
     )
-    __divmod__ = __rdivmod__ = refusal("divmod cannot take a traced value; write x / y and x % y")
-    __matmul__ = __rmatmul__ = refusal("tensors have no @; write hcl.ops.matmul(A, B)")
-    __enter__ = __exit__ = refusal("`with` cannot take a value; write `with hcl.if_(condition):`")
-    __array_ufunc__ = refusal(
+    __divmod__ = __rdivmod__ = _refusal("divmod cannot take a traced value; write x / y and x % y")
+    __matmul__ = __rmatmul__ = _refusal("tensors have no @; write hcl.ops.matmul(A, B)")
+    __enter__ = __exit__ = _refusal("`with` cannot take a value; write `with hcl.if_(condition):`")
+    __array_ufunc__ = _refusal(
         "NumPy cannot compute with a traced value; write hcl.sqrt, hcl.maximum and so on for its "
         "functions. Put a NumPy number on the right of the operator, or convert it with .item()"
     )

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
-from hcl.ir.errors import APIError, LimitError, StatementError
+from hcl.ir.errors import APIError, LimitError
 from hcl.ir.expr import Expr
 from hcl.ir.limits import MAX_NESTING, MAX_OPERATORS_BETWEEN_STATEMENTS, MAX_STATEMENTS
 from hcl.ir.module import Ids
@@ -68,9 +68,7 @@ class Trace:
         # Placeholders and constants, which belong to no program until one uses them.
         self.adopted: list[Storage] = []
         self._buffers: dict[Storage, tuple[int, Frame]] = {}
-        self.reruns = Reruns()
-        # Each `if_`, `for_` and the like that was called and has yet to meet its `with`.
-        self.unentered: dict[object, tuple[str, Location | None]] = {}
+        self._reruns = Reruns()
         self._statement_count = 0
 
     def emit(self, *statements: Stmt) -> None:
@@ -92,11 +90,6 @@ class Trace:
             frame.block = self.statements(frame)
         finally:
             self.frames.pop().is_open = False
-
-    def check_all_entered(self) -> None:
-        unentered, self.unentered = self.unentered, {}
-        for keyword, loc in unentered.values():
-            raise StatementError(needs_with(keyword), loc)
 
     def control_since(self, storage: Storage) -> Frame | None:
         """The innermost open loop or branch that began after a tensor was declared."""
@@ -177,13 +170,10 @@ class Trace:
         self._buffers[storage] = buffer_id, heir
 
     def note_access(self, storage: Storage, *, is_write: bool) -> None:
+        if self is session.top_level:
+            self._reruns.note_access(storage, is_write=is_write)
         for stage in self.open_stages:
             stage.note_access(storage, self, is_write=is_write)
-
-
-def needs_with(keyword: str) -> str:
-    target = " as i" if keyword == "for_" else ""
-    return f"hcl.{keyword} opens a block; write `with hcl.{keyword}(...){target}:`"
 
 
 def checked_name(name: object) -> str:

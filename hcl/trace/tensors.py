@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+import numbers
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,9 +18,12 @@ from hcl.trace import operators
 from hcl.trace.flatten import flatten
 from hcl.trace.handles import Axis, StageHandle
 from hcl.trace.nodes import Read, Storage
+from hcl.trace.renaming import Renamable
 from hcl.trace.state import Frame, current_trace, session
 from hcl.trace.values import Operand, Value
-from hcl.types import Struct
+from hcl.types import Struct, dtype_to_hcl
+
+_STORABLE = (Operand, numbers.Number)
 
 
 class View(Operand):
@@ -75,7 +79,7 @@ class View(Operand):
     def __setattr__(self, name: str, new: object) -> None:
         if self._is_field(name):
             setattr(self.as_value(), name, new)
-        elif name in ("V", "val", "value"):
+        elif name in ("V", "val", "value") and self.shape == (1,) and isinstance(new, _STORABLE):
             raise APIError(f"assign to {self.name}.v, or to {self.name}[index]")
         else:
             super().__setattr__(name, new)
@@ -154,13 +158,11 @@ class View(Operand):
         trace = current_trace()
         buffer = trace.buffer_id(storage)
         tree, *positions = flatten(trace, [value, *(index.ir_node for index in indices)])
-        if session.function is None:
-            trace.reruns.note_store(storage)
         trace.note_access(storage, is_write=True)
         trace.emit(Store(buffer, tuple(positions), tree, loc=user_location()))
 
 
-class Tensor(View):
+class Tensor(View, Renamable):
     """An array in the program. A computed one is also the stage that computes it."""
 
     stage: StageHandle
@@ -180,9 +182,14 @@ class Tensor(View):
         return self._as_traced()[0]
 
     @property
-    def dtype(self) -> Type:  # type: ignore[override]
+    def dtype(self) -> Type:
         """The type of its elements."""
         return self._as_traced()[1]
+
+    @dtype.setter
+    def dtype(self, dtype: Type) -> None:
+        """Elements are cast to it from now on. The memory keeps its declared type."""
+        vars(self).update(dtype=dtype_to_hcl(dtype))
 
     def _as_traced(self) -> tuple[Storage, Type]:
         """A scheme changes an input for one trace, while other threads may be tracing with it."""
@@ -221,53 +228,6 @@ class Tensor(View):
             )
         return getattr(self.stage, name)
 
-
-def _in_place(apply: Callable[[Any, Any], Value]) -> Callable[[Any, object], Value]:
-    """`n += 1` on a scalar makes the name mean `n + 1`, and leaves the scalar as it was."""
-
-    def method(self: Tensor | _Rebound, other: object) -> Value:
-        result = apply(self, other)
-        if isinstance(self, _Rebound):
-            return _Rebound(result, self.frame)
-        frame = (trace := session.function or session.top_level) and trace.control_since(
-            self.storage
-        )
-        return _Rebound(result, frame) if frame else result
-
-    return method
-
-
-class _Rebound(Value):
-    """What that gives in a loop or a branch. After it, a user would expect it to have counted."""
-
-    __slots__ = ("frame",)
-    frame: Frame
-
-    def __init__(self, value: Value, frame: Frame) -> None:
-        super().__init__(value.ir_node, value.dtype, value.raw_span)
-        object.__setattr__(self, "frame", frame)
-
-    def as_value(self) -> Value:
-        if not self.frame.is_open:
-            raise APIError(
-                "`n += 1` in a loop or a branch only renames a value, and leaves the scalar n as "
-                "it was; write `n.v += 1`"
-            )
-        return self
-
-
-for _op in (
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "and",
-    "or",
-    "xor",
-    "lshift",
-    "rshift",
-):
-    for _kind in (Tensor, _Rebound):
-        setattr(_kind, f"__i{_op}__", _in_place(getattr(Operand, f"__{_op}__")))
+    def _control_frame(self) -> Frame | None:
+        trace = session.function or session.top_level
+        return None if trace is None else trace.control_since(self.storage)

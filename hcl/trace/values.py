@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from hcl.ir import make
-from hcl.ir.errors import APIError
+from hcl.ir.errors import APIError, UnsupportedOperationError
 from hcl.ir.expr import Const, Expr
 from hcl.ir.types import BOOL, FLOAT64, INDEX, Float, Type, bits_for, integer
 from hcl.passes.analysis.ranges import Span, span_of
+from hcl.trace.call_sites import searches_numbers
 from hcl.trace.handles import Axis
-from hcl.trace.refusals import UNKNOWN, Unknowable, refusal
+from hcl.trace.refusals import UNKNOWN, Unknowable
 from hcl.trace.state import count_operator
 from hcl.types import Struct, TypeLike, dtype_to_hcl
 
@@ -130,14 +132,23 @@ class Value(Operand):
     def __iter__(self) -> NoReturn:
         raise APIError("a traced value is one number, not a sequence; read its bits with [k]")
 
-    __hash__ = refusal(
-        f"{UNKNOWN}it cannot be looked up in a dict or a set; compare it in hcl.select or "
-        "hcl.or_, or index an hcl.const_tensor"
-    )
-    __array_function__ = refusal(
-        "NumPy cannot compute with a traced value; write hcl.select for np.where, hcl.clamp for "
-        "np.clip, and so on"
-    )
+    def __hash__(self) -> int:
+        if searches_numbers(sys._getframe(1)):
+            raise UnsupportedOperationError(
+                f"{UNKNOWN}it cannot be looked up in a dict or a set of numbers; compare it in "
+                "hcl.select or hcl.or_, or index an hcl.const_tensor"
+            )
+        return object.__hash__(self)
+
+    def __array_function__(self, function: Any, _: object, arguments: Any, options: Any) -> Any:
+        """NumPy may move traced values about as objects, as `np.full` does."""
+        try:
+            return np.empty(0).__array_function__(function, (np.ndarray,), arguments, options)
+        except (APIError, TypeError, ValueError) as error:
+            raise UnsupportedOperationError(
+                "NumPy cannot compute with a traced value; write hcl.select for np.where, "
+                "hcl.clamp for np.clip, and so on"
+            ) from error
 
     def __getitem__(self, key: object) -> Value:
         return bits.read_bits(self, key)

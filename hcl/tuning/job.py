@@ -72,7 +72,7 @@ class Job:
     bound: Bound | None
     seed: int
     # What `hcl.init` had set, for workers on other machines.
-    defaults: Mapping[str, Any] = field(default_factory=lambda: dict(vars(settings)))
+    defaults: Mapping[str, Any] = field(default_factory=settings.snapshot)
     # By role: "own" is of the trial's program, and "exact" of the bound's reference.
     examples: dict[str, Example] = field(default_factory=dict)
 

@@ -1,5 +1,7 @@
 """Each slip of a hurried user is refused with what to write instead."""
 
+import contextlib
+import functools
 import math
 
 import numpy as np
@@ -9,6 +11,7 @@ import hcl
 from tests.hcl.kernels import result, trace
 
 WEIGHTS = np.arange(16).reshape(4, 4)
+TABLE = {(0, 1): 2.5}
 
 
 @pytest.mark.parametrize(
@@ -24,6 +27,9 @@ WEIGHTS = np.arange(16).reshape(4, 4)
         (lambda x: WEIGHTS[1, x], "hcl.const_tensor"),
         (lambda x: {1: 2}.get(x, 0), "hcl.const_tensor"),
         (lambda x: x in {1, 2}, "hcl.or_"),
+        (lambda x: TABLE[0, x], "hcl.const_tensor"),
+        (lambda x: (x, x) not in TABLE, "hcl.or_"),
+        (lambda x: np.clip(x, 0, 1), "hcl.clamp"),
         (round, "hcl.floor"),
         (lambda x: divmod(x, 2), "x % y"),
         (lambda x: pow(x, 2, 5), r"x \*\* y % z"),
@@ -41,7 +47,41 @@ def test_traced_values_may_still_be_kept_in_an_ndarray():
     def kernel(A):
         A[0] = np.array([A[1], A[2]], object).dot([10, 1])
 
-    assert result(kernel, "interpreter", [0, 4, 2]) == [42, 4, 2]
+        A[1] = np.append(np.full(3, A[2], object), A[1]).sum()
+
+    assert result(kernel, "interpreter", [0, 4, 2]) == [42, 10, 2]
+
+
+def test_traced_values_may_be_the_keys_of_a_memo():
+    def kernel(A):
+        doubled, memo = functools.cache(lambda i: A[i] * 2), {0: A[0]}
+        with hcl.for_(1, 3) as i:
+            if i not in memo:
+                memo[i] = doubled(i)
+            assert memo.get(i) is doubled(i)
+            A[i] = memo[i] + memo[0]
+
+    assert result(kernel, "interpreter", [1, 4, 2]) == [1, 9, 5]
+
+
+def test_a_block_may_be_chosen_before_it_is_entered():
+    def kernel(A):
+        for k in range(3):
+            with (hcl.if_(A[0] == k), hcl.elif_(A[0] == k))[k > 0]:
+                A[1] = 7 + k
+        guard = hcl.if_(A[0])
+        with guard or contextlib.nullcontext():
+            A[2] = 5
+
+    assert result(kernel, "interpreter", [1, 0, 0]) == [1, 8, 5]
+
+
+def test_a_tensor_takes_attributes():
+    def kernel(A):
+        A.value, A.dtype = np.array([5]), hcl.Int(8)
+        A[0] = A[1] // int(A.value[0])
+
+    assert result(kernel, "interpreter", [0, 300]) == [44 // 5, 300]
 
 
 @pytest.mark.parametrize(
@@ -56,6 +96,7 @@ def test_traced_values_may_still_be_kept_in_an_ndarray():
         ("with hcl.for_(0, 4) as i: i.v = 1", "hcl.scalar"),
         ("n = hcl.scalar(0)\nwith hcl.for_(0, 4): n += 1\nA[0] = n", r"n.v \+= 1"),
         ("n = hcl.scalar(0)\nwith hcl.if_(A[0]): n *= 2; n -= 1\nA[0] = n.v", r"n.v \+= 1"),
+        ("n = hcl.scalar(2)\nwith hcl.while_(A[0]): n **= 2\nA[0] = n", r"n.v \+= 1"),
         ("n = hcl.scalar(0, 'n')\nn.value = 1", "assign to n.v"),
         ("A.sum()", "hcl.sum"),
         ("A @ A", "hcl.ops.matmul"),
@@ -71,7 +112,8 @@ def test_renaming_a_scalar_is_fine_where_it_means_what_it_says():
     def kernel(A):
         total = hcl.scalar(0)
         for at in range(3):
-            total += A[at]
+            with hcl.if_(at < 3):
+                total += A[at]
         with hcl.for_(0, 3) as i:
             step = hcl.scalar(i)
             step += 10
@@ -90,6 +132,7 @@ def notebook(*cells):
 INPUT = "A = hcl.placeholder((2,), 'A')"
 STAGE = "B = hcl.compute((2,), lambda i: A[i] + 1, 'B')"
 UPDATE = "for _ in range(2): hcl.update(B, lambda i: B[i] * 10)"
+RESET = "hcl.update(B, lambda i: A[i] + 1)"
 SCHEDULE = "s = hcl.create_schedule([A, B])"
 
 
@@ -99,6 +142,9 @@ SCHEDULE = "s = hcl.create_schedule([A, B])"
         (INPUT, STAGE, STAGE, UPDATE, SCHEDULE, SCHEDULE),
         (INPUT, STAGE, UPDATE, STAGE, UPDATE, SCHEDULE),
         (INPUT, STAGE, UPDATE, SCHEDULE) * 2,
+        (INPUT, STAGE, RESET, RESET, UPDATE, RESET, UPDATE, SCHEDULE),
+        (INPUT, STAGE, *[f"{RESET}\n{UPDATE}"] * 3, SCHEDULE),
+        (INPUT, STAGE, "for _ in range(2): exec('B[0] *= 10; B[1] *= 10')", SCHEDULE),
     ],
 )
 def test_cells_that_can_be_run_again(cells):
@@ -110,6 +156,7 @@ def test_cells_that_can_be_run_again(cells):
     ("cells", "advice"),
     [
         ((INPUT, STAGE, UPDATE, UPDATE), "change B twice; run the cells again from hcl.init"),
+        ((INPUT, STAGE, *["t = hcl.scalar(B[0])\nB[0] = t + 1\nB[1] = 0"] * 2), "change B twice"),
         ((INPUT, STAGE, SCHEDULE, UPDATE), "run the cells that compute it again"),
         ((INPUT, STAGE, INPUT, SCHEDULE), "run the code that uses it again"),
         ((INPUT, STAGE, "hcl.init()", SCHEDULE), "run the statements again"),
@@ -122,6 +169,14 @@ def test_cells_that_can_be_run_again(cells):
 def test_cells_that_cannot(cells, advice):
     with pytest.raises(hcl.APIError, match=advice):
         notebook(*cells)
+
+
+def test_a_line_may_be_typed_twice_at_a_prompt():
+    names = notebook(INPUT, STAGE)
+    for line in ("hcl.update(B, lambda i: B[i] * 10)",) * 2 + (SCHEDULE,):
+        exec(compile(line, "<stdin>", "exec"), names)
+    hcl.build(names["s"], "interpreter")([1, 2], out := np.zeros(2, np.int32))
+    assert out.tolist() == [200, 300]
 
 
 def test_a_buffer_handle_has_a_shape():

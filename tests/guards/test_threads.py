@@ -43,6 +43,12 @@ def test_a_thread_starts_with_the_main_threads_default_type():
     assert on_threads(lambda *_: hcl.placeholder((1,)).dtype) == ["float32"] * 4
 
 
+def test_a_default_type_that_another_thread_set_is_inherited():
+    on_threads(lambda *_: hcl.init("float32"))
+    assert on_threads(lambda *_: hcl.placeholder((1,)).dtype) == ["float32"] * 4
+    assert on_threads(lambda *_: hcl.config.snapshot()["default_type"]) == ["float32"] * 4
+
+
 def test_threads_may_narrow_one_placeholder_differently():
     A = hcl.placeholder((1,), "A")
 
