@@ -167,7 +167,10 @@ class _Splitter:
         if core.extent == stmt.extent:
             return (core,)
         has_inner_split = self.changes > changes
+        # Until they are cloned, the border's loops share ids with the core's, but not marks.
+        marks, self._branching = self._branching, set()
         stmt = replace(stmt, body=self._with_last_steps_apart(stmt.body, (*around, stmt)))
+        self._branching = marks
         if _is_better_branched(stmt, core, has_inner_split=has_inner_split):
             sides = (
                 make.compare("ge", stmt.var, core.start),
