@@ -17,6 +17,7 @@ from hcl.ir.walk import (
     nest,
     rewrite,
     rewrite_accesses,
+    rewrite_expressions,
     substitute,
     variables,
 )
@@ -84,6 +85,7 @@ def _packed(alloc: Alloc, fill: Stmt, rest: Block, ranges: Ranges, ids: Ids) -> 
     )
     if packing.is_widened:
         rest = rewrite(rest, lambda stmt: _with_wide_factor(stmt, tile.id, ranges))
+        rest = rewrite_expressions(rest, lambda expr: _narrowed_again(expr, tile))
     rest = rewrite_accesses(rest, lambda b, at: (b, packing.place(at) if b == tile.id else at))
     return (replace(alloc, buffer=packed), *_fill(copy, tile, packed, packing, ids), *rest)
 
@@ -142,6 +144,13 @@ def _with_wide_factor(stmt: Stmt, tile: int, ranges: Ranges) -> Stmt:
     )
     product = make.mul(*(make.cast(each, dtype) for each in wide))
     return replace(stmt, value=make.add(Load(stmt.buffer, stmt.indices, dtype), product))
+
+
+def _narrowed_again(expr: Expr, tile: Buffer) -> Expr:
+    """A read of a widened tile that is not itself a factor keeps its type."""
+    if isinstance(expr, Load) and expr.buffer == tile.id and expr.dtype != INT16:
+        return make.cast(replace(expr, dtype=INT16), tile.dtype)
+    return expr
 
 
 def _fill(copy: Access, tile: Buffer, packed: Buffer, packing: _Packing, ids: Ids) -> Block:

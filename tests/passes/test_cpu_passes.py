@@ -85,3 +85,34 @@ def test_a_test_is_decided_only_if_that_holds_wherever_it_stands():
         [hcl.placeholder(shape) for shape in ((100,), (100, 40), (100,))], kernel
     )
     assert run(s, "cpu", np.arange(100))[1][:, 0].tolist() == [min(x, 10) for x in range(100)]
+
+
+def test_a_sum_that_branches_on_a_border_is_still_cut_in_the_interior():
+    A, B = hcl.placeholder((40, 8), "A"), hcl.placeholder((3, 30), "B")
+    k, x = hcl.reduce_axis(0, 40), hcl.reduce_axis(0, 8)
+
+    def element(z, y):
+        row = hcl.sum(hcl.select(k < 39, hcl.select(x + y >= 1, A[k, x], 1), 2), x)
+        return hcl.sum(row, k, where=k < 20 * z) + B[z, hcl.maximum(y - 1, 0)]
+
+    hcl.update(B, element)
+    a = draw(40, 8)
+    terms = np.where(np.arange(30)[:, None, None] + np.arange(8) >= 1, a, 1)
+    terms[:, 39] = 2
+    want = [terms[:, : 20 * z].sum((1, 2)).cumsum() for z in range(3)]
+    np.testing.assert_array_equal(run(hcl.create_schedule([A, B]), "cpu", a)[1], want)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_a_packed_factor_may_also_stand_inside_the_other(dtype):
+    A, B = hcl.placeholder((4, 6), "A", dtype), hcl.placeholder((6, 8), "B", dtype)
+    k = hcl.reduce_axis(0, 6, "k")
+    C = hcl.compute((4, 8), lambda i, j: hcl.sum(B[k, j] * (A[i, k] + B[k, j]), k, dtype="int32"))
+    s = hcl.create_schedule([A, B, C])
+    pairs, side = s[C].split(C.k, 2)
+    s[C].reorder(pairs, C.j, side)
+    s[C].vectorize(C.j)
+    s.cache_read(B, s[C], C.i)
+    assert "int16[3, 8, 2]" in str(hcl.lower(s, "cpu"))
+    a, b = (draw(*x.shape, seed=n).astype(dtype).astype(int) for n, x in enumerate((A, B)))
+    np.testing.assert_array_equal(run(s, "cpu", a, b)[2], a @ b + (b * b).sum(0))
