@@ -108,6 +108,24 @@ def test_a_sum_down_columns_is_left_for_lowering_to_vectorize_across_them(name):
     assert not any(loop.reduction and loop.hint("vectorize") for loop in loops)
 
 
+def test_a_function_that_is_called_twice_is_scheduled_once():
+    def kernel(A, B, X, Y):
+        @hcl.def_()
+        def square(M, out):
+            k = hcl.reduce_axis(0, 70)
+            P = hcl.compute(M.shape, lambda i, j: hcl.sum(M[i, k] * M[k, j], k), "P")
+            hcl.update(out, lambda i, j: P[j, i], "turned")
+
+        square(A, X)
+        square(B, Y)
+
+    best = found_for(hcl.create_schedule([hcl.placeholder((70, 70)) for _ in range(4)], kernel))
+    a, b = draw(70, 70), draw(70, 70, seed=1)
+    np.testing.assert_array_equal(run(best, "cpu", a, b)[2:], [(a @ a).T, (b @ b).T])
+    calls = "'P').unroll(", "'P').vectorize(", "'P').parallel(", "'turned').vectorize("
+    assert [str(best).count(call) for call in calls] == [1, 1, 1, 1]
+
+
 def test_the_users_calls_stay():
     A = hcl.placeholder((300, 400), "A")
     first = box(A, "first")

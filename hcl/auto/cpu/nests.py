@@ -58,6 +58,9 @@ class NestPlanner:
         if (work := estimate_work((root,), self._ranges)) * repeats < _LEAST_WORK:
             return
         loops, body = unnest((root,))
+        # Inlining made these loops, or they were split with those of another call of their def_.
+        if any(loop.id not in self._draft.module.loops for loop in loops):
+            return
         is_ours = stage not in self._draft.scheduled_by_user
         found = find_sum(root, self._view, self._strides, self._ranges) if is_ours else None
         holds_nests = found is None and any(isinstance(stmt, For) for stmt in walk(body))
@@ -89,8 +92,10 @@ class NestPlanner:
                 return self._formula(found.spatial, found.steps, stage)
         offered = {str(tile): tile for tile in ranked[:_TILES_OFFERED]}
         name = self._draft.choose(f"tile of {self._view.stages[stage].name}", list(offered))
+        # A copy can be refused by itself, as where each call of a def_ reads another tensor.
+        unpacked = [tile for tile in ranked if offered[name].packed and not tile.packed]
         along = [tile for tile in ranked if tile.across in found.steps]
-        for tile in (offered[name], *along[:1]):
+        for tile in (offered[name], *unpacked[:1], *along[:1]):
             if (
                 outer := self._tried(partial(tile_sum, self._draft, found, tile, model))
             ) is not None:
@@ -101,9 +106,12 @@ class NestPlanner:
         formula = Formula(self._draft, loops, window, self._strides)
         if (shape := formula.plain()) is None:
             return None
-        if stage not in self._attached:
-            shape = formula.tiled(shape, self._machine)
-        outer = self._tried(partial(formula.apply, shape, self._strip_rows.get(stage, 0)))
+
+        def calls() -> list[int]:
+            tiled = shape if stage in self._attached else formula.tiled(shape, self._machine)
+            return formula.apply(tiled, self._strip_rows.get(stage, 0))
+
+        outer = self._tried(calls)
         if outer and stage in self._strip_rows:
             self.sites[stage] = outer[-1]
         return outer
