@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import hcl
-from hcl.codegen.cpu import jit
+from hcl.codegen.cpu import gate, jit
 from hcl.codegen.cpu.jit import assembly
 from tests.support import draw, run
 
@@ -167,6 +167,8 @@ def test_memory_that_cannot_be_had_is_an_error():
 
 def test_a_short_program_is_optimised_once_it_has_run_enough(monkeypatch):
     monkeypatch.setattr("hcl.native._SECONDS_BEFORE_OPTIMIZING", 0.0)
+    # The gate is compiled once in a process, which is not to be counted here.
+    gate.gate_for((), ())
     compiled, levels = jit._compiled, []
     monkeypatch.setattr(jit, "_compiled", lambda *a: levels.append(a[1].optimize) or compiled(*a))
     built = hcl.build(
