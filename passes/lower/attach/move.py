@@ -165,7 +165,9 @@ class _Mover:
         """Whether the loop's body runs at every iteration of its domain, once `depth` loops do."""
         site = self._site
         loops, guards = site.inside.loops[depth:], site.inside.guards[len(site.outside.guards) :]
-        may_stop = site.may_skip_loop or escaping_breaks((*site.passed, *site.loop.body))
+        # Asked apart, since `passed` holds the emptied loop, so a break from it would seem to stay.
+        exits = escaping_breaks(site.passed) or escaping_breaks(site.loop.body)
+        may_stop = site.may_skip_loop or exits
         return not may_stop and self._affine.is_exact(Context(loops, guards))
 
     def obstacle(self) -> ScheduleError | None:
