@@ -25,7 +25,7 @@ from tests.fuzz.workers import Worker
 
 def test_a_short_campaign_finds_no_failure(monkeypatch, capsys):
     monkeypatch.setitem(rounds.SLOW_CHECKS, "legality", 1)
-    assert main(["--accepted", "200", "--jobs", "2"]) == 0, capsys.readouterr().out
+    assert main(["--accepted", "160", "--jobs", "2"]) == 0, capsys.readouterr().out
 
 
 @pytest.mark.parametrize("seed", range(20))

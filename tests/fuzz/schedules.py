@@ -299,8 +299,9 @@ class Drawer:
         return Call("compute_with", f"{_stage(later)}.compute_with({_stage(self.focus)})")
 
     def store_at(self):
-        move, module = self.pick(self.moves()), self.script.schedule.module
         names = {n: name for name, n in self.stage_ids.items()}
+        move = self.pick(each for each in self.moves() if each.stage in names)
+        module = self.script.schedule.module
         path = path_to(module.body, move.loop)
         around = {stmt.id for stmt in path if isinstance(stmt, For)}
         parent = self.pick(names[s.id] for s in path if isinstance(s, Stage) and s.id in names)
