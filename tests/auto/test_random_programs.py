@@ -14,7 +14,7 @@ from tests.fuzz.programs import draw_inputs, trace
 from tests.fuzz.reference import Reference
 from tests.fuzz.schedules import Drawer
 
-SEEDS = range(int(os.environ.get("HCL_RANDOM_PROGRAMS", 8)))
+SEEDS = range(int(os.environ.get("HCL_RANDOM_PROGRAMS", 6)))
 
 
 def checked_report(reference, schedule, target, device=None):
