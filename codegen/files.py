@@ -11,10 +11,16 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TypeAlias
 
-from hcl.ir.errors import HCLError
+from hcl.ir.errors import APIError, HCLError
 
 # Contents by file name.
 Files: TypeAlias = Mapping[str, str | bytes]
+
+
+def as_path(path: object) -> Path:
+    if not isinstance(path, (str, os.PathLike)):
+        raise APIError(f"expected the path of a file, not {path!r}")
+    return Path(path)
 
 
 def write_whole(path: Path, text: str) -> None:

@@ -6,10 +6,9 @@ import copy
 import json
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-from hcl.codegen.files import write_whole
+from hcl.codegen.files import as_path, write_whole
 from hcl.codegen.reporting.graph import stage_graph
 from hcl.codegen.reporting.saved import REPORT_VERSION, read_figures
 from hcl.codegen.views.charts import SERIES
@@ -38,7 +37,7 @@ class Report:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an `.html` page that stands alone, or `.json` that `hcl.load_report` opens."""
-        file = _path(path)
+        file = as_path(path)
         if file.suffix.lower() == ".json":
             write_whole(file, self.to_json())
         elif file.suffix.lower() in _PAGES:
@@ -50,7 +49,7 @@ class Report:
         """Write the timeline as a JSON trace, which Perfetto opens."""
         if "timeline" not in self._figures:
             raise APIError("this report has no timeline; run the program on fpga-sim or npu-sim")
-        write_whole(_path(path), trace_json(self._figures))
+        write_whole(as_path(path), trace_json(self._figures))
 
     def __str__(self) -> str:
         return report_text(self._figures)
@@ -69,7 +68,7 @@ class Comparison:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an `.html` page that stands alone."""
-        if (file := _path(path)).suffix.lower() not in _PAGES:
+        if (file := as_path(path)).suffix.lower() not in _PAGES:
             raise APIError(f"cannot save a comparison as {file.name}; end the name in .html")
         write_whole(file, document(self._figures))
 
@@ -105,10 +104,4 @@ def compare(*reports: Report, **named: Report) -> Comparison:
 
 def load_report(path: str | os.PathLike[str]) -> Report:
     """Open a report that was saved as JSON."""
-    return Report(read_figures(_path(path)))
-
-
-def _path(path: object) -> Path:
-    if not isinstance(path, (str, os.PathLike)):
-        raise APIError(f"expected the path of a file, not {path!r}")
-    return Path(path)
+    return Report(read_figures(as_path(path)))

@@ -106,6 +106,9 @@ def unscheduled(schedule: Schedule | Module) -> Module:
 
 def named_arrays(params: Sequence[Buffer], inputs: Mapping[str, object]) -> dict[int, Array]:
     """Inputs by name, converted to the types of their parameters and keyed by their ids."""
+    if not isinstance(inputs, Mapping):
+        kind = type(inputs).__name__
+        raise APIError(f'inputs takes arrays by name, such as {{"A": a}}, not a {kind}')
     given = {}
     for name, data in inputs.items():
         named = [param for param in params if is_named(param.name, name)]

@@ -75,6 +75,8 @@ def placeholder(
     label = _input_name(name, "placeholder")
     storage = Storage(unique_key(), label, stored_type(element), shape, user_location())
     storage.is_placeholder = True
+    # Expressions that were only looked at, as for their types, must not add up to the limit.
+    session.operators = 0
     return Tensor(storage, element)
 
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from hcl.ir.errors import HCLError
-from hcl.loading import UsageError
+from hcl.loading import UsageError, as_wrong_call
 
 
 def add_report_arguments(command: argparse.ArgumentParser) -> None:
@@ -30,12 +29,10 @@ def _report(options: argparse.Namespace) -> None:
     reports, names = list(map(load_report, files)), [Path(file).stem for file in files]
     if len(set(names)) < len(names):
         names = [f"{at}: {file}" for at, file in enumerate(files, 1)]
-    try:
+    with as_wrong_call():
         shown = compare(**dict(zip(names, reports, strict=True))) if files[1:] else reports[0]
         if options.trace:
             reports[0].save_trace(options.trace)
         if options.output:
             shown.save(options.output)
-    except HCLError as error:
-        raise UsageError(error.message) from None
     print(shown)

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hcl.codegen.files import write_whole
+from hcl.codegen.files import as_path, write_whole
 from hcl.graph import DataflowGraph
 from hcl.ir import directives as ir
 from hcl.ir.errors import APIError, ArgumentError, LayoutError, UnknownMemberError
@@ -126,7 +126,7 @@ class Schedule:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the calls as JSON, which `replay` reads."""
-        write_whole(Path(path), saved.as_json(self._state.calls))
+        write_whole(as_path(path), saved.as_json(self._state.calls))
 
     @guarded
     def replay(self, source: Schedule | str | os.PathLike[str]) -> Schedule:

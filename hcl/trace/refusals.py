@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable
 from typing import NoReturn
@@ -13,7 +14,7 @@ _NO_NUMBER = (
     f"{UNKNOWN}it is no Python number; write hcl.for_ for range, hcl.cast for int or float, "
     "hcl.sqrt for math.sqrt, and index an hcl.const_tensor in place of a list or array"
 )
-# The `id` of what was last refused as an index, on this thread.
+# What was last refused as an index on this thread, and where.
 _refused = threading.local()
 
 
@@ -22,6 +23,12 @@ def _refusal(message: str) -> Callable[..., NoReturn]:
         raise UnsupportedOperationError(message)
 
     return method
+
+
+def _use_of(value: object) -> tuple[object, ...]:
+    """The value, and the instruction that called one of its methods."""
+    caller = sys._getframe(2)
+    return id(value), caller.f_code, caller.f_lasti
 
 
 class Unknowable:
@@ -34,13 +41,13 @@ class Unknowable:
         )
 
     def __index__(self) -> NoReturn:
-        _refused.index = id(self)
+        _refused.index = _use_of(self)
         raise APIError(_NO_NUMBER)
 
     @property
     def __array_interface__(self) -> NoReturn:
         """NumPy drops the error of `__index__`, and asks for this next."""
-        if vars(_refused).pop("index", None) == id(self):
+        if vars(_refused).pop("index", None) == _use_of(self):
             raise APIError(_NO_NUMBER)
         raise AttributeError
 

@@ -40,6 +40,12 @@ class Reruns:
         # The tensor starts afresh, so what followed this store may be run again too.
         self._first_runs[storage] = {line: cell}
 
+    def forget_cell(self) -> None:
+        """Its statements were dropped after an exception, so it may be run again."""
+        cell = _running_cell()
+        for storage, runs in self._first_runs.items():
+            self._first_runs[storage] = {line: run for line, run in runs.items() if run is not cell}
+
 
 def _running_cell() -> FrameType | None:
     """A script's own `exec` or `eval`, which shares its globals, is no cell."""

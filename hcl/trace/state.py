@@ -88,6 +88,9 @@ class Trace:
         try:
             yield frame
             frame.block = self.statements(frame)
+        except BaseException:
+            self._reruns.forget_cell()
+            raise
         finally:
             self.frames.pop().is_open = False
 

@@ -91,6 +91,13 @@ def test_a_python_loop_that_records_too_much(limit, kernel, monkeypatch):
     assert result(lambda A: hcl.update(A, lambda i: A[i] + 1), "interpreter", [1]) == [2]
 
 
+def test_expressions_that_are_only_looked_at_do_not_add_up(monkeypatch):
+    monkeypatch.setattr("hcl.trace.state.MAX_OPERATORS_BETWEEN_STATEMENTS", 20)
+    for bits in range(1, 40):
+        A = hcl.placeholder((1,), dtype=hcl.Int(bits))
+        assert (A[0] * A[0]).dtype == hcl.Int(2 * bits)
+
+
 def with_scratch(size):
     def kernel(A):
         huge = hcl.compute((size,), lambda i: A[0] + i, "huge")

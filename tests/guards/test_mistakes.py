@@ -45,7 +45,10 @@ def test_python_cannot_read_a_traced_value(body, advice):
 
 def test_traced_values_may_still_be_kept_in_an_ndarray():
     def kernel(A):
-        A[0] = np.array([A[1], A[2]], object).dot([10, 1])
+        first = A[1]
+        with pytest.raises(hcl.APIError):
+            range(first)
+        A[0] = np.array([first, A[2]], object).dot([10, 1])
 
         A[1] = np.append(np.full(3, A[2], object), A[1]).sum()
 
@@ -163,12 +166,25 @@ def test_cells_that_can_be_run_again(cells):
         ((INPUT, STAGE, SCHEDULE, STAGE, "s[B]"), "call hcl.create_schedule again"),
         ((INPUT, STAGE, SCHEDULE, INPUT, "s.partition(A)"), "call hcl.create_schedule again"),
         ((INPUT, STAGE, SCHEDULE, "C = hcl.copy(A); s[B].unroll(C.axis[0])"), "take it from"),
+        ((INPUT, STAGE, SCHEDULE, "s.save(None)"), "the path of a file"),
+        ((INPUT, STAGE, SCHEDULE, "hcl.verify(s, 'cpu', inputs=[[1, 2]])"), "arrays by name"),
         ((INPUT, STAGE, SCHEDULE, "s.split(B.axis[0], 2)"), r"write s\[stage\].split"),
     ],
 )
 def test_cells_that_cannot(cells, advice):
     with pytest.raises(hcl.APIError, match=advice):
         notebook(*cells)
+
+
+def test_a_cell_that_failed_may_be_run_again():
+    names = notebook(INPUT, STAGE)
+    cell = compile("with hcl.for_(0, 2) as i:\n B[i] *= 10\n B[i] *= factor", "cell", "exec")
+    with pytest.raises(NameError):
+        exec(cell, names)
+    exec(cell, names | {"factor": 10})
+    s = hcl.create_schedule([names["A"], names["B"]])
+    hcl.build(s, "interpreter")([1, 2], out := np.zeros(2, np.int32))
+    assert out.tolist() == [200, 300]
 
 
 def test_a_line_may_be_typed_twice_at_a_prompt():

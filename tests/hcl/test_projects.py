@@ -345,7 +345,8 @@ FPGA = {"type": "compute/FPGA", "part": "xcu280", "note": "next to the CPU"}
 def test_a_platform_from_json(encoding):
     memory, later = {"type": "storage", "part": "ddr4"}, {**FPGA, "part": "xcvu9p"}
     layout = {"name": "größe", "cards": [memory, {"slot": {"chip": FPGA}}, later], "host": CPU}
-    Path("p.json").write_text(json.dumps(layout, ensure_ascii=False), encoding)
+    text = json.dumps(layout, ensure_ascii=False).replace("{", '{"note": "", ', 4)
+    Path("p.json").write_text(text, encoding)
     target = import_json_platform("p.json")
     assert (target.host.model, target.xcel.model, len(target.devs)) == ("e5", "xcu280", 2)
     hcl.build(chain()[0], target)
