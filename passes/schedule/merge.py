@@ -89,6 +89,8 @@ def _mismatch(module: Module, first: Stage, second: Stage) -> str | None:
     )
     if not any(second.id in ids[ids.index(first.id) + 1 :] for ids in siblings if first.id in ids):
         return f"it must come after {first.name}, in the same block"
+    if emptied := next((stage for stage in (first, second) if not stage.body), None):
+        return f"{emptied.name} is empty; if it is computed with another stage, name that one"
     if hinted := _hinted(second):
         hint = hinted[0].hints[0]
         return f"{hint.kind}{cite(hint.loc)} needs its loops; schedule those of {first.name}"

@@ -71,6 +71,19 @@ def test_it_comes_before_other_calls_and_follows_the_program_order():
         s[R].compute_with(S)
 
 
+def test_a_third_stage_joins_the_one_that_has_the_loops(target):
+    A = hcl.placeholder((6,), "A")
+    B = hcl.compute((6,), lambda i: A[i] + 1, "B")
+    C = hcl.compute((6,), lambda i: B[i] * 2, "C")
+    D = hcl.compute((6,), lambda i: C[i] - B[i], "D")
+    s, a = hcl.create_schedule([A, D]), draw(6)
+    s[C].compute_with(B)
+    with pytest.raises(hcl.ScheduleError, match="C is empty; if it is computed with another"):
+        s[D].compute_with(C)
+    s[D].compute_with(B)
+    np.testing.assert_array_equal(run(s, target, a)[1], a + 1)
+
+
 def test_a_parallel_loop_is_proven_again():
     A, C = hcl.placeholder((6,), "A"), hcl.placeholder((6,), "C")
     B = hcl.compute((6,), lambda i: A[i] + 1, "B")
