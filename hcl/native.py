@@ -61,7 +61,8 @@ class _Source:
         optimize = is_worth_optimizing(self.lowered, for_one_call=True)
         self.may_improve = not optimize and is_worth_optimizing(self.lowered)
         image = Image.of(self.lowered, self.program, optimize=optimize)
-        if key is not None:
+        # Code from the cache is never improved.
+        if key is not None and not self.may_improve:
             cache.write(key, image.to_bytes())
         return image
 
