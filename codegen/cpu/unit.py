@@ -36,15 +36,14 @@ class Unit:
     streamed: set[tuple[int, int]] = field(default_factory=set)
     processor: Processor = field(default_factory=chosen_processor)
     is_interruptible: bool = True
-
-    @cached_property
-    def polls(self) -> Polls:
-        return plan_polls(self.module, self.ranges) if self.is_interruptible else Polls()
-
     # By the address of the indices, which are kept so that it stays theirs.
     _places: dict[tuple[int, tuple[int, ...]], tuple[object, Linear | None]] = field(
         default_factory=dict
     )
+
+    @cached_property
+    def polls(self) -> Polls:
+        return plan_polls(self.module, self.ranges) if self.is_interruptible else Polls()
 
     def place(self, buffer: Buffer, indices: Sequence[Expr]) -> Linear | None:
         """An element's offset as a sum, if no term can fail or overflow.

@@ -15,12 +15,16 @@ _CHECKS = CPU[: CPU.index("layout") + 1]
 
 def plan(draft: Draft) -> None:
     """Lowering has the last word on some calls, so a refused plan gives way to a plainer one."""
-    plans = [(True, True), *[(True, False)] * bool(draft.scheduled_by_user), (False, False)]
-    if not any(draft.attempt(partial(_plan, draft, *each)) for each in plans):
+    plans = [partial(_plan, draft, fuses=True, shares_users_loops=True)]
+    if draft.scheduled_by_user:
+        plans.append(partial(_plan, draft, fuses=True, shares_users_loops=False))
+    plans.append(partial(_plan, draft, fuses=False, shares_users_loops=False))
+    if not any(map(draft.attempt, plans)):
+        # If the given schedule is at fault, this raises its own error.
         run_passes(draft.module, _CHECKS)
 
 
-def _plan(draft: Draft, fuses: bool, shares_users_loops: bool) -> None:
+def _plan(draft: Draft, *, fuses: bool, shares_users_loops: bool) -> None:
     if fuses:
         merge_followers(draft)
         inline_formulas(draft)
