@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
 
 from hcl.codegen.cpu.builder import Val
 from hcl.codegen.cpu.emitter import Unit
@@ -35,12 +34,16 @@ class Lane:
 
 
 class ProbeEmitter(ShadowEmitter):
-    """Tallies "operation". A track's key is a kind of event and the id of a lane or a buffer."""
+    """Tallies "operation", and each outermost lane's "stage spent" and "stage stalled".
+
+    A track's key is a kind of event and the id of a lane or a buffer.
+    """
 
     def __init__(self, unit: Unit, design: Design) -> None:
         super().__init__(unit, design)
-        found = _LaneFinder(design, unit.ranges).lanes(self.module.body)
-        self.shown = {lane.id: lane for lane in islice(found, MOST_LANES)}
+        found = list(_LaneFinder(design, unit.ranges).lanes(self.module.body))
+        self.shown = {lane.id: lane for lane in found[:MOST_LANES]}
+        self.outermost = {lane.id: lane for lane in found if not lane.level}
         self.tracks: dict[tuple[str, int], int] = {}
         # The task at each end of a FIFO, by the key of that end's track.
         self.movers: dict[tuple[str, int], int] = {}
@@ -59,8 +62,10 @@ class ProbeEmitter(ShadowEmitter):
             self._is_on_device = True
             super().statement(stmt)
             self._is_on_device = False
-        elif isinstance(stmt, (s.Stage, s.For, s.While)) and stmt.id in self.shown:
-            with self.leaving(stmt.id, self._enter_lane(self.shown[stmt.id])):
+        elif isinstance(stmt, (s.Stage, s.For, s.While)) and (
+            lane := self.shown.get(stmt.id) or self.outermost.get(stmt.id)
+        ):
+            with self.leaving(stmt.id, self._enter_lane(lane)):
                 super().statement(stmt)
         else:
             super().statement(stmt)
@@ -80,9 +85,13 @@ class ProbeEmitter(ShadowEmitter):
             ends = b.op("add", before[0].get(), before[1].get()), clock.now()
             pairs = zip(running, before, strict=True)
             spent, stalled, *moved = (b.op("sub", cell.get(), first.get()) for cell, first in pairs)
-            self._record(("stage", lane.id), *ends, spent, stalled, 1)
-            for port, elements in zip(lane.ports, moved, strict=True):
-                self._record(port, *ends, elements, 0, 1)
+            if lane.id in self.outermost:
+                self.tally("stage spent", lane.id).add(spent)
+                self.tally("stage stalled", lane.id).add(stalled)
+            if lane.id in self.shown:
+                self._record(("stage", lane.id), *ends, spent, stalled, 1)
+                for port, elements in zip(lane.ports, moved, strict=True):
+                    self._record(port, *ends, elements, 0, 1)
 
         return leave
 

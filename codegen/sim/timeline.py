@@ -35,9 +35,8 @@ class _Timeline:
         return self._spans.get(("stage", lane.id), [])
 
     def stages(self) -> Iterator[Row]:
-        for lane in (each for each in self._probes.shown.values() if not each.level):
-            busy = sum(run.busy for run in self._runs(lane))
-            stalled = sum(run.stalled for run in self._runs(lane))
+        for lane in self._probes.outermost.values():
+            busy, stalled = (self._tallies(f"stage {x}", lane.id) for x in ("spent", "stalled"))
             yield {"name": lane.name, "cycles": busy + stalled, "stall_cycles": stalled}
 
     def stage_lanes(self) -> Iterator[Row]:

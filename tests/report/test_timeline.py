@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import hcl
-from tests.report.programs import figures, product, streamed
+from tests.report.programs import chain, figures, product, streamed
 
 
 def lane(report, name, kind="stage"):
@@ -34,6 +34,13 @@ def test_stages_in_sequence_follow_each_other():
     # A state leads into each loop.
     latencies = [loop["latency"] + 1 for loop in report["loops"]]
     assert [first[2], second[2]] == latencies == [row["cycles"] for row in report["stages"]]
+
+
+def test_stages_that_get_no_lane_still_have_their_cycles(monkeypatch):
+    monkeypatch.setattr("hcl.codegen.sim.probes.MOST_LANES", 2)
+    report = figures(chain(5))
+    assert len(report["timeline"]) == 2 and len(report["stages"]) == 5
+    assert sum(row["cycles"] for row in report["stages"]) == report["cycles"]
 
 
 def test_tasks_show_when_they_stall_and_ports_what_they_move():
