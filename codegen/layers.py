@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
+from pathlib import PurePath
 
 from hcl.codegen.report import Report
 from hcl.codegen.reporting.rows import Row
@@ -41,7 +42,7 @@ def _described(layer: Layer) -> Row:
     return {
         "name": layer.name,
         "type": layer.kind,
-        "source": layer.loc and str(layer.loc),
+        "source": layer.loc and f"{PurePath(layer.loc.file).name}:{layer.loc.line}",
         "shape": list(layer.shape),
         "operations": list(layer.operations),
         "stages": list(layer.stages),

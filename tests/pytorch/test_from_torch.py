@@ -63,7 +63,8 @@ def test_layers_add_up_to_the_whole(block):
     for key in ("read_bytes", "write_bytes"):
         assert sum(row[key] for row in layers.values()) == figures["dram"][key]
     assert layers["0.conv2"]["type"] == "Conv2d" and layers["0.conv2"]["shape"] == [1, 32, 4, 4]
-    assert "0.bn2" in layers["0.conv2"]["fused"] and "models.py:" in layers["0.conv2"]["source"]
+    assert "0.bn2" in layers["0.conv2"]["fused"]
+    assert layers["0.conv2"]["source"].startswith("models.py:")
     assert layers["2"]["read_bytes"] >= 512 * 40 * 4 and "0.conv2" in str(report)
 
 
