@@ -107,8 +107,8 @@ class Script:
 
     def _stage(self, loop: int) -> str:
         owner = self._owner(loop)
-        # A stage is counted when it ends, and a nested one of the same name is rare.
-        alike = [each.id for each in self.module.stages.values() if each.name == owner.name]
+        # As `s.stage` counts: those from `tag` come last. A nested one of the same name is rare.
+        alike = sorted(each.id for each in self.module.stages.values() if each.name == owner.name)
         return _lookup("stage", owner.name, alike.index(owner.id))
 
     def _axis(self, loop: int) -> str:

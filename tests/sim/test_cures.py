@@ -145,3 +145,17 @@ def test_on_every_example_as_it_is_and_without_its_partitions_and_reuse(path):
         bare = [line for line in bare if "level" not in line or "level3" in line]
     found = [check_every_cure(lambda: hcl.Schedule(s._state.program), x) for x in (lines, bare)]
     assert found[1] or path.stem in ("cordic", "digits"), "only these need no partition"
+
+
+def test_a_cure_finds_its_stage_among_tags_of_one_name():
+    def kernel(A, B):
+        with hcl.for_(0, 16) as i:
+            B[i] = A[4 * i]
+        with hcl.for_(0, 60) as i:
+            B[i] += A[i] + A[i + 1] + A[i + 2] + A[i + 3]
+
+    def make():
+        return hcl.create_schedule([hcl.placeholder((64,), name) for name in "AB"], kernel)
+
+    _, after = cured(make, ["s[s.tag(1, 'row')].pipeline(0)", "s.tag(0, 'row')"])
+    assert after["ii"] == 1
