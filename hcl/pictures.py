@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from numbers import Integral
 from pathlib import Path
 
 from hcl.building import build, lower, module_of
@@ -33,9 +34,9 @@ class ReusePicture:
 
     def at(self, step: int) -> ReusePicture:
         """A still picture of one of the steps."""
-        if not isinstance(step, int) or not -len(self.steps) <= step < len(self.steps):
+        if not isinstance(step, Integral) or not -len(self.steps) <= int(step) < len(self.steps):
             raise ArgumentError(f"there are {len(self.steps)} steps, so none is number {step!r}")
-        return replace(self, _still=step % len(self.steps))
+        return replace(self, _still=int(step) % len(self.steps))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an `.svg` file."""

@@ -2,6 +2,7 @@ from itertools import product
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 import hcl
@@ -42,7 +43,7 @@ def test_a_buffer_that_a_fifo_feeds_is_found_by_name():
 def test_it_saves_as_svg_that_plays_or_stands_still(tmp_path):
     picture = hcl.picture_reuse(streamed(lambda name: f"<script>{name}", size=4))
     picture.save(tmp_path / "all.svg")
-    picture.at(-1).save(tmp_path / "last.svg")
+    picture.at(np.int64(-1)).save(tmp_path / "last.svg")
     played, still = (ElementTree.parse(tmp_path / name) for name in ("all.svg", "last.svg"))
     assert played.findall(".//{*}animate") and not still.findall(".//{*}animate")
     assert not played.findall(".//{*}script")
