@@ -135,11 +135,12 @@ class Figures:
 
     def _levels(self, block: s.Block, level: int) -> Iterator[tuple[int, int]]:
         for stmt in block:
-            is_row = isinstance(stmt, (s.For, s.While)) and stmt.id in self._design.loops
-            if is_row and isinstance(stmt, (s.For, s.While)):
+            deeper = level
+            if isinstance(stmt, (s.For, s.While)) and stmt.id in self._design.loops:
                 yield stmt.id, level
+                deeper += 1
             for inner in blocks(stmt):
-                yield from self._levels(inner, level + is_row)
+                yield from self._levels(inner, deeper)
 
     def _loop(self, loop: LoopTiming, level: int, cure: Cure | None) -> Row:
         """Where a loop runs several times, its figures are those of the average run."""

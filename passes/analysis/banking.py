@@ -7,10 +7,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hcl.ir import make
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Banking, Buffer
 from hcl.ir.expr import Const, Expr
 
 SMALLEST_BLOCK_RAM_BITS = 1024
+
+
+def as_registers(buffer: Buffer) -> tuple[Banking, ...]:
+    return tuple(Banking("complete", dim, n) for dim, n in enumerate(buffer.shape) if n > 1)
 
 
 def bank_depth(buffer: Buffer) -> int:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import product
 
 from hcl.ir.buffer import Banking, Buffer
+from hcl.passes.analysis.banking import as_registers
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.timing.costs import ports
 from hcl.passes.analysis.timing.operations import Operation
@@ -17,10 +18,6 @@ from hcl.passes.analysis.timing.ports import busiest_bank
 _MOST_BANKS = 1024
 _OPTIONS_EACH = 6
 _MOST_ACCESSES_TRIED = 100_000
-
-
-def as_registers(buffer: Buffer) -> tuple[Banking, ...]:
-    return tuple(Banking("complete", dim, n) for dim, n in enumerate(buffer.shape) if n > 1)
 
 
 def best_banking(

@@ -14,13 +14,14 @@ from hcl.ir.module import Module
 from hcl.ir.source import Location
 from hcl.ir.stmt import For, Stage
 from hcl.ir.walk import path_to
+from hcl.passes.analysis.banking import as_registers
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.timing.control import analyse_pipeline
 from hcl.passes.analysis.timing.costs import Costs, ports
 from hcl.passes.analysis.timing.design import Design, Pipeline
 from hcl.passes.analysis.timing.interval import Limit
 from hcl.passes.analysis.work import code_size
-from hcl.passes.cures.banks import as_registers, best_banking
+from hcl.passes.cures.banks import best_banking
 from hcl.passes.cures.script import Script
 from hcl.passes.lower.banks import assign_banks
 from hcl.passes.pipeline import HARDWARE, run_passes

@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from hcl.ir import make
-from hcl.ir.buffer import Banking, Buffer
+from hcl.ir.buffer import Buffer
 from hcl.ir.directives import Memory, Stream
 from hcl.ir.errors import ScheduleError
 from hcl.ir.expr import Const, Expr, Load
@@ -43,6 +43,7 @@ from hcl.passes.analysis.accesses import (
     shared_loops,
 )
 from hcl.passes.analysis.affine import Affine, element_names, loop_names, loop_variables
+from hcl.passes.analysis.banking import as_registers
 from hcl.passes.analysis.dependences import dependence, explain
 from hcl.passes.analysis.order import first_swap, is_once_each
 from hcl.passes.analysis.sets import Set
@@ -266,8 +267,7 @@ class _Fifo:
         held = source.derived(self._ids.fresh(), name, "temporary", folded_shape(slots), loc)
         if held.size <= _MOST_REGISTERS:
             # No schedule can name it to give it banks, and a pipeline may read it all at once.
-            every = (Banking("complete", dim, n) for dim, n in enumerate(held.shape) if n > 1)
-            held = replace(held, banking=tuple(every))
+            held = replace(held, banking=as_registers(held))
 
         def read_held(expr: Expr) -> Expr:
             if isinstance(expr, Load) and expr.buffer == source.id:
