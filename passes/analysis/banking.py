@@ -13,6 +13,11 @@ from hcl.ir.expr import Const, Expr
 SMALLEST_BLOCK_RAM_BITS = 1024
 
 
+def named_buffer(buffer: Buffer) -> int:
+    """The buffer that a schedule names for this one."""
+    return buffer.root if buffer.kind == "copy" else buffer.id
+
+
 def as_registers(buffer: Buffer) -> tuple[Banking, ...]:
     return tuple(Banking("complete", dim, n) for dim, n in enumerate(buffer.shape) if n > 1)
 

@@ -14,7 +14,7 @@ from hcl.ir.module import Module
 from hcl.ir.source import Location
 from hcl.ir.stmt import For, Stage
 from hcl.ir.walk import path_to
-from hcl.passes.analysis.banking import as_registers
+from hcl.passes.analysis.banking import as_registers, named_buffer
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.timing.control import analyse_pipeline
 from hcl.passes.analysis.timing.costs import Costs, ports
@@ -148,11 +148,6 @@ def _lowered(script: Script, before: _Trial) -> Module:
         if all(isinstance(each, Partition) and each.buffer in on_chip for each in added):
             return assign_banks(replace(before.lowered, directives=tuple(added)))
     return run_passes(script.module, HARDWARE)
-
-
-def named_buffer(buffer: Buffer) -> int:
-    """The buffer that a schedule names for this one."""
-    return buffer.root if buffer.kind == "copy" else buffer.id
 
 
 def _stage_loops(module: Module, loop: int) -> list[For]:

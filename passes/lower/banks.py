@@ -10,7 +10,7 @@ from hcl.ir.errors import ScheduleError
 from hcl.ir.module import Module
 from hcl.ir.stmt import Alloc, Stmt
 from hcl.ir.walk import rewrite
-from hcl.passes.analysis.banking import default_memory
+from hcl.passes.analysis.banking import default_memory, named_buffer
 
 
 def assign_banks(module: Module) -> Module:
@@ -22,7 +22,7 @@ def assign_banks(module: Module) -> Module:
     def bank(buffer: Buffer) -> Buffer:
         if buffer.space in ("host", "dram"):
             return buffer
-        stands_for = buffer.root if buffer.kind == "copy" else buffer.id
+        stands_for = named_buffer(buffer)
         if buffer.kind == "fifo":
             is_undecided = buffer.space == "chip"
             used.add(buffer.id)

@@ -12,13 +12,12 @@ from hcl.auto.draft import Draft
 from hcl.ir.buffer import Banking, Buffer
 from hcl.ir.directives import Partition as Asked
 from hcl.ir.errors import ScheduleError
-from hcl.passes.analysis.banking import as_registers
+from hcl.passes.analysis.banking import as_registers, named_buffer
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.timing.design import Design
 from hcl.passes.analysis.timing.estimate import Cycles
 from hcl.passes.analysis.timing.interval import Limit
 from hcl.passes.cures.banks import best_banking
-from hcl.passes.cures.search import named_buffer
 from hcl.passes.schedule.directives import tensor_behind
 from hcl.schedule import Partition
 
