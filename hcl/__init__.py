@@ -9,7 +9,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
+_SOURCE = Path(__file__).with_suffix(".py")
+
+# Each of these is carried out when its name is first used, unless an install has no source to read.
+if TYPE_CHECKING or not _SOURCE.is_file():
     from hcl import debug, op, operation, ops, platforms, types
     from hcl.arrays import Array, asarray, cast_np
     from hcl.auto import autoschedule
@@ -113,8 +116,8 @@ __version__ = "0.1.0"
 
 @cache
 def _homes() -> dict[str, tuple[str, str]]:
-    """The module and own name of each import above. It is carried out when it is first used."""
-    source = Path(__file__).read_text(encoding="utf-8")
+    """The module and own name of each import above."""
+    source = _SOURCE.read_text(encoding="utf-8")
     block = next(node for node in ast.parse(source).body if isinstance(node, ast.If))
     return {
         alias.asname or alias.name: (statement.module, alias.name)
@@ -124,7 +127,7 @@ def _homes() -> dict[str, tuple[str, str]]:
     }
 
 
-if not TYPE_CHECKING:
+if not TYPE_CHECKING and _SOURCE.is_file():
 
     def __getattr__(name):
         if name in _homes():

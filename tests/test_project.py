@@ -2,6 +2,7 @@
 
 import ast
 import linecache
+import py_compile
 import re
 import shutil
 import subprocess
@@ -48,6 +49,16 @@ def test_every_public_name_has_a_docstring_and_the_reference_is_current():
 def test_the_readme_lists_every_page():
     listed = re.findall(r"\]\((docs/\w+\.md)\)", (ROOT / "README.md").read_text())
     assert set(listed) == {f"docs/{page.name}" for page in ROOT.glob("docs/*.md")}
+
+
+def test_an_install_without_the_source_of_its_names_has_them_all(tmp_path):
+    shutil.copytree(ROOT / "hcl", tmp_path / "hcl")
+    source = tmp_path / "hcl" / "__init__.py"
+    py_compile.compile(source, source.with_suffix(".pyc"))
+    source.unlink()
+    code = "import hcl; [getattr(hcl, name) for name in hcl.__all__]; print(hcl.__file__)"
+    found = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    assert found == f"{source}c\n"
 
 
 def test_slow_libraries_load_on_first_use():
