@@ -18,6 +18,7 @@ from hcl.ir.expr import (
     Logical,
     Select,
     Unary,
+    lazy_condition,
 )
 from hcl.ir.source import Location
 from hcl.ir.stmt import Block, If
@@ -116,6 +117,13 @@ def all_of(conditions: Iterable[Expr]) -> Expr:
     for condition in conditions:
         result = logical("and", result, condition)
     return result
+
+
+def reached(expr: Expr, position: int, earlier: Sequence[Expr], outer: Expr) -> Expr:
+    """When an operand is evaluated, given those before it and when the expression itself is."""
+    if (holds := lazy_condition(expr, position)) is None:
+        return outer
+    return logical("and", outer, earlier[0] if holds else negate(earlier[0]))
 
 
 def select(condition: Expr, if_true: Expr, if_false: Expr) -> Expr:

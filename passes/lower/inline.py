@@ -9,7 +9,7 @@ from hcl.ir import make
 from hcl.ir.buffer import Buffer
 from hcl.ir.directives import Inline
 from hcl.ir.errors import ScheduleError
-from hcl.ir.expr import TRUE, Const, Expr, Load, Var, lazy_condition
+from hcl.ir.expr import TRUE, Const, Expr, Load, Var
 from hcl.ir.module import Ids, Module
 from hcl.ir.source import cite
 from hcl.ir.stmt import Alloc, Assert, Block, For, Let, Stage, Stmt, Store, While
@@ -200,11 +200,7 @@ class _Inliner:
     def _expr(self, expr: Expr, reached: Expr, in_place: bool) -> Expr:
         operands: list[Expr] = []
         for position, operand in enumerate(expr.operands):
-            guard = reached
-            if (holds := lazy_condition(expr, position)) is not None:
-                guard = make.logical(
-                    "and", reached, operands[0] if holds else make.negate(operands[0])
-                )
+            guard = make.reached(expr, position, operands, reached)
             operands.append(self._expr(operand, guard, in_place))
         if isinstance(expr, Load) and expr.buffer == self._formula.buffer.id:
             return self._element(operands, reached, in_place and is_pure(*operands))

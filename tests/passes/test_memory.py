@@ -143,6 +143,24 @@ def test_reshape_changes_what_the_caller_passes(target):
         s.reshape(A, (41,))
 
 
+def test_lookups_into_a_reshaped_tensor_are_each_made_once(target):
+    P = hcl.placeholder((16,), "P")
+
+    def chased(i):
+        place = i + 1
+        for _ in range(12):
+            place = P[place]
+        return hcl.select(i < 15, place, -1)
+
+    s = hcl.create_schedule([P, hcl.compute((16,), chased)])
+    s.reshape(P, (2, 2, 2, 2))
+    p, want = np.random.default_rng(0).permutation(16), np.arange(1, 16)
+    for _ in range(12):
+        want = p[want]
+    np.testing.assert_array_equal(run(s, target, p.reshape(2, 2, 2, 2))[1], [*want, -1])
+    assert str(hcl.lower(s)).count(" P@") + str(hcl.lower(s)).count("(P@") == 1 + 12
+
+
 def test_reform(target):
     s, A, _, B = doubling((2, 3, 4, 5))
     s.reform(A, "nhwc")
