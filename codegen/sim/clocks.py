@@ -11,8 +11,8 @@ from hcl.codegen.cpu.cell import Cell
 from hcl.codegen.cpu.emitter import Unit
 from hcl.codegen.sim.tallies import TallyEmitter
 from hcl.ir import stmt as s
-from hcl.passes.analysis.timing.design import Design, LoopTiming
-from hcl.passes.analysis.timing.markers import TICKS_PER_CYCLE, Request, Spend
+from hcl.passes.timing.design import Design, LoopTiming
+from hcl.passes.timing.markers import TICKS_PER_CYCLE, Request, Spend
 
 
 @dataclass

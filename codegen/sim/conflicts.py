@@ -9,10 +9,10 @@ from hcl.codegen.reporting.rows import Row
 from hcl.codegen.sim.banks import MOST_COUNTED_BANKS
 from hcl.ir.buffer import Buffer
 from hcl.passes.analysis.ranges import Ranges
-from hcl.passes.analysis.timing.costs import ports
-from hcl.passes.analysis.timing.design import Design
-from hcl.passes.analysis.timing.operations import Operation
-from hcl.passes.analysis.timing.ports import bank_classes, busiest_bank, by_channel
+from hcl.passes.timing.costs import ports
+from hcl.passes.timing.design import Design
+from hcl.passes.timing.operations import Operation
+from hcl.passes.timing.ports import bank_classes, busiest_bank, by_channel
 
 
 def bank_conflicts(design: Design) -> Iterator[Row]:

@@ -15,7 +15,7 @@ from hcl.ir.module import Module
 from hcl.ir.walk import blocks, rewrite, walk
 from hcl.passes.analysis.banking import with_depth
 from hcl.passes.analysis.ranges import Ranges
-from hcl.passes.analysis.timing.design import Design
+from hcl.passes.timing.design import Design
 
 # Runs a design at some depths, with some of its FIFOs endless.
 Trial: TypeAlias = Callable[[Mapping[int, int], Collection[int]], Tallies]

@@ -13,8 +13,8 @@ from hcl.ir.stmt import For
 from hcl.ir.types import INDEX
 from hcl.ir.walk import buffers_written
 from hcl.passes.analysis.ranges import Ranges
-from hcl.passes.analysis.timing.design import Design
 from hcl.passes.opt.narrow import narrow_widths
+from hcl.passes.timing.design import Design
 
 
 class DesignEmitter(ProbeEmitter):

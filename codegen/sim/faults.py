@@ -13,7 +13,7 @@ from hcl.codegen.sim.tasks import FINISHED, NOT_STARTED
 from hcl.ir.errors import DeadlockError, TensorError
 from hcl.ir.source import cite
 from hcl.ir.stmt import Pop, Push
-from hcl.passes.analysis.timing.design import Design
+from hcl.passes.timing.design import Design
 
 
 def deadlock(

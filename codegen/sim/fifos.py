@@ -22,7 +22,7 @@ from hcl.ir.buffer import Buffer
 from hcl.ir.errors import HCLError
 from hcl.ir.storage import cell_bytes
 from hcl.ir.types import INDEX
-from hcl.passes.analysis.timing.design import Design, LoopTiming, Pipeline
+from hcl.passes.timing.design import Design, LoopTiming, Pipeline
 
 _FIRST = constant(0, INDEX)
 _SETTINGS = "depth", "mask", "pushes back", "ring"

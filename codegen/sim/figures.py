@@ -15,9 +15,9 @@ from hcl.codegen.sim.tallies import Tallies
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer
 from hcl.ir.walk import blocks
-from hcl.passes.analysis.timing.costs import Costs, ports
-from hcl.passes.analysis.timing.design import Design, LoopTiming, Pipeline
 from hcl.passes.cures.search import Cure
+from hcl.passes.timing.costs import Costs, ports
+from hcl.passes.timing.design import Design, LoopTiming, Pipeline
 
 
 class Figures:

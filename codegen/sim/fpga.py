@@ -22,9 +22,9 @@ from hcl.codegen.sim.timeline import fpga_timeline
 from hcl.ir.errors import HCLError
 from hcl.ir.module import Module
 from hcl.ir.storage import Cells
-from hcl.passes.analysis.timing.control import analyse_timing
-from hcl.passes.analysis.timing.costs import Costs
 from hcl.passes.cures.search import Cure, find_cures
+from hcl.passes.timing.control import analyse_timing
+from hcl.passes.timing.costs import Costs
 
 
 @dataclass

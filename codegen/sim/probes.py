@@ -18,7 +18,7 @@ from hcl.codegen.sim.shadows import ShadowEmitter
 from hcl.ir import stmt as s
 from hcl.ir.walk import blocks, buffers_read, buffers_written, walk
 from hcl.passes.analysis.ranges import Ranges
-from hcl.passes.analysis.timing.design import Design
+from hcl.passes.timing.design import Design
 
 _MOST_STARTS = 1 << 16
 

@@ -23,8 +23,8 @@ from hcl.ir.buffer import Buffer
 from hcl.ir.source import Location
 from hcl.ir.types import INDEX, INT32
 from hcl.ir.walk import may_divide_by_zero
-from hcl.passes.analysis.timing.design import Design
 from hcl.passes.analysis.unwritten import find_suspects, origins
+from hcl.passes.timing.design import Design
 
 _FRESH = -1
 _USES = {

@@ -11,8 +11,8 @@ from hcl.ir.device import DEFAULT_FPGA, load_fpga
 from hcl.ir.directives import Memory, Stream
 from hcl.ir.errors import ArgumentError, ScheduleError
 from hcl.ir.module import Module
-from hcl.passes.analysis.timing.costs import Costs
 from hcl.passes.pipeline import HARDWARE, run_passes
+from hcl.passes.timing.costs import Costs
 
 if TYPE_CHECKING:
     from hcl.codegen.sim.depths import Smallest
@@ -42,7 +42,7 @@ class FpgaTarget:
         lowered, smallest = run_passes(module, HARDWARE), None
         if unsized := _unsized_fifos(module, lowered):
             from hcl.codegen.sim.depths import size_fifos
-            from hcl.passes.analysis.timing.control import analyse_timing
+            from hcl.passes.timing.control import analyse_timing
 
             placed = [each.buffer for each in module.directives_of(Memory)]
             # A design too large to time keeps room for everything, and can still be emitted.

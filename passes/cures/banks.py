@@ -10,9 +10,9 @@ from itertools import product
 from hcl.ir.buffer import Banking, Buffer
 from hcl.passes.analysis.banking import as_registers
 from hcl.passes.analysis.ranges import Ranges
-from hcl.passes.analysis.timing.costs import ports
-from hcl.passes.analysis.timing.operations import Operation
-from hcl.passes.analysis.timing.ports import busiest_bank
+from hcl.passes.timing.costs import ports
+from hcl.passes.timing.operations import Operation
+from hcl.passes.timing.ports import busiest_bank
 
 # Past this many banks, the multiplexers cost more than the ports are worth.
 _MOST_BANKS = 1024

@@ -16,15 +16,15 @@ from hcl.ir.stmt import For, Stage
 from hcl.ir.walk import path_to
 from hcl.passes.analysis.banking import as_registers, named_buffer
 from hcl.passes.analysis.ranges import Ranges
-from hcl.passes.analysis.timing.control import analyse_pipeline
-from hcl.passes.analysis.timing.costs import Costs, ports
-from hcl.passes.analysis.timing.design import Design, Pipeline
-from hcl.passes.analysis.timing.interval import Limit
 from hcl.passes.analysis.work import code_size
 from hcl.passes.cures.banks import best_banking
 from hcl.passes.cures.script import Script
 from hcl.passes.lower.banks import assign_banks
 from hcl.passes.pipeline import HARDWARE, run_passes
+from hcl.passes.timing.control import analyse_pipeline
+from hcl.passes.timing.costs import Costs, ports
+from hcl.passes.timing.design import Design, Pipeline
+from hcl.passes.timing.interval import Limit
 
 _MOST_TRIALS_EACH = 12
 # Trials of all loops together go through this many expressions at most: a few seconds.

@@ -7,8 +7,8 @@ import pytest
 
 import hcl
 from hcl.ir.device import load_fpga
-from hcl.passes.analysis.timing.control import analyse_timing
-from hcl.passes.analysis.timing.costs import Costs
+from hcl.passes.timing.control import analyse_timing
+from hcl.passes.timing.costs import Costs
 from tests.support import rows
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.py"))

@@ -14,11 +14,11 @@ from hcl.ir.directives import Partition as Asked
 from hcl.ir.errors import ScheduleError
 from hcl.passes.analysis.banking import as_registers, named_buffer
 from hcl.passes.analysis.ranges import Ranges
-from hcl.passes.analysis.timing.design import Design
-from hcl.passes.analysis.timing.estimate import Cycles
-from hcl.passes.analysis.timing.interval import Limit
 from hcl.passes.cures.banks import best_banking
 from hcl.passes.schedule.directives import tensor_behind
+from hcl.passes.timing.design import Design
+from hcl.passes.timing.estimate import Cycles
+from hcl.passes.timing.interval import Limit
 from hcl.schedule import Partition
 
 # By the id of the buffer that a schedule names.

@@ -29,8 +29,8 @@ from hcl.ir.walk import (
 from hcl.passes.analysis.accesses import collect_accesses
 from hcl.passes.analysis.linear import linearize
 from hcl.passes.analysis.ranges import Ranges, hull
-from hcl.passes.analysis.timing.estimate import usual_trips
 from hcl.passes.schedule.directives import tensor_behind
+from hcl.passes.timing.estimate import usual_trips
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,12 @@ from hcl.ir.errors import HCLError
 from hcl.ir.module import Module
 from hcl.ir.stmt import Block, For, Stage, Stmt
 from hcl.ir.walk import walk
-from hcl.passes.analysis.timing.control import analyse_timing
-from hcl.passes.analysis.timing.costs import Costs
-from hcl.passes.analysis.timing.design import Design
-from hcl.passes.analysis.timing.estimate import Cycles, estimate_cycles
 from hcl.passes.lower.banks import assign_banks
 from hcl.passes.pipeline import BUFFERS, HARDWARE, run_passes
+from hcl.passes.timing.control import analyse_timing
+from hcl.passes.timing.costs import Costs
+from hcl.passes.timing.design import Design
+from hcl.passes.timing.estimate import Cycles, estimate_cycles
 
 # In a part of a program, nothing may go just because its readers are not there.
 _FOR_A_PART = tuple(name for name in HARDWARE if name not in ("dead-code", *BUFFERS))

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from hcl.ir.buffer import Buffer
 from hcl.ir.expr import Expr
 from hcl.passes.analysis.linear import Linear
-from hcl.passes.analysis.timing.costs import Cost
+from hcl.passes.timing.costs import Cost
 
 Address: TypeAlias = tuple[Linear, ...]
 # The conditions of the branches around an operation, outermost first, with the arm taken.

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from hcl.ir.buffer import Buffer
 from hcl.passes.analysis.ranges import Ranges
-from hcl.passes.analysis.timing.carried import Carried
-from hcl.passes.analysis.timing.costs import FREE, Costs, ports
-from hcl.passes.analysis.timing.operations import Operation
-from hcl.passes.analysis.timing.ports import busiest_bank, by_channel
-from hcl.passes.analysis.timing.states import Moment, finish, first_cycle, latest
+from hcl.passes.timing.carried import Carried
+from hcl.passes.timing.costs import FREE, Costs, ports
+from hcl.passes.timing.operations import Operation
+from hcl.passes.timing.ports import busiest_bank, by_channel
+from hcl.passes.timing.states import Moment, finish, first_cycle, latest
 
 # A cycle of dependences is assumed to be growing for good if it still grows after this many trips.
 _MOST_ROUNDS = 64

@@ -17,8 +17,9 @@ from hcl.ir.types import INDEX, Float, bits_for
 from hcl.ir.walk import blocks, expressions, is_pure, rewrite_expr, subexpressions, variables
 from hcl.passes.analysis.linear import Linear, linearize
 from hcl.passes.analysis.ranges import Ranges
-from hcl.passes.analysis.timing.costs import FREE, Cost, Costs, ports
-from hcl.passes.analysis.timing.operations import (
+from hcl.passes.opt.simplify import simplify_node
+from hcl.passes.timing.costs import FREE, Cost, Costs, ports
+from hcl.passes.timing.operations import (
     Address,
     Operation,
     are_exclusive,
@@ -27,8 +28,7 @@ from hcl.passes.analysis.timing.operations import (
     moving_part,
     present,
 )
-from hcl.passes.analysis.timing.sums import live_operations, rebalanced
-from hcl.passes.opt.simplify import simplify_node
+from hcl.passes.timing.sums import live_operations, rebalanced
 
 # No address or counter in a device is wider, whatever its range may be.
 _WIDEST_INDEX = 32

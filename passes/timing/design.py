@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from hcl.ir.buffer import Buffer
 from hcl.ir.module import Module
-from hcl.passes.analysis.timing.interval import Limit
-from hcl.passes.analysis.timing.operations import Operation
-from hcl.passes.analysis.timing.ports import Channel
-from hcl.passes.analysis.timing.resources import Storage
+from hcl.passes.timing.interval import Limit
+from hcl.passes.timing.operations import Operation
+from hcl.passes.timing.ports import Channel
+from hcl.passes.timing.resources import Storage
 
 # The simulator keeps a word on the stack for each; a deeper pipeline just stalls a little sooner.
 _MOST_IN_FLIGHT = 4096

@@ -24,12 +24,12 @@ from hcl.ir.walk import (
 from hcl.passes.analysis.banking import with_depth
 from hcl.passes.analysis.dataflow import Region, declares_fifo, sink_channels
 from hcl.passes.analysis.lifetimes import shared_storage
-from hcl.passes.analysis.timing.blocks import BlockScheduler, Place, Scheduled
-from hcl.passes.analysis.timing.costs import Costs
-from hcl.passes.analysis.timing.design import Dataflow, Design, LoopTiming, Pipeline, Task
-from hcl.passes.analysis.timing.graph import unrolled_range
-from hcl.passes.analysis.timing.markers import Spend
-from hcl.passes.analysis.timing.resources import Arithmetic
+from hcl.passes.timing.blocks import BlockScheduler, Place, Scheduled
+from hcl.passes.timing.costs import Costs
+from hcl.passes.timing.design import Dataflow, Design, LoopTiming, Pipeline, Task
+from hcl.passes.timing.graph import unrolled_range
+from hcl.passes.timing.markers import Spend
+from hcl.passes.timing.resources import Arithmetic
 
 
 def analyse_timing(module: Module, costs: Costs) -> Design:

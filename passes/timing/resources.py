@@ -16,8 +16,8 @@ from hcl.ir.buffer import Buffer
 from hcl.ir.types import Float, bits_for
 from hcl.passes.analysis.banking import SMALLEST_BLOCK_RAM_BITS, bank_depth, is_block_sized
 from hcl.passes.analysis.ranges import Ranges
-from hcl.passes.analysis.timing.ports import bank_classes
-from hcl.passes.analysis.timing.states import States
+from hcl.passes.timing.ports import bank_classes
+from hcl.passes.timing.states import States
 
 # The width of one BRAM18K with two read/write ports, at each depth.
 _BRAM_WIDTHS = {1024: 18, 2048: 9, 4096: 4, 8192: 2, 16384: 1}

@@ -16,12 +16,12 @@ from hcl.ir.stmt import Block, For, Pop, Stmt, Store, Transfer
 from hcl.ir.walk import expressions, rewrite, rewrite_expr, subexpressions, variables, walk
 from hcl.passes.analysis.linear import Linear
 from hcl.passes.analysis.ranges import Ranges
-from hcl.passes.analysis.timing.costs import Costs
-from hcl.passes.analysis.timing.graph import Graph
-from hcl.passes.analysis.timing.markers import TICKS_PER_CYCLE, Request
-from hcl.passes.analysis.timing.operations import Operation, flattened
-from hcl.passes.analysis.timing.ports import Channel, by_channel
 from hcl.passes.opt.simplify import simplify_node
+from hcl.passes.timing.costs import Costs
+from hcl.passes.timing.graph import Graph
+from hcl.passes.timing.markers import TICKS_PER_CYCLE, Request
+from hcl.passes.timing.operations import Operation, flattened
+from hcl.passes.timing.ports import Channel, by_channel
 
 # The registers that a request passes in the port's adapter, on top of the memory's latency.
 _ADAPTER_CYCLES = 6

@@ -10,8 +10,8 @@ from hcl.ir.types import INDEX
 from hcl.ir.walk import blocks, is_pure, walk
 from hcl.passes.analysis.linear import linearize
 from hcl.passes.analysis.ranges import Ranges
-from hcl.passes.analysis.timing.design import Design
-from hcl.passes.analysis.timing.markers import TICKS_PER_CYCLE, Request, Spend
+from hcl.passes.timing.design import Design
+from hcl.passes.timing.markers import TICKS_PER_CYCLE, Request, Spend
 
 # Stands in for a trip count that only the data decides.
 _ASSUMED_TRIPS, _MOST_BELIEVED_TRIPS = 16, 1 << 16

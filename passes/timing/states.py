@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from hcl.passes.analysis.ranges import Ranges
-from hcl.passes.analysis.timing.costs import Cost, Costs, ports
-from hcl.passes.analysis.timing.operations import Operation, are_exclusive
-from hcl.passes.analysis.timing.ports import bank_classes
+from hcl.passes.timing.costs import Cost, Costs, ports
+from hcl.passes.timing.operations import Operation, are_exclusive
+from hcl.passes.timing.ports import bank_classes
 
 # A cycle, and the nanoseconds of it that are used up.
 Moment: TypeAlias = tuple[int, float]

@@ -14,7 +14,7 @@ from hcl.ir.module import Module
 from hcl.ir.stmt import For
 from hcl.ir.walk import variables
 from hcl.passes.analysis.linear import Linear, variable
-from hcl.passes.analysis.timing.operations import Operation
+from hcl.passes.timing.operations import Operation
 
 _FARTHEST = 1 << 40
 # Past this many questions for one loop, the worst is assumed, as synthesis would.

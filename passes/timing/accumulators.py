@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from hcl.ir.walk import is_pure, variables
-from hcl.passes.analysis.timing.costs import FREE
-from hcl.passes.analysis.timing.operations import Address, Operation, moving_part
+from hcl.passes.timing.costs import FREE
+from hcl.passes.timing.operations import Address, Operation, moving_part
 
 
 def hold_accumulators(

@@ -9,8 +9,8 @@ from typing import TypeAlias
 
 from hcl.ir.buffer import Buffer
 from hcl.passes.analysis.ranges import Ranges
-from hcl.passes.analysis.timing.costs import ports
-from hcl.passes.analysis.timing.operations import Address, Operation
+from hcl.passes.timing.costs import ports
+from hcl.passes.timing.operations import Address, Operation
 
 Bank: TypeAlias = tuple[int, ...]
 # A buffer and, where reads and writes have a port each, whether this is the writes'.

@@ -12,18 +12,18 @@ from hcl.ir.expr import Expr
 from hcl.ir.module import Module
 from hcl.ir.walk import expressions
 from hcl.passes.analysis.ranges import Ranges
-from hcl.passes.analysis.timing.accumulators import hold_accumulators, is_fixed
-from hcl.passes.analysis.timing.axi import Axi, Surroundings, overloaded, with_requests
-from hcl.passes.analysis.timing.carried import carried_dependences
-from hcl.passes.analysis.timing.costs import Costs
-from hcl.passes.analysis.timing.design import Pipeline
-from hcl.passes.analysis.timing.graph import Graph
-from hcl.passes.analysis.timing.interval import port_limits, recurrence_limit
-from hcl.passes.analysis.timing.operations import Operation
-from hcl.passes.analysis.timing.ports import Channel, busiest_bank, by_channel
-from hcl.passes.analysis.timing.resources import Arithmetic, Memories
-from hcl.passes.analysis.timing.states import schedule
 from hcl.passes.opt.narrow import Narrower
+from hcl.passes.timing.accumulators import hold_accumulators, is_fixed
+from hcl.passes.timing.axi import Axi, Surroundings, overloaded, with_requests
+from hcl.passes.timing.carried import carried_dependences
+from hcl.passes.timing.costs import Costs
+from hcl.passes.timing.design import Pipeline
+from hcl.passes.timing.graph import Graph
+from hcl.passes.timing.interval import port_limits, recurrence_limit
+from hcl.passes.timing.operations import Operation
+from hcl.passes.timing.ports import Channel, busiest_bank, by_channel
+from hcl.passes.timing.resources import Arithmetic, Memories
+from hcl.passes.timing.states import schedule
 
 
 @dataclass(frozen=True, slots=True)

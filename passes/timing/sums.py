@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hcl.passes.analysis.timing.costs import FREE, Costs
-from hcl.passes.analysis.timing.operations import Operation
+from hcl.passes.timing.costs import FREE, Costs
+from hcl.passes.timing.operations import Operation
 
 _DSP_ACCUMULATOR_BITS = 48
 
