@@ -20,8 +20,6 @@ from hcl.passes.analysis.lifetimes import steps
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.work import LEAST_PARALLEL_WORK, estimate_work
 
-__all__ = ["Emitter", "Unit", "emit_program"]
-
 _WIDEST_VECTOR = 512
 # LLVM's time grows faster than a function does, so past this many each nest gets its own.
 _MOST_NESTS_IN_A_FUNCTION = 8

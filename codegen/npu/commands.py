@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from hcl.codegen.cpu.builder import Val
-from hcl.codegen.cpu.emitter import Emitter, Unit
+from hcl.codegen.cpu.emitter import Emitter
 from hcl.codegen.cpu.expressions import EXIT
+from hcl.codegen.cpu.unit import Unit
 from hcl.codegen.npu.words import Cell, Count
 from hcl.ir.buffer import Buffer
 from hcl.ir.expr import Expr

@@ -9,7 +9,8 @@ from itertools import groupby
 
 from hcl.codegen.cpu.abi import Program, Region, Slot, whole_lines
 from hcl.codegen.cpu.builder import Val
-from hcl.codegen.cpu.emitter import Emitter, Unit
+from hcl.codegen.cpu.emitter import Emitter
+from hcl.codegen.cpu.unit import Unit
 from hcl.codegen.npu.clocks import Clocks, Operands, runtime
 from hcl.codegen.npu.commands import HIGHEST, LOWEST, REQUESTS, Event, emit_command
 from hcl.codegen.npu.words import Cell, Count, Words

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from hcl.codegen.cpu.builder import Val
 from hcl.codegen.cpu.cell import Cell
-from hcl.codegen.cpu.emitter import Unit
+from hcl.codegen.cpu.unit import Unit
 from hcl.codegen.sim.tallies import TallyEmitter
 from hcl.ir import stmt as s
 from hcl.passes.timing.design import Design, LoopTiming

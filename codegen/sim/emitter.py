@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from hcl.codegen.cpu.builder import Val, constant
-from hcl.codegen.cpu.emitter import Unit
 from hcl.codegen.cpu.expressions import EXIT
+from hcl.codegen.cpu.unit import Unit
 from hcl.codegen.sim.probes import ProbeEmitter
 from hcl.codegen.sim.steady import Steady, is_long_run, is_worth_unrolling, steady_state
 from hcl.ir.stmt import For

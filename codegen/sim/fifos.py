@@ -14,7 +14,7 @@ import numpy as np
 from hcl.codegen.cpu import memory
 from hcl.codegen.cpu.builder import Val, constant
 from hcl.codegen.cpu.cell import Cell
-from hcl.codegen.cpu.emitter import Unit
+from hcl.codegen.cpu.unit import Unit
 from hcl.codegen.sim.tallies import Tallies
 from hcl.codegen.sim.tasks import TaskEmitter
 from hcl.ir import stmt as s

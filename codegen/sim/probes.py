@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from hcl.codegen.cpu.builder import Val
-from hcl.codegen.cpu.emitter import Unit
+from hcl.codegen.cpu.unit import Unit
 from hcl.codegen.reporting.log import MOST_LANES, define_record, record
 from hcl.codegen.reporting.roofline import count_operations
 from hcl.codegen.sim.shadows import ShadowEmitter

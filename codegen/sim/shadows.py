@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 from hcl.codegen.cpu import memory
 from hcl.codegen.cpu.builder import Val, constant
 from hcl.codegen.cpu.cell import Cell
-from hcl.codegen.cpu.emitter import Unit
 from hcl.codegen.cpu.expressions import EXIT
+from hcl.codegen.cpu.unit import Unit
 from hcl.codegen.sim.banks import BankEmitter, stored_elements
 from hcl.codegen.sim.fifos import Word
 from hcl.ir import expr as e

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from hcl.codegen.cpu.emitter import Unit
 from hcl.codegen.cpu.expressions import EXIT
 from hcl.codegen.cpu.image import Image
 from hcl.codegen.cpu.kernel import LoadedImage
+from hcl.codegen.cpu.unit import Unit
 from hcl.codegen.sim.fifos import FifoEmitter, set_up_rings
 from hcl.codegen.sim.tallies import Tallies
 from hcl.ir import stmt as s

@@ -10,7 +10,8 @@ import numpy as np
 from hcl.codegen.cpu.abi import Slot
 from hcl.codegen.cpu.builder import Val
 from hcl.codegen.cpu.cell import Cell
-from hcl.codegen.cpu.emitter import Emitter, Unit
+from hcl.codegen.cpu.emitter import Emitter
+from hcl.codegen.cpu.unit import Unit
 from hcl.codegen.sim.frames import FrameBuilder
 from hcl.ir.storage import Cells
 

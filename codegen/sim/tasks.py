@@ -14,8 +14,8 @@ from functools import reduce
 
 from hcl.codegen.cpu.builder import Val, constant
 from hcl.codegen.cpu.cell import Cell
-from hcl.codegen.cpu.emitter import Unit
 from hcl.codegen.cpu.expressions import EXIT
+from hcl.codegen.cpu.unit import Unit
 from hcl.codegen.sim.clocks import Clock, ClockEmitter
 from hcl.codegen.sim.console import PrintOrder
 from hcl.codegen.sim.frames import MOST_INLINED, FrameBuilder
