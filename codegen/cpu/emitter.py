@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from hcl.codegen.cpu import threads
+from hcl.codegen.cpu import forking
 from hcl.codegen.cpu.abi import ENTRY, Program, Region, Slot
 from hcl.codegen.cpu.builder import Builder, Val
 from hcl.codegen.cpu.expressions import EXIT
@@ -81,21 +81,21 @@ class Emitter(VectorEmitter):
         else:
             self.iterations(loop, start, stop)
 
-    def _hand_over(self, inner: Emitter, block: s.Block, bound: int) -> list[threads.Given]:
+    def _hand_over(self, inner: Emitter, block: s.Block, bound: int) -> list[forking.Given]:
         """What a function for a block needs of this one, under names that hold no id."""
-        given = [threads.Given("%state", "ptr", "%state")]
+        given = [forking.Given("%state", "ptr", "%state")]
         for buffer in sorted((buffers_read(block) | buffers_written(block)) & self.pointers.keys()):
             name = inner.pointers[buffer] = f"%given{len(given)}"
             promises = _promises(_size_of(Region(self.module.buffers[buffer])))
-            given.append(threads.Given(name, "ptr", self.pointers[buffer], promises))
+            given.append(forking.Given(name, "ptr", self.pointers[buffer], promises))
         for var in sorted(free_variables(block).keys() - {bound}):
             value = inner.values[var] = replace(self.values[var], ref=f"%given{len(given)}")
-            given.append(threads.Given(value.ref, value.type, self.values[var].ref))
+            given.append(forking.Given(value.ref, value.type, self.values[var].ref))
         return given
 
-    def _scratch_since(self, first: int) -> list[threads.Given]:
+    def _scratch_since(self, first: int) -> list[forking.Given]:
         return [
-            threads.Given(f"%r{at}", "ptr", f"%r{at}", "noalias", region.size)
+            forking.Given(f"%r{at}", "ptr", f"%r{at}", "noalias", region.size)
             for at, region in enumerate(self.program.regions[first:], first)
         ]
 
@@ -131,7 +131,7 @@ class Emitter(VectorEmitter):
         worker.iterations(loop, Val("%from", INDEX), Val("%to", INDEX))
         worker.finish()
         given += self._scratch_since(regions)
-        unit.definitions += threads.fork(
+        unit.definitions += forking.fork(
             self.b, worker.b, len(unit.definitions), given, start, stop
         )
         self._return_on_fault()

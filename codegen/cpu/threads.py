@@ -1,4 +1,4 @@
-"""Parallel loops: how a kernel hands one over, and the run-time support that shares it out.
+"""The run-time support, in LLVM IR, that shares a parallel loop out among threads.
 
 Threads take chunks of iterations from a shared counter. `POOL` keeps its threads between loops.
 `SPAWNING` makes them for each loop, so an object file has no state, and a busy pool a fallback.
@@ -6,11 +6,7 @@ Threads take chunks of iterations from a shared counter. `POOL` keeps its thread
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
 from hcl.codegen.cpu.abi import MAX_THREADS, Slot
-from hcl.codegen.cpu.builder import Builder, Val
 from hcl.codegen.cpu.polling import ATTEND
 
 _CHUNKS_PER_THREAD = 16
@@ -257,43 +253,3 @@ work:
   ret void
 }}
 """
-
-
-@dataclass(frozen=True)
-class Given:
-    """An argument of a function made from a loop: its name inside, its type and its value."""
-
-    name: str
-    kind: str
-    value: str
-    promises: str = ""
-    # For scratch memory, the bytes that each thread has.
-    size: int | None = None
-
-    @property
-    def parameter(self) -> str:
-        return " ".join(filter(None, (self.kind, self.promises, self.name)))
-
-
-def fork(
-    caller: Builder, worker: Builder, number: int, given: Sequence[Given], start: Val, stop: Val
-) -> list[str]:
-    """Has `caller` run `worker`, a function of `%from` and `%to`, on threads. Gives definitions."""
-    layout = f"{{ {', '.join(each.kind for each in given)} }}"
-    environment, task = caller.stack_for(layout), Builder(caller.declarations)
-    arguments = []
-    for at, each in enumerate(given):
-        caller.line(f"store {each.kind} {each.value}, ptr {caller.member(layout, environment, at)}")
-        loaded = task.assign(f"load {each.kind}, ptr {task.member(layout, '%environment', at)}")
-        if each.size is not None:
-            loaded = task.assign(f"getelementptr [{each.size} x i8], ptr {loaded}, i64 %worker")
-        arguments.append(f"{each.kind} {loaded}")
-    span, parameters = "i64 %from, i64 %to", ", ".join(each.parameter for each in given)
-    task.line(f"call void @range{number}({', '.join(arguments)}, {span})")
-    share_out = caller.assign(f"load ptr, ptr {caller.word('%state', Slot.PARALLEL)}")
-    job = f"ptr @task{number}, ptr {environment}, {start}, {stop}"
-    caller.line(f"call void {share_out}({job}, ptr %state)")
-    return [
-        worker.define(f"internal void @range{number}({parameters}, {span}) noinline #0"),
-        task.define(f"internal void @task{number}(ptr %environment, {span}, i64 %worker)"),
-    ]
