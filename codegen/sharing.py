@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 
 from hcl.ir.module import Module
 from hcl.ir.stmt import Alloc, Block, For, OnDevice, Stage, Stmt
-from hcl.ir.walk import rewrite, walk, without_allocs
-from hcl.passes.analysis.dataflow import buffers_used
+from hcl.ir.walk import buffers_used, rewrite, walk, without_allocs
 from hcl.passes.analysis.lifetimes import shared_storage
 
 

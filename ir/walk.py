@@ -104,6 +104,15 @@ def buffers_written(block: Block) -> set[int]:
     return {buffer for stmt in walk(block) for buffer in targets(stmt)}
 
 
+def buffers_used(block: Block) -> set[int]:
+    return buffers_read(block) | buffers_written(block)
+
+
+def buffers_declared(block: Block) -> set[int]:
+    """At any depth."""
+    return {stmt.buffer.id for stmt in walk(block) if isinstance(stmt, Alloc)}
+
+
 def targets(stmt: Stmt) -> tuple[int, ...]:
     """The buffers that a statement itself changes."""
     match stmt:

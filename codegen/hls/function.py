@@ -10,10 +10,7 @@ from hcl.ir.buffer import Buffer
 from hcl.ir.expr import Var
 from hcl.ir.module import Module
 from hcl.ir.stmt import Block, OnDevice, Stage
-from hcl.ir.walk import (
-    blocks,
-    free_variables,
-)
+from hcl.ir.walk import blocks, free_variables
 from hcl.passes.analysis.dataflow import may_return
 from hcl.passes.analysis.interface import outer_buffers
 

@@ -8,13 +8,8 @@ from hcl.codegen.hls.markers import TASK, Dataflow, Remark
 from hcl.ir.buffer import Buffer
 from hcl.ir.module import Ids, Module
 from hcl.ir.stmt import Alloc, Block, For, OnDevice, Pop, Push, Stage, Stmt, Transfer
-from hcl.ir.walk import (
-    blocks,
-    escaping_breaks,
-    map_blocks,
-    without_allocs,
-)
-from hcl.passes.analysis.dataflow import Region, buffers_used, declares_fifo, sink_channels
+from hcl.ir.walk import blocks, buffers_used, escaping_breaks, map_blocks, without_allocs
+from hcl.passes.analysis.dataflow import Region, declares_fifo, sink_channels
 
 _FOREIGN_HINTS = ("stencil", "systolic")
 

@@ -8,8 +8,7 @@ from dataclasses import replace
 from hcl.codegen.hls.markers import Dataflow, Unused
 from hcl.ir.expr import Var
 from hcl.ir.stmt import Alloc, Block, If, Let, Stage, Stmt, Store
-from hcl.ir.walk import all_expressions, buffers_read, is_pure, map_blocks, rewrite
-from hcl.passes.analysis.dataflow import buffers_used
+from hcl.ir.walk import all_expressions, buffers_read, buffers_used, is_pure, map_blocks, rewrite
 
 
 def tidied(body: Block, scalars: Collection[int]) -> Block:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from hcl.ir.expr import Load
 from hcl.ir.module import Module
 from hcl.ir.source import cite
-from hcl.ir.stmt import Alloc, Assert, Break, For, Let, Pop, Print, Push, Transfer, While
+from hcl.ir.stmt import Assert, Break, For, Let, Pop, Print, Push, Transfer, While
 from hcl.ir.walk import (
+    buffers_declared,
     buffers_written,
     escaping_breaks,
     is_pure,
@@ -80,8 +81,7 @@ def _origin(module: Module, access: Access) -> str:
 def _divergence(loop: For) -> str | None:
     """Control flow that lanes cannot follow together."""
     varying = {loop.id}
-    changing = buffers_written(loop.body)
-    changing |= {stmt.buffer.id for stmt in walk(loop.body) if isinstance(stmt, Alloc)}
+    changing = buffers_written(loop.body) | buffers_declared(loop.body)
     for stmt in walk(loop.body):
         if what := _NOT_IN_VECTORS.get(type(stmt)):
             return f"it holds {what}{cite(stmt.loc)}"

@@ -9,7 +9,8 @@ from typing import TypeAlias
 from hcl.ir.buffer import Buffer
 from hcl.ir.stmt import Alloc, Assert, Block, Let, Stage, Stmt, Transfer
 from hcl.ir.walk import (
-    buffers_read,
+    buffers_declared,
+    buffers_used,
     buffers_written,
     escaping_breaks,
     free_variables,
@@ -51,8 +52,7 @@ class Region:
         self._written = [buffers_written(task) for task in self.tasks]
         self.users: dict[int, list[int]] = {}
         for at, task in enumerate(self.tasks):
-            inner = {stmt.buffer.id for stmt in walk(task) if isinstance(stmt, Alloc)}
-            for buffer in sorted((buffers_read(task) | self._written[at]) - inner):
+            for buffer in sorted(buffers_used(task) - buffers_declared(task)):
                 self.users.setdefault(buffer, []).append(at)
 
     def obstacle(self) -> str | None:
@@ -102,10 +102,6 @@ def _are_joined(ends: _Ends, channels: Sequence[_Ends]) -> bool:
 
 def declares_fifo(block: Block) -> bool:
     return any(isinstance(stmt, Alloc) and stmt.buffer.kind == "fifo" for stmt in block)
-
-
-def buffers_used(block: Block) -> set[int]:
-    return buffers_read(block) | buffers_written(block)
 
 
 def sink_channels(block: Block) -> Block:

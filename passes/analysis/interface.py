@@ -5,8 +5,8 @@ from __future__ import annotations
 from hcl.ir.buffer import Buffer
 from hcl.ir.expr import Load
 from hcl.ir.module import Module
-from hcl.ir.stmt import Alloc, Block, Transfer
-from hcl.ir.walk import expressions, subexpressions, targets, walk
+from hcl.ir.stmt import Block, Transfer
+from hcl.ir.walk import buffers_declared, expressions, subexpressions, targets, walk
 
 
 def outer_buffers(module: Module, body: Block) -> tuple[Buffer, ...]:
@@ -15,7 +15,7 @@ def outer_buffers(module: Module, body: Block) -> tuple[Buffer, ...]:
     for stmt in walk(body):
         used += [e.buffer for e in subexpressions(*expressions(stmt)) if isinstance(e, Load)]
         used += [stmt.source, stmt.target] if isinstance(stmt, Transfer) else targets(stmt)
-    local = {stmt.buffer.id for stmt in walk(body) if isinstance(stmt, Alloc)}
+    local = buffers_declared(body)
     filled = {targets(stmt)[-1] for stmt in walk(body) if targets(stmt)}
     outer = (buffer for buffer in dict.fromkeys(used) if buffer not in local)
     return tuple(module.buffers[buffer] for buffer in sorted(outer, key=filled.__contains__))

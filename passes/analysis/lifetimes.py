@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from hcl.ir.buffer import Buffer
 from hcl.ir.module import Module
 from hcl.ir.stmt import Alloc, Block, For, OnDevice, Stage, Stmt, Transfer
-from hcl.ir.walk import buffers_read, buffers_written, walk
+from hcl.ir.walk import buffers_used, walk
 
 # Smaller buffers are better off in registers.
 _FEWEST_SHARED_ELEMENTS = 8
@@ -29,7 +29,7 @@ def lifetimes(block: Block) -> dict[int, tuple[int, int]]:
     """The first and last of the `steps` that touch each buffer."""
     spans: dict[int, tuple[int, int]] = {}
     for at, step in enumerate(steps(block)):
-        for buffer in buffers_read((step,)) | buffers_written((step,)):
+        for buffer in buffers_used((step,)):
             spans[buffer] = spans.get(buffer, (at, at))[0], at
     return spans
 

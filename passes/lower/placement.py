@@ -13,14 +13,13 @@ from hcl.ir.module import Ids, Module
 from hcl.ir.source import cite
 from hcl.ir.stmt import Alloc, Block, OnDevice, Stmt, Transfer
 from hcl.ir.walk import (
-    buffers_read,
-    buffers_written,
+    buffers_declared,
+    buffers_used,
     escaping_breaks,
     path_to,
     replace_loop,
     rewrite,
     rewrite_accesses,
-    walk,
 )
 from hcl.passes.lower.sides import Unit, choose_places, find_units
 
@@ -132,12 +131,7 @@ class _Copies:
         """The host counts the outer loops, and starts the device at each of their iterations."""
         loop = self._module.loops[offload.loop or 0]
         outer = replace_loop(body, loop.id, (replace(loop, body=()),))
-        if (
-            buffers_read(outer)
-            or buffers_written(outer)
-            or escaping_breaks(loop.body)
-            or any(isinstance(s, Alloc) for s in walk(outer))
-        ):
+        if buffers_used(outer) or buffers_declared(outer) or escaping_breaks(loop.body):
             raise ScheduleError(
                 f"cannot offload the body of {loop.name}: the loops around it do more than count. "
                 "Offload an outer loop, or the whole stage",

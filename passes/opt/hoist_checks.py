@@ -8,10 +8,11 @@ from functools import partial
 from hcl.ir import make
 from hcl.ir.expr import Binary, Cast, Checked, Expr, Load
 from hcl.ir.module import Ids, Module
-from hcl.ir.stmt import Alloc, Block, For, If, Let, Stmt
+from hcl.ir.stmt import Block, For, If, Let, Stmt
 from hcl.ir.types import INDEX, is_integer
 from hcl.ir.walk import (
     all_expressions,
+    buffers_declared,
     buffers_written,
     clone,
     is_pure,
@@ -95,7 +96,7 @@ class _Hoister:
         inside = list(walk([loop]))
         loops = [f for f in inside if isinstance(f, For)]
         local = {stmt.id for stmt in inside if isinstance(stmt, (For, Let))}
-        changing = buffers_written((loop,)) | {s.buffer.id for s in inside if isinstance(s, Alloc)}
+        changing = buffers_written((loop,)) | buffers_declared(loop.body)
         ends = []
         for is_upper in (False, True):
             end = linearize(check.value)

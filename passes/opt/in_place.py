@@ -12,7 +12,7 @@ from hcl.ir.module import Module
 from hcl.ir.stmt import Alloc, Assert, Block, For, OnDevice, Stage, Stmt, Store
 from hcl.ir.walk import (
     blocks,
-    buffers_read,
+    buffers_used,
     buffers_written,
     escaping_breaks,
     replace_stage,
@@ -77,7 +77,11 @@ def _is_needless(module: Module, copy: Copy) -> bool:
     elif Alloc(target) not in home:
         return False
     is_updated = target.id in buffers_written(after)
-    return is_updated and source.id not in _touched(after) and target.id not in _touched(before)
+    return (
+        is_updated
+        and source.id not in buffers_used(after)
+        and target.id not in buffers_used(before)
+    )
 
 
 def _is_unscheduled(module: Module, copy: Copy) -> bool:
@@ -106,10 +110,6 @@ def _around(block: Block, stage: Stage) -> tuple[Block, Block] | None:
                 return None
             return block[:at] + inner[0], inner[1] + block[at + 1 :]
     return None
-
-
-def _touched(block: Block) -> set[int]:
-    return buffers_read(block) | buffers_written(block)
 
 
 def _merged(module: Module, copy: Copy) -> Module:

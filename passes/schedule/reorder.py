@@ -13,7 +13,7 @@ from hcl.ir.module import Ids, Module
 from hcl.ir.source import cite
 from hcl.ir.stmt import Alloc, Block, For, Stage
 from hcl.ir.walk import (
-    buffers_read,
+    buffers_used,
     buffers_written,
     escaping_breaks,
     nest,
@@ -175,9 +175,7 @@ def _distribute(
     for count, layer in enumerate(layers, start=1):
         for alloc in layer.allocs:
             buffer = alloc.buffer
-            users = [
-                n for n, p in enumerate(parts) if buffer.id in buffers_read(p) | buffers_written(p)
-            ]
+            users = [at for at, part in enumerate(parts) if buffer.id in buffers_used(part)]
             if len(users) == 1 and depths[users[0]] == count:
                 parts[users[0]] = (alloc, *parts[users[0]])
                 continue

@@ -13,6 +13,7 @@ from hcl.ir.module import Ids, Module
 from hcl.ir.source import Location
 from hcl.ir.stmt import Alloc, For, Let, Store
 from hcl.ir.walk import (
+    buffers_declared,
     buffers_read,
     escaping_breaks,
     is_pure,
@@ -114,7 +115,7 @@ def _reduces_over(module: Module, update: Access, loop: For) -> bool:
     """Whether a loop only accumulates into a buffer, at indices that it does not move."""
     if update.accumulates is None or escaping_breaks((loop,)) or not is_pure(*update.indices):
         return False
-    if any(isinstance(s, Alloc) and s.buffer.id == update.buffer for s in walk(loop.body)):
+    if update.buffer in buffers_declared(loop.body):
         return False
     if update.buffer in buffers_read((replace(loop, body=()),)):
         return False

@@ -12,6 +12,7 @@ from hcl.ir.stmt import Alloc, Assert, Block, For, Let, Stage, Stmt
 from hcl.ir.walk import (
     all_expressions,
     blocks,
+    buffers_declared,
     escaping_breaks,
     may_fail,
     path_to,
@@ -157,7 +158,7 @@ def _pieces(
                 break
             loops.append(loop)
             body = loop.body
-        own = {each.buffer.id for each in walk(part) if isinstance(each, Alloc)}
+        own = buffers_declared(part)
         shared = [access for access in collect_accesses(part, outside) if access.buffer not in own]
         pieces.append(Piece(tuple(loops), body, shared))
     return allocs, tuple(pieces)
