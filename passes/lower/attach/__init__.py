@@ -1,1 +1,4 @@
-"""`compute_at` and `store_at`: `site` surveys a move, `regions` plans it, `move` makes it."""
+"""`compute_at` and `store_at`.
+
+`site` surveys a move, `regions` plans it, `legality` checks it, and `move` makes it.
+"""

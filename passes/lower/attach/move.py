@@ -5,35 +5,29 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hcl.ir.directives import ComputeAt, Layout, Move, StoreAt, Stream
-from hcl.ir.errors import IRError, ReaderInBetweenError, ScheduleError
+from hcl.ir.directives import ComputeAt, StoreAt
+from hcl.ir.errors import IRError, ScheduleError
 from hcl.ir.expr import Const, Expr
 from hcl.ir.module import Ids, Module
-from hcl.ir.source import cite
 from hcl.ir.stmt import Alloc, Block, For, Stage
 from hcl.ir.verifier import verify_module
 from hcl.ir.walk import (
-    buffers_read,
-    buffers_written,
     clone,
-    escaping_breaks,
     map_blocks,
     path_to,
     prepend_to_loop,
     replace_loop,
-    replace_stage,
     rewrite_accesses,
     substitute,
     variables,
     without_allocs,
 )
 from hcl.passes.analysis import sets
-from hcl.passes.analysis.accesses import CONSOLE, Access, Context, collect_accesses
+from hcl.passes.analysis.accesses import Context
 from hcl.passes.analysis.affine import Affine, loop_names, loop_variables
-from hcl.passes.analysis.coverage import exposed_reads
-from hcl.passes.analysis.dependences import dependence, explain
 from hcl.passes.analysis.sets import Set
-from hcl.passes.lower.attach.regions import conflicts, due, first_overtaken
+from hcl.passes.lower.attach.legality import Legality
+from hcl.passes.lower.attach.regions import due, when_each_runs
 from hcl.passes.lower.attach.site import Piece, Site, survey
 from hcl.passes.lower.folding import fold, folded_indices, folded_shape
 from hcl.passes.lower.scan import Scanner
@@ -84,13 +78,13 @@ def _attach(
     affine = Affine(module)
     if (site := survey(affine, request)) is None:
         return module
-    mover = _Mover(affine, site, drivers)
-    can_repeat = mover.can_repeat()
-    if can_repeat and mover.is_private():
-        moved = mover.on_demand(store)
+    legality, mover = Legality(affine, site), _Mover(affine, site, drivers)
+    can_repeat = legality.can_repeat()
+    if can_repeat and legality.is_private():
+        moved = mover.on_demand(legality.store_depth(store))
     else:
-        obstacle = mover.obstacle()
-        if can_repeat and (obstacle or (store and store.loop) or mover.is_concurrent()):
+        obstacle = legality.obstacle()
+        if can_repeat and (obstacle or (store and store.loop) or legality.is_concurrent()):
             module, copy = mover.with_private_copy()
             return _attach(module, replace(request, stage=copy), store, drivers)
         if obstacle:
@@ -112,102 +106,12 @@ class _Mover:
     def __init__(self, affine: Affine, site: Site, drivers: dict[int, int]) -> None:
         self._affine, self._module, self._site, self._drivers = affine, affine.module, site, drivers
         self._ids = Ids(affine.module.next_id)
-        self._written = sorted({access.buffer for access in site.accesses if access.is_write})
-        self._passed = collect_accesses(site.passed, site.outside)
-        self._elsewhere = replace_stage(self._module.body, site.stage.id, ())
-
-    def _conflict(self, ours: Sequence[Access], theirs: Sequence[Access]) -> bool:
-        depth = self._site.depth
-        return not conflicts(self._affine, (ours, depth), (theirs, depth)).is_empty()
-
-    def can_repeat(self) -> bool:
-        """Whether running an iteration again, inside the loop, would give the same values."""
-        site, written = self._site, set(self._written)
-        if not site.is_forward or CONSOLE in written or written & buffers_written(self._elsewhere):
-            return False
-        if not any(access.buffer in written for access in site.consumers):
-            return False
-        if self._conflict(
-            [a for a in site.accesses if a.buffer not in written], [*self._passed, *site.consumers]
-        ):
-            return False
-        # Nothing may show through from before the stage, as it does where a parameter is updated.
-        accesses = collect_accesses((site.stage, site.holder), site.outside)
-        return all(
-            exposed_reads(
-                self._affine, [a for a in accesses if a.buffer == param.id], site.depth
-            ).is_empty()
-            for param in self._module.params
-            if param.id in written
-        )
-
-    def is_private(self) -> bool:
-        """Whether the loop is all that needs what the stage writes."""
-        module, loop = self._module, self._site.loop
-        others = buffers_read(replace_loop(self._elsewhere, loop.id, (replace(loop, body=()),)))
-        others |= {param.id for param in module.params}
-        others |= {
-            each.buffer for each in module.directives if isinstance(each, (Move, Layout, Stream))
-        }
-        return others.isdisjoint(self._written)
-
-    def is_concurrent(self) -> bool:
-        """Whether iterations that run at once would share some of the stage's."""
-        loops = self._site.inside.loops[self._site.depth :]
-        if not any(
-            isinstance(f, For) and (f.hint("parallel") or f.hint("vectorize")) for f in loops
-        ):
-            return False
-        regions = due(self._affine, self._site, needed_only=True)
-        return any(not each.is_subset(sets.first(each, loop_names(loops))) for each in regions)
-
-    def _is_unconditional(self, depth: int) -> bool:
-        """Whether the loop's body runs at every iteration of its domain, once `depth` loops do."""
-        site = self._site
-        loops, guards = site.inside.loops[depth:], site.inside.guards[len(site.outside.guards) :]
-        # Asked apart, since `passed` holds the emptied loop, so a break from it would seem to stay.
-        exits = escaping_breaks(site.passed) or escaping_breaks(site.loop.body)
-        may_stop = site.may_skip_loop or exits
-        return not may_stop and self._affine.is_exact(Context(loops, guards))
-
-    def obstacle(self) -> ScheduleError | None:
-        """Why the stage's iterations cannot each run once, inside the loop."""
-        site, affine = self._site, self._affine
-        if not self._is_unconditional(site.depth):
-            return site.refuse(
-                f"its results are needed even where the body of {site.loop.name} is skipped"
-            )
-        if not self._conflict(site.accesses, self._passed):
-            return None
-        if (other := first_overtaken(affine, site, self._when_each_runs())) is None:
-            return None
-        ours = (
-            a for a in site.accesses if a.buffer == other.buffer and (a.is_write or other.is_write)
-        )
-        pairs = ((a, other) if site.is_forward else (other, a) for a in ours)
-        found = next(
-            filter(
-                None, (dependence(affine, replace(a, order=-1), b, site.depth) for a, b in pairs)
-            )
-        )
-        error = site.refuse(
-            f"{explain(affine, found)}, and the move would swap them. "
-            "Compute it at the stage in between, or move that stage to this loop too"
-        )
-        is_reader = site.is_forward and not other.is_write
-        return ReaderInBetweenError(error.message, error.loc) if is_reader else error
-
-    def _when_each_runs(self) -> list[Set]:
-        site = self._site
-        time = loop_names(site.inside.loops[site.depth :])
-        regions = due(self._affine, site, needed_only=False)
-        return [sets.first(region, time, backwards=not site.is_forward) for region in regions]
 
     def with_private_copy(self) -> tuple[Module, int]:
         """Leaves the stage for its other users, and gives the loop a copy of it to attach."""
         module, site = self._module, self._site
         declared = {alloc.buffer.id for alloc in site.allocs}
-        buffers = [module.buffers[each] for each in self._written if each not in declared]
+        buffers = [module.buffers[each] for each in site.written if each not in declared]
         allocs = [Alloc(replace(b, kind="copy", origin=b.root, optional=False)) for b in buffers]
         copy, fresh = clone((*allocs, site.stage), self._ids.fresh)
         reading = rewrite_accesses(site.loop.body, lambda b, at: (fresh.get(b, b), at))
@@ -238,36 +142,17 @@ class _Mover:
             body += scanner.scan_in_order(region, piece.names, iteration, loops=loops)
         return replace(site.stage, body=body)
 
-    def _store_depth(self, store: StoreAt | None) -> int:
-        """How many loops lie around the stage's buffers."""
-        site = self._site
-        loop_ids = [loop.id for loop in site.inside.loops]
-        if store is None:
-            return len(loop_ids)
-        if store.loop is not None and store.loop not in loop_ids:
-            raise ScheduleError(
-                f"cannot store {site.stage.name} at {self._module.loops[store.loop].name}: "
-                f"that loop is not around {site.loop.name}, where it is "
-                f"computed{cite(site.request.loc)}",
-                store.loc,
-            )
-        depth = max(site.depth, 0 if store.loop is None else loop_ids.index(store.loop) + 1)
-        if depth < len(loop_ids) and not self._is_unconditional(depth):
-            raise ScheduleError(
-                f"cannot keep {site.stage.name} between iterations of {site.loop.name}, "
-                "since some may be skipped; remove this store_at",
-                store.loc,
-            )
-        return depth
+    def on_demand(self, depth: int) -> Module:
+        """Computes what the loop needs and has not kept, in buffers folded to what it keeps.
 
-    def on_demand(self, store: StoreAt | None) -> Module:
-        """Computes what the loop needs and has not kept, in buffers folded to what it keeps."""
+        `depth` loops lie around those buffers.
+        """
         affine, module, site = self._affine, self._module, self._site
-        depth, loops = self._store_depth(store), site.inside.loops
+        loops = site.inside.loops
         time = loop_names(loops[depth:])
         regions = [sets.first(each, time) for each in due(affine, site, needed_only=True)]
         slots = {}
-        for buffer in self._written:
+        for buffer in site.written:
             parts = [
                 affine.footprint((a for a in site.consumers if a.buffer == buffer), len(loops))
             ]
@@ -288,7 +173,7 @@ class _Mover:
         folded = (replace(module.buffers[b], shape=folded_shape(slots[b])) for b in slots)
         unchanged = (alloc for alloc in site.allocs if alloc.buffer.id not in slots)
         allocs = (*unchanged, *(Alloc(buffer, loc=buffer.loc) for buffer in folded))
-        body = replace_loop(self._elsewhere, site.loop.id, (replace(site.loop, body=inner),))
+        body = replace_loop(site.elsewhere, site.loop.id, (replace(site.loop, body=inner),))
         body = without_allocs(body, slots)
         if depth == site.depth:
             body = _beside(body, site, allocs, ())
@@ -300,7 +185,7 @@ class _Mover:
         """Runs each iteration when it falls due, and those that never do beside the loop's nest."""
         affine, site = self._affine, self._site
         time = loop_names(site.inside.loops[site.depth :])
-        regions = self._when_each_runs()
+        regions = when_each_runs(affine, site)
         inner = self._run(regions, site.inside)
         leftovers = [
             affine.iterations(piece.loops)
@@ -314,7 +199,7 @@ class _Mover:
         late = [s for s in site.passed if isinstance(s, Alloc) and s.buffer.id in used]
         late = [] if site.is_forward else late
         statements = (inner, *site.loop.body) if site.is_forward else (*site.loop.body, inner)
-        body = replace_loop(self._elsewhere, site.loop.id, (replace(site.loop, body=statements),))
+        body = replace_loop(site.elsewhere, site.loop.id, (replace(site.loop, body=statements),))
         body = without_allocs(body, {alloc.buffer.id for alloc in late})
         body = _beside(body, site, *(((), rest) if site.is_forward else (rest, ())))
         declared = (*late, *site.allocs)

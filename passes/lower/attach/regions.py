@@ -60,6 +60,13 @@ def due(affine: Affine, site: Site, *, needed_only: bool) -> list[Set]:
     return [result[at] for at in range(len(site.pieces))]
 
 
+def when_each_runs(affine: Affine, site: Site) -> list[Set]:
+    """As `due`, where each iteration of the stage is to run only once."""
+    time = loop_names(site.inside.loops[site.depth :])
+    regions = due(affine, site, needed_only=False)
+    return [sets.first(region, time, backwards=not site.is_forward) for region in regions]
+
+
 def first_overtaken(affine: Affine, site: Site, runs: Sequence[Set]) -> Access | None:
     """An access outside the loop that some iteration would change places with, run when `runs` say.
 

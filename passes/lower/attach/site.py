@@ -17,6 +17,7 @@ from hcl.ir.walk import (
     may_fail,
     path_to,
     replace_loop,
+    replace_stage,
     walk,
 )
 from hcl.passes.analysis.accesses import (
@@ -61,6 +62,8 @@ class Site:
     is_forward: bool
     # What the stage would change places with, the loop's own body aside.
     passed: Block
+    # The module's body without the stage.
+    elsewhere: Block
     # What the stage declares for its pieces to share.
     allocs: tuple[Alloc, ...]
     pieces: tuple[Piece, ...]
@@ -73,6 +76,10 @@ class Site:
     @property
     def accesses(self) -> list[Access]:
         return [access for piece in self.pieces for access in piece.accesses]
+
+    @property
+    def written(self) -> list[int]:
+        return sorted({access.buffer for access in self.accesses if access.is_write})
 
     def refuse(self, reason: str) -> ScheduleError:
         return refusal(self.request, self.stage, self.loop, reason)
@@ -128,6 +135,7 @@ def survey(affine: Affine, request: ComputeAt) -> Site | None:
         may_skip_loop=context_of(there[shared:]).may_be_skipped,
         is_forward=start < end,
         passed=passed,
+        elsewhere=replace_stage(module.body, stage.id, ()),
         allocs=allocs,
         pieces=pieces,
         consumers=accesses_in(module, loop.id),
