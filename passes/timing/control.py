@@ -27,9 +27,9 @@ from hcl.passes.analysis.lifetimes import shared_storage
 from hcl.passes.timing.blocks import BlockScheduler, Place, Scheduled
 from hcl.passes.timing.costs import Costs
 from hcl.passes.timing.design import Dataflow, Design, LoopTiming, Pipeline, Task
-from hcl.passes.timing.graph import unrolled_range
 from hcl.passes.timing.markers import Spend
 from hcl.passes.timing.resources import Arithmetic
+from hcl.passes.timing.unrolling import can_unroll, has_states, unroll_factor
 
 
 def analyse_timing(module: Module, costs: Costs) -> Design:
@@ -110,7 +110,7 @@ class _Control:
         return Place(stage, self._arithmetic[-1])
 
     def _function(self, block: s.Block, place: Place) -> s.Block:
-        if not _has_states(block) and not declares_fifo(block):
+        if not has_states(block) and not declares_fifo(block):
             return _spending(self._blocks.body(block, place), is_fresh=True)
         return self._closed(*self._sequence(block, place, is_fresh=True))
 
@@ -143,7 +143,7 @@ class _Control:
             straight.clear()
 
         for stmt in block:
-            if not _has_states((stmt,)):
+            if not has_states((stmt,)):
                 straight.append(stmt)
             elif isinstance(stmt, s.Stage) and not stmt.hint("outline"):
                 flush((), is_forced=False)
@@ -187,16 +187,16 @@ class _Control:
         if isinstance(loop, s.While):
             return (self._while(loop, replace(place, loops=(), counters=())),)
         nest = self._flattened(loop)
-        last, copies = nest[-1], _copies(nest[-1])
+        last, copies = nest[-1], unroll_factor(nest[-1])
         inside = replace(place, loops=(*place.loops, *nest), counters=tuple(nest))
         hint, pipeline = last.hint("pipeline"), None
-        if hint and self._can_unroll(last.body):
+        if hint and can_unroll(last.body, self._blocks.ranges):
             code = self._blocks.pipeline(inside, copies, hint.amount)
             pipeline = code.pipeline
             assert pipeline is not None
             first = _marker(code, pipeline.interval, pipeline.interval)
             body = (replace(first, iterates=loop.id, every=copies), *code.block)
-        elif _has_states(last.body):
+        elif has_states(last.body):
             if hint:
                 self._notes.append(
                     f"{last.name} is not pipelined: a loop inside it cannot be unrolled"
@@ -223,13 +223,6 @@ class _Control:
         """A region of dataflow is a function, which the loop takes a state to call."""
         call = (Spend(1),) if declares_fifo(block) else ()
         return (*call, *self._closed(*self._sequence(block, place, is_fresh=not call)))
-
-    def _can_unroll(self, block: s.Block) -> bool:
-        return not any(
-            isinstance(each, (s.While, s.Transfer))
-            or (isinstance(each, s.For) and unrolled_range(each, self._blocks.ranges) is None)
-            for each in walk(block)
-        )
 
     def _flattened(self, loop: s.For) -> list[s.For]:
         """A loop and, where a pipeline lies within, those that are perfectly nested in it."""
@@ -313,24 +306,4 @@ def _joins_its_parent(loop: s.For) -> bool:
     if loop.hint("outline") or loop.hint("dataflow"):
         return False
     inside = (stmt for stmt in walk([loop]) if isinstance(stmt, s.For))
-    return _has_states((loop,)) and any(each.hint("pipeline") for each in inside)
-
-
-def _has_states(block: s.Block) -> bool:
-    """Whether a block holds a loop that unrolling does not remove, or a burst copy."""
-    return any(
-        isinstance(each, (s.While, s.Transfer))
-        or (isinstance(each, s.For) and not _is_unrolled(each))
-        for each in walk(block)
-    )
-
-
-def _copies(loop: s.For) -> int:
-    if (hint := loop.hint("unroll")) is None:
-        return 1
-    return max(1, min(hint.amount or loop.extent or 1, loop.extent or hint.amount))
-
-
-def _is_unrolled(loop: s.For) -> bool:
-    is_whole = loop.extent is not None and _copies(loop) >= loop.extent
-    return is_whole and loop.hint("unroll") is not None
+    return has_states((loop,)) and any(each.hint("pipeline") for each in inside)

@@ -14,7 +14,7 @@ from hcl.ir.buffer import Buffer
 from hcl.ir.errors import ScheduleError
 from hcl.ir.limits import MAX_UNROLLED_OPERATIONS
 from hcl.ir.types import INDEX, Float, bits_for
-from hcl.ir.walk import blocks, expressions, is_pure, rewrite_expr, subexpressions, variables
+from hcl.ir.walk import expressions, is_pure, rewrite_expr, variables
 from hcl.passes.analysis.linear import Linear, linearize
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.opt.simplify import simplify_node
@@ -29,6 +29,7 @@ from hcl.passes.timing.operations import (
     present,
 )
 from hcl.passes.timing.sums import live_operations, rebalanced
+from hcl.passes.timing.unrolling import unrolled_range, unrolled_size
 
 # No address or counter in a device is wider, whatever its range may be.
 _WIDEST_INDEX = 32
@@ -51,15 +52,6 @@ class _Content:
 _Elements: TypeAlias = dict[Hashable, tuple[Address, _Content]]
 
 
-def unrolled_range(loop: s.For, ranges: Ranges) -> range | None:
-    """The values at which to copy a loop's body, if its bounds allow unrolling."""
-    low, high = ranges.of(loop.var)
-    if loop.extent is not None:
-        return range(low, low + loop.extent)
-    is_bounded = is_pure(loop.start, loop.stop) and high - low < MAX_UNROLLED_OPERATIONS
-    return range(low, high + 1) if is_bounded else None
-
-
 def _looked_up(load: e.Load, buffer: Buffer) -> e.Expr:
     """Once unrolled, a filter's constant weights are numbers, and most need no multiplier."""
     known = [int(index.value) for index in load.indices if isinstance(index, e.Const)]
@@ -72,17 +64,6 @@ def _looked_up(load: e.Load, buffer: Buffer) -> e.Expr:
         position = position * extent + index
     (value,) = storage.decode(buffer.data[position * size : (position + 1) * size], buffer.dtype)
     return e.Const(value, load.dtype)
-
-
-def _unrolled_size(block: s.Block, ranges: Ranges) -> int:
-    """Its statements, loads and operators on data."""
-    size = 0
-    for stmt in block:
-        nodes = (x for x in subexpressions(*expressions(stmt)) if x.operands and x.dtype != INDEX)
-        size += 1 + sum(not isinstance(node, (e.Cast, e.Bitcast)) for node in nodes)
-        copies = len(unrolled_range(stmt, ranges) or ()) if isinstance(stmt, s.For) else 1
-        size += copies * sum(_unrolled_size(inner, ranges) for inner in blocks(stmt))
-    return size
 
 
 class Graph:
@@ -134,9 +115,9 @@ class Graph:
             self._sources[loop.id] = ready
 
     def add_copy(self, block: s.Block, values: Mapping[int, e.Expr]) -> None:
-        self._size += _unrolled_size(block, self._ranges)
+        self._size += unrolled_size(block, self._ranges)
         if self._size > MAX_UNROLLED_OPERATIONS:
-            largest = max(block, key=lambda stmt: _unrolled_size((stmt,), self._ranges))
+            largest = max(block, key=lambda stmt: unrolled_size((stmt,), self._ranges))
             raise ScheduleError(
                 f"this unrolls into more than {MAX_UNROLLED_OPERATIONS:,} operations; a pipeline "
                 "unrolls every loop inside it, so pipeline an inner loop, or unroll by a smaller "
