@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import dataclass
 from enum import IntEnum
 from string import Template
 
@@ -29,11 +30,22 @@ class Status(IntEnum):
     OUT_OF_MEMORY = 4
 
 
+@dataclass(frozen=True, slots=True)
+class _Site:
+    """What a print or a fault writes, and the status if the run stops there."""
+
+    # With None, it writes the byte that it is given.
+    text: bytes | None
+    status: Status = Status.OK
+    is_for_stderr: bool = False
+    starts_with_index: bool = False
+
+
 # A small kernel may be called often. Long code that repeats little can take the optimiser minutes.
 _ALWAYS_OPTIMIZED = 400
 _PUBLIC = "hcl.public"
-# A site is {text, size, is for stderr, starts with the index, status}. With no text, it writes the
-# byte that it is given. Site 0 is the end of a run that nothing stopped.
+# A site is {text, size, is for stderr, starts with the index, status}. Site 0 is the end of a run
+# that nothing stopped.
 _RUNTIME = Template("""
 %hcl.site = type { ptr, i64, i1, i1, i32 }
 @hcl.sites = private constant [$site_count x %hcl.site] [$sites]
@@ -166,15 +178,14 @@ def _wrapper(program: Program, parameters: int) -> str:
         constants.append(f'{symbol} = private constant {kind} c"{escaped}", align {alignment}')
         return symbol
 
-    def site(text: bytes | None, is_error: bool, has_index: bool, status: Status) -> str:
+    def row(site: _Site) -> str:
+        text = site.text
         where = "ptr null, i64 1" if text is None else f"ptr {constant(text)}, i64 {len(text)}"
-        return f"%hcl.site {{ {where}, i1 {is_error:d}, i1 {has_index:d}, i32 {status} }}"
+        flags = f"i1 {site.is_for_stderr:d}, i1 {site.starts_with_index:d}"
+        return f"%hcl.site {{ {where}, {flags}, i32 {site.status} }}"
 
-    sites = [
-        site(b"", False, False, Status.OK),
-        *(site(*_described(node)) for node in program.sites),
-        site(b"there is not enough memory\n", True, False, Status.OUT_OF_MEMORY),
-    ]
+    no_memory = _Site(b"there is not enough memory\n", Status.OUT_OF_MEMORY, is_for_stderr=True)
+    sites = [row(site) for site in (_Site(b""), *map(_site_of, program.sites), no_memory)]
     words = {slot.value: "i64 0" for slot in Slot}
     words |= {Slot.THREADS: "i64 %threads", Slot.OUTPUT: "ptr @hcl.print"}
     if program.uses_threads:
@@ -222,13 +233,13 @@ def _wrapper(program: Program, parameters: int) -> str:
     )
 
 
-def _described(node: Node) -> tuple[bytes | None, bool, bool, Status]:
-    """The fields of a site. An assertion's message is out before it stops the program."""
+def _site_of(node: Node) -> _Site:
+    """An assertion's message is out before it stops the program."""
     if isinstance(node, Print):
         text = None if node.values else fixed_text(node)
-        return text, isinstance(node, Complaint), False, Status.OK
+        return _Site(text, is_for_stderr=isinstance(node, Complaint))
     if isinstance(node, Assert):
-        return b"", True, False, Status.ASSERTION_FAILED if node.raises else Status.OK
+        return _Site(b"", Status.ASSERTION_FAILED if node.raises else Status.OK, is_for_stderr=True)
     status = Status.OUT_OF_RANGE
     if isinstance(node, Checked):
         whole = faults.out_of_range(0, node.extent, node.label, None).message
@@ -238,4 +249,4 @@ def _described(node: Node) -> tuple[bytes | None, bool, bool, Status]:
     else:
         message, status = faults.division_by_zero(None).message, Status.DIVISION_BY_ZERO
     text = f"{message}\n".encode("utf-8", "backslashreplace")
-    return text, True, isinstance(node, Checked), status
+    return _Site(text, status, is_for_stderr=True, starts_with_index=isinstance(node, Checked))

@@ -36,7 +36,7 @@ class Symbols:
         self._runtime: dict[str, None] = {}
 
     def constant(self, buffer: Buffer) -> str:
-        """The operation that gives a read-only buffer."""
+        """The symbol of the global that holds a read-only buffer."""
         assert buffer.data is not None
         contents = dense(storage.decode(buffer.data, buffer.dtype), buffer.shape, buffer.dtype)
         return self._global(buffer.name, memref_type(buffer.shape, buffer.dtype), contents, "")

@@ -140,6 +140,7 @@ class ShadowEmitter(BankEmitter):
                     return super().emit(expr)
             case e.Binary(op, lhs, rhs) if may_divide_by_zero(expr) and self._is_suspect(rhs):
                 with self._evaluating("a divisor"):
+                    # An id that neither the module nor `_as_variables` uses.
                     self.values[name := -(1 << 20) - len(self.values)] = self.emit(rhs)
                 return super().emit(e.Binary(op, lhs, e.Var(name, rhs.dtype), loc=expr.loc))
         value = super().emit(expr)

@@ -144,14 +144,14 @@ def first(points: Set, names: Sequence[str], *, backwards: bool = False) -> Set:
         return points
     space = _as_dimensions(points, names)
     try:
-        least = space.lexmax() if backwards else space.lexmin()
+        best = space.lexmax() if backwards else space.lexmin()
     except isl.Error:
         # isl's own search fails on some sets with quotients. The definition is slower, and works.
         beaten = primed(points, names).intersect(before_primed(names, backwards=not backwards))
         return points.subtract(forget(beaten, [f"{name}p" for name in names])).coalesce()
     for position, name in enumerate(names):
-        least = least.set_dim_name(_DIM, position, name)
-    return least.move_dims(_PARAM, least.dim(_PARAM), _DIM, 0, len(names)).params().coalesce()
+        best = best.set_dim_name(_DIM, position, name)
+    return best.move_dims(_PARAM, best.dim(_PARAM), _DIM, 0, len(names)).params().coalesce()
 
 
 def least(points: Set, name: str) -> Value:

@@ -86,7 +86,9 @@ class _Copies:
         body: list[Stmt] = []
         on_chip: dict[int, list[Stmt]] = {}
         for position, buffer in enumerate(self._shared):
-            users = [at for at, (_, units) in enumerate(self._regions) if _use(units, buffer.id)]
+            users = [
+                at for at, (_, units) in enumerate(self._regions) if _any_uses(units, buffer.id)
+            ]
             devices = [at for at in users if self._regions[at][0] == "device"]
             is_param = position < len(params)
             is_kernel_local = len(users) == len(devices) == 1
@@ -109,7 +111,7 @@ class _Copies:
 
         for at, (side, units) in enumerate(self._regions):
             statements = tuple(stmt for unit in units for stmt in unit.body)
-            shared = [buffer for buffer in self._in_dram if _use(units, buffer)]
+            shared = [buffer for buffer in self._in_dram if _any_uses(units, buffer)]
             needed = [buffer for buffer in shared if self._needs_old_value(units, buffer)]
             written = [b for b in shared if any(b in unit.writes for unit in units)]
             body += [transfer for buffer in needed for transfer in self._bring(buffer, side)]
@@ -167,7 +169,7 @@ class _Copies:
     def _needs_old_value(self, units: Sequence[Unit], buffer: int) -> bool:
         from hcl.passes.analysis.coverage import needs_old_value
 
-        first = next(unit for unit in units if _use([unit], buffer))
+        first = next(unit for unit in units if _any_uses([unit], buffer))
         return needs_old_value(self._module, first.body, buffer)
 
     def _kernel(
@@ -186,5 +188,5 @@ class _Copies:
         )
 
 
-def _use(units: Sequence[Unit], buffer: int) -> bool:
+def _any_uses(units: Sequence[Unit], buffer: int) -> bool:
     return any(buffer in unit.reads or buffer in unit.writes for unit in units)

@@ -97,7 +97,10 @@ def _writer(move: Move, units: Sequence[Unit], module: Module) -> int:
     return writers[0] if writers and not is_param else _CALLER
 
 
-def choose_places(module: Module, units: Sequence[Unit]) -> list[str]:
+def _moves(
+    module: Module, units: Sequence[Unit]
+) -> tuple[dict[tuple[int, int], Move], dict[int, Move]]:
+    """The Moves by the buffer and writer of what they send, and by the unit that they pin down."""
     sent: dict[tuple[int, int], Move] = {}
     forced: dict[int, Move] = {}
     for move in module.directives_of(Move):
@@ -113,7 +116,12 @@ def choose_places(module: Module, units: Sequence[Unit]) -> list[str]:
                 "Remove one of the two calls",
                 move.loc,
             )
+    return sent, forced
 
+
+def choose_places(module: Module, units: Sequence[Unit]) -> list[str]:
+    """For each unit, "host" or "device". Unless a call decides, it runs where its inputs are."""
+    sent, forced = _moves(module, units)
     offloaded = {offload.stage for offload in module.directives_of(Offload)}
     places: list[str | None] = []
     last_writer: dict[int, int] = {}

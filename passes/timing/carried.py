@@ -131,7 +131,7 @@ class _Distances:
 
     def _solve(self, pairs: _Pairs) -> int | None:
         from hcl.passes.analysis import sets
-        from hcl.passes.analysis.affine import Affine
+        from hcl.passes.analysis.affine import Affine, element_names
         from hcl.passes.analysis.dependences import as_sink
 
         position = Linear()
@@ -140,14 +140,14 @@ class _Distances:
         with sets.budget("find the initiation interval"):
             affine = Affine(self._module)
             source = sink = affine.iterations(self._loops)
-            for dim, pair in enumerate(pairs):
+            for element, pair in zip(element_names(len(pairs)), pairs, strict=True):
                 exprs = [index.expr() for index in pair]
                 if any(var < 0 for var in variables(*exprs)):
                     continue  # The graph's name for a Let, which may be anything.
                 written, read = (affine.value(expr) for expr in exprs)
                 if written is not None and read is not None:
-                    source = source.intersect(sets.unknown(f"e{dim}").eq_set(written))
-                    sink = sink.intersect(sets.unknown(f"e{dim}").eq_set(read))
+                    source = source.intersect(sets.unknown(element).eq_set(written))
+                    sink = sink.intersect(sets.unknown(element).eq_set(read))
             now = affine.value(position.expr())
             assert now is not None
             source = source.intersect(sets.unknown("stored").eq_set(now))
