@@ -20,7 +20,8 @@ Files: TypeAlias = Mapping[str, str | bytes]
 def as_path(path: object) -> Path:
     if not isinstance(path, (str, os.PathLike)):
         raise APIError(f"expected the path of a file, not {path!r}")
-    return Path(path)
+    # A PathLike may give bytes, as the entries of `os.scandir(b".")` do.
+    return Path(os.fsdecode(path))
 
 
 def write_whole(path: Path, text: str) -> None:
