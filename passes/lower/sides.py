@@ -10,13 +10,7 @@ from hcl.ir.errors import ScheduleError
 from hcl.ir.module import Module
 from hcl.ir.source import cite
 from hcl.ir.stmt import Alloc, Block, Let, OnDevice, Stage
-from hcl.ir.walk import (
-    buffers_read,
-    buffers_written,
-    escaping_breaks,
-    free_variables,
-    walk,
-)
+from hcl.ir.walk import buffers_read, buffers_written, escaping_breaks, free_variables, walk
 
 # The writer of the value that a buffer has on entry.
 _CALLER = -1

@@ -9,12 +9,7 @@ from hcl.ir.directives import Layout, Move, StoreAt, Stream
 from hcl.ir.errors import ReaderInBetweenError, ScheduleError
 from hcl.ir.source import cite
 from hcl.ir.stmt import For
-from hcl.ir.walk import (
-    buffers_read,
-    buffers_written,
-    escaping_breaks,
-    replace_loop,
-)
+from hcl.ir.walk import buffers_read, buffers_written, escaping_breaks, replace_loop
 from hcl.passes.analysis import sets
 from hcl.passes.analysis.accesses import CONSOLE, Access, Context, collect_accesses
 from hcl.passes.analysis.affine import Affine, loop_names
