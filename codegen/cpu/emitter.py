@@ -15,7 +15,7 @@ from hcl.ir import stmt as s
 from hcl.ir.module import Module
 from hcl.ir.storage import cell_bytes
 from hcl.ir.types import INDEX
-from hcl.ir.walk import buffers_read, buffers_written, escaping_breaks, free_variables, walk
+from hcl.ir.walk import buffers_used, escaping_breaks, free_variables, walk
 from hcl.passes.analysis.lifetimes import steps
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.work import LEAST_PARALLEL_WORK, estimate_work
@@ -84,7 +84,7 @@ class Emitter(VectorEmitter):
     def _hand_over(self, inner: Emitter, block: s.Block, bound: int) -> list[forking.Given]:
         """What a function for a block needs of this one, under names that hold no id."""
         given = [forking.Given("%state", "ptr", "%state")]
-        for buffer in sorted((buffers_read(block) | buffers_written(block)) & self.pointers.keys()):
+        for buffer in sorted(buffers_used(block) & self.pointers.keys()):
             name = inner.pointers[buffer] = f"%given{len(given)}"
             promises = _promises(_size_of(Region(self.module.buffers[buffer])))
             given.append(forking.Given(name, "ptr", self.pointers[buffer], promises))

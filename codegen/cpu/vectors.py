@@ -15,7 +15,7 @@ from hcl.ir import make
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer
 from hcl.ir.types import INDEX, Float
-from hcl.ir.walk import buffers_written, is_pure, walk
+from hcl.ir.walk import buffers_declared, buffers_written, is_pure, walk
 from hcl.passes.analysis.accumulation import Accumulation, accumulation, identity
 from hcl.passes.analysis.linear import conjuncts
 from hcl.passes.analysis.products import INT16
@@ -269,7 +269,7 @@ class VectorEmitter(StatementEmitter):
         is_innermost = not any(
             isinstance(each, s.If) and each.otherwise for each in walk(stmt.then)
         )
-        declared = {each.buffer.id for each in walk(stmt.then) if isinstance(each, s.Alloc)}
+        declared = buffers_declared(stmt.then)
         is_shared = bool(buffers_written(stmt.then) - self._own - declared)
         if self.active is None and is_innermost and is_shared and is_pure(stmt.condition):
             b.branch(b.across("and", test), lambda: self.block(stmt.then), by_lane)

@@ -16,10 +16,10 @@ from hcl.codegen.cpu.unit import Unit
 from hcl.codegen.npu.words import Cell, Count
 from hcl.ir.buffer import Buffer
 from hcl.ir.expr import Expr
-from hcl.ir.stmt import Alloc, For, Stage
+from hcl.ir.stmt import For, Stage
 from hcl.ir.storage import cell_bytes
 from hcl.ir.types import INDEX
-from hcl.ir.walk import buffers_read, buffers_written, free_variables, walk
+from hcl.ir.walk import buffers_declared, buffers_used, free_variables
 from hcl.passes.npu.costs import ceiling
 
 # What a DMA reports besides its counts: the requests to DRAM, and the range of its offsets.
@@ -53,8 +53,8 @@ class _CommandEmitter(Emitter):
 
     def function(self, command: Stage, outside: dict[int, Val]) -> Function:
         b, body = self.b, command.body
-        own = {stmt.buffer.id for stmt in walk(body) if isinstance(stmt, Alloc)}
-        buffers = sorted(buffers_read(body) | buffers_written(body))
+        own = buffers_declared(body)
+        buffers = sorted(buffers_used(body))
         variables = sorted(free_variables(body))
         self.pointers = {buffer: f"%p{at}" for at, buffer in enumerate(buffers)}
         self.values = {n: replace(outside[n], ref=f"%x{at}") for at, n in enumerate(variables)}

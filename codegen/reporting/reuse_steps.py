@@ -18,7 +18,7 @@ from hcl.ir.errors import APIError
 from hcl.ir.interpreter import Interpreter
 from hcl.ir.module import Module
 from hcl.ir.storage import Cells
-from hcl.ir.walk import blocks, buffers_read, buffers_written, path_to, walk
+from hcl.ir.walk import blocks, buffers_used, path_to, walk
 
 Element: TypeAlias = tuple[int, ...]
 
@@ -142,7 +142,7 @@ def _loops_around(body: s.Block, buffers: set[int]) -> list[s.For]:
     """Those that hold every access to these buffers, outermost first."""
     block, innermost = body, None
     while True:
-        users = [x for x in block if buffers & (buffers_read((x,)) | buffers_written((x,)))]
+        users = [x for x in block if buffers & buffers_used((x,))]
         if len(users) != 1 or not blocks(users[0]):
             break
         innermost = users[0].id if isinstance(users[0], s.For) else innermost

@@ -9,8 +9,8 @@ from itertools import groupby
 
 from hcl.ir.directives import Directive
 from hcl.ir.module import Module
-from hcl.ir.stmt import Alloc, Block, Let, OnDevice, Stage, Stmt
-from hcl.ir.walk import buffers_read, buffers_written, walk
+from hcl.ir.stmt import Block, Let, OnDevice, Stage, Stmt
+from hcl.ir.walk import buffers_declared, buffers_used, walk
 
 
 class Excerpts:
@@ -34,15 +34,15 @@ class Excerpts:
         self._holders: defaultdict[int, set[int]] = defaultdict(set)
         for n, part in enumerate(self._parts):
             stages = (stmt.id for stmt in walk(part) if isinstance(stmt, Stage))
-            for node in (*stages, *(self._buffers[buffer].root for buffer in _used(part))):
+            for node in (*stages, *(self._buffers[buffer].root for buffer in buffers_used(part))):
                 self._holders[node].add(n)
 
     def about(self, nodes: Collection[int], directives: Sequence[Directive]) -> Module:
         """The parts with these stages or tensors. Buffers from elsewhere become parameters."""
         numbers = sorted(self._lets.union(*(self._holders[node] for node in nodes)))
         body = self._joined((n, (Stage(~n, "", ()), *self._parts[n])) for n in numbers)
-        own = {stmt.buffer.id for stmt in walk(body) if isinstance(stmt, Alloc)}
-        needed = (_used(body) | (self._buffers.keys() & nodes)) - own
+        own = buffers_declared(body)
+        needed = (buffers_used(body) | (self._buffers.keys() & nodes)) - own
         params = tuple(self._buffers[buffer] for buffer in sorted(needed))
         return replace(self._module, params=params, body=body, directives=tuple(directives))
 
@@ -67,7 +67,3 @@ class Excerpts:
             block = tuple(stmt for _, part in group for stmt in part)
             body += block if at is None else (OnDevice(block, loc=self._module.body[at].loc),)
         return tuple(body)
-
-
-def _used(block: Block) -> set[int]:
-    return buffers_read(block) | buffers_written(block)

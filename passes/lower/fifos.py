@@ -19,6 +19,7 @@ from hcl.ir.source import cite
 from hcl.ir.stmt import Alloc, Block, For, Hint, Let, OnDevice, Pop, Push, Stage, Stmt, Store
 from hcl.ir.walk import (
     blocks,
+    buffers_declared,
     buffers_read,
     buffers_written,
     escaping_breaks,
@@ -118,7 +119,7 @@ class _Fifo:
 
     def _find_reads(self) -> tuple[Buffer, list[Access]]:
         buffers, affine = self._module.buffers, self._affine
-        declared = {each.buffer.id for each in walk(self._consumer.body) if isinstance(each, Alloc)}
+        declared = buffers_declared(self._consumer.body)
         accesses = [
             access
             for access in collect_accesses(self._consumer.body, self._outside)

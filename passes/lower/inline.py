@@ -16,7 +16,8 @@ from hcl.ir.stmt import Alloc, Assert, Block, For, Let, Stage, Stmt, Store, Whil
 from hcl.ir.walk import (
     all_expressions,
     blocks,
-    buffers_read,
+    buffers_declared,
+    buffers_used,
     buffers_written,
     clone,
     escaping_breaks,
@@ -80,7 +81,7 @@ def inline_stages(module: Module) -> Module:
 
 def _buffers_named(stmt: Stmt) -> set[int]:
     declared = {stmt.buffer.id} if isinstance(stmt, Alloc) else set()
-    return declared | buffers_read((stmt,)) | buffers_written((stmt,))
+    return declared | buffers_used((stmt,))
 
 
 def inline_stage(module: Module, request: Inline, *, always_in_place: bool = False) -> Module:
@@ -125,7 +126,7 @@ def _formula(module: Module, request: Inline) -> _Formula | str:
 def _obstacle(module: Module, request: Inline, formula: _Formula) -> str | None:
     stage, buffer = module.stages[request.stage], formula.buffer
     own_ids = {s.id for s in walk([stage]) if isinstance(s, (For, Stage))} | {buffer.id}
-    own_ids |= {s.buffer.id for s in walk([stage]) if isinstance(s, Alloc)}
+    own_ids |= buffers_declared(stage.body)
     for directive in module.directives:
         if directive != request and any(n in own_ids for _, n in directive.references()):
             return f"{directive.keyword}{cite(directive.loc)} needs its loops or its tensor"
@@ -135,7 +136,7 @@ def _obstacle(module: Module, request: Inline, formula: _Formula) -> str | None:
     path = path_to(module.body, stage.id)
     outside = context_of(path)
     everything = collect_accesses(module.body)
-    local = {stmt.buffer.id for stmt in walk(formula.setup) if isinstance(stmt, Alloc)}
+    local = buffers_declared(formula.setup)
     (start,) = [a for a in everything if a.is_write and a.buffer == buffer.id][:1]
     own = collect_accesses((stage,), outside)
     first = start.order - (len(own) - 1)

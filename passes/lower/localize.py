@@ -12,11 +12,11 @@ from hcl.ir.module import Ids, Module
 from hcl.ir.source import cite
 from hcl.ir.stmt import Alloc, Block, Store
 from hcl.ir.walk import (
+    buffers_declared,
     buffers_read,
     escaping_breaks,
     replace_loop,
     rewrite_accesses,
-    walk,
 )
 from hcl.passes.analysis import sets
 from hcl.passes.analysis.accesses import Access, accesses_in, body_context
@@ -69,7 +69,7 @@ def served_accesses(module: Module, request: Derive) -> tuple[Buffer, list[Acces
         verb = "buffer" if is_write else "cache"
         return ScheduleError(f"cannot {verb} {tensor.name} at {loop.name}: {reason}", request.loc)
 
-    declared = {stmt.buffer.id for stmt in walk(loop.body) if isinstance(stmt, Alloc)}
+    declared = buffers_declared(loop.body)
     accesses = [
         access
         for access in accesses_in(module, loop.id)

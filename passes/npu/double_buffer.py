@@ -11,7 +11,7 @@ from hcl.ir.module import Module
 from hcl.ir.scratchpad import Lifetime, lifetimes
 from hcl.ir.stmt import Block, Stage
 from hcl.ir.units import unit_of
-from hcl.ir.walk import blocks, buffers_read, buffers_written, map_blocks
+from hcl.ir.walk import blocks, buffers_used, map_blocks
 from hcl.passes.npu.allocate import highest, placed_in_order, with_buffers
 from hcl.passes.npu.context import device_of
 
@@ -65,7 +65,7 @@ def _note_units(block: Block, units: dict[int, set[str]]) -> None:
     for stmt in block:
         unit = unit_of(stmt) if isinstance(stmt, Stage) else None
         own = (stmt if unit else map_blocks(stmt, lambda _: ()),)
-        for buffer in buffers_read(own) | buffers_written(own):
+        for buffer in buffers_used(own):
             units[buffer].add(unit or "scalar")
         for inner in () if unit else blocks(stmt):
             _note_units(inner, units)

@@ -17,7 +17,8 @@ from hcl.ir.scratchpad import slot_bytes
 from hcl.ir.stmt import Alloc, Block, For, If, Let, OnDevice, Stage, Stmt, Store
 from hcl.ir.units import command_nest, has_commands
 from hcl.ir.walk import (
-    buffers_read,
+    buffers_declared,
+    buffers_used,
     buffers_written,
     nest,
     rewrite,
@@ -62,7 +63,7 @@ def fuse_stages(module: Module) -> Module:
 
 
 def _touched(stmt: Stmt) -> set[int]:
-    return buffers_read((stmt,)) | buffers_written((stmt,))
+    return buffers_used((stmt,))
 
 
 def _are_independent(one: Stmt, other: Stmt) -> bool:
@@ -140,7 +141,7 @@ class _Fuser:
         return both if self._score(both) < apart < math.inf else None
 
     def _score(self, stage: Stage) -> float:
-        own = {stmt.buffer.id for stmt in walk(stage.body) if isinstance(stmt, Alloc)}
+        own = buffers_declared(stage.body)
         buffers, used = self._context.buffers, _touched(stage) - own
         outer = (buffers[n] for n in sorted(used | {buffers[n].root for n in used}))
         return _best_score(self._context.npu, stage, tuple(replace(b, bound=None) for b in outer))

@@ -13,7 +13,7 @@ from hcl.ir.scratchpad import aligned, slot_bytes
 from hcl.ir.stmt import Alloc
 from hcl.ir.storage import cell_bytes
 from hcl.ir.types import INT32, INT64, Type
-from hcl.ir.walk import buffers_read, buffers_written, variables, walk
+from hcl.ir.walk import buffers_used, variables, walk
 from hcl.passes.npu.costs import ceiling, request_cycles
 from hcl.passes.npu.tiles import Footprints, Layout, Tile
 from hcl.passes.npu.uses import Indirect
@@ -65,7 +65,7 @@ class Search:
         ]
         self._ladders = {loop: self._ladder(loop) for loop in self._free}
         copies = [leaf.body for leaf in footprints.direct]
-        self._copied = {n for body in copies for n in buffers_read(body) | buffers_written(body)}
+        self._copied = {n for body in copies for n in buffers_used(body)}
         inner = (s for leaf in tree.leaves for s in walk(leaf.body) if isinstance(s, Alloc))
         self._leaf_bytes = sum(slot_bytes(alloc.buffer) for alloc in inner)
         self._least_array = math.inf

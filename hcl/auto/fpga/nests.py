@@ -13,10 +13,11 @@ from hcl.ir.directives import Derive
 from hcl.ir.errors import ScheduleError
 from hcl.ir.expr import Binary, Expr, Var
 from hcl.ir.module import Module
-from hcl.ir.stmt import Alloc, Block, For, Let, Stage, Store, While
+from hcl.ir.stmt import Block, For, Let, Stage, Store, While
 from hcl.ir.types import INDEX
 from hcl.ir.walk import (
     blocks,
+    buffers_declared,
     buffers_written,
     is_pure,
     path_to,
@@ -121,7 +122,7 @@ class Nest:
 
     def carries(self, loop: For) -> bool:
         """Whether its iterations write one element again and again, as those of a sum do."""
-        own = {stmt.buffer.id for stmt in walk(loop.body) if isinstance(stmt, Alloc)}
+        own = buffers_declared(loop.body)
         stores = (s for s in walk(loop.body) if isinstance(s, Store) and s.buffer not in own)
         spelled = self.program.spelled_out
         return any(loop.id not in variables(*map(spelled, store.indices)) for store in stores)

@@ -10,8 +10,15 @@ from hcl.auto.draft import Draft
 from hcl.ir.directives import Stream as Asked
 from hcl.ir.expr import Load
 from hcl.ir.module import Module
-from hcl.ir.stmt import Alloc, Block, For, Let, Stage, Store
-from hcl.ir.walk import all_expressions, buffers_read, buffers_written, unnest, walk
+from hcl.ir.stmt import Block, For, Let, Stage, Store
+from hcl.ir.walk import (
+    all_expressions,
+    buffers_declared,
+    buffers_read,
+    buffers_written,
+    unnest,
+    walk,
+)
 from hcl.passes.analysis.lifetimes import named_by_directives
 from hcl.passes.pipeline import BEFORE_ATTACHING, run_passes
 
@@ -63,7 +70,7 @@ def possible_streams(draft: Draft, view: Module) -> list[Stream]:
     stages = list(_outermost_stages(view.body))
     readers, writers = defaultdict[int, list[int]](list), defaultdict[int, list[int]](list)
     for stage in stages:
-        own = {stmt.buffer.id for stmt in walk(stage.body) if isinstance(stmt, Alloc)}
+        own = buffers_declared(stage.body)
         for users, used in ((readers, buffers_read), (writers, buffers_written)):
             for buffer in sorted(used(stage.body) - own):
                 users[buffer].append(stage.id)
