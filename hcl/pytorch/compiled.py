@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-import numpy as np
 import torch
 
 from hcl.building import RUNNABLE_TARGETS, Executable, build
@@ -15,6 +14,7 @@ from hcl.ir.errors import APIError, HCLNotImplementedError, TargetError
 from hcl.pytorch import capture, runs
 from hcl.pytorch.memory import cells_of
 from hcl.pytorch.programs import Argument, arguments_of, import_program, mutations
+from hcl.pytorch.sharing import apart, laid_out, memory_of, overlap, view_like
 from hcl.pytorch.weights import Weights
 from hcl.simulators import DeviceLike, simulated_device
 
@@ -42,10 +42,6 @@ class Options:
         return options
 
 
-def _storage(tensor: Any) -> int:
-    return int(tensor.untyped_storage()._cdata)
-
-
 class Compiled:
     def __init__(
         self,
@@ -57,7 +53,7 @@ class Compiled:
     ) -> None:
         self.module, self.names, self.options = module, names, options
         examples = [x.detach() if isinstance(x, torch.Tensor) else x for x in arguments]
-        exported = capture.export(module, examples)
+        exported = capture.export(module, apart(examples))
         program = capture.decompose(exported)
         given = list(map(Argument, names, examples, weights))
         everything = arguments_of(program, given)
@@ -71,15 +67,16 @@ class Compiled:
         self._inputs = [node.meta.get("val") for node in inputs]
         results = exported.graph.output_node().args[0]
         self._eager = [x.meta["val"] if isinstance(x, torch.fx.Node) else x for x in results]
-        sources = {_storage(x): at for at, x in enumerate(self._inputs) if torch.is_tensor(x)}
-        self._viewed = {
-            at: sources[_storage(x)]
+        sources = {memory_of(x): at for at, x in enumerate(self._inputs) if torch.is_tensor(x)}
+        # For each output that is a view of an input, that input's place.
+        self.viewed = {
+            at: sources[memory_of(x)]
             for at, x in enumerate(self._eager)
-            if torch.is_tensor(x) and _storage(x) in sources
+            if torch.is_tensor(x) and memory_of(x) in sources
         }
         tensors = (at for at, x in enumerate(self._eager) if torch.is_tensor(x))
         # The outputs that the program computes, after the new value of each changed input.
-        self.computed = [at for at in tensors if at not in self._viewed]
+        self.computed = [at for at in tensors if at not in self.viewed]
         nodes = program.graph.output_node().args[0]
         outputs = [*nodes[: len(changed)], *(nodes[len(changed) + at] for at in self.computed)]
         self._outputs = [(tuple(x.meta["val"].shape), x.meta["val"].dtype) for x in outputs]
@@ -107,7 +104,7 @@ class Compiled:
     def _require_separate(self, arguments: Sequence[Any]) -> None:
         for at in self.changed:
             for other, tensor in enumerate(arguments):
-                if other != at and torch.is_tensor(tensor) and _overlap(arguments[at], tensor):
+                if other != at and torch.is_tensor(tensor) and overlap(arguments[at], tensor):
                     raise HCLNotImplementedError(
                         f"{self.names[at]} is changed in place and shares memory with "
                         f"{self.names[other]}; pass a clone of one of them"
@@ -121,40 +118,13 @@ class Compiled:
             with torch.set_grad_enabled(new.requires_grad and not is_parameter):
                 target.copy_(new)
         outputs = list(self._eager)
-        for at, place in self._viewed.items():
-            view, base, given = outputs[at], self._inputs[place], arguments[place]
-            offset = given.storage_offset() + view.storage_offset() - base.storage_offset()
-            is_same = (view.shape, view.stride(), offset) == _place(given)
-            outputs[at] = given if is_same else given.as_strided(view.shape, view.stride(), offset)
+        for at, place in self.viewed.items():
+            outputs[at] = view_like(arguments[place], outputs[at], self._inputs[place])
         groups: dict[int, dict[int, Any]] = {}
         for at, result in zip(self.computed, results[len(self.changed) :], strict=True):
-            groups.setdefault(_storage(outputs[at]), {})[at] = result
+            groups.setdefault(memory_of(outputs[at]), {})[at] = result
         for group in groups.values():
             likes = [self._eager[at] for at in group]
-            for at, result in zip(group, _laid_out(list(group.values()), likes), strict=True):
+            for at, result in zip(group, laid_out(list(group.values()), likes), strict=True):
                 outputs[at] = result
         return outputs
-
-
-def _place(tensor: Any) -> tuple[Any, ...]:
-    return tensor.shape, tensor.stride(), tensor.storage_offset()
-
-
-def _overlap(a: Any, b: Any) -> bool:
-    is_shared = _storage(a) == _storage(b)
-    return is_shared and bool(np.shares_memory(a.detach().numpy(), b.detach().numpy()))
-
-
-def _laid_out(results: Sequence[Any], likes: Sequence[Any]) -> Sequence[Any]:
-    """The results as views of one memory, in which they lie as `likes` do in theirs."""
-    first = likes[0]
-    if len(likes) == 1 and (first.is_contiguous() or not first.numel()):
-        return results
-    if any(like.dtype != first.dtype for like in likes):
-        return results
-    size = first.untyped_storage().nbytes() // first.element_size()
-    memory = torch.empty(size, dtype=first.dtype, device="cpu")
-    for result, like in zip(results, likes, strict=True):
-        once = tuple(slice(None if stride else 1) for stride in like.stride())
-        memory.as_strided(*_place(like))[once].copy_(result[once])
-    return [memory.as_strided(*_place(like)) for like in likes]

@@ -20,11 +20,16 @@ from hcl.pytorch.origins import call_at, calling_line
 
 
 def call_with_gradients(built: Compiled, arguments: Sequence[Any]) -> Sequence[Any]:
-    if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in arguments):
-        if built not in _BACKWARDS:
-            _BACKWARDS[built] = _Backward(built, arguments)
-        return built.finish(arguments, _Call.apply(built, *arguments))
-    return built.finish(arguments, built.run(arguments))
+    is_recorded = torch.is_grad_enabled()
+    has_gradients = any(getattr(x, "requires_grad", False) for x in arguments)
+    if not (has_gradients and (is_recorded or built.viewed)):
+        return built.finish(arguments, built.run(arguments))
+    if built not in _BACKWARDS:
+        _BACKWARDS[built] = _Backward(built, arguments)
+    results = _Call.apply(built, *arguments) if is_recorded else built.run(arguments)
+    outputs = built.finish(arguments, results)
+    detached = _BACKWARDS[built].detached
+    return [x.detach() if at in detached and x.requires_grad else x for at, x in enumerate(outputs)]
 
 
 class _Backward:
@@ -34,12 +39,17 @@ class _Backward:
         self.needed = [at for at, x in enumerate(arguments) if getattr(x, "requires_grad", False)]
         with exporting(), FakeTensorMode(allow_non_fake_inputs=True) as mode:
             fakes = [mode.from_tensor(x.detach()) if torch.is_tensor(x) else x for x in arguments]
-            # Which results have gradients: the model may detach some.
-            self.tracked = [each.requires_grad for each in self._forward(fakes)[1]]
+            _, results, outputs = self._forward(fakes)
+        # Which results have gradients: the model may detach some.
+        self.tracked = [each.requires_grad for each in results]
+        # These outputs get none from a tensor whose memory they share.
+        self.detached = [
+            at for at, x in enumerate(outputs) if torch.is_tensor(x) and not x.requires_grad
+        ]
         self._built: Compiled | None = None
 
-    def _forward(self, arguments: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-        """The leaves, and what `Compiled.run` gives."""
+    def _forward(self, arguments: Sequence[Any]) -> tuple[list[Any], list[Any], Sequence[Any]]:
+        """The leaves, what `Compiled.run` gives, and the graph's outputs."""
         values = list(arguments)
         for at in self.needed:
             values[at] = values[at].detach().requires_grad_()
@@ -48,14 +58,12 @@ class _Backward:
             for at in self._changed:
                 values[at] = values[at].clone()
             outputs = self._module(*values)
-        return leaves, [
-            *(values[at] for at in self._changed),
-            *(outputs[n] for n in self._computed),
-        ]
+        results = [*(values[at] for at in self._changed), *(outputs[n] for n in self._computed)]
+        return leaves, results, outputs
 
     def _gradients(self, *values: Any) -> tuple[Any, ...]:
         count = len(self._names)
-        leaves, results = self._forward(values[:count])
+        leaves, results, _ = self._forward(values[:count])
         tracked = [result for result in results if result.requires_grad]
         return tuple(torch.autograd.grad(tracked, leaves, values[count:], allow_unused=True))
 

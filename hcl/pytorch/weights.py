@@ -6,6 +6,8 @@ import ctypes
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from hcl.ir.storage import Cells
 from hcl.pytorch.memory import cells_of
 from hcl.pytorch.values import Recipe, evaluate
@@ -25,18 +27,26 @@ class Weights:
         self._made = {at: each for at, each in enumerate(recipes) if each.function is not None}
         sources = {place for recipe in self._made.values() for place in recipe.weights}
         self._seen = {place: values[place].detach().contiguous().clone() for place in sources}
+        for at, recipe in self._made.items():
+            self._cells[at] = _unshared(cells[at], recipe, values)
 
     def current(self, values: Sequence[Any]) -> list[Cells]:
         changed = {at for at, seen in self._seen.items() if _differ(seen, values[at].contiguous())}
         stale = {at: recipe for at, recipe in self._made.items() if recipe.weights & changed}
         for at, tensor in zip(stale, evaluate(list(stale.values()), values), strict=True):
-            self._cells[at] = cells_of(tensor)
+            self._cells[at] = _unshared(cells_of(tensor), stale[at], values)
         for place in changed:
             self._seen[place].copy_(values[place].detach())
         return [
             cells if recipe.position is None else cells_of(values[recipe.position])
             for recipe, cells in zip(self._recipes, self._cells, strict=True)
         ]
+
+
+def _unshared(cells: Cells, recipe: Recipe, values: Sequence[Any]) -> Cells:
+    """A view would follow one model's weight, and models of one class share a build."""
+    weights = (values[place].detach().numpy() for place in recipe.weights)
+    return cells.copy() if any(np.may_share_memory(cells, each) for each in weights) else cells
 
 
 def _differ(a: Any, b: Any) -> bool:

@@ -108,6 +108,40 @@ def test_outputs_share_memory_and_have_strides_as_eager_ones_do():
         compiled(function)(own, own.t())
 
 
+@torch.no_grad()
+def test_models_that_share_a_build_keep_their_own_weights():
+    model, x = nn.Linear(3, 1), torch.randn(4, 3)
+    twin = copy.deepcopy(model)
+    compiled(model)(x)
+    model.weight.add_(1)
+    assert_close(compiled(twin)(x), twin(x))
+
+
+def test_a_view_is_of_its_own_input_and_has_its_own_type():
+    def function(x, y):
+        return x[1:], y[1:], x.view(torch.int32), y[2:].view(torch.int32), x + y
+
+    built, rows = compiled(function), torch.randn(3, 4)
+    for inputs in ((rows[0], rows[1]), (rows[2], torch.randn(4))):
+        assert_close(built(*inputs), function(*inputs))
+
+
+def test_detached_outputs_neither_pass_gradients_nor_block_them():
+    def function(x):
+        y = x * x
+        return y, y.detach(), x.detach(), x.detach()[1:], x[1:]
+
+    x, built = torch.randn(3, requires_grad=True), compiled(function)
+    results = []
+    for call in (built, function):
+        outputs = call(x)
+        gradient = torch.autograd.grad(sum(each.sum() for each in outputs), x)
+        results.append((outputs, gradient, [each.requires_grad for each in outputs]))
+    assert_close(*results)
+    with torch.no_grad():
+        assert not built(x)[2].requires_grad
+
+
 def test_training_gives_eager_gradients_and_statistics():
     model = nn.Sequential(
         nn.Conv2d(2, 4, 3, 2, 1, groups=2),

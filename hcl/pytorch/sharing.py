@@ -1,0 +1,62 @@
+"""Which tensors share memory, and how to make others share it in the same way."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+
+def memory_of(tensor: Any) -> int:
+    return int(tensor.untyped_storage()._cdata)
+
+
+def overlap(a: Any, b: Any) -> bool:
+    is_shared = memory_of(a) == memory_of(b)
+    return is_shared and bool(np.shares_memory(a.detach().numpy(), b.detach().numpy()))
+
+
+def apart(examples: Sequence[Any]) -> list[Any]:
+    """Examples of which no two share memory, since those of the next call may not."""
+    found, seen = list(examples), set()
+    for at, x in enumerate(examples):
+        if torch.is_tensor(x) and x.layout == torch.strided and not x.is_nested:
+            if memory_of(x) in seen:
+                unused = torch.UntypedStorage(x.untyped_storage().nbytes(), device=x.device)
+                found[at] = x.new_empty(0).set_(unused, x.storage_offset(), x.shape, x.stride())
+            seen.add(memory_of(x))
+    return found
+
+
+def view_like(given: Any, view: Any, base: Any) -> Any:
+    """The view of `given` that `view` is of `base`."""
+    shift = (given.storage_offset() - base.storage_offset()) * given.element_size()
+    offset = view.storage_offset() + shift // view.element_size()
+    if view.dtype != given.dtype:
+        empty = given.new_empty(0, dtype=view.dtype)
+        return empty.set_(given.untyped_storage(), offset, view.shape, view.stride())
+    place = view.shape, view.stride(), offset
+    return given if place == _place(given) else given.as_strided(*place)
+
+
+def laid_out(results: Sequence[Any], likes: Sequence[Any]) -> Sequence[Any]:
+    """The results as views of one memory, in which they lie as `likes` do in theirs."""
+    first = likes[0]
+    if len(likes) == 1 and (first.is_contiguous() or not first.numel()):
+        return results
+    if any(like.dtype != first.dtype for like in likes):
+        return results
+    size = first.untyped_storage().nbytes() // first.element_size()
+    memory = torch.empty(size, dtype=first.dtype, device="cpu")
+    # An element's gradient goes to the result that was copied there last.
+    pairs = sorted(zip(results, likes, strict=True), key=lambda pair: pair[0].requires_grad)
+    for result, like in pairs:
+        once = tuple(slice(None if stride else 1) for stride in like.stride())
+        memory.as_strided(*_place(like))[once].copy_(result[once])
+    return [memory.as_strided(*_place(like)) for like in likes]
+
+
+def _place(tensor: Any) -> tuple[Any, ...]:
+    return tensor.shape, tensor.stride(), tensor.storage_offset()
