@@ -168,13 +168,16 @@ def _max_pool_backward(gradient: Any, x: Any, *rest: Any) -> Any:
 
 
 def _kth_value(x: Any, k: int, dim: int = -1, keepdim: bool = False) -> Any:
+    if not x.dim():
+        return _kth_value(x[None], k)
     picked = (each.narrow(dim, k - 1, 1) for each in x.sort(dim=dim, stable=True))
     return tuple((each if keepdim else each.squeeze(dim)).contiguous() for each in picked)
 
 
 def _median(x: Any, dim: int, keepdim: bool = False) -> Any:
     """NaN sorts last, and is the median of any row that has one."""
-    middle, last = (_kth_value(x, k, dim, keepdim) for k in ((x.shape[dim] + 1) // 2, x.shape[dim]))
+    count = x.shape[dim] if x.dim() else 1
+    middle, last = (_kth_value(x, k, dim, keepdim) for k in ((count + 1) // 2, count))
     return tuple(torch.where(last[0].isnan(), *pair) for pair in zip(last, middle, strict=True))
 
 

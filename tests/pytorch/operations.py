@@ -43,6 +43,8 @@ def functions(x, d):
         **{name: getattr(F, name)(x[:14]) for name in ACTIVATIONS.split()},
         "gelu by tanh": F.gelu(x[:14], approximate="tanh"),
         "atan2": torch.atan2(x[:, None], x),
+        "hypot": (torch.hypot(x[:, None], x), torch.hypot(d * 1e200, d) / 1e200),
+        "tails": ((x[:13].abs() + 2).erfc().log(), (d + torch.arange(5) * 4).erfc().log()),
         "powers": torch.stack([x**2, x**-1, x**0.5, x**3, x**0, x**2.5, 2**x, x**x]),
         "doubles": torch.stack([d.atan(), d.expm1(), d.sin(), d.cos(), d.tan(), d.abs().log1p()]),
     }
@@ -132,6 +134,7 @@ def reductions(x, i, w):
             *w.topk(5, 0, False),
         ),
         "ranks": (*x.median(1), x.median(), *x.kthvalue(2, keepdim=True)),
+        "scalar ranks": (*w[0].median(0), *w[0].kthvalue(1)),
         "search": torch.bucketize(x, w.sort().values),
     }
 

@@ -102,8 +102,6 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "trunc": functions.truncated,
     "round": _round,
     "copysign": functions.copy_sign,
-    "hypot": lambda a, b: sqrt(cast("float64", a) ** 2 + cast("float64", b) ** 2),
-    "erfc": lambda x: 1 - erf(cast("float64", x)),
     "atan": lambda x: functions.atan2(x, cast(x.dtype, 1)),
     "asin": lambda x: functions.atan2(x, _cathetus(x)),
     "acos": lambda x: functions.atan2(_cathetus(x), x),
@@ -111,7 +109,7 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     **{name: getattr(intrin, name) for name in ("sin", "cos", "tan", "tanh", "erf")},
     **{name: getattr(intrin, name) for name in ("floor", "ceil")},
     **{name: getattr(functions, name) for name in ("log1p", "expm1", "sinh", "cosh", "atan2")},
-    **{name: getattr(functions, name) for name in ("asinh", "acosh", "atanh")},
+    **{name: getattr(functions, name) for name in ("asinh", "acosh", "atanh", "hypot", "erfc")},
 }
 # Each takes its operands as they are.
 _TESTS: dict[str, Callable[..., Any]] = {

@@ -6,12 +6,13 @@ import math
 from typing import Any
 
 from hcl.dsl import and_, or_
-from hcl.intrin import ceil, cos, exp, floor, log, maximum, minimum, power, sin, sqrt, tanh
+from hcl.intrin import ceil, cos, erf, exp, floor, log, maximum, minimum, power, sin, sqrt, tanh
 from hcl.ir.types import FLOAT64, Float, integer
 from hcl.operation import bitcast, cast, select
 from hcl.trace.values import Value
 
 _LARGEST_MULTIPLIED_POWER = 8
+_ERFC_TAIL, _ERFC_TERMS = 3.0, 28
 
 
 def sign_bit(x: Value) -> Any:
@@ -110,6 +111,21 @@ def acosh(x: Value) -> Value:
 
 def atanh(x: Value) -> Value:
     return copy_sign(0.5 * log1p(2 * abs(x) / (1 - abs(x))), x)
+
+
+def hypot(a: Value, b: Value) -> Value:
+    """No square overflows, and an infinite side wins over NaN."""
+    low, high = minimum(abs(a), abs(b)), maximum(abs(a), abs(b))
+    length = select(high == 0, high, high * sqrt(1 + (low / high) ** 2))
+    return select(or_(abs(a) == math.inf, abs(b) == math.inf), math.inf, length)
+
+
+def erfc(x: Value) -> Value:
+    """Where `1 - erf` has cancelled its digits, Laplace's continued fraction takes over."""
+    x = fraction = cast(FLOAT64, x)
+    for term in range(_ERFC_TERMS, 0, -1):
+        fraction = x + term / 2 / fraction
+    return select(x > _ERFC_TAIL, exp(-x * x) / math.sqrt(math.pi) / fraction, 1 - erf(x))
 
 
 def atan2(y: Value, x: Value) -> Value:
