@@ -51,6 +51,13 @@ class _Graph:
             and all(user.target == "item" for user in node.users)
         ]
         self._module = _plain(graph, self._floats)
+        # as_strided counts from the start of a tensor's memory. Any other graph serves all slices.
+        self._sees_offsets = any(
+            "as_strided" in str(node.target)
+            for each in self._module.modules()
+            if isinstance(each, torch.fx.GraphModule)
+            for node in each.graph.nodes
+        )
         self._builds: dict[tuple[object, ...], Compiled] = {}
 
     def __call__(self, *given: Any) -> Sequence[Any]:
@@ -58,7 +65,13 @@ class _Graph:
         for at in self._floats:
             arguments[at] = arguments[at].item()
         key = tuple(
-            (x.shape, x.stride(), x.dtype, x.requires_grad)
+            (
+                x.shape,
+                x.stride(),
+                x.dtype,
+                x.requires_grad,
+                self._sees_offsets and x.storage_offset(),
+            )
             if isinstance(x, torch.Tensor)
             else repr(x)
             for x in arguments
@@ -76,7 +89,7 @@ class _Graph:
 
 
 def _plain(module: Any, floats: Sequence[int]) -> Any:
-    """Without fused kernels, and with floats in place of the tensors that Dynamo wraps them in."""
+    """Without fused kernels or checkpoints, and with floats where Dynamo made tensors of them."""
     graph = copy.deepcopy(module.graph)
     placeholders = graph.find_nodes(op="placeholder")
     for node in (placeholders[at] for at in floats):
@@ -85,4 +98,11 @@ def _plain(module: Any, floats: Sequence[int]) -> Any:
             graph.erase_node(user)
     for node in graph.nodes:
         node.target = UNFUSED.get(node.target, node.target)
+        # The backward pass computes everything again anyway.
+        if node.target is torch.ops.higher_order.tag_activation_checkpoint:
+            body, *operands = node.args
+            module.add_module(body.target, _plain(module.get_submodule(body.target), ()))
+            node.op, node.target = "call_module", body.target
+            node.args, node.kwargs = tuple(operands), {}
+    graph.eliminate_dead_code(lambda node: node.op != "get_attr")
     return torch.fx.GraphModule(module, graph)

@@ -9,6 +9,7 @@ torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 
 from torch import nn  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
+from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 import hcl.pytorch  # noqa: E402
 from benchmarks.networks import models  # noqa: E402
@@ -140,6 +141,24 @@ def test_detached_outputs_neither_pass_gradients_nor_block_them():
     assert_close(*results)
     with torch.no_grad():
         assert not built(x)[2].requires_grad
+
+
+def test_as_strided_counts_from_the_start_of_each_inputs_memory():
+    def function(x):
+        return x.as_strided((2,), (1,), 2) * 2, x.as_strided((2,), (1,), 2)
+
+    built, row = compiled(function), torch.randn(8)
+    for x in (row[:6], row[1:7]):
+        assert_close(built(x), function(x))
+
+
+def test_a_checkpointed_block_is_compiled_as_any_other():
+    def function(x):
+        return checkpoint(lambda x, by: layer(x).sin() * by, x, by=x + 1, use_reentrant=False)
+
+    layer, x = nn.Linear(3, 3), torch.randn(2, 3, requires_grad=True)
+    results = [call(x) for call in (compiled(function), function)]
+    assert_close(*((y, torch.autograd.grad(y.sum(), [x, layer.weight])) for y in results))
 
 
 def test_training_gives_eager_gradients_and_statistics():
