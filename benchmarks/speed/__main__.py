@@ -19,7 +19,7 @@ def main():
     if unknown := set(parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(sorted(unknown))}")
     for part in parts:
-        for threads in sorted({1, os.cpu_count() if part in ("scheduled", "found") else 1}):
+        for threads in sorted({1, os.cpu_count() if part == "scheduled" else 1}):
             settings = dict.fromkeys(THREAD_SETTINGS, str(threads))
             # Idle BLAS threads would otherwise spin through the others' turns.
             settings |= {"HCL_CACHE_DIR": "", "OPENBLAS_THREAD_TIMEOUT": "18"}
