@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from hcl.ir.buffer import Buffer
-from hcl.ir.stmt import Alloc, Assert, Block, Let, Stage, Stmt, Transfer
+from hcl.ir.stmt import Alloc, Assert, Block, Let, Stage, Transfer
 from hcl.ir.walk import (
     buffers_declared,
     buffers_used,
@@ -15,6 +15,7 @@ from hcl.ir.walk import (
     escaping_breaks,
     free_variables,
     is_pure,
+    variables,
     walk,
 )
 
@@ -26,14 +27,23 @@ def may_return(block: Block) -> bool:
     return any(isinstance(stmt, Assert) and not stmt.raises for stmt in walk(block))
 
 
-def _is_declaration(stmt: Stmt) -> bool:
-    return isinstance(stmt, Alloc) or (isinstance(stmt, Let) and is_pure(stmt.value))
+def _declarations_and_rest(block: Block) -> tuple[Block, Block]:
+    """A Let may go first only if it needs nothing from memory, even through another Let."""
+    declarations, rest, loaded = [], [], set[int]()
+    for stmt in block:
+        if isinstance(stmt, Let) and (not is_pure(stmt.value) or variables(stmt.value) & loaded):
+            loaded.add(stmt.id)
+        elif isinstance(stmt, (Alloc, Let)):
+            declarations.append(stmt)
+            continue
+        rest.append(stmt)
+    return tuple(declarations), tuple(rest)
 
 
 def _tasks(block: Block) -> list[Block]:
     """Each stage, each transfer, and each run of other statements."""
     tasks: list[Block] = []
-    for stmt in (each for each in block if not _is_declaration(each)):
+    for stmt in block:
         if tasks and not any(isinstance(each, (Stage, Transfer)) for each in (tasks[-1][0], stmt)):
             tasks[-1] += (stmt,)
         else:
@@ -46,8 +56,8 @@ class Region:
 
     def __init__(self, block: Block, buffers: Mapping[int, Buffer]) -> None:
         self._block, self._buffers = block, buffers
-        self.declarations = tuple(filter(_is_declaration, block))
-        self.tasks = _tasks(block)
+        self.declarations, rest = _declarations_and_rest(block)
+        self.tasks = _tasks(rest)
         self._local = {stmt.buffer.id for stmt in block if isinstance(stmt, Alloc)}
         self._written = [buffers_written(task) for task in self.tasks]
         self.users: dict[int, list[int]] = {}

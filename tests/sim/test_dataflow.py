@@ -231,3 +231,20 @@ def test_a_region_inside_a_task_waits_for_fifos_outside_it():
     report = figures(s)
     assert sorted(task["name"] for task in report["tasks"]) == ["B", "C", "D", "pair"]
     assert report["cycles"] < max(loop["latency"] for loop in report["loops"]) + 12
+
+
+def test_a_value_made_from_a_loaded_one_stays_in_its_task():
+    A, k = hcl.placeholder((5, 4), "A"), hcl.reduce_axis(0, 4)
+    S = hcl.compute((5,), lambda i: hcl.sum(A[i, k], k), "S")
+
+    def element(i):
+        total = S[i]
+        more = total + 1
+        return more * more + total
+
+    s = hcl.create_schedule([A, B := hcl.compute((5,), element, "B")])
+    s[B].dataflow(B.i)
+    s[S].compute_at(s[B], B.i)
+    a, got = draw(5, 4), np.zeros(5, np.int32)
+    hcl.build(s, "fpga-sim")(a, got)
+    np.testing.assert_array_equal(got, (a.sum(1) + 1) ** 2 + a.sum(1))
