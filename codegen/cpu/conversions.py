@@ -57,6 +57,9 @@ def _to_float(b: Builder, value: Val, target: Type) -> Val:
     source = value.dtype
     if source.bits <= 64 and source.fracs <= 64:
         result = b.convert("sitofp" if source.signed else "uitofp", value, target)
+        if not source.signed and source.bits > target.fracs + 1:
+            # LLVM takes leading ones for sign bits, and would cancel this against a cast back.
+            result = b.intrinsic("arithmetic.fence", result)
         return b.op("fmul", result, _power_of_two(-source.fracs)) if source.fracs else result
     # Rounding is done on the integer, so that it happens once even if the result is subnormal.
     least_places = max(source.fracs + smallest_exponent(target), 0)

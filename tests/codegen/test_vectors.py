@@ -301,3 +301,18 @@ def test_lanes_compare_with_any_index(limit, count):
     )
     s[B].vectorize(0)
     assert run(s, "cpu", [limit])[1].sum() == count
+
+
+@pytest.mark.parametrize("is_vectorized", [False, True])
+@pytest.mark.parametrize("unsigned", ["uint32", "uint64"])
+def test_a_small_negative_number_made_unsigned_rounds_as_a_float(
+    processor, unsigned, is_vectorized
+):
+    a = np.array([-5, 7, -300, -1] * 3, np.int16)
+    A = hcl.placeholder(a.shape, "A", "int16")
+    B = hcl.compute(a.shape, lambda i: hcl.cast("float32", hcl.cast(unsigned, A[i] * 3)), "B")
+    s = hcl.create_schedule([A, B])
+    if is_vectorized:
+        s[B].vectorize(0)
+    rounded = (3 * a).astype(unsigned).astype(np.float32)
+    assert run(s, "cpu", a)[1].tolist() == [(int(x) + 2**31) % 2**32 - 2**31 for x in rounded]
