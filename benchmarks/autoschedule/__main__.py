@@ -4,7 +4,6 @@ Every result is checked. Cycles are the same on any machine; the seconds are CPU
 `python -m benchmarks.speed found` has the schedules that are found for the CPU.
 """
 
-import argparse
 import time
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 import hcl
 from benchmarks.autoschedule.networks import NETWORKS
 from benchmarks.autoschedule.stencils import STENCILS
+from benchmarks.parts import chosen_parts
 from benchmarks.polybench import KERNELS
 from benchmarks.speed.timing import geometric_mean
 
@@ -107,12 +107,7 @@ PARTS = {each.__name__: each for each in (stencils, polybench, npu)}
 
 
 def main():
-    parser = argparse.ArgumentParser("python -m benchmarks.autoschedule", description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}")
-    parts = parser.parse_args().parts or PARTS
-    if unknown := set(parts) - set(PARTS):
-        parser.error(f"no such part: {', '.join(sorted(unknown))}")
-    for part in parts:
+    for part in chosen_parts("benchmarks.autoschedule", __doc__, PARTS):
         hcl.init()
         PARTS[part]()
 

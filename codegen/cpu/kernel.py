@@ -12,6 +12,7 @@ from typing import NoReturn
 import numpy as np
 
 from hcl.codegen.cpu.abi import CACHE_LINE, ENTRY, MAX_THREADS, Program, Slot
+from hcl.codegen.cpu.cores import usable_cores
 from hcl.codegen.cpu.gate import Gate
 from hcl.codegen.cpu.image import Image
 from hcl.codegen.cpu.jit import load, thread_pool
@@ -39,8 +40,7 @@ def thread_count() -> int:
         if not setting.isdecimal() or int(setting) < 1:
             raise APIError(f"HCL_NUM_THREADS must be a positive integer, not {setting!r}")
         return min(int(setting), MAX_THREADS)
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(usable or 1, MAX_THREADS)
+    return min(usable_cores(), MAX_THREADS)
 
 
 def is_worth_optimizing(module: Module, *, for_one_call: bool = False) -> bool:

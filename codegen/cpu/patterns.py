@@ -27,7 +27,7 @@ from hcl.passes.analysis.linear import Linear, linearize
 from hcl.passes.analysis.products import narrow_factors
 from hcl.passes.analysis.ranges import Ranges
 
-_MOST_LANES = 64
+MOST_LANES = 64
 # No vector unit has wider lanes, and LLVM takes seconds to split them up.
 _WIDEST_LANE = 128
 _MOST_INTERLEAVED = 8
@@ -42,15 +42,15 @@ def lane_count(loop: s.For, processor: Processor) -> int:
     if any(expr.dtype.bits > _WIDEST_LANE for expr in nodes):
         return 1
     if hint.amount:
-        return min(hint.amount, _MOST_LANES)
-    if loop.extent is not None and loop.extent <= _MOST_LANES:
+        return min(hint.amount, MOST_LANES)
+    if loop.extent is not None and loop.extent <= MOST_LANES:
         return next(iter(vector_lengths(loop, loop.extent, processor)), 1)
     stored = (stmt.value for stmt in walk(loop.body) if isinstance(stmt, s.Store))
     loaded = (expr for expr in nodes if isinstance(expr, e.Load))
     narrowest = min((cell_bits(expr.dtype.bits) for expr in (*stored, *loaded)), default=64)
     # Each step of a sum waits for the last, unless there are enough sums to take turns.
     bits = processor.vector_bits * (4 if _sums(loop) else 2)
-    return min(max(bits // narrowest, 2), _MOST_LANES)
+    return min(max(bits // narrowest, 2), MOST_LANES)
 
 
 def _sums(loop: s.For) -> list[s.Store]:
@@ -88,7 +88,7 @@ def is_written_out(loop: s.For) -> bool:
     rows = [stmt for stmt in loop.body if isinstance(stmt, s.For) and stmt.hint("vectorize")]
     if len(loop.body) != 1 or not rows or loop.extent > _MOST_TILE_ROWS:
         return False
-    is_tile = 0 < (rows[0].extent or 0) <= _MOST_LANES
+    is_tile = 0 < (rows[0].extent or 0) <= MOST_LANES
     return is_tile and loop.extent * _unrolled_size(loop.body) <= _LARGEST_WRITTEN_OUT // 4
 
 

@@ -11,6 +11,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from hcl.building import target_name
+from hcl.codegen.cpu.cores import usable_cores
 from hcl.ir.errors import APIError, ArgumentError, TargetError
 from hcl.schedule import Schedule
 from hcl.simulators import DeviceLike
@@ -79,16 +80,14 @@ def tune(
     # Timed trials would slow each other down.
     workers = 1 if kind == "cpu" else workers
     runner = (
-        Processes(job, workers or _cores()) if cluster is None else Cluster(job, cluster, workers)
+        Processes(job, workers or usable_cores())
+        if cluster is None
+        else Cluster(job, cluster, workers)
     )
     with closing(runner), kept_trials(store, subject) as kept:
         search = Search(job, budget, runner, kept)
         with _progress_bar(progress) as bar:
             return search.run(start, bar)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _progress_bar(is_wanted: bool | None) -> Any:

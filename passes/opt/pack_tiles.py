@@ -97,7 +97,7 @@ def _only_write(fill: Stmt, tile: Buffer) -> Access | None:
         return None
     (write,) = writes
     counters = [f for f in write.context.loops if isinstance(f, For) and f.start == Const(0)]
-    swept = [(index, size) for index, size in zip(write.indices, tile.shape, strict=True)]
+    swept = zip(write.indices, tile.shape, strict=True)
     is_sweep = [(f.var, f.extent) for f in counters] == [s for s in swept if s != (Const(0), 1)]
     is_plain = isinstance(write.statement, Store) and isinstance(write.statement.value, Load)
     guards = (test for test, _ in write.context.guards)

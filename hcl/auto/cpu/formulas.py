@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from hcl.auto.cpu.machine import Machine
 from hcl.auto.cpu.tiles import trips
 from hcl.auto.draft import Draft
+from hcl.codegen.cpu.patterns import MOST_LANES
 from hcl.ir.expr import Load
 from hcl.ir.stmt import For, Store
 from hcl.ir.types import INDEX
 from hcl.ir.walk import all_expressions, walk
 from hcl.passes.analysis.strides import Strides
 
-_FEWEST_LANES, _MOST_LANES = 4, 64
+_FEWEST_LANES = 4
 _TRANSPOSED_ROWS = 16
 
 
@@ -65,7 +66,7 @@ class Formula:
             return shape
         across, name = shape.across, self._draft.owner(shape.across.id).name
         data = (*(store.value for store in self._stores), *self._loads)
-        lanes = min(max(machine.lanes(each.dtype) for each in data), _MOST_LANES)
+        lanes = min(max(machine.lanes(each.dtype) for each in data), MOST_LANES)
         down, rows = self._turned(shape), _TRANSPOSED_ROWS
         if down is None:
             down = shape.outer[-1] if shape.outer else None
@@ -74,7 +75,7 @@ class Formula:
         fitting = (n for n in (4, 2) if 1 / n in steps and trips(across) % n == 0)
         phases = 1 if shape.inside else next(fitting, 1)
         widths = [lanes, 2 * lanes] if rows * phases > 1 else [0, 2 * lanes, lanes]
-        widths = [n for n in widths if n <= _MOST_LANES and n * phases < trips(across)]
+        widths = [n for n in widths if n <= MOST_LANES and n * phases < trips(across)]
         width = self._draft.choose(f"lanes of {name}", widths or [0])
         return Shape(shape.outer, across, shape.inside, width, down, rows, phases)
 

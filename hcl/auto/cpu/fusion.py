@@ -42,7 +42,6 @@ class Sweeps:
     """Those that the user left alone, in program order, and who reads their tensors."""
 
     def __init__(self, draft: Draft, module: Module) -> None:
-        self.module = module
         self.reads: dict[int, list[Access]] = defaultdict(list)
         writes: dict[int, int] = defaultdict(int)
         for access in collect_accesses(module.body):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from hcl.auto.cpu.tiles import Sum, Tile, TileModel, trips
 from hcl.auto.draft import Draft
 from hcl.ir.module import Module
@@ -42,9 +44,7 @@ def find_sum(root: For, module: Module, strides: Strides, ranges: Ranges) -> Sum
     if deepest.private_depth:
         results = [a.statement for a in writes if not a.private_depth]
         result = next((each for each in reversed(results) if isinstance(each, Store)), store)
-    depth = 1
-    for step in steps:
-        depth *= span(step)
+    depth = math.prod(map(span, steps))
     is_paired = narrow_factors(store, ranges) is not None and (steps[-1].extent or 0) >= 2
     formulas = (*(s.value for s in walk(loops[-1].body) if isinstance(s, Let)), update.term)
     single = tuple(loop for loop in loops if loop.id not in own and loop.extent == 1)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from hcl.auto.cpu.machine import CACHED_BYTES, Machine
+from hcl.codegen.cpu.patterns import MOST_LANES
 from hcl.ir import expr as e
 from hcl.ir.module import Module
 from hcl.ir.stmt import For, Store
@@ -22,7 +23,7 @@ _LANES_COMBINED = 8
 _WIDEST_SHUFFLED_STRIDE = 4
 _FEWEST_USES_OF_A_COPY = 3
 _NEAREST_CACHE = 32 << 10
-_MOST_ROWS, _MOST_LANES = 8, 64
+_MOST_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class TileModel:
         spatial, lanes = [f for f in self._sum.spatial if f.id not in self._sum.fixed], self._lanes
         for across in spatial:
             extent = trips(across)
-            widths = {min(lanes * count, extent, _MOST_LANES) for count in (1, 2, 3, 4, 8)}
+            widths = {min(lanes * count, extent, MOST_LANES) for count in (1, 2, 3, 4, 8)}
             for width in sorted(widths - {1}):
                 vectors = -(-width // lanes)
                 for packed in dict.fromkeys(((), self._worth_packing(across))):
