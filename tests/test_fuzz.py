@@ -76,7 +76,7 @@ def test_a_failure_is_kept_shown_and_tried_again(short_rounds, monkeypatch, tmp_
         Ledger(path).add(outcome)
         assert Ledger(path).failures == [(0, outcome.failures[0])]
         assert main([*options, "--show", "0"]) == main([*options, "--retry"]) == 1
-    assert str(trace(0)[0].module) in capsys.readouterr().out
+    assert str(trace(0).module) in capsys.readouterr().out
     assert main([*options, "--retry"]) == 0
 
 

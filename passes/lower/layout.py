@@ -11,11 +11,12 @@ from hcl.ir import make
 from hcl.ir.buffer import Buffer
 from hcl.ir.directives import Layout
 from hcl.ir.errors import LayoutError
-from hcl.ir.expr import TRUE, Expr, Load
+from hcl.ir.expr import Expr
 from hcl.ir.module import Ids, Module
-from hcl.ir.stmt import Alloc, Assert, Block, Let, Stmt, Store, While
+from hcl.ir.stmt import Alloc, Stmt
 from hcl.ir.storage import cell_dtype
-from hcl.ir.walk import is_pure, map_expressions, rewrite, rewrite_accesses, subexpressions
+from hcl.ir.walk import rewrite, rewrite_accesses
+from hcl.passes.lower.lookups import with_lookups_named
 
 
 def new_shape(shape: tuple[int, ...], layout: Layout, name: str) -> tuple[int, ...]:
@@ -78,35 +79,8 @@ def _apply(module: Module, layout: Layout) -> Module:
 
     ids, body = Ids(module.next_id), module.body
     if len(layout.shape) > 1:
-        body = rewrite(body, lambda stmt: _with_lookups_named(stmt, affected, ids))
+        # Each new index repeats all the old ones, so nested lookups would multiply.
+        body = rewrite(body, lambda stmt: with_lookups_named(stmt, affected, ids))
     body = rewrite(rewrite_accesses(body, change_access), change_alloc)
     params = tuple(map(change_buffer, module.params))
     return replace(module, params=params, body=body, next_id=ids.next)
-
-
-def _with_lookups_named(stmt: Stmt, buffers: set[int], ids: Ids) -> Block:
-    """Each new index repeats all the old ones, so one that reads memory is first given a Let."""
-    if isinstance(stmt, (While, Assert)):
-        return (stmt,)
-    lets: dict[Expr, Let] = {}
-
-    def named(index: Expr, reached: Expr) -> Expr:
-        # A Let repeats the guard, which must then read nothing.
-        if not is_pure(reached) or not any(isinstance(n, Load) for n in subexpressions(index)):
-            return index
-        if (value := make.select(reached, index, make.zero(index.dtype))) not in lets:
-            lets[value] = Let(ids.fresh(), value, loc=stmt.loc)
-        return lets[value].var
-
-    def visit(expr: Expr, reached: Expr) -> Expr:
-        operands: list[Expr] = []
-        for position, operand in enumerate(expr.operands):
-            operands.append(visit(operand, make.reached(expr, position, operands, reached)))
-        if isinstance(expr, Load) and expr.buffer in buffers:
-            operands = [named(index, reached) for index in operands]
-        return expr.with_operands(operands)
-
-    stmt = map_expressions(stmt, lambda expr: visit(expr, TRUE))
-    if isinstance(stmt, Store) and stmt.buffer in buffers:
-        stmt = replace(stmt, indices=tuple(named(index, TRUE) for index in stmt.indices))
-    return (*lets.values(), stmt)

@@ -34,7 +34,7 @@ def checked_report(reference, schedule, target, device=None):
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("target", ["cpu", "fpga-sim", "npu-sim"])
 def test_a_found_schedule_is_right_replays_and_is_no_slower(seed, target, tmp_path):
-    s, device = trace(seed)[0], None
+    s, device = trace(seed), None
     reference = Reference(s.module, draw_inputs(s.module, seed))
     if target == "npu-sim":
         (device := tmp_path / "tiny.toml").write_text(
@@ -49,7 +49,7 @@ def test_a_found_schedule_is_right_replays_and_is_no_slower(seed, target, tmp_pa
 
 @pytest.mark.parametrize("seed", SEEDS[1::2])
 def test_so_is_one_that_completes_random_calls(seed):
-    script = Script(s := trace(seed)[0])
+    script = Script(s := trace(seed))
     reference = Reference(s.module, draw_inputs(s.module, seed))
     for call in filter(script.can_make, islice(Drawer(script, seed), 4)):
         with suppress(hcl.ScheduleError), script.undone_if_refused():
@@ -62,6 +62,6 @@ def test_so_is_one_that_completes_random_calls(seed):
 
 @pytest.mark.parametrize("seed", SEEDS[::2])
 def test_so_is_any_that_a_search_may_try_on_the_fpga(seed):
-    s = trace(seed)[0]
+    s = trace(seed)
     reference = Reference(s.module, draw_inputs(s.module, seed))
     checked_report(reference, found_for(s, "fpga-sim", at_random(seed)), "fpga-sim")

@@ -99,7 +99,7 @@ def polybench(size, real):
 def fuzzed(first_seed=0):
     """The fuzzer's programs, each with those of its calls that leave it fit to build."""
     for seed in itertools.count(first_seed):
-        script = Script(schedule := trace(seed)[0])
+        script = Script(schedule := trace(seed))
         inputs = draw_inputs(schedule.module, seed)
         accepted = []
         for call in itertools.islice(Drawer(script, seed), 1 + seed % 6):
@@ -108,7 +108,7 @@ def fuzzed(first_seed=0):
                     script.make(call)
                     accepted.append(call)
         while accepted:
-            script = Script(schedule := trace(seed)[0])
+            script = Script(schedule := trace(seed))
             for call in accepted:
                 script.make(call)
             try:

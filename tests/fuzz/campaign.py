@@ -41,5 +41,5 @@ def shrink(failure):
 def describe(failure):
     """The program, and the fewest calls that fail in this way."""
     small = shrink(failure)
-    parts = [str(trace(small.trial.seed)[0].module), *map(str, small.trial.calls)]
+    parts = [str(trace(small.trial.seed).module), *map(str, small.trial.calls)]
     return "\n".join([*parts, f"# program {small.trial.seed}: {small.cause}", small.detail])

@@ -34,13 +34,11 @@ class Features(Stages):
         weights = [rng.randint(-400, 400) / 8 for _ in range(extent)]
         table = hcl.const_tensor(np.array(weights), f"{self.name}_table", dtype)
         if rng.random() < 0.5:
-            self.gathered.add(table.name)
             return self.compute(
                 source.shape,
                 lambda at: source[at] * table[at[dim]] + table[position(source[at], extent)],
             )
         order = hcl.copy(rng.sample(range(extent), extent), f"{self.name}_order", hcl.Int(8))
-        self.gathered.add(source.name)
         return self.compute(
             source.shape,
             lambda at: source[(*at[:dim], order[at[dim]], *at[dim + 1 :])] + table[at[dim]],
@@ -191,7 +189,6 @@ class Features(Stages):
 
     def imperative(self, source):
         result = self.without_floats(source)
-        self.gathered.update(tensor.name for tensor in (*self.tensors, result))
         # A schedule needs some stage to start from, and may tag the others itself.
         tag = None if self.name != "S0" and self.rng.random() < 0.4 else self.name
         with hcl.for_(0, self.rng.randint(2, 5), tag=tag) as index:
@@ -202,7 +199,6 @@ class Features(Stages):
         if len(source.shape) != 2 or source.shape[1] < 4:
             return self.imperative(source)
         inputs = [tensor for tensor in self.tensors if tensor.shape == source.shape]
-        self.gathered.update(tensor.name for tensor in inputs)
         result = self.converted(source, self.values.dtype(self.rng.choice(["plain", "integer"])))
         rows, columns = source.shape
         with hcl.for_(0, rows, tag=self.name) as y, hcl.for_(self.rng.choice([0, 2]), columns) as x:
@@ -213,7 +209,6 @@ class Features(Stages):
         rng, name, dim, ops = self.rng, self.name, self.any_dim(source), hcl.ops
         if isinstance(source.dtype, hcl.Float):
             source = self.converted(source, source.dtype, summable)
-        self.gathered.add(source.name)
         extent, last = source.shape[dim], source.shape[-1]
 
         def constant(*shape):

@@ -58,7 +58,7 @@ _SPECIAL_FLOATS = (0.0, -0.0, math.inf, -math.inf, math.nan, 1e30, 1e-40)
 
 
 def trace(seed):
-    """A fresh schedule of the seed's program, and the names of the tensors that it gathers from."""
+    """A fresh schedule of the seed's program."""
     hcl.init()
     rng = random.Random(f"program {seed}")
     features = Features(rng, Values(rng))
@@ -66,8 +66,7 @@ def trace(seed):
     shape = tuple(rng.randint(*span) for span in spans)
     names = "AB"[: rng.choice([1, 1, 2])]
     inputs = [hcl.placeholder(shape, name, features.values.dtype()) for name in names]
-    schedule = hcl.create_schedule(inputs, lambda *given: _kernel(features, given), name="fuzzed")
-    return schedule, features.gathered
+    return hcl.create_schedule(inputs, lambda *given: _kernel(features, given), name="fuzzed")
 
 
 def _kernel(features, inputs):

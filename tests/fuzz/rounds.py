@@ -173,7 +173,7 @@ class _Program:
 
     def prepare(self):
         self.begin((), "interpreter", "trace")
-        self.unscheduled, self.gathered = trace(self.seed)
+        self.unscheduled = trace(self.seed)
         module = self.unscheduled.module
         self.reference = Reference(module, draw_inputs(module, self.seed))
         self.digest = hashlib.sha256(str(module).encode()).hexdigest()[:16]
@@ -255,7 +255,7 @@ class _Program:
         checks = {name for name in ("every pass verified", "replay") if self.gets(name)}
         if target in ("interpreter", "fpga-sim", "npu-sim") and self.gets("counts"):
             checks.add("counts")
-        case = targets.Case(self.seed, schedule.module, self.reference, self.gathered, checks)
+        case = targets.Case(self.seed, schedule.module, self.reference, checks)
         self.activity = f"build for {target}"
         verifying = _verified_passes() if "every pass verified" in checks else nullcontext()
         try:
@@ -297,8 +297,8 @@ class _Program:
     def check_replay(self, schedule):
         with tempfile.TemporaryDirectory() as folder:
             schedule.save(path := Path(folder, "schedule.json"))
-            replayed = trace(self.seed)[0].replay(path)
-        executed = trace(self.seed)[0]
+            replayed = trace(self.seed).replay(path)
+        executed = trace(self.seed)
         exec(str(schedule), {"s": executed, "hcl": hcl})
         for name, copy in (("saved file", replayed), ("printed text", executed)):
             if copy.module != schedule.module or str(copy) != str(schedule):

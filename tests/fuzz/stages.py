@@ -28,8 +28,8 @@ class Stages:
 
     def __init__(self, rng, values):
         self.rng, self.values, self.name = rng, values, ""
-        # The tensors so far, and the names of those that are not yet read or that a gather reads.
-        self.tensors, self.unread, self.gathered = [], set(), set()
+        # The tensors so far, and the names of those that are not yet read.
+        self.tensors, self.unread = [], set()
 
     def compute(self, shape, formula):
         def element(*at):
@@ -241,7 +241,6 @@ class Stages:
 
     def gather(self, source):
         dim, other = self.any_dim(source), self.other(source)
-        self.gathered.add(source.name)
         return self.compute(
             source.shape,
             lambda at: source[_changed(at, dim, position(other(at), source.shape[dim]))] + at[-1],

@@ -16,7 +16,7 @@ class Writer:
         rng = self.rng
         i, j = (rng.choice(loops or [0]) for _ in range(2))
         # Each lookup holds less than one other on average, or expressions would have no end.
-        if rng.random() < min(0.25, 0.4 / rank):
+        if rng.random() < min(0.25, 0.8 / rank):
             return hcl.cast(hcl.Index(), (as_integer(self.element(loops, cells)) & 255) % extent)
         if not loops:
             return rng.randrange(extent)

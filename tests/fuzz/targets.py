@@ -52,8 +52,6 @@ class Case:
     seed: int
     scheduled: object
     reference: Reference
-    # The names of the tensors that the program gathers from.
-    gathered: set
     # The slow checks that this case gets. A check that turns out not to apply is taken out.
     checks: set
 
@@ -123,7 +121,7 @@ def check(case, target, lowered, built):
 
 def _check_interpreter(case, lowered):
     has_reuse = any(buffer.kind == "reuse" for buffer in lowered.buffers.values())
-    promised = promised_reads(case.scheduled, case.gathered)
+    promised = promised_reads(case.scheduled)
     interpreter = FetchTracer(lowered, promised) if has_reuse else Interpreter(lowered)
     case.compare("interpreter", interpreter.run)
     if has_reuse:

@@ -8,8 +8,8 @@ import islpy as isl
 from hcl.ir.directives import Reuse
 from hcl.ir.expr import Load
 from hcl.ir.interpreter import Interpreter
-from hcl.ir.stmt import Alloc, For, Pop, Stage, Store, Transfer
-from hcl.ir.walk import path_to
+from hcl.ir.stmt import Alloc, For, Let, Pop, Stage, Store, Transfer
+from hcl.ir.walk import path_to, subexpressions, variables, walk
 from hcl.passes.analysis import sets
 from hcl.passes.analysis.accesses import collect_accesses
 from hcl.passes.analysis.affine import Affine
@@ -43,12 +43,11 @@ def _size(points):
     return space.count_val().to_python()
 
 
-def promised_reads(scheduled, gathered):
-    """Each tensor and stage of a reuse_at. No window can serve a gather, so those are left out."""
+def promised_reads(scheduled):
+    """Each tensor and stage of a reuse_at."""
     promised = set()
     for reuse in scheduled.directives_of(Reuse):
-        tensor = scheduled.buffers.get(reuse.source)
-        if tensor and tensor.name not in gathered:
+        if tensor := scheduled.buffers.get(reuse.source):
             stages = [s for s in path_to(scheduled.body, reuse.loop) if isinstance(s, Stage)]
             promised.add((tensor.id, stages[-1].id))
     return promised
@@ -67,6 +66,12 @@ class FetchTracer(Interpreter):
         # The reuse buffers that await their loop, and what each running sweep has fetched.
         self._declared, self._sweeps = [], {}
         self._statement = self._loaded = self._stored = None
+        self._lets = {stmt.id: stmt.value for stmt in walk(module.body) if isinstance(stmt, Let)}
+
+    def _depends_on_data(self, *roots):
+        lets = (self._lets[n] for n in variables(*roots) if n in self._lets)
+        has_load = any(isinstance(each, Load) for each in subexpressions(*roots))
+        return has_load or any(map(self._depends_on_data, lets))
 
     def _run(self, stmt):
         self._statement = stmt
@@ -116,8 +121,9 @@ class FetchTracer(Interpreter):
             if filled.id in self._sweeps and filled is not source:
                 sweeps = [filled.id]
         elif source.kind in ("tensor", "copy") and (source.root, self._stage) in self._promised:
-            # A read that goes around the buffer is a fetch too.
-            sweeps = [n for n in self._sweeps if buffers[n].root == source.root][-1:]
+            # A read that goes around the buffer is a fetch too, but no window can serve a gather.
+            if not self._depends_on_data(*load.indices):
+                sweeps = [n for n in self._sweeps if buffers[n].root == source.root][-1:]
         for sweep in sweeps:
             if self._loaded in self._sweeps[sweep]:
                 self.refetches.append(f"{buffers[sweep].name}: offset {offset} of {source.name}")

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import hcl
+from hcl.ir.expr import Load
+from hcl.ir.walk import all_expressions
 from tests.support import draw, reads, rows, run
 
 COMPLETE, BLOCK, CYCLIC = hcl.Partition.Complete, hcl.Partition.Block, hcl.Partition.Cyclic
@@ -159,6 +161,38 @@ def test_lookups_into_a_reshaped_tensor_are_each_made_once(target):
         want = p[want]
     np.testing.assert_array_equal(run(s, target, p.reshape(2, 2, 2, 2))[1], [*want, -1])
     assert str(hcl.lower(s)).count(" P@") + str(hcl.lower(s)).count("(P@") == 1 + 12
+
+
+@pytest.mark.parametrize("guard", ["select", "while_", "assert_"])
+def test_so_are_those_under_a_condition_on_data(guard, target):
+    """The chain would leave P from the starts that the condition rules out."""
+    P, starts = hcl.placeholder((16,), "P"), hcl.placeholder((4,), "starts")
+
+    def chased(i):
+        place = starts[i]
+        for _ in range(12):
+            place = P[place]
+        return place
+
+    def element(i):
+        if guard == "select":
+            return hcl.select(starts[i] < 16, chased(i), 0)
+        count = hcl.scalar(0)
+        if guard == "assert_":
+            hcl.assert_(starts[i] >= 0, "%d", chased(i))
+        with hcl.while_(hcl.and_(starts[i] < 16, count.v < chased(i))):
+            count.v += 1
+        return count.v
+
+    s = hcl.create_schedule([P, starts], lambda *_: hcl.compute((4,), element))
+    s.reshape(P, (2, 2, 2, 2))
+    p, want = np.random.default_rng(0).permutation(16), np.array([3, 7, 11])
+    for _ in range(12):
+        want = p[want]
+    got = run(s, target, p.reshape(2, 2, 2, 2), np.array([3, 7, 11, 99]))[2]
+    np.testing.assert_array_equal(got, [*want, 0])
+    loads = [n for n in all_expressions(hcl.lower(s).body) if isinstance(n, Load)]
+    assert sum(len(load.indices) == 4 for load in loads) == 12 * (1 + (guard == "assert_"))
 
 
 def test_reform(target):

@@ -225,3 +225,37 @@ def test_a_large_sparse_stencil_in_tiles(target):
     a = draw(20, 20)
     want = sum(a[i : i + 14, j : j + 14] for i, j in taps)
     np.testing.assert_array_equal(run(s, target, a)[1], want)
+
+
+def rows_with_a_prelude():
+    """Each row of B starts from two elements that are read outside the loop over columns."""
+    A, K = hcl.placeholder((10, 10), "A"), hcl.placeholder((10, 10), "K")
+    B = hcl.placeholder((8, 8), "B")
+
+    def kernel(A, K, B):
+        with hcl.for_(0, 8, tag="rows") as y:
+            edges = hcl.scalar(A[y + 2, 9] - A[y, 0])
+            with hcl.for_(0, 8) as x:
+                taps = [(r, c) for r in range(3) for c in range(3)]
+                B[y, x] = edges.v + sum(A[y + r, x + c] * K[y + c, x + r] for r, c in taps)
+
+    a, k = draw(10, 10), draw(10, 10, seed=1)
+    products = (a[r : r + 8, c : c + 8] * k[c : c + 8, r : r + 8] for r, c in np.ndindex(3, 3))
+    want = a[2:, 9:] - a[:8, :1] + sum(products)
+    return hcl.create_schedule([A, K, B], kernel), (A, K), (a, k), want
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_line_buffer_serves_the_reads_outside_its_window(streamed, target):
+    s, tensors, arrays, want = rows_with_a_prelude()
+    stage = s.stage("rows")
+    for tensor in tensors:
+        s.reuse_at(s.reuse_at(tensor, stage, stage.axis[0]), stage, stage.axis[1])
+    if streamed:
+        s.to(list(tensors), hcl.Platform.xilinx_zc706.xcel, mode=hcl.IO.Stream)
+    built, got = hcl.build(s, target=target), np.zeros((8, 8), np.int32)
+    built(*arrays, got)
+    np.testing.assert_array_equal(got, want)
+    if target == "fpga-sim":
+        # The transfer of a stream reads each element too.
+        assert reads(built, "A") == reads(built, "K") == 100 * (1 + streamed)

@@ -32,6 +32,8 @@ class Chain:
     # The loops from the first level's down to the one whose body the fills open.
     spine: tuple[int, ...]
     window: Window | None
+    # Outer levels that serve other reads too. They take these levels' fills as more such reads.
+    postponed: tuple[Reuse, ...]
 
     def refuse(self, reason: str) -> ScheduleError:
         return refusal(self.levels[-1], self.source, reason)
@@ -125,7 +127,7 @@ def _require_reuse(affine: Affine, reuse: Reuse, tensor: Buffer) -> None:
 
 
 def find_chains(module: Module, *, first_level_only: bool) -> list[Chain]:
-    """Every chain, in an order that depends on the program and not on the order of calls."""
+    """The chains to build next, in an order that depends on the program and not on the calls."""
     directives = module.directives_of(Reuse)
     follower = {reuse.source: reuse for reuse in directives}
     for earlier, later in combinations(directives, 2):
@@ -144,6 +146,8 @@ def find_chains(module: Module, *, first_level_only: bool) -> list[Chain]:
             chains.append(
                 _resolve(affine, levels[:1] if first_level_only else levels, first_level_only)
             )
+    # A postponed level must start its loop early together with the other chains on that loop.
+    chains = [chain for chain in chains if chain.postponed] or chains
     position = {node_id: at for at, node_id in enumerate([*module.loops, *module.buffers])}
     return sorted(chains, key=lambda chain: (position[chain.spine[0]], position[chain.source.id]))
 
@@ -171,9 +175,12 @@ def _check_levels(affine: Affine, levels: Sequence[Reuse]) -> None:
 
 def _resolve(affine: Affine, levels: Sequence[Reuse], stop_at_last_level: bool) -> Chain:
     module = affine.module
+    tensor, accesses = module.buffers[levels[0].source], accesses_in(module, levels[0].loop)
+    served = [served_reads(affine, accesses, tensor.root, level.loop) for level in levels]
+    reads = served[-1]
+    cut = [len(each) for each in served].index(len(reads))
+    postponed, levels = levels[:cut], (replace(levels[cut], source=tensor.id), *levels[cut + 1 :])
     first, last = module.loops[levels[0].loop], module.loops[levels[-1].loop]
-    root = module.buffers[levels[0].source].root
-    reads = served_reads(affine, accesses_in(module, first.id), root, last.id)
     source = module.buffers[reads[0].buffer]
     if any(isinstance(s, Alloc) and s.buffer.id == source.id for s in walk(first.body)):
         raise refusal(levels[0], source, f"it is made anew in each iteration of {first.name}")
@@ -197,7 +204,8 @@ def _resolve(affine: Affine, levels: Sequence[Reuse], stop_at_last_level: bool) 
         if _dimensions_driven(reads, loop.id) - driven:
             length = at
     loop_ids = tuple(loop.id for loop in spine[:length])
-    return Chain(tuple(levels), source, loop_ids, find_window(affine, reads, loop_ids[-1]))
+    window = find_window(affine, reads, loop_ids[-1])
+    return Chain(levels, source, loop_ids, window, tuple(postponed))
 
 
 def _interruption(affine: Affine, stmt: Stmt) -> str | None:

@@ -16,7 +16,7 @@ from hcl.passes.analysis import sets
 from hcl.passes.analysis.affine import Affine, element_names, loop_variables
 from hcl.passes.analysis.sets import Value
 from hcl.passes.lower.folding import folded_indices, folded_shape
-from hcl.passes.lower.reuse.chains import find_chains
+from hcl.passes.lower.reuse.chains import Chain, find_chains
 from hcl.passes.lower.reuse.plan import Level, Plan, plan_chain
 from hcl.passes.lower.reuse.retime import retime
 from hcl.passes.lower.scan import SMALL_BOX, Scanner, counted_loop
@@ -33,13 +33,24 @@ def insert_reuse_buffers(module: Module, *, for_cpu: bool = False) -> Module:
     A CPU pays for each element that it shifts and has its own cache, so there a chain keeps only
     its first level, as a ring that fills a row at a time. The source is read equally often.
     """
-    module, chains = retime(module, find_chains(module, first_level_only=for_cpu))
+    while module.directives_of(Reuse):
+        module = _insert(module, find_chains(module, first_level_only=for_cpu), for_cpu)
+    return module
+
+
+def _insert(module: Module, chains: Sequence[Chain], for_cpu: bool) -> Module:
+    module, chains = retime(module, chains)
     affine, ids, body = Affine(module), Ids(module.next_id), module.body
     for chain in chains:
         with sets.budget("derive this reuse buffer", chain.levels[-1].loc):
             plan = plan_chain(affine, chain, SMALL_BOX if for_cpu else math.inf)
             body = _Builder(affine, plan, ids).rebuild(body)
-    return replace(module.without(Reuse), body=body, next_id=ids.next)
+    module = replace(module, body=body, next_id=ids.next)
+    if not (postponed := {level.id: level for chain in chains for level in chain.postponed}):
+        return module.without(Reuse)
+    built = {level.id for chain in chains for level in chain.levels}
+    left = [postponed.get(r.id, r) for r in module.directives_of(Reuse) if r.id not in built]
+    return replace(module, directives=(*module.without(Reuse).directives, *left))
 
 
 class _Builder:

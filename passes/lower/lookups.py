@@ -1,0 +1,72 @@
+"""Gives a Let to each index that reads memory, so that a rewrite may repeat it at no cost."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from hcl.ir import make
+from hcl.ir.expr import TRUE, Expr, Load, lazy_condition
+from hcl.ir.module import Ids
+from hcl.ir.stmt import Assert, Block, Break, If, Let, Stmt, Store, While
+from hcl.ir.walk import is_pure, map_expressions, subexpressions
+
+
+def with_lookups_named(stmt: Stmt, buffers: set[int], ids: Ids) -> Block:
+    """Names such indices of `buffers`. Each is still evaluated only where it was before.
+
+    B[i] = select(K[i] > 0, A[P[i]], 0)   ->    let g = K[i] > 0
+                                                let p = select(g, P[i], 0)
+                                                B[i] = select(g, A[p], 0)
+    """
+    namer = _Namer(stmt, buffers, ids)
+    if isinstance(stmt, Assert):
+        # The message is worked out only after a failure.
+        holds = namer.guard(namer.visit(stmt.condition), TRUE, stmt.values)
+        values = tuple(namer.visit(value, make.negate(holds)) for value in stmt.values)
+        stmt = replace(stmt, condition=holds, values=values)
+    else:
+        stmt = map_expressions(stmt, namer.visit)
+    if isinstance(stmt, Store) and stmt.buffer in buffers:
+        stmt = replace(stmt, indices=tuple(namer.index(index, TRUE) for index in stmt.indices))
+    if isinstance(stmt, While) and namer.lets:
+        leave = If(make.negate(stmt.condition), (Break(stmt.id, loc=stmt.loc),), loc=stmt.loc)
+        return (replace(stmt, condition=TRUE, body=(*namer.lets.values(), leave, *stmt.body)),)
+    return (*namer.lets.values(), stmt)
+
+
+def _reads_memory(*roots: Expr) -> bool:
+    return any(isinstance(each, Load) for each in subexpressions(*roots))
+
+
+class _Namer:
+    """`reached` tells whether an expression is evaluated. It is pure wherever a Let needs it."""
+
+    def __init__(self, stmt: Stmt, buffers: set[int], ids: Ids) -> None:
+        self._loc, self._buffers, self._ids = stmt.loc, buffers, ids
+        self.lets: dict[Expr, Let] = {}
+
+    def visit(self, expr: Expr, reached: Expr = TRUE) -> Expr:
+        operands: list[Expr] = []
+        for position, operand in enumerate(expr.operands):
+            if position == 1 and lazy_condition(expr, position) is not None:
+                operands[0] = self.guard(operands[0], reached, expr.operands[1:])
+            operands.append(self.visit(operand, make.reached(expr, position, operands, reached)))
+        if isinstance(expr, Load) and expr.buffer in self._buffers:
+            operands = [self.index(index, reached) for index in operands]
+        return expr.with_operands(operands)
+
+    def index(self, index: Expr, reached: Expr) -> Expr:
+        return self._named(index, reached) if _reads_memory(index) else index
+
+    def guard(self, condition: Expr, reached: Expr, guarded: tuple[Expr, ...]) -> Expr:
+        """Every Let under a condition repeats it."""
+        loads = (each for each in subexpressions(*guarded) if isinstance(each, Load))
+        lookups = (n for n in loads if n.buffer in self._buffers and _reads_memory(*n.indices))
+        if is_pure(condition) or next(lookups, None) is None:
+            return condition
+        return self._named(condition, reached)
+
+    def _named(self, expr: Expr, reached: Expr) -> Expr:
+        if (value := make.select(reached, expr, make.zero(expr.dtype))) not in self.lets:
+            self.lets[value] = Let(self._ids.fresh(), value, loc=self._loc)
+        return self.lets[value].var
