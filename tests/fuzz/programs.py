@@ -39,6 +39,7 @@ _STAGES = {
     "scatter": 2,
     "recurrence": 6,
     "running_total": 3,
+    "row_passes": 3,
     "expression": 5,
     "lookup": 3,
     "structs": 2,

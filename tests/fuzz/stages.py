@@ -333,3 +333,25 @@ class Stages:
 
         self.nest([(0, n) for n in outer or [3]], row)
         return result
+
+    def row_passes(self, source):
+        """An imperfect nest, which slides a window along each row and reads it elsewhere too."""
+        rng, (sides, shape) = self.rng, self.window(source)
+        origin, (*outer, extent) = self.origin(sides, shape), shape
+        result = hcl.compute(tuple(shape), lambda *at: at[-1], f"{self.name}_rows")
+
+        def add_window(at):
+            taps = self.taps(sides)
+            result[at] = weighted_sum([result[at], *(source[_moved(origin(at), t)] for t in taps)])
+
+        def row(at):
+            prefix = at[: len(outer)]
+            for number, slides in enumerate(rng.sample([True, False, rng.random() < 0.5], 3)):
+                if slides:
+                    with hcl.for_(0, extent, name=f"along{number}") as index:
+                        add_window((*prefix, index))
+                else:
+                    add_window((*prefix, rng.randrange(extent)))
+
+        self.nest([(0, n) for n in outer or [2]], row)
+        return result
