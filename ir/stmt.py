@@ -10,7 +10,8 @@ from hcl.ir.expr import Const, Expr, Node, Var
 
 # The units of an NPU, and the parts that loops play in its tiles and commands.
 UNITS = ("array", "dma", "vector")
-_NPU_LOOPS = ("array_k", "array_m", "array_n", "lanes", "tile", "tiles")
+TILE_HINTS = ("tile", "tiles")
+_NPU_LOOPS = ("array_k", "array_m", "array_n", "lanes", *TILE_HINTS)
 LOOP_HINTS = ("dataflow", "outline", "parallel", "pipeline", "unroll", "vectorize", *_NPU_LOOPS)
 STAGE_HINTS = ("dataflow", "outline", "root", "stencil", "systolic", *UNITS)
 

@@ -12,7 +12,7 @@ from hcl.ir.errors import ScheduleError
 from hcl.ir.expr import TRUE, Const, Expr, Load, Var
 from hcl.ir.module import Ids, Module
 from hcl.ir.source import cite
-from hcl.ir.stmt import Alloc, Assert, Block, For, Let, Stage, Stmt, Store, While
+from hcl.ir.stmt import TILE_HINTS, Alloc, Assert, Block, For, Let, Stage, Stmt, Store, While
 from hcl.ir.walk import (
     all_expressions,
     blocks,
@@ -130,8 +130,9 @@ def _obstacle(module: Module, request: Inline, formula: _Formula) -> str | None:
     for directive in module.directives:
         if directive != request and any(n in own_ids for _, n in directive.references()):
             return f"{directive.keyword}{cite(directive.loc)} needs its loops or its tensor"
-    if hinted := [s for s in walk([stage]) if isinstance(s, (For, Stage)) and s.hints]:
-        hint = hinted[0].hints[0]
+    hints = (h for s in walk([stage]) if isinstance(s, (For, Stage)) for h in s.hints)
+    # An NPU marks every split loop, and the copies of a split reduction keep their marks.
+    if hint := next((each for each in hints if each.kind not in TILE_HINTS), None):
         return f"{hint.kind}{cite(hint.loc)} needs its loops"
     path = path_to(module.body, stage.id)
     outside = context_of(path)

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from hcl.ir import directives as d
 from hcl.ir.module import Module
-from hcl.ir.stmt import For, Stage, Stmt
+from hcl.ir.stmt import TILE_HINTS, For, Stage, Stmt
 from hcl.ir.units import has_commands
 from hcl.ir.walk import rewrite
 
-_MEANINGFUL = ("root", "systolic", "tile", "tiles")
+_MEANINGFUL = ("root", "systolic", *TILE_HINTS)
 
 
 def note_ignored(module: Module) -> Module:

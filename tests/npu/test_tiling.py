@@ -82,6 +82,17 @@ def test_the_users_tiles_are_followed_with_their_remainders():
     assert report["dram"]["write_bytes"] == want.nbytes
 
 
+@pytest.mark.parametrize("size", [200, 3000])
+def test_a_stage_whose_sum_is_split_can_be_inlined(size):
+    A, k = hcl.placeholder((6, 10), "A"), hcl.reduce_axis(0, 10, "k")
+    sums = hcl.compute((6,), lambda y: hcl.sum(A[y, k], k), "sums")
+    B = hcl.compute((5,), lambda y: sums[y] - 2 * sums[y + 1], "B")
+    s, a = hcl.create_schedule([A, B]), draw(6, 10)
+    s[sums].split(k, 4)
+    s[sums].compute_inline()
+    simulate(s, gemmini(size), [a], (a[:-1] - 2 * a[1:]).sum(1, np.int32))
+
+
 def test_a_users_tile_that_is_too_large_is_refused_at_its_line():
     s, _, B, _, _ = blur(66, 66)
     s[B].tile(B.axis[0], B.axis[1], 32, 32)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from hcl.ir.expr import Binary, Expr
 from hcl.ir.module import Module
 from hcl.ir.npu import Npu
-from hcl.ir.stmt import Alloc, Block, For, OnDevice, Stage
+from hcl.ir.stmt import TILE_HINTS, Alloc, Block, For, OnDevice, Stage
 from hcl.ir.walk import blocks, walk
 from hcl.passes.analysis.linear import linearize
 from hcl.passes.analysis.ranges import Ranges
@@ -54,7 +54,7 @@ def _outline(block: Block, ranges: Ranges) -> Iterator[Hashable]:
         inner = [tuple(_outline(each, ranges)) for each in blocks(stmt)]
         if isinstance(stmt, For):
             trips = _most_trips(stmt.start, stmt.stop, ranges)
-            roles = frozenset(hint.kind for hint in stmt.hints) - {"tile", "tiles"}
+            roles = frozenset(hint.kind for hint in stmt.hints).difference(TILE_HINTS)
             is_in_command = not any(isinstance(each, Stage) for each in walk(stmt.body))
             yield from inner[0] if trips == 1 and is_in_command else [(trips, roles, *inner)]
         elif isinstance(stmt, Alloc):
