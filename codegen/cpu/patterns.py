@@ -26,8 +26,8 @@ from hcl.passes.analysis.accumulation import Accumulation, accumulation
 from hcl.passes.analysis.linear import Linear, linearize
 from hcl.passes.analysis.products import narrow_factors
 from hcl.passes.analysis.ranges import Ranges
+from hcl.passes.analysis.work import MOST_LANES
 
-MOST_LANES = 64
 # No vector unit has wider lanes, and LLVM takes seconds to split them up.
 _WIDEST_LANE = 128
 _MOST_INTERLEAVED = 8

@@ -14,6 +14,8 @@ _LEAST_HOT_REPETITIONS = 500
 _SMALLEST_PROGRAM = 400
 # Waking a thread costs about as much as this many operations.
 LEAST_PARALLEL_WORK = 200_000
+# The longest vectorized loop that is one vector.
+MOST_LANES = 64
 
 
 def estimate_work(block: Block, ranges: Ranges) -> float:

@@ -33,7 +33,7 @@ from hcl.ir.walk import (
 )
 from hcl.passes.analysis.linear import conjuncts
 from hcl.passes.analysis.ranges import Ranges
-from hcl.passes.analysis.work import code_size, is_hot
+from hcl.passes.analysis.work import MOST_LANES, code_size, is_hot
 
 if TYPE_CHECKING:
     from hcl.passes.analysis.affine import Affine
@@ -42,8 +42,6 @@ if TYPE_CHECKING:
 _LARGEST_COPIED = 4000
 # A shorter loop is likely to be unrolled, which decides its guards anyway.
 _FEWEST_ITERATIONS = 4
-# A vectorized loop up to this long is one vector, which its masks serve better than a cut.
-_LONGEST_VECTOR = 64
 # A test that runs this many times less often than the rest of its loop is not worth a copy.
 _RAREST = 32
 
@@ -246,7 +244,8 @@ class _Splitter:
         return replace(side, body=(*clone((border,), self.ids.fresh)[0], *middle))
 
     def _interior(self, loop: For, around: _Loops) -> Interior | None:
-        shortest = _LONGEST_VECTOR + 1 if loop.hint("vectorize") else _FEWEST_ITERATIONS
+        # Masks serve a single vector better than a cut does.
+        shortest = MOST_LANES + 1 if loop.hint("vectorize") else _FEWEST_ITERATIONS
         if (loop.extent or 0) < shortest or loop.hint("unroll"):
             return None
         tests = _tests_in(loop.body, (*around, loop))

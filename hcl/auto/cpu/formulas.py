@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from hcl.auto.cpu.machine import Machine
 from hcl.auto.cpu.tiles import trips
 from hcl.auto.draft import Draft
-from hcl.codegen.cpu.patterns import MOST_LANES
 from hcl.ir.expr import Load
 from hcl.ir.stmt import For, Store
 from hcl.ir.types import INDEX
 from hcl.ir.walk import all_expressions, walk
 from hcl.passes.analysis.strides import Strides
+from hcl.passes.analysis.work import MOST_LANES
 
 _FEWEST_LANES = 4
 _TRANSPOSED_ROWS = 16

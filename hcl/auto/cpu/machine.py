@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 
+from hcl.codegen.cpu.cores import usable_cores
 from hcl.codegen.cpu.processor import chosen_processor
 from hcl.ir.storage import cell_bits
 from hcl.ir.types import Type
@@ -24,7 +24,7 @@ class Machine:
         processor = chosen_processor()
         has_few = processor.is_x86 and processor.vector_bits < 512
         # Even on one core, the schedule says which loop threads would share.
-        return Machine(processor.vector_bits, 16 if has_few else 32, max(os.cpu_count() or 1, 2))
+        return Machine(processor.vector_bits, 16 if has_few else 32, max(usable_cores(), 2))
 
     def lanes(self, dtype: Type) -> int:
         return max(self.vector_bits // cell_bits(dtype.bits), 1)

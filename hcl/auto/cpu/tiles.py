@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from hcl.auto.cpu.machine import CACHED_BYTES, Machine
-from hcl.codegen.cpu.patterns import MOST_LANES
 from hcl.ir import expr as e
 from hcl.ir.module import Module
 from hcl.ir.stmt import For, Store
@@ -15,6 +14,7 @@ from hcl.ir.storage import cell_bytes
 from hcl.ir.types import BOOL, INDEX, Float
 from hcl.ir.walk import subexpressions
 from hcl.passes.analysis.strides import Strides
+from hcl.passes.analysis.work import MOST_LANES
 
 # In cycles, for a core that starts two loads and two vector operations in each.
 _SUM_LATENCY = 5
