@@ -16,7 +16,7 @@ if TYPE_CHECKING or not _SOURCE.is_file():
     from hcl import debug, op, operation, ops, platforms, types
     from hcl.arrays import Array, asarray, cast_np
     from hcl.auto import autoschedule
-    from hcl.building import Executable, build, lower
+    from hcl.building import Executable, build, lower, parse
     from hcl.checking import verify
     from hcl.codegen.report import Comparison, Report, compare, load_report
     from hcl.console import assert_, print
@@ -140,14 +140,6 @@ if not TYPE_CHECKING and _SOURCE.is_file():
 
     def __dir__():
         return [*__all__, "__version__"]
-
-
-def parse(text: str, file: str = "<text>") -> Module:
-    """The module that IR text describes. `file` is for error messages."""
-    # Imported here, since it loads lark.
-    from hcl.ir import parser
-
-    return parser.parse(text, file)
 
 
 __all__ = [

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hcl.ir import arithmetic, storage
-from hcl.ir.errors import APIError
+from hcl.ir.arguments import checked
+from hcl.ir.errors import APIError, ArgumentTypeError, UnsupportedOperationError
 from hcl.ir.guard import guarded
 from hcl.ir.storage import Cells
 from hcl.ir.types import FLOAT64, INT64, FixedPoint, Float, Type
@@ -29,6 +30,7 @@ _ROUNDERS: dict[str, Callable[[NDArray[Any]], NDArray[Any]]] = {
 class Array:
     """What `asarray` returns. A built module reads and writes it in place."""
 
+    @checked
     def __init__(self, data: object, dtype: TypeLike | None = None) -> None:
         self.dtype = dtype_to_hcl(dtype)
         self.cells = to_cells(data, stored_type(self.dtype))
@@ -38,12 +40,21 @@ class Array:
         """The extent of each dimension."""
         return tuple(self.cells.shape)
 
+    @checked
     def asnumpy(self) -> NDArray[Any]:
         """A copy: int64, uint64 or float64, or Python integers for more than 64 bits."""
         return from_cells(self.cells, stored_type(self.dtype))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.asnumpy(), dtype)
+
+    def __getitem__(self, *arguments: object) -> NoReturn:
+        raise UnsupportedOperationError(
+            "an hcl.asarray is for passing to a built module; index its .asnumpy(), or in a "
+            "program an hcl.const_tensor of it"
+        )
+
+    __setitem__ = __getitem__
 
     def __repr__(self) -> str:
         return repr(self.asnumpy())
@@ -52,19 +63,29 @@ class Array:
         return str(self.asnumpy())
 
 
+@checked
 def asarray(data: object, dtype: TypeLike | None = None) -> Array:
     """Copy a list or an ndarray into `dtype`, or the default type, as `cast` converts floats."""
     return Array(data, dtype)
 
 
+@checked
 def cast_np(data: object, dtype: TypeLike | None) -> NDArray[Any]:
     """The values that `data` has once it is stored in `dtype`."""
     return asarray(data, dtype).asnumpy()
 
 
+def refuse_masked(data: object, receiver: str) -> None:
+    """NumPy would hand over whatever lies under the mask."""
+    # Only a subclass is asked about, since np.ma is slow to load.
+    if isinstance(data, np.ndarray) and type(data) is not np.ndarray and np.ma.is_masked(data):
+        raise ArgumentTypeError(f"{receiver} cannot take a masked array; pass .filled(0)")
+
+
 def _numbers(data: object) -> NDArray[Any]:
     if isinstance(data, Array):
         return data.asnumpy()
+    refuse_masked(data, "an array")
     try:
         array = np.asarray(data)
         # NumPy turns a list into floats, losing bits, if no one integer type holds it all.

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from hcl.calling import Signature
 from hcl.codegen.names import Names
+from hcl.ir.arguments import checked
 from hcl.ir.directives import Stream
 from hcl.ir.errors import APIError, TargetError
 from hcl.ir.guard import guarded
@@ -34,7 +35,10 @@ _OTHER_COMPILERS = ("ihls", "aocl", "xocl", "shls", "soda")
 
 
 class Executable:
-    """A built program. Call it with one array for each parameter; results are written in place."""
+    """A built program. Call it with one array for each parameter, in order or by name.
+
+    Results are written in place.
+    """
 
     def __init__(
         self,
@@ -48,7 +52,9 @@ class Executable:
         self._seconds: float | None = None
 
     @guarded
-    def __call__(self, *arguments: object) -> None:
+    def __call__(self, /, *arguments: object, **named: object) -> None:
+        if named:
+            arguments = self._signature.in_order(arguments, named)
         self._seconds, start = None, time.perf_counter()
         self._signature.call(self._run, arguments)
         self._seconds = time.perf_counter() - start
@@ -76,6 +82,7 @@ class Modules:
 
     modules: list[Any]
 
+    @checked
     def __call__(self) -> None:
         """Run each project's tools on its test bench."""
         from hcl.projects import Project
@@ -84,6 +91,15 @@ class Modules:
             if not isinstance(module, Project):
                 raise APIError("only projects run together; use each of .modules by itself")
             module()
+
+
+@checked
+def parse(text: str, file: str = "<text>") -> Module:
+    """The module that IR text describes. `file` is for error messages."""
+    # Imported here, since it loads lark.
+    from hcl.ir import parser
+
+    return parser.parse(text, file)
 
 
 def module_of(program: Schedule | Module) -> Module:

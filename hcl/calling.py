@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import array as array_module
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hcl.arrays import Array, from_cells
+from hcl.arrays import Array, from_cells, refuse_masked
 from hcl.ir.buffer import Buffer
-from hcl.ir.errors import APIError, ArgumentTypeError
+from hcl.ir.errors import APIError, ArgumentTypeError, CallError
 from hcl.ir.module import Module
 from hcl.ir.storage import Cells, cell_dtype
 from hcl.ir.types import BOOL, FixedPoint, Float, Type
 from hcl.ir.walk import buffers_written
+from hcl.trace.state import is_named
 from hcl.types import stored_type
 
 _MOST_OVERLAP_WORK = 100_000
@@ -49,6 +50,27 @@ class Signature:
                     result = from_cells(result, dtype)
                 array[...] = result.reshape(array.shape)
 
+    def in_order(
+        self, arguments: Sequence[object], named: Mapping[str, object]
+    ) -> tuple[object, ...]:
+        """The arguments of a call that gives some by the names of their parameters."""
+        params, given = (
+            self._params[: len(self._params) - len(self.bound)],
+            dict(enumerate(arguments)),
+        )
+        takes = f"{self._name} takes ({', '.join(param.name for param in params)})"
+        for name, argument in named.items():
+            found = [at for at, param in enumerate(params) if is_named(param.name, name)]
+            if len(found) != 1:
+                raise CallError(f"{takes}: {len(found) or 'no'} parameters are named {name!r}")
+            if found[0] in given:
+                raise CallError(f"{takes}, and was given {name} twice")
+            given[found[0]] = argument
+        for at, param in enumerate(params):
+            if at not in given and not param.optional:
+                raise CallError(f"{takes}, and was not given {param.name}")
+        return tuple(given[at] if at in given else _scratch(p) for at, p in enumerate(params))
+
     def _completed(self, arguments: Sequence[object]) -> Sequence[object]:
         """Adds the bound arrays, and scratch for optional parameters left out, the last first."""
         if len(arguments) == len(self._params):
@@ -64,7 +86,7 @@ class Signature:
             )
         completed = list(arguments)
         for at in optional[-missing:]:
-            completed.insert(at, Array(np.zeros(params[at].shape, np.uint8), params[at].dtype))
+            completed.insert(at, _scratch(params[at]))
         return (*completed, *self.bound)
 
     def _separate(self, memory: Sequence[object], cells: list[Cells]) -> None:
@@ -84,6 +106,10 @@ class Signature:
                 elif _overlap(memory[output], array):
                     names = f"{self._params[first].name} and {self._params[second].name}"
                     raise APIError(f"{names} are both written, so they cannot share memory")
+
+
+def _scratch(param: Buffer) -> Array:
+    return Array(np.zeros(param.shape, np.uint8), param.dtype)
 
 
 def _overlap(first: object, second: object) -> bool:
@@ -110,8 +136,7 @@ def _on_host(param: Buffer, argument: Any, is_written: bool) -> object:
     if type(argument) is np.ndarray or isinstance(argument, (Array, int, float, np.generic)):
         return argument
     if isinstance(argument, np.ndarray):
-        if np.ma.is_masked(argument):
-            raise ArgumentTypeError(f"{param.name} cannot take a masked array; pass .filled(0)")
+        refuse_masked(argument, param.name)
         return np.asarray(argument)
     if isinstance(argument, (list, tuple, range)):
         if is_written:
@@ -168,7 +193,7 @@ def _cells(param: Buffer, argument: object, is_written: bool) -> Cells:
             )
         return _plain(param, argument.cells, is_written)
     if isinstance(argument, np.ndarray) and argument.ndim == 0 and not is_written:
-        argument = argument.item()
+        argument = argument[()]
     if isinstance(argument, np.ndarray):
         return _ndarray_cells(param, argument, is_written)
     if not isinstance(argument, (int, float, np.number, np.bool_)) or param.shape != (1,):

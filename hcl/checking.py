@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import io
+import numbers
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import replace
@@ -16,6 +17,7 @@ from hcl.building import RUNNABLE_TARGETS, Executable, build, module_of
 from hcl.calling import array_for
 from hcl.codegen.tolerances import TOLERANCES
 from hcl.ir import storage
+from hcl.ir.arguments import checked
 from hcl.ir.buffer import Buffer
 from hcl.ir.directives import Layout
 from hcl.ir.errors import (
@@ -42,6 +44,7 @@ _BYTES_TO_DRAW_AN_ELEMENT = 16
 FAULTS = (AssertError, BoundsError, DivisionByZeroError)
 
 
+@checked
 def verify(
     schedule: Schedule | Module,
     target: str = "fpga-sim",
@@ -56,6 +59,8 @@ def verify(
     """
     if target not in RUNNABLE_TARGETS:
         raise APIError(f"cannot run {target!r}; choose from {', '.join(RUNNABLE_TARGETS)}")
+    if isinstance(seed, numbers.Integral) and seed < 0:
+        raise APIError(f"seed is an integer from 0 up, not {seed}")
     scheduled: Executable = build(schedule, target, **options)
     reference: Executable = build(unscheduled(schedule))
     params = scheduled.module.params

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from hcl.dsl import if_
 from hcl.ir import make
+from hcl.ir.arguments import checked
 from hcl.ir.errors import APIError
 from hcl.ir.expr import FALSE, Expr
 from hcl.ir.printf import count_fields
@@ -19,7 +20,7 @@ from hcl.trace.flatten import flatten
 from hcl.trace.handles import new_axis
 from hcl.trace.state import current_trace
 from hcl.trace.tensors import View
-from hcl.trace.values import to_value
+from hcl.trace.values import Operand, to_value
 from hcl.types import settings
 
 
@@ -59,8 +60,11 @@ def _print_tensor(tensor: View) -> None:
     _emit("]")
 
 
+@checked
 def print(vals: object = (), format: str = "", *, format_str: str = "") -> None:
     """Print values with a printf format, or a whole tensor, when the program runs."""
+    if isinstance(format, (Operand, tuple, list)) and isinstance(vals, (str, Operand)):
+        raise APIError('print takes its values and then one format, as in ((x, y), "%d %d\\n")')
     format = format or format_str
     if isinstance(vals, str) and not format:
         _emit(vals)
@@ -79,6 +83,7 @@ def print(vals: object = (), format: str = "", *, format_str: str = "") -> None:
             _emit(f"{_field(to_value(each).dtype)} \n", each)
 
 
+@checked
 def assert_(cond: object, message: str = "assert error\n", vals: object = 0) -> None:
     """Stop the whole program, with `message` formatted by `vals`, if `cond` is zero."""
     trace, loc = current_trace(), user_location()

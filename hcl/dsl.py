@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from hcl.functions import def_ as def_
 from hcl.ir import make
+from hcl.ir.arguments import checked
 from hcl.ir.errors import APIError, DSLError, HCLError, StatementError
 from hcl.ir.expr import FALSE, TRUE, Const, Expr
 from hcl.ir.source import user_location
@@ -23,8 +24,9 @@ from hcl.trace.branches import Branch, Branches
 from hcl.trace.call_sites import keeps_result
 from hcl.trace.flatten import flatten
 from hcl.trace.handles import Axis, StageHandle, new_axis, new_stage, recording_stage
+from hcl.trace.jumps import refuse_jumps
 from hcl.trace.nodes import Symbol
-from hcl.trace.state import Frame, Trace, checked_name, current_trace
+from hcl.trace.state import Frame, Trace, current_trace, given_name
 from hcl.trace.values import Value
 from hcl.types import TypeLike, dtype_to_hcl
 
@@ -32,14 +34,33 @@ T = TypeVar("T")
 _FOR_TYPES = ("serial", "parallel", "unroll", "vectorize")
 
 
-def _block(keyword: str, block: AbstractContextManager[T]) -> AbstractContextManager[T]:
+class _Block(AbstractContextManager[T]):
+    def __init__(self, inner: AbstractContextManager[T], *, is_conditional: bool) -> None:
+        self._inner, self._is_conditional, self._is_used = inner, is_conditional, False
+
+    def __enter__(self) -> T:
+        if self._is_used:
+            raise StatementError("a block can be entered once; make another for this `with`")
+        self._is_used = True
+        if self._is_conditional:
+            refuse_jumps(sys._getframe(1))
+        return self._inner.__enter__()
+
+    def __exit__(self, *exception: Any) -> bool | None:
+        return self._inner.__exit__(*exception)
+
+
+def _block(
+    keyword: str, block: AbstractContextManager[T], *, is_conditional: bool = False
+) -> AbstractContextManager[T]:
     """Outside a `with` it would do nothing, and its body would run as if it were not there."""
-    if not keeps_result(sys._getframe(2)):
+    # Between this and the user's code lie the public function and its `checked`.
+    if not keeps_result(sys._getframe(3)):
         target = " as i" if keyword == "for_" else ""
         raise StatementError(
             f"hcl.{keyword} opens a block; write `with hcl.{keyword}(...){target}:`"
         )
-    return block
+    return _Block(block, is_conditional=is_conditional)
 
 
 def _connect(op: str, start: Expr, operands: tuple[object, ...]) -> Value:
@@ -47,16 +68,19 @@ def _connect(op: str, start: Expr, operands: tuple[object, ...]) -> Value:
     return Value(reduce(lambda a, b: make.logical(op, a, b), conditions, start))
 
 
+@checked
 def and_(*xs: object) -> Value:
     """Whether no operand is zero. They are evaluated from the left, up to the first that is."""
     return _connect("and", TRUE, xs)
 
 
+@checked
 def or_(*xs: object) -> Value:
     """Whether some operand is not zero. They are evaluated from the left, up to the first such."""
     return _connect("or", FALSE, xs)
 
 
+@checked
 def not_(x: object) -> Value:
     """Whether the operand is zero."""
     return Value(make.negate(operators.to_condition(x)))
@@ -89,21 +113,25 @@ def _branch(keyword: str, cond: object = True) -> Iterator[None]:
             entries.append(chain)
 
 
+@checked
 def if_(cond: object) -> AbstractContextManager[None]:
     """`with if_(cond):` runs its block when `cond` is not zero."""
-    return _block("if_", _branch("if_", cond))
+    return _block("if_", _branch("if_", cond), is_conditional=cond is not True)
 
 
+@checked
 def elif_(cond: object) -> AbstractContextManager[None]:
     """Like `if_`, when no earlier branch of the chain was taken."""
-    return _block("elif_", _branch("elif_", cond))
+    return _block("elif_", _branch("elif_", cond), is_conditional=True)
 
 
+@checked
 def else_() -> AbstractContextManager[None]:
     """Runs its block when no earlier branch of the chain was taken."""
-    return _block("else_", _branch("else_"))
+    return _block("else_", _branch("else_"), is_conditional=True)
 
 
+@checked
 def for_(
     begin: object, end: object, step: object = 1, *rest: Any, **options: Any
 ) -> AbstractContextManager[Value]:
@@ -125,6 +153,7 @@ def _spells_a_type(word: object) -> bool:
         return False
 
 
+@checked
 @contextmanager
 def _for(
     begin: object,
@@ -136,14 +165,15 @@ def _for(
     for_type: str = "serial",
 ) -> Iterator[Value]:
     dtype_to_hcl(dtype)
-    if for_type not in _FOR_TYPES:
+    if not isinstance(for_type, str) or for_type not in _FOR_TYPES:
         raise APIError(f"for_type is one of {', '.join(_FOR_TYPES)}, not {for_type!r}")
     first, last, stride = (
         operators.to_index(x, "a loop bound or step") for x in (begin, end, step)
     )
     if stride.raw_span == (0, 0):
         raise APIError("the step of a loop cannot be 0")
-    trace, label = current_trace(), checked_name(name or tag or "i")
+    trace, tag = current_trace(), given_name(tag)
+    label = given_name(name) or tag or "i"
     with recording_stage(trace, new_stage(trace, tag, "for")) if tag else nullcontext():
         axis = new_axis(trace, label)
         if for_type != "serial":
@@ -180,6 +210,7 @@ def _counting(
         yield variable
 
 
+@checked
 def while_(cond: object) -> AbstractContextManager[None]:
     """`with while_(cond):` repeats its block while `cond`, evaluated afresh, is not zero."""
     return _block("while_", _while(cond))
@@ -199,6 +230,7 @@ def _while(cond: object) -> Iterator[None]:
     trace.emit(While(loop_id, condition, frame.block, loc=loc))
 
 
+@checked
 def break_() -> None:
     """Leave the innermost loop."""
     trace = current_trace()
@@ -211,6 +243,7 @@ def break_() -> None:
     raise DSLError("break_ must be inside a loop of the same function")
 
 
+@checked
 def return_(value: object = None) -> None:
     """Leave a `def_`, or the body of a compute or reducer, at once and with this value."""
     for frame in reversed(current_trace().frames):
@@ -220,6 +253,7 @@ def return_(value: object = None) -> None:
     raise StatementError("return_ must be inside a def_, or the body of a compute or a reducer")
 
 
+@checked
 @contextmanager
 def Stage(name: str | None = None) -> Iterator[StageHandle]:
     """`with Stage(name) as S:` groups statements into a stage that can be scheduled."""

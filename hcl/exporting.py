@@ -52,8 +52,8 @@ def project_fpga(device: DeviceLike | None, clock_ns: float | None) -> tuple[Fpg
     strange to the simulator, and then FIFOs are sized for its default device.
     """
     given = device.xcel.model if isinstance(device, Platform) else device
-    name = None if given is None else os.fspath(given)
-    is_part = isinstance(device, Platform) or bool(_FULL_PART.fullmatch(name or ""))
+    name = os.fspath(given) if isinstance(given, os.PathLike) else given
+    is_part = isinstance(device, Platform) or bool(_FULL_PART.fullmatch(str(name)))
     try:
         fpga = FpgaTarget(name, clock_ns)
     except DeviceError:

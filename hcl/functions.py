@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 from hcl.ir import make
+from hcl.ir.arguments import checked
 from hcl.ir.errors import APIError
 from hcl.ir.expr import Const, Expr, Var
 from hcl.ir.source import user_location
@@ -22,6 +23,7 @@ from hcl.trace.flatten import flatten
 from hcl.trace.handles import BufferHandle, StageHandle, recording_stage
 from hcl.trace.keys import Keys, unique_key
 from hcl.trace.nodes import Computed, Storage, Symbol
+from hcl.trace.refusals import is_function
 from hcl.trace.state import Frame, Trace, checked_name, current_trace, session
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value, to_value
@@ -32,6 +34,7 @@ _LARGEST_REPEATED_ARGUMENT = 8
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
+@checked
 def def_(
     shapes: Sequence[tuple[int, ...]] | None = None,
     dtypes: Sequence[TypeLike] | TypeLike | None = None,
@@ -43,11 +46,19 @@ def def_(
 
     A call is an expression if the body returns a value, and otherwise a statement.
     """
-    if callable(shapes):
+    if is_function(shapes):
         raise APIError("def_ takes arguments: write @hcl.def_() or @hcl.def_([shapes])")
     if shapes is not None and not all(isinstance(s, (tuple, list)) for s in _as_list(shapes)):
         raise APIError(f"def_ takes a list of shapes, such as [(10,), ()], not {shapes!r}")
-    return lambda body: Function(body, shapes, dtypes, ret_dtype, name, arg_names)
+    if arg_names is not None and not isinstance(arg_names, Collection):
+        raise APIError(f"arg_names is a list of names, not {arg_names!r}")
+    label = None if name is None else checked_name(name)
+
+    @checked
+    def decorate(body: Callable[..., object]) -> Function:
+        return Function(body, shapes, dtypes, ret_dtype, label, arg_names)
+
+    return decorate
 
 
 def _as_list(items: object) -> list[Any]:

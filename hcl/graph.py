@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from hcl.ir.arguments import checked
 from hcl.ir.errors import APIError
 from hcl.trace.handles import StageHandle
 
@@ -35,6 +36,7 @@ class DataflowGraph:
         self.leaves = [node for node in self.nodes if not node.children]
 
 
+@checked
 def match(scope: object, regex: str) -> list[Any]:
     """The stages of a traced function, a schedule or a stage whose names start with a match."""
     if isinstance(handle := getattr(scope, "stage", scope), StageHandle):

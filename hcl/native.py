@@ -94,7 +94,9 @@ class NativeExecutable(Executable):
         module = replace(self._source.unshared, notes=self.module.notes)
         return timed(module, self.target, self._seconds or 0.0)
 
-    def __call__(self, *arguments: object) -> None:
+    def __call__(self, /, *arguments: object, **named: object) -> None:
+        if named:
+            arguments = self._signature.in_order(arguments, named)
         # One call does not repay making the gate.
         if self._seconds is None or not self._ran_directly(arguments):
             super().__call__(*arguments)

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from hcl.arrays import to_cells
+from hcl.ir.arguments import checked
 from hcl.ir.errors import APIError, LimitError
 from hcl.ir.expr import Const, Expr
 from hcl.ir.limits import MAX_DIMENSIONS, MAX_ELEMENTS
@@ -19,11 +20,12 @@ from hcl.ir.stmt import For
 from hcl.ir.types import Type
 from hcl.ir.walk import free_variables, nest, replace_loop
 from hcl.trace import bits, operators
-from hcl.trace.bodies import evaluated_now, loop_variable, record_body
+from hcl.trace.bodies import check_takes, evaluated_now, loop_variable, record_body
 from hcl.trace.handles import StageHandle, new_axis, new_stage, recording_stage
 from hcl.trace.keys import unique_key
 from hcl.trace.nodes import Storage, Symbol
-from hcl.trace.state import Frame, Trace, checked_name, current_trace, session
+from hcl.trace.refusals import is_function
+from hcl.trace.state import Frame, Trace, current_trace, given_name, session
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value, to_value
 from hcl.types import TypeLike, dtype_to_hcl, settings, stored_type
@@ -34,6 +36,7 @@ _DEFINED_ELSEWHERE = (
 )
 
 
+@checked
 def init(init_dtype: TypeLike = "int32", raise_assert_exception: bool = True) -> None:
     """Set the default type, and drop any statements recorded at top level."""
     settings.default_type = dtype_to_hcl(init_dtype)
@@ -58,12 +61,13 @@ def _input_name(name: str | None, kind: str) -> str:
     """Outside a function, inputs belong to no program, so they must not start a new one."""
     if session.function is not None:
         return session.function.name(name, kind)
-    if name is None or name == "":
-        session.unnamed_inputs += 1
-        return f"{kind}_{session.unnamed_inputs - 1}"
-    return checked_name(name)
+    if label := given_name(name):
+        return label
+    session.unnamed_inputs += 1
+    return f"{kind}_{session.unnamed_inputs - 1}"
 
 
+@checked
 def placeholder(
     shape: Sequence[int], name: str | None = None, dtype: TypeLike | None = None
 ) -> Tensor:
@@ -80,6 +84,7 @@ def placeholder(
     return Tensor(storage, element)
 
 
+@checked
 def const_tensor(values: object, name: str | None = None, dtype: TypeLike | None = None) -> Tensor:
     """A read-only tensor of nested lists or an ndarray, converted as by `asarray`."""
     label, element, trace = _input_name(name, "const"), dtype_to_hcl(dtype), session.function
@@ -99,17 +104,13 @@ def const_tensor(values: object, name: str | None = None, dtype: TypeLike | None
 
 def _index_names(fcompute: Callable[..., object], rank: int) -> list[str]:
     """The names of a body's parameters, which name its loops."""
-    if not callable(fcompute):
+    if not is_function(fcompute):
         raise APIError(f"the body of a stage is a function of its indices, not {fcompute!r}")
     try:
         signature = inspect.signature(fcompute)
     except ValueError:
         return [f"i{dim}" for dim in range(rank)]
-    try:
-        signature.bind(*range(rank))
-    except TypeError:
-        wanted = f"one index for each of the {rank} dimensions"
-        raise APIError(f"the body must take {wanted}, and it takes {signature}") from None
+    check_takes(fcompute, rank, f"the body must take one index for each of the {rank} dimensions")
     positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
     names = [each.name for each in signature.parameters.values() if each.kind in positional]
     return [*names[:rank], *(f"i{dim}" for dim in range(len(names), rank))]
@@ -184,6 +185,7 @@ def _declare(
     return Tensor(storage, element, stage), stage
 
 
+@checked
 def compute(
     shape: tuple[int, ...],
     fcompute: Callable[..., object],
@@ -215,6 +217,7 @@ def _takes_nothing(function: Callable[..., object]) -> bool:
     return inspect.isfunction(function) and not inspect.signature(function).parameters
 
 
+@checked
 def update(tensor: View, fcompute: Callable[..., object], name: str | None = None) -> View:
     """Overwrite a tensor in place, element by element in row-major order."""
     if not isinstance(tensor, View):
@@ -227,6 +230,7 @@ def update(tensor: View, fcompute: Callable[..., object], name: str | None = Non
     return tensor
 
 
+@checked
 def mutate(
     domain: tuple[Any, ...], fcompute: Callable[..., object], name: str | None = None
 ) -> StageHandle:
@@ -248,6 +252,7 @@ def _sweep(stage: StageHandle, domain: tuple[Any, ...], fcompute: Callable[..., 
         trace.emit(*nest(loops, frame.block))
 
 
+@checked
 def scalar(
     init: object = 0,
     name: str | None = None,
@@ -262,6 +267,7 @@ def scalar(
     return tensor
 
 
+@checked
 def copy(x: object, name: str | None = None, dtype: TypeLike | None = None) -> Tensor:
     """A writable tensor with the elements of a tensor, whose type it keeps, or of an array."""
     source = x if isinstance(x, View) else const_tensor(x, dtype=dtype)
@@ -273,11 +279,13 @@ def copy(x: object, name: str | None = None, dtype: TypeLike | None = None) -> T
     return tensor
 
 
+@checked
 def cast(dtype: TypeLike, expr: object) -> Value:
     """Convert a value. Overflow wraps; floats round toward zero, and fixed point down."""
     return operators.convert(expr, dtype_to_hcl(dtype))
 
 
+@checked
 def bitcast(x: object, dst_dtype: TypeLike, name: str | None = None) -> Any:
     """Read the bits of a value, or of each element of a tensor, as a type of the same width."""
     dtype = dtype_to_hcl(dst_dtype)
@@ -286,6 +294,7 @@ def bitcast(x: object, dst_dtype: TypeLike, name: str | None = None) -> Any:
     return bits.bitcast(to_value(x), dtype)
 
 
+@checked
 def select(cond: object, true_val: object, false_val: object) -> Value:
     """One of two values. Only the chosen one is evaluated."""
     return operators.select(cond, true_val, false_val)

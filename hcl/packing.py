@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
+from hcl.ir.arguments import checked
 from hcl.ir.errors import APIError
 from hcl.ir.types import Int, Type, UInt, integer, is_integer
 from hcl.operation import cast, compute
@@ -48,6 +49,7 @@ def _replaced(items: Sequence[Any], position: int, item: object) -> tuple[Any, .
     return (*items[:position], item, *items[position + 1 :])
 
 
+@checked
 def pack(
     tensor: View,
     axis: int = 0,
@@ -67,6 +69,7 @@ def pack(
     return compute(_replaced(tensor.shape, axis, tensor.shape[axis] // count), join, name, result)
 
 
+@checked
 def unpack(
     tensor: View,
     axis: int = 0,

@@ -13,6 +13,7 @@ from hcl.checking import example_run, named_arrays
 from hcl.codegen.files import write_whole
 from hcl.codegen.reporting.reuse_steps import Chain, ReuseStep, find_chains, follow
 from hcl.codegen.views.reuse import reuse_svg
+from hcl.ir.arguments import checked
 from hcl.ir.directives import CacheRead, Layout, Stream
 from hcl.ir.errors import APIError, ArgumentError
 from hcl.ir.module import Module
@@ -32,12 +33,14 @@ class ReusePicture:
     _chain: Chain
     _still: int | None = None
 
+    @checked
     def at(self, step: int) -> ReusePicture:
         """A still picture of one of the steps."""
         if not isinstance(step, Integral) or not -len(self.steps) <= int(step) < len(self.steps):
             raise ArgumentError(f"there are {len(self.steps)} steps, so none is number {step!r}")
         return replace(self, _still=int(step) % len(self.steps))
 
+    @checked
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an `.svg` file."""
         if not isinstance(path, (str, os.PathLike)) or Path(path).suffix.lower() != ".svg":
@@ -53,6 +56,7 @@ class ReusePicture:
         return f"<{self.tensor} through {levels}: {fetches:,} fetches in {len(self.steps):,} steps>"
 
 
+@checked
 def picture_reuse(
     schedule: Schedule | Module,
     buffer: object = None,

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
+from hcl.ir.arguments import checked
 from hcl.ir.errors import DeviceError, UnknownMemberError
 from hcl.ir.guard import guarded
 from hcl.ir.text_files import read_json
@@ -60,11 +61,13 @@ class dev:
     """Makes the devices of a custom platform."""
 
     @staticmethod
+    @checked
     def CPU(vendor: str, model: str = "") -> Device:
         """A host, for `Platform.custom`."""
         return Device("CPU", vendor, model)
 
     @staticmethod
+    @checked
     def FPGA(vendor: str, model: str = "") -> Device:
         """An accelerator, for `Platform.custom`. `model` names a device that hcl knows."""
         return Device("FPGA", vendor, model)
@@ -77,14 +80,18 @@ class Platform:
     xilinx_zc706: ClassVar[Platform]
     intel_vlab: ClassVar[Platform]
 
+    @checked
     def __init__(
         self, name: str, host: Device, accelerators: Sequence[Device], compiler: str = "vitis_hls"
     ) -> None:
+        if not isinstance(accelerators, (list, tuple)) or not accelerators:
+            raise DeviceError(f"accelerators is a list of dev.FPGA(...), not {accelerators!r}")
         self.name, self.host, self.xcel = name, host, accelerators[0]
         self.devs = [host, *accelerators]
         self.config(compiler)
 
     @staticmethod
+    @checked
     def custom(config: Mapping[str, object]) -> Platform:
         """From `{"host": dev.CPU(...), "xcel": [dev.FPGA(...)]}`."""
         host, xcel = (
@@ -102,6 +109,7 @@ class Platform:
             raise DeviceError('a platform is {"host": dev.CPU(...), "xcel": [dev.FPGA(...)]}')
         return Platform("custom", host, accelerators)
 
+    @checked
     def config(
         self,
         compiler: str,

@@ -6,8 +6,10 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeVar
 
+from hcl.ir.buffer import Buffer
 from hcl.ir.errors import APIError, ScheduleError
 from hcl.ir.guard import guarded
 from hcl.ir.module import Module
@@ -21,9 +23,12 @@ from hcl.passes.schedule.hints import add_hint
 from hcl.trace.handles import StageHandle, by_name
 from hcl.trace.keys import Key, unique_key
 from hcl.trace.nodes import Storage
-from hcl.trace.state import Trace, session, tracing
+from hcl.trace.refusals import is_function
+from hcl.trace.state import Trace, checked_name, session, tracing
 from hcl.trace.tensors import Tensor, View
 from hcl.types import stored_type
+
+Named = TypeVar("Named", Buffer, StageHandle)
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,24 @@ class Program:
     symbols: Mapping[Key, tuple[int, ...]]
     stages: Sequence[StageHandle]
     retypeable: set[Key]
+
+    @cached_property
+    def stages_by_name(self) -> dict[str, list[StageHandle]]:
+        return _grouped(self.stages)
+
+    @cached_property
+    def tensors_by_name(self) -> dict[str, list[Buffer]]:
+        """The program's tensors, then the accumulators of its reductions."""
+        held, buffers = {ids[0] for ids in self.symbols.values()}, self.module.buffers.values()
+        accumulators = (each for each in buffers if each.kind == "temporary" and each.id in held)
+        return _grouped([*(each for each in buffers if each.kind == "tensor"), *accumulators])
+
+
+def _grouped(items: Sequence[Named]) -> dict[str, list[Named]]:
+    groups: dict[str, list[Named]] = {}
+    for item in items:
+        groups.setdefault(checked_name(item.name), []).append(item)
+    return groups
 
 
 def _listed(inputs: object, role: str) -> list[Tensor]:
@@ -72,11 +95,12 @@ def trace_program(
 def _trace_function(
     inputs: Sequence[Tensor], func: Callable[..., object], name: str, overrides: Mapping[Key, Type]
 ) -> Program:
-    if not callable(func):
+    if not is_function(func):
         raise APIError(f"the program must be a function, not {func!r}")
     # A bound method keeps attributes on its function.
     holder = getattr(func, "__func__", func)
-    key = getattr(holder, "__dict__", {}).setdefault("_hcl_program", unique_key())
+    own = getattr(holder, "__dict__", None)
+    key = (own if isinstance(own, dict) else {}).setdefault("_hcl_program", unique_key())
     trace = Trace(key, overrides)
     _check_arity(func, inputs)
     with tracing(trace), ExitStack() as stack:

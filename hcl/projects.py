@@ -24,6 +24,7 @@ from hcl.codegen.hls.project import (
 from hcl.codegen.names import identifier
 from hcl.csim import CSimulation, run_tool
 from hcl.exporting import hls_project, project_fpga
+from hcl.ir.arguments import checked
 from hcl.ir.errors import HCLError, HCLNotImplementedError, TargetError
 from hcl.ir.module import Module
 from hcl.platforms import Platform
@@ -69,8 +70,10 @@ class Project:
         self._simulation = CSimulation(lowered, self._files)
         write_folder(self.folder, self._files)
 
-    def __call__(self, *arguments: object) -> None:
+    def __call__(self, /, *arguments: object, **named: object) -> None:
         """The results come from C simulation, whichever tools the modes run after it."""
+        if named:
+            arguments = Signature(self.module).in_order(arguments, named)
         commands = self._commands()
         if arguments and not CARD_TARGETS.keys().isdisjoint(self._modes):
             raise HCLNotImplementedError(
@@ -85,6 +88,7 @@ class Project:
             self._run(command)
             self._is_synthesised |= SCRIPT in command
 
+    @checked
     def report(self, mode: str = "csyn") -> dict[str, Any]:
         """The first kernel's synthesis report, as nested dicts. It synthesises if no call has."""
         if mode != "csyn":

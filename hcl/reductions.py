@@ -9,18 +9,20 @@ from contextlib import ExitStack
 from typing import Any, TypeAlias
 
 from hcl.ir import make
+from hcl.ir.arguments import checked
 from hcl.ir.errors import APIError
 from hcl.ir.expr import TRUE, Const, Expr
 from hcl.ir.source import user_location
 from hcl.ir.types import INT32, FixedPoint, Float, Type, fixed, is_integer
 from hcl.operation import copy
 from hcl.trace import operators
-from hcl.trace.bodies import loop_variable, record_body, recording_loop
+from hcl.trace.bodies import check_takes, loop_variable, record_body, recording_loop
 from hcl.trace.flatten import flatten
 from hcl.trace.handles import new_axis
 from hcl.trace.invariants import has_effects, lift_invariants, symbols_used
 from hcl.trace.keys import Key, unique_key
 from hcl.trace.nodes import Computed, Storage, Symbol
+from hcl.trace.refusals import is_function
 from hcl.trace.state import checked_name, current_trace, session
 from hcl.trace.tensors import View
 from hcl.trace.values import Value, to_value
@@ -51,6 +53,7 @@ Axes: TypeAlias = ReduceAxis | Sequence[ReduceAxis]
 _Combine: TypeAlias = Callable[[Any, Any], object]
 
 
+@checked
 def reduce_axis(lower: object, upper: object, name: str | None = None) -> ReduceAxis:
     """An axis from `lower` up to `upper`, exclusive, for any number of reductions."""
     label, trace = checked_name(name or "r"), session.function
@@ -60,13 +63,13 @@ def reduce_axis(lower: object, upper: object, name: str | None = None) -> Reduce
 
 def _listed(axis: object) -> list[ReduceAxis]:
     axes = list(axis) if isinstance(axis, (list, tuple)) else [axis]
-    checked = [each for each in axes if isinstance(each, ReduceAxis)]
-    if len(checked) != len(axes) or len(set(map(id, axes))) != len(axes):
+    valid = [each for each in axes if isinstance(each, ReduceAxis)]
+    if len(valid) != len(axes) or len(set(map(id, axes))) != len(axes):
         raise APIError(
             "axis must be a result of hcl.reduce_axis, or a list of different ones; "
             "to compare two values, use hcl.maximum or hcl.minimum"
         )
-    return checked
+    return valid
 
 
 def _sweep(axes: Sequence[ReduceAxis], where: Expr, step: Callable[[], None]) -> None:
@@ -152,6 +155,7 @@ def _user_defined(
     return Value(node, start.dtype)
 
 
+@checked
 def reducer(
     init: object = None,
     freduce: _Combine | None = None,
@@ -166,10 +170,12 @@ def reducer(
     elements, each reduction gets a copy of it, which `freduce` changes in place.
     """
     start = init if init_val is None else init_val
-    if start is None or freduce is None or not callable(freduce):
+    if start is None or freduce is None or not is_function(freduce):
         raise APIError("reducer takes a start value and a function of (value, accumulator)")
+    check_takes(freduce, 2, "a reducer's function must take a value and the accumulator")
     combine, default_dtype, default_name = freduce, dtype, name
 
+    @checked
     def reduce(
         expr: object,
         axis: Axes,
@@ -204,6 +210,7 @@ def _accumulator_type(value: Value, dtype: TypeLike | None) -> Type:
     return own if isinstance(own, Float) else whole
 
 
+@checked
 def sum(
     expr: object,
     axis: Axes,
@@ -236,6 +243,7 @@ def _extreme(
     return _built_in(start, lambda x, best: operators.binary(op, best, x), value, axis, where, name)
 
 
+@checked
 def max(
     expr: object,
     axis: Axes,
@@ -247,6 +255,7 @@ def max(
     return _extreme("max", expr, axis, where, name or "max", dtype)
 
 
+@checked
 def min(
     expr: object,
     axis: Axes,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from hcl.functions import Function
+from hcl.ir.arguments import checked
 from hcl.ir.errors import APIError
 from hcl.ir.types import FixedPoint, Int, Type, UInt
 from hcl.program import trace_program
@@ -20,6 +21,7 @@ from hcl.types import TypeLike, dtype_to_hcl
 class Scheme:
     """A function and its inputs, with other types for some of its tensors."""
 
+    @checked
     def __init__(self, inputs: object, func: Callable[..., object]) -> None:
         if func is None:
             raise APIError("a scheme needs the function to trace again")
@@ -27,12 +29,14 @@ class Scheme:
         self.overrides: dict[Key, Type] = {}
         self._known = trace_program(inputs, func, "").retypeable
 
+    @checked
     def downsize(self, targets: object, dtype: TypeLike) -> None:
         """Give an integer type to tensors, to a `def_`'s result, or to its parameters."""
         if not isinstance(new := dtype_to_hcl(dtype), (Int, UInt)):
             raise APIError(f"downsize takes Int or UInt, not {new}; for fixed point use quantize")
         self._override(targets, new)
 
+    @checked
     def quantize(self, targets: object, dtype: TypeLike) -> None:
         """Give a fixed-point type to tensors, to a `def_`'s result, or to its parameters."""
         if not isinstance(new := dtype_to_hcl(dtype), FixedPoint):
@@ -50,11 +54,13 @@ class Scheme:
         self.overrides |= dict.fromkeys(keys, dtype)
 
 
+@checked
 def create_scheme(inputs: object, func: Callable[..., object]) -> Scheme:
     """Trace `func`, so that its attributes name what `downsize` and `quantize` can change."""
     return Scheme(inputs, func)
 
 
+@checked
 def create_schedule_from_scheme(scheme: Scheme, name: str = "") -> Schedule:
     """Trace the scheme's function again with its types."""
     if not isinstance(scheme, Scheme):

@@ -94,6 +94,14 @@ class UnsupportedOperationError(APIError, TypeError):
     """Python or NumPy asked a traced value or a statement for what it cannot give."""
 
 
+class CallError(APIError, TypeError):
+    """A call with too few or too many arguments, or with one of a class that it cannot take."""
+
+
+class NoSuchAxisError(APIError, IndexError):
+    """A position past the last loop of a stage."""
+
+
 class StatementError(APIError, DSLError):
     """A misplaced statement, which HeteroCL's two dialects report under different names."""
 

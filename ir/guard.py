@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
+from hcl.ir.arguments import checked
 from hcl.ir.errors import HCLError, LimitError, OutOfMemoryError
 from hcl.ir.limits import MAX_EXPRESSION_DEPTH, MAX_NESTING
 
@@ -45,6 +46,7 @@ _HEADROOM = _Headroom()
 
 def guarded(function: Callable[P, R]) -> Callable[P, R]:
     """For the functions through which users reach a pass or a back end."""
+    function = checked(function)
 
     @functools.wraps(function)
     def call(*arguments: P.args, **keywords: P.kwargs) -> R:

@@ -45,6 +45,27 @@ class Layer(Node):
 D = TypeVar("D", bound=Directive)
 
 
+@dataclass(frozen=True, eq=False)
+class _Contents:
+    """Shared by modules that differ only elsewhere, so that adding a directive walks nothing."""
+
+    params: tuple[Buffer, ...]
+    body: Block
+
+    @cached_property
+    def buffers(self) -> dict[int, Buffer]:
+        local = (stmt.buffer for stmt in walk(self.body) if isinstance(stmt, Alloc))
+        return {buffer.id: buffer for buffer in (*self.params, *local)}
+
+    @cached_property
+    def loops(self) -> dict[int, For]:
+        return {stmt.id: stmt for stmt in walk(self.body) if isinstance(stmt, For)}
+
+    @cached_property
+    def stages(self) -> dict[int, Stage]:
+        return {stmt.id: stmt for stmt in walk(self.body) if isinstance(stmt, Stage)}
+
+
 @dataclass(frozen=True, repr=False)
 class Module:
     """A program in the IR. It never changes, prints as text, and builds for any target."""
@@ -63,20 +84,24 @@ class Module:
     npu: Npu | None = None
     # Labels for the report. Like source locations, they are not printed or compared.
     layers: tuple[Layer, ...] = field(default=(), compare=False)
+    _contents: _Contents = field(default_factory=lambda: _Contents((), ()), compare=False)
+
+    def __post_init__(self) -> None:
+        if self._contents.body is not self.body or self._contents.params is not self.params:
+            object.__setattr__(self, "_contents", _Contents(self.params, self.body))
 
     @cached_property
     def buffers(self) -> dict[int, Buffer]:
         """Parameters, then local buffers in program order."""
-        local = (stmt.buffer for stmt in walk(self.body) if isinstance(stmt, Alloc))
-        return {buffer.id: buffer for buffer in (*self.params, *local)}
+        return self._contents.buffers
 
     @cached_property
     def loops(self) -> dict[int, For]:
-        return {stmt.id: stmt for stmt in walk(self.body) if isinstance(stmt, For)}
+        return self._contents.loops
 
     @cached_property
     def stages(self) -> dict[int, Stage]:
-        return {stmt.id: stmt for stmt in walk(self.body) if isinstance(stmt, Stage)}
+        return self._contents.stages
 
     def directives_of(self, kind: type[D]) -> list[D]:
         """The requests of one kind that lowering has yet to carry out."""
@@ -92,7 +117,8 @@ class Module:
         return replace(self, notes=tuple(sorted({*self.notes, *notes})))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+        state = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        return state | {"_contents": _Contents(self.params, self.body)}
 
     def __str__(self) -> str:
         from hcl.ir.printer import format_module

@@ -7,6 +7,7 @@ import re
 from functools import lru_cache
 from typing import Any, ClassVar, Self
 
+from hcl.ir.arguments import checked
 from hcl.ir.errors import APIError, DTypeError
 from hcl.ir.limits import MAX_DECLARED_BITS, MAX_DECLARED_FRACS
 
@@ -26,6 +27,7 @@ class Type:
     overflow: str
     _spelling: str
 
+    @checked
     def __init__(self, bits: int = 32, fracs: int = 0) -> None:
         self._declare(bits, fracs)
 
@@ -103,6 +105,7 @@ class Int(Type):
     __slots__ = ()
     keyword = "int"
 
+    @checked
     def __init__(self, bits: int = 32) -> None:
         self._declare(bits, 0)
 
@@ -114,6 +117,7 @@ class UInt(Type):
     keyword = "uint"
     signed = False
 
+    @checked
     def __init__(self, bits: int = 32) -> None:
         self._declare(bits, 0)
 
@@ -123,6 +127,7 @@ class Index(Type):
 
     __slots__ = ()
 
+    @checked
     def __init__(self) -> None:
         self._declare(64, 0)
 
@@ -141,6 +146,7 @@ class FixedPoint(Type):
 
     __slots__ = ()
 
+    @checked
     def __init__(
         self, bits: int = 32, fracs: int = 0, rounding: str | None = None, overflow: str = "wrap"
     ) -> None:
@@ -179,6 +185,7 @@ class Float(Type):
     __slots__ = ()
     keyword = "float"
 
+    @checked
     def __init__(self, bits: int = 32) -> None:
         if not isinstance(bits, numbers.Integral):
             raise DTypeError(f"the number of bits must be an integer, not {bits!r}")

@@ -12,6 +12,7 @@ from typing import Literal, TypeAlias, TypeVar
 from hcl import reductions
 from hcl.dsl import and_
 from hcl.intrin import popcount
+from hcl.ir.arguments import checked
 from hcl.ir.errors import APIError
 from hcl.ir.types import INT32, is_integer
 from hcl.operation import cast, compute
@@ -33,6 +34,7 @@ _Layout: TypeAlias = Literal["nchw", "nhwc"]
 _T = TypeVar("_T")
 
 
+@checked
 def packed_conv2d_nchw(
     Input: View,
     Filter: View,
@@ -51,6 +53,7 @@ def packed_conv2d_nchw(
     return _conv2d("nchw", Input, Filter, strides, padding, dilation, out_dtype, bitwidth, name)
 
 
+@checked
 def packed_conv2d_nhwc(
     Input: View,
     Filter: View,
@@ -65,6 +68,7 @@ def packed_conv2d_nhwc(
     return _conv2d("nhwc", Input, Filter, strides, padding, dilation, out_dtype, bitwidth, name)
 
 
+@checked
 def conv2d_nchw(
     Input: View,
     Filter: View,
@@ -78,6 +82,7 @@ def conv2d_nchw(
     return _conv2d("nchw", Input, Filter, strides, padding, dilation, out_dtype, 1, name)
 
 
+@checked
 def max_pool2d_nchw(
     data: View,
     pooling: Pair = (1, 1),
@@ -89,6 +94,7 @@ def max_pool2d_nchw(
     return _max_pool2d("nchw", data, pooling, stride, padding, name)
 
 
+@checked
 def packed_max_pool2d_nhwc(
     data: View,
     pooling: Pair = (1, 1),

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, TypeAlias
 
+from hcl.ir.arguments import checked
 from hcl.ir.errors import ArgumentError, ScheduleError
 from hcl.reductions import ReduceAxis
 from hcl.trace.handles import Axis
@@ -37,6 +38,7 @@ class ThreadAxis:
     name: str
 
 
+@checked
 def thread_axis(name: str = "") -> ThreadAxis:
     """A dimension of a grid of threads, such as "blockIdx.x", for `bind`."""
     return ThreadAxis(str(name))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
+from hcl.ir.arguments import checked
 from hcl.ir.errors import APIError
 
 
@@ -20,6 +21,7 @@ P = TypeVar("P", bound=type[Primitive])
 REGISTERED: dict[str, type[Primitive]] = {}
 
 
+@checked
 def register_primitive(*mistaken: object) -> Callable[[P], P]:
     """Decorate a Primitive, to make `s.<name>(...)` call its `apply(s, ...)`."""
     if mistaken:

@@ -6,7 +6,6 @@ Handles are recorded by name and position, so the calls apply to any trace of th
 from __future__ import annotations
 
 import functools
-import inspect
 import keyword
 import numbers
 import re
@@ -15,7 +14,6 @@ from enum import IntEnum
 from itertools import chain, count
 from typing import Any, TypeVar, cast
 
-from hcl.ir.errors import APIError
 from hcl.ir.guard import guarded
 from hcl.passes.analysis.effort import bounded_effort
 from hcl.platforms import Device
@@ -23,7 +21,7 @@ from hcl.reductions import ReduceAxis
 from hcl.schedule.arguments import ThreadAxis
 from hcl.schedule.state import State
 from hcl.trace.handles import Axis, BufferHandle, StageHandle
-from hcl.trace.state import is_named
+from hcl.trace.state import checked_name, is_named
 from hcl.trace.tensors import Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -31,16 +29,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def primitive(method: F) -> F:
     """Makes a method all or nothing, and records each call that succeeds."""
-    signature = inspect.signature(method)
 
     @guarded
     @functools.wraps(method)
     def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
         state: State = self._state
-        try:
-            signature.bind(self, *arguments, **keywords)
-        except TypeError as error:
-            raise APIError(f"{method.__name__}: {error}") from None
         with state.atomically(), bounded_effort(state.module):
             result = method(self, *arguments, **keywords)
             entry = {"call": method.__name__, "arguments": _encode(state, arguments)}
@@ -76,18 +69,15 @@ def _name(state: State, handle: Axis | BufferHandle | StageHandle) -> str:
 
 def named_stages(state: State, name: str) -> list[StageHandle]:
     """The program's stages, then those that `tag` made."""
-    stages = {s.key: s for s in state.stages if is_named(s.name, name) and s.key in state.symbols}
+    tagged = (each for each in state.tagged if is_named(each.name, name))
+    found = (*state.program.stages_by_name.get(checked_name(name), ()), *tagged)
+    stages = {each.key: each for each in found if each.key in state.symbols}
     traced = state.program.module.stages
     return [s for key, s in stages.items() if state.symbols[key][0] in traced or s in state.tagged]
 
 
 def named_tensors(state: State, name: str) -> list[int]:
-    """The program's tensors, then the accumulators of its reductions."""
-    symbols, buffers = state.program.symbols, state.program.module.buffers
-    named = {ids[0] for ids in symbols.values()}
-    found = [each for each in buffers.values() if is_named(each.name, name)]
-    tensors = [each.id for each in found if each.kind == "tensor"]
-    return tensors + [each.id for each in found if each.kind == "temporary" and each.id in named]
+    return [each.id for each in state.program.tensors_by_name.get(checked_name(name), ())]
 
 
 def _encode(state: State, value: object) -> Any:
@@ -126,7 +116,7 @@ def _encode(state: State, value: object) -> Any:
 def _encode_axis(state: State, axis: Axis | ReduceAxis) -> dict[str, Any]:
     """By its place among the axes of the innermost stage that has it."""
     # A reduce_axis may have loops in several stages; this call meant the one that it looked up.
-    loops = state.looked_up[axis.key]
+    loops = state.looked_up.get(axis.key) or state.ids(axis.key, axis)
     stage, position = next(
         (stage, at)
         for stage in state.stages

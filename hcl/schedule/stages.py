@@ -4,9 +4,17 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
+from hcl.ir.arguments import checked
 from hcl.ir.directives import ComputeAt, Inline, StoreAt
-from hcl.ir.errors import APIError, ArgumentError, ArgumentTypeError, ScheduleError
+from hcl.ir.errors import (
+    APIError,
+    ArgumentError,
+    ArgumentTypeError,
+    ScheduleError,
+    UnknownMemberError,
+)
 from hcl.ir.module import Module
 from hcl.ir.source import user_location
 from hcl.ir.stmt import Hint, Stage
@@ -59,17 +67,26 @@ class StageSchedule:
         """The stage's name."""
         return self.stage.name
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            from hcl.schedule.whole import Schedule
+
+            advice = f"; write s.{name}" if hasattr(Schedule, name) else ""
+            raise UnknownMemberError(f"a stage has no primitive {name!r}{advice}")
+
     def __repr__(self) -> str:
         return f"<schedule of stage {self.name}>"
 
+    @checked
     def axis_at(self, position: int) -> Axis:
         """One of `axis`."""
-        if not -len(self.axis) <= position < len(self.axis):
-            raise ArgumentError(
-                f"the stage {self.name} has {len(self.axis)} axes, and no axis {position}"
-            )
+        count = len(self.axis)
+        if not isinstance(position, numbers.Integral) or not -count <= position < count:
+            raise ArgumentError(f"the stage {self.name} has {count} axes, and no axis {position!r}")
         return self.axis[position]
 
+    @checked
     def loops(self, axis: AxisLike) -> list[int]:
         """The ids of the loops that an axis of this stage stands for."""
         state, module = self._state, self._state.module

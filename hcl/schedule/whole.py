@@ -13,6 +13,7 @@ from typing import Any
 from hcl.codegen.files import as_path, write_whole
 from hcl.graph import DataflowGraph
 from hcl.ir import directives as ir
+from hcl.ir.arguments import checked
 from hcl.ir.errors import APIError, ArgumentError, LayoutError, UnknownMemberError
 from hcl.ir.guard import guarded
 from hcl.ir.module import Module
@@ -38,6 +39,7 @@ from hcl.trace.tensors import Tensor
 _LAYOUTS = {"nhwc": (0, 2, 3, 1)}
 
 
+@checked
 def create_schedule(
     inputs: object, func: Callable[..., object] | None = None, name: str = ""
 ) -> Schedule:
@@ -106,16 +108,19 @@ class Schedule:
     def __str__(self) -> str:
         return saved.as_python(self._state.calls)
 
+    @checked
     def copy(self) -> Schedule:
         """A schedule with the same calls, which takes the same handles and goes its own way."""
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), _state=self._state.copy())
         return twin
 
+    @checked
     def stage(self, name: str, index: int = 0) -> StageSchedule:
         """The stage of this name; `index` counts among several that share it."""
         return self[_pick(record.named_stages(self._state, name), "stage", name, index)]
 
+    @checked
     def tensor(self, name: str, index: int = 0, as_of: object = None) -> BufferHandle:
         """The tensor of this name, as of a stage if one is given."""
         state = self._state
@@ -124,6 +129,7 @@ class Schedule:
         version = None if as_of is None else state.stage(as_of)
         return BufferHandle(key, name, version, state.program.module.buffers[buffer].shape)
 
+    @checked
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the calls as JSON, which `replay` reads."""
         write_whole(as_path(path), saved.as_json(self._state.calls))
@@ -246,7 +252,7 @@ class Schedule:
         handle = StageHandle(state.new_key([stage]), label)
         keys = {ids[0]: key for key, ids in state.program.symbols.items()}
         inside = (each for each in walk((loop,)) if isinstance(each, For) and each.id in keys)
-        handle.axis = [Axis(keys[each.id], each.name) for each in inside]
+        handle.axis.extend(Axis(keys[each.id], each.name) for each in inside)
         state.tagged += (handle,)
         return handle
 
@@ -296,6 +302,7 @@ class Schedule:
         self._last_sent = tensor
         return self
 
+    @checked
     def subgraph(self) -> list[StageHandle]:
         """The regions on the accelerator. Each has the axes of its first stage, and a `body`."""
         state, lowered, regions = self._state, self.device_module, []

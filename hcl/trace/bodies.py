@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
+from hcl.ir.errors import APIError
 from hcl.ir.expr import Expr
 from hcl.ir.source import user_location
 from hcl.ir.stmt import Block, Break, For, If, Let, Stage
@@ -58,6 +60,16 @@ def recording_loop(
     ):
         yield
     trace.emit(replace(loop, body=frame.block))
+
+
+def check_takes(function: Callable[..., object], count: int, rule: str) -> None:
+    """A built-in function may not say what it takes."""
+    with suppress(ValueError):
+        signature = inspect.signature(function, follow_wrapped=False)
+        try:
+            signature.bind(*range(count))
+        except TypeError:
+            raise APIError(f"{rule}, and it takes {signature}") from None
 
 
 def record_body(

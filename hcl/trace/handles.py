@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from hcl.ir.errors import LimitError, UnknownMemberError
+from hcl.ir.errors import LimitError, NoSuchAxisError, UnknownMemberError
 from hcl.ir.limits import MAX_STAGES
 from hcl.ir.source import user_location
 from hcl.ir.stmt import Stage
@@ -29,6 +29,17 @@ class Axis:
     def var(self) -> Axis:
         """HeteroCL's older dialect reaches the name as `axis.var.name`."""
         return self
+
+
+class _Axes(list[Axis]):
+    def __getitem__(self, position: Any) -> Any:
+        try:
+            return super().__getitem__(position)
+        except (IndexError, TypeError):
+            names = ", ".join(axis.name for axis in self) or "none"
+            raise NoSuchAxisError(
+                f"there is no axis {position!r}; counted from 0, the axes here are {names}"
+            ) from None
 
 
 @dataclass(frozen=True)
@@ -63,7 +74,7 @@ class StageHandle:
     ) -> None:
         self.key, self.name, self.is_named, self.is_function = key, name, is_named, is_function
         self.enclosing_stages: tuple[StageHandle, ...] = ()
-        self.axis: list[Axis] = []
+        self.axis: list[Axis] = _Axes()
         self.substages: list[StageHandle] = []
         self.parameters: dict[str, BufferHandle] = {}
         # What users hold for this stage: for a compute, its tensor.

@@ -31,6 +31,20 @@ def _use_of(value: object) -> tuple[object, ...]:
     return id(value), caller.f_code, caller.f_lasti
 
 
+def is_function(thing: object) -> bool:
+    """A traced value can be called only to be refused."""
+    return callable(thing) and not isinstance(thing, Unknowable)
+
+
+class Verdict(int):
+    """What `==` gives where no two numbers meet: an answer to Python, as for `A in inputs`."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return repr(bool(self))
+
+
 class Unknowable:
     __slots__ = ()
 
@@ -57,6 +71,8 @@ class Unknowable:
     )
     __divmod__ = __rdivmod__ = _refusal("divmod cannot take a traced value; write x / y and x % y")
     __matmul__ = __rmatmul__ = _refusal("tensors have no @; write hcl.ops.matmul(A, B)")
+    __call__ = _refusal("a tensor or a traced value is no function; write A[i] to index, or x * y")
+    __delitem__ = _refusal("a tensor keeps its shape; store to an element, or compute a new one")
     __enter__ = __exit__ = _refusal("`with` cannot take a value; write `with hcl.if_(condition):`")
     __array_ufunc__ = _refusal(
         "NumPy cannot compute with a traced value; write hcl.sqrt, hcl.maximum and so on for its "

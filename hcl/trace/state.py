@@ -126,9 +126,7 @@ class Trace:
         return self._overrides.get(key)
 
     def name(self, requested: str | None, kind: str) -> str:
-        if requested is None or requested == "":
-            return f"{kind}_{self.keys.count('unnamed', kind)}"
-        return checked_name(requested)
+        return given_name(requested) or f"{kind}_{self.keys.count('unnamed', kind)}"
 
     def declare(self, storage: Storage, *, temporary: bool = False) -> int:
         """A tensor lasts to the end of its loop or function, a temporary to that of its block."""
@@ -184,6 +182,11 @@ def checked_name(name: object) -> str:
         raise APIError(f"a name is a string, not {name!r}; is an argument out of place?")
     # Systems differ in whether an accent is a character of its own.
     return unicodedata.normalize("NFC", name)
+
+
+def given_name(name: object) -> str:
+    """Empty if there is none."""
+    return "" if name is None else checked_name(name)
 
 
 def is_named(label: str, name: object) -> bool:

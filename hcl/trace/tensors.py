@@ -24,6 +24,8 @@ from hcl.trace.values import Operand, Value
 from hcl.types import Struct, dtype_to_hcl
 
 _STORABLE = (Operand, numbers.Number)
+_USE_STAGES = "use hcl.compute, a reduction such as hcl.sum, or hcl.ops"
+_NO_DATA = "holds no data; pass arrays to the built module"
 
 
 class View(Operand):
@@ -74,13 +76,20 @@ class View(Operand):
     def __getattr__(self, name: str) -> Any:
         if self._is_field(name):
             return getattr(self.as_value(), name)
-        raise AttributeError(f"a tensor has no attribute {name!r}")
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise UnknownMemberError(f"a tensor has no attribute {name!r}; {_USE_STAGES}")
 
     def __setattr__(self, name: str, new: object) -> None:
-        if self._is_field(name):
+        own = getattr(type(self), name, None)
+        is_a_store = own is None and self.shape == (1,) and isinstance(new, _STORABLE)
+        # A misspelt field is refused as it is for an element.
+        if self._is_field(name) or (is_a_store and isinstance(self.dtype, Struct)):
             setattr(self.as_value(), name, new)
-        elif name in ("V", "val", "value") and self.shape == (1,) and isinstance(new, _STORABLE):
+        elif is_a_store and name in ("V", "val", "value"):
             raise APIError(f"assign to {self.name}.v, or to {self.name}[index]")
+        elif isinstance(own, property) and own.fset is None:
+            raise UnknownMemberError(f"the {name} of a tensor is fixed; hcl.compute makes another")
         else:
             super().__setattr__(name, new)
 
@@ -125,7 +134,7 @@ class View(Operand):
         return (self[index] for index in range(len(self)))
 
     def __array__(self, *arguments: object, **options: object) -> NoReturn:
-        raise APIError(f"the tensor {self.name} holds no data; pass arrays to the built module")
+        raise APIError(f"the tensor {self.name} {_NO_DATA}")
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, {self.shape}, {self.dtype!r})"
@@ -222,10 +231,9 @@ class Tensor(View, Renamable):
         if name.startswith("__") or "stage" not in self.__dict__ or self._is_field(name):
             return super().__getattr__(name)
         if hasattr(np.ndarray, name) and not hasattr(self.stage, name):
-            raise UnknownMemberError(
-                f"a tensor has no {name!r}, unlike an ndarray; use hcl.compute, a reduction such "
-                "as hcl.sum, or hcl.ops"
-            )
+            raise UnknownMemberError(f"a tensor has no {name!r}, unlike an ndarray; {_USE_STAGES}")
+        if name in ("asnumpy", "numpy"):
+            raise UnknownMemberError(f"the tensor {self.name} {_NO_DATA}, and read those")
         return getattr(self.stage, name)
 
     def _control_frame(self) -> Frame | None:

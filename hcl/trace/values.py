@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import sys
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeAlias
@@ -9,13 +10,14 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 
 from hcl.ir import make
-from hcl.ir.errors import APIError, UnsupportedOperationError
+from hcl.ir.arguments import checked
+from hcl.ir.errors import APIError, UnknownMemberError, UnsupportedOperationError
 from hcl.ir.expr import Const, Expr
 from hcl.ir.types import BOOL, FLOAT64, INDEX, Float, Type, bits_for, integer
 from hcl.passes.analysis.ranges import Span, span_of
 from hcl.trace.call_sites import searches_numbers
 from hcl.trace.handles import Axis
-from hcl.trace.refusals import UNKNOWN, Unknowable
+from hcl.trace.refusals import UNKNOWN, Unknowable, Verdict
 from hcl.trace.state import count_operator
 from hcl.types import Struct, TypeLike, dtype_to_hcl
 
@@ -55,13 +57,22 @@ class Operand(Unknowable):
     __lt__, __le__, __gt__, __ge__ = (_operator(op) for op in ("lt", "le", "gt", "ge"))
 
     def _is_comparable(self, other: object) -> bool:
-        return isinstance(other, (Operand, int, float, np.number, np.bool_))
+        return isinstance(other, (Operand, numbers.Number, np.bool_)) or hasattr(
+            other, "__dlpack__"
+        )
+
+    def _equality(self, op: str, other: object) -> Any:
+        if self._is_comparable(other):
+            return operators.binary(op, self, other)
+        if isinstance(other, (Operand, str, bytes, list, tuple)):
+            return Verdict((self is other) == (op == "eq"))
+        return NotImplemented
 
     def __eq__(self, other: object) -> Any:
-        return operators.binary("eq", self, other) if self._is_comparable(other) else NotImplemented
+        return self._equality("eq", other)
 
     def __ne__(self, other: object) -> Any:
-        return operators.binary("ne", self, other) if self._is_comparable(other) else NotImplemented
+        return self._equality("ne", other)
 
     def __hash__(self) -> int:
         return object.__hash__(self)
@@ -78,9 +89,11 @@ class Operand(Unknowable):
     def __abs__(self) -> Value:
         return operators.absolute(self.as_value())
 
+    @checked
     def astype(self, dtype: TypeLike) -> Value:
         return operators.convert(self, dtype_to_hcl(dtype))
 
+    @checked
     def reverse(self) -> Value:
         """The same bits in the opposite order."""
         return bits.count_or_reverse("reverse", self.as_value())
@@ -130,7 +143,18 @@ class Value(Operand):
         return self
 
     def __iter__(self) -> NoReturn:
-        raise APIError("a traced value is one number, not a sequence; read its bits with [k]")
+        raise UnsupportedOperationError(
+            "a traced value is one number, not a sequence; read its bits with [k], and their "
+            "number with .dtype.bits"
+        )
+
+    __len__ = __iter__
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        """For `np.float32(x)`, NumPy would hide the refusal behind an error of its own."""
+        if dtype is not None and np.dtype(dtype).kind != "O":
+            self.__index__()
+        return np.fromiter([self], object, 1).reshape(())
 
     def __hash__(self) -> int:
         if searches_numbers(sys._getframe(1)):
@@ -162,7 +186,12 @@ class Value(Operand):
             return self
         if isinstance(dtype, Struct) and not name.startswith("__"):
             return bits.read_field(self, name)
-        raise AttributeError(f"a traced value has no attribute {name!r}")
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise UnknownMemberError(
+            f"a traced value has no attribute {name!r}; it is one {dtype} number, for operators "
+            "and for functions such as hcl.sqrt and hcl.cast"
+        )
 
     def __setattr__(self, name: str, new: object) -> None:
         if (write_back := self.__getattr__(name).write_back) is not None:
@@ -183,6 +212,11 @@ def to_value(operand: object, beside: object = None) -> Value:
         operand = operand.item()
     if isinstance(operand, bool):
         return Value(Const(int(operand), BOOL))
+    if isinstance(operand, Verdict):
+        raise APIError(
+            "== and != compare two numbers, not whole tensors, lists or text; index each side, "
+            "and write ord(c) for a character"
+        )
     if isinstance(operand, int):
         return Value(Const(int(operand), integer(True, max(32, bits_for(operand, operand, True)))))
     if isinstance(operand, float):

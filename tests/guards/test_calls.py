@@ -130,6 +130,34 @@ def test_what_does_not_fit_wraps_however_it_is_passed(target, name):
         assert out.tolist() == expected
 
 
+def test_arguments_by_name(target):
+    inputs = [hcl.placeholder((2,), name) for name in ("self", "B")]
+
+    def kernel(A, B):
+        hcl.update(B, lambda i: B[i] - A[i])
+        return B, hcl.compute((2,), lambda i: B[i] * 2, "C")
+
+    f = hcl.build(hcl.create_schedule(inputs, kernel), target)
+    for positional, named in (((), {"self": [1, 2]}), (([1, 2],), {})):
+        f(*positional, C=(c := np.zeros(2, np.int32)), B=(b := np.int32([5, 9])), **named)
+        assert (b.tolist(), c.tolist()) == ([4, 7], [8, 14])
+    for named, message in (
+        ({"B": b, "c": c}, "no parameters are named 'c'"),
+        ({"B": b, "self": b}, "given self twice"),
+        ({"B": b}, "not given C"),
+    ):
+        with pytest.raises(hcl.APIError, match=message):
+            f([1, 2], **named)
+    assert b.tolist() == [4, 7]
+
+
+def test_a_date_is_no_number():
+    A = hcl.placeholder((), "A", "int64")
+    f = hcl.build(hcl.create_schedule([A, hcl.copy(A)]), "interpreter")
+    with pytest.raises(hcl.APIError, match=r"A takes .* not datetime64"):
+        f(np.array(5, "datetime64[ns]"), np.zeros(1, np.int64))
+
+
 def test_a_built_module_can_be_copied_and_pickled(reverser):
     f, a = reverser(), draw(2, 3)
     for twin in (copy.deepcopy(f), pickle.loads(pickle.dumps(f))):

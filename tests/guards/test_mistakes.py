@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -36,6 +37,14 @@ TABLE = {(0, 1): 2.5}
         (lambda x: f"{x:d}", "hcl.print"),
         (np.sqrt, "hcl.sqrt"),
         (lambda x: np.where(x, 1, 0), "hcl.select"),
+        (np.float32, "hcl.cast"),
+        (lambda x: np.array(x, bool), "hcl.cast"),
+        (len, "dtype.bits"),
+        (lambda x: x(x + 1), r"x \* y"),
+        (lambda x: x.item(), "one int32 number"),
+        (lambda x: hcl.select(x == "a", 1, 0), r"ord\(c\)"),
+        (lambda x: (x != [1]) & (x > 0), "index each side"),
+        (lambda x: x == Fraction(2), "not a Fraction"),
     ],
 )
 def test_python_cannot_read_a_traced_value(body, advice):
@@ -101,6 +110,14 @@ def test_a_tensor_takes_attributes():
         ("n = hcl.scalar(0)\nwith hcl.if_(A[0]): n *= 2; n -= 1\nA[0] = n.v", r"n.v \+= 1"),
         ("n = hcl.scalar(2)\nwith hcl.while_(A[0]): n **= 2\nA[0] = n", r"n.v \+= 1"),
         ("n = hcl.scalar(0, 'n')\nn.value = 1", "assign to n.v"),
+        ("n = hcl.scalar(0, 'n')\nn.asnumpy()", "pass arrays to the built module"),
+        ("A(0)", r"A\[i\]"),
+        ("del A[0]", "keeps its shape"),
+        ("A.shape = (2, 2)", "shape of a tensor is fixed"),
+        ("with hcl.if_(A == hcl.copy(A)): A[0] = 1", "not whole tensors"),
+        ("M = hcl.placeholder((2, 2))\nA[0] = M[0] != M[1]", "not whole tensors"),
+        ("hcl.placeholder((2, 2))[0].sum()", "hcl.sum"),
+        ("b = hcl.for_(0, 2)\nwith b: pass\nwith b: pass", "entered once"),
         ("A.sum()", "hcl.sum"),
         ("A @ A", "hcl.ops.matmul"),
         ("B = hcl.copy(A)\nA[B.axis[0]] = 1", "hcl.reduce_axis"),
@@ -109,6 +126,96 @@ def test_a_tensor_takes_attributes():
 def test_a_statement_that_would_mean_something_else(lines, advice):
     with pytest.raises(hcl.APIError, match=advice):
         trace(lambda A: exec(compile(lines, "cell", "exec"), {"hcl": hcl, "A": A}), 4)
+
+
+def test_python_may_still_tell_tensors_apart():
+    def kernel(A):
+        B = hcl.copy(A)
+        A[0] = [B, "auto", A].index(A) + 10 * (A in [B, None]) + (A[1] == np.array(7))
+        assert A != B and A == A and A[0] != "auto"
+
+    assert result(kernel, "interpreter", [0, 7]) == [3, 7]
+
+
+def test_a_misspelt_field_is_not_taken_for_an_attribute():
+    def kernel(A):
+        hcl.scalar(0, dtype=hcl.Struct({"real": "int8"})).rael = A[0]
+
+    with pytest.raises(hcl.DTypeError, match="no field 'rael'; this struct has real"):
+        trace(kernel, 4)
+
+
+def returns_from_each_arm(A):
+    with hcl.if_(A[0] > 0):
+        return 1
+    with hcl.else_():
+        return 2
+
+
+def returns_from_a_search(A):
+    with hcl.for_(0, 4) as i, hcl.if_(A[i] > 0):
+        # The comment and the blank line are part of the block.
+
+        return 1
+    return 0
+
+
+def returns_in_a_python_loop(A):
+    for k in range(4):
+        with hcl.if_(A[k] > 0):
+            return k
+
+
+def breaks(A):
+    for k in range(4):
+        with hcl.if_(A[k] > 0):
+            A[0] = k
+            break
+    return 0
+
+
+def continues(A):
+    for k in range(4):
+        with hcl.Stage(), hcl.if_(A[k] > 0):
+            continue
+        A[k] = 1
+    return 0
+
+
+@pytest.mark.filterwarnings("ignore:hcl.Stage is deprecated")
+@pytest.mark.parametrize(
+    ("body", "advice"),
+    [
+        (returns_from_each_arm, r"hcl.return_\(value\)\n +return 1"),
+        (returns_from_a_search, r"hcl.return_\(value\)\n +return 1"),
+        (returns_in_a_python_loop, r"hcl.return_\(value\)\n +return k"),
+        (breaks, r"hcl.break_"),
+        (continues, r"hcl.else_"),
+    ],
+)
+def test_pythons_own_jump_in_a_branch(body, advice):
+    with pytest.raises(hcl.DSLError, match=advice):
+        trace(lambda A: hcl.compute((1,), lambda _: body(A)), 4)
+
+
+def test_a_jump_that_loses_nothing_is_let_be():
+    def count(A):
+        for k in range(3):
+            with hcl.if_(A[k] > 0):
+                if k == 2:
+                    break
+                A[3] += 1
+                continue
+
+    def kernel(A):
+        count(A)
+        with hcl.if_(A[0] > 9):
+            A[0] = 9
+        with hcl.else_():
+            A[1] = 7
+            return
+
+    assert result(kernel, "interpreter", [1, 0, 1, 0]) == [1, 7, 1, 1]
 
 
 def test_renaming_a_scalar_is_fine_where_it_means_what_it_says():
