@@ -13,14 +13,16 @@ import traceback
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import chdir, contextmanager, redirect_stdout, suppress
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hcl.building import Executable
 from hcl.ir.errors import HCLError, IRError
 from hcl.ir.limits import MAX_IR_BYTES, MAX_SOURCE_BYTES, physical_memory
 from hcl.ir.module import Module
@@ -30,6 +32,7 @@ from hcl.ir.text_files import decoded, read_bytes, with_plain_lines
 from hcl.schedule import Schedule
 from hcl.trace.refusals import is_function
 
+_SCRIPT = "__hcl__"
 _DATA_SUFFIXES = (".json", ".toml", ".ipynb", ".npy", ".npz", ".pkl", ".pickle", ".pt", ".csv")
 _DAMAGE = (ValueError, EOFError, MemoryError, OverflowError, SyntaxError, tokenize.TokenError)
 _DAMAGED_ARCHIVE = (zipfile.BadZipFile, zlib.error, RuntimeError)
@@ -49,12 +52,27 @@ def as_wrong_call() -> Iterator[None]:
         raise UsageError(str(error) if is_in_a_file else error.message) from None
 
 
+def _file_and_name(specification: str) -> tuple[Path, str | None]:
+    if os.path.exists(specification) or ":" not in specification:
+        return Path(specification), None
+    file, _, name = specification.rpartition(":")
+    return Path(file), name
+
+
+def refuse_overwriting(read: Iterable[str | None], written: Iterable[str | None]) -> None:
+    """`read` may hold a FILE:NAME."""
+    sources = {os.path.realpath(_file_and_name(each)[0]) for each in read if each}
+    for path in written:
+        if path and os.path.realpath(path) in sources:
+            raise UsageError(f"that would overwrite {path}, which is read; choose another name")
+
+
 def load_program(specification: str) -> Schedule | Module:
-    file, name = specification, None
-    if not Path(file).exists() and ":" in file:
-        file, _, name = file.rpartition(":")
-    if (text := _ir_text(path := Path(file))) is None:
-        return _from_script(path, name)
+    path, name = _file_and_name(specification)
+    if (text := _ir_text(path)) is None:
+        # The script may change folder, and the command's other paths are from this one.
+        with chdir("."):
+            return _from_script(path, name)
     if name is not None:
         raise UsageError(f"{path} holds one module, so it takes no :{name}")
     from hcl.ir.parser import parse
@@ -65,7 +83,7 @@ def load_program(specification: str) -> Schedule | Module:
 def load_function(specification: str) -> Callable[..., Schedule]:
     """The function that `FILE:NAME` names, uncalled."""
     file, _, name = specification.rpartition(":")
-    if not (path := Path(file)).is_file() or _ir_text(path) is not None:
+    if not os.path.isfile(path := Path(file)) or _ir_text(path) is not None:
         raise UsageError("with --knob, write FILE:NAME for a Python script and a function in it")
     if name not in (names := _run_script(path)):
         raise UsageError(f"{path} defines no {name!r}")
@@ -92,7 +110,7 @@ def _ir_text(path: Path) -> str | None:
 
 def _run_script(path: Path) -> dict[str, Any]:
     with _running(path):
-        return runpy.run_path(str(path), run_name="__hcl__")
+        return runpy.run_path(str(path), run_name=_SCRIPT)
 
 
 def _from_script(path: Path, name: str | None) -> Schedule | Module:
@@ -113,10 +131,10 @@ def _from_script(path: Path, name: str | None) -> Schedule | Module:
     if name not in names:
         raise UsageError(f"{path} defines no {name!r}")
     program = names[name]
-    if is_function(program):
+    if is_function(program) and not isinstance(program, Executable):
         if not _takes_nothing(program):
             raise UsageError(f"{name} in {path} needs arguments; name a function that takes none")
-        with _running(path):
+        with _running(path), _as_module(names):
             program = program()
     if not isinstance(program, (Schedule, Module)):
         raise UsageError(f"{name} in {path} gives a {type(program).__name__}, not a schedule")
@@ -129,6 +147,17 @@ def _takes_nothing(function: Callable[..., object]) -> bool:
     except (TypeError, ValueError):
         return False
     return True
+
+
+@contextmanager
+def _as_module(names: dict[str, Any]) -> Iterator[None]:
+    """Libraries such as dataclasses look up the module of what calls them."""
+    module = sys.modules[_SCRIPT] = ModuleType(_SCRIPT)
+    vars(module).update(names)
+    try:
+        yield
+    finally:
+        sys.modules.pop(_SCRIPT, None)
 
 
 @contextmanager
@@ -152,7 +181,8 @@ def _running(path: Path) -> Iterator[None]:
         raise HCLError(f"{type(error).__name__}: {error}", where) from None
     finally:
         sys.argv = arguments
-        sys.path.remove(folder)
+        with suppress(ValueError):
+            sys.path.remove(folder)
 
 
 def load_inputs(options: Iterable[str]) -> dict[str, NDArray[Any]]:

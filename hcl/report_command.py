@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import os
 from pathlib import Path
 
-from hcl.loading import UsageError, as_wrong_call
+from hcl.loading import UsageError, as_wrong_call, refuse_overwriting
 
 
 def add_report_arguments(command: argparse.ArgumentParser) -> None:
@@ -21,11 +22,9 @@ def _report(options: argparse.Namespace) -> None:
     files = options.files
     if options.trace and len(files) > 1:
         raise UsageError("--trace takes one report")
-    if missing := [file for file in files if not Path(file).is_file()]:
+    if missing := [file for file in files if not os.path.isfile(file)]:
         raise UsageError(f"there is no file {missing[0]}")
-    written = (Path(each).resolve() for each in (options.output, options.trace) if each)
-    if {Path(file).resolve() for file in files}.intersection(written):
-        raise UsageError("that would overwrite a report that is being read; choose another name")
+    refuse_overwriting(files, (options.output, options.trace))
     reports, names = list(map(load_report, files)), [Path(file).stem for file in files]
     if len(set(names)) < len(names):
         names = [f"{at}: {file}" for at, file in enumerate(files, 1)]

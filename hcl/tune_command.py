@@ -7,13 +7,21 @@ import ast
 import json
 import re
 from collections.abc import Callable
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
 from hcl.auto.handles import schedule_of_module
 from hcl.checking import named_arrays
 from hcl.ir.module import Module
-from hcl.loading import UsageError, as_wrong_call, load_function, load_inputs, load_program
+from hcl.loading import (
+    UsageError,
+    as_wrong_call,
+    load_function,
+    load_inputs,
+    load_program,
+    refuse_overwriting,
+)
 from hcl.schedule import Schedule
 from hcl.simulators import simulated_device
 from hcl.tuning import DEFAULT_SECONDS, tune
@@ -72,6 +80,9 @@ def _tune(options: argparse.Namespace) -> None:
     from hcl.tuning.store import StoreError
 
     knobs, inputs = dict(map(_knob, options.knob)), load_inputs(options.input)
+    if len(knobs) < len(options.knob):
+        raise UsageError("--knob names a knob twice; list its values once, as in K=1,2,4")
+    refuse_overwriting((options.program, options.device, options.store), (options.output,))
     reference = options.reference and {k: v[-1] for k, v in map(_knob, options.reference) if v}
     with as_wrong_call():
         simulated_device(options.target, options.device, options.clock_ns)
@@ -81,7 +92,8 @@ def _tune(options: argparse.Namespace) -> None:
             plots.check_name(Path(options.plot))
     if options.seed < 0:
         raise UsageError(f"--seed is an integer from 0 up, not {options.seed}")
-    source = _source(options)
+    # A function of knobs runs in whichever folder its script changes to.
+    folder, source = Path.cwd(), _source(options)
     with as_wrong_call():
         values = arguments.checked_knobs(source, knobs)
         arguments.checked_bound(values, options.max_error, None, reference)
@@ -101,11 +113,11 @@ def _tune(options: argparse.Namespace) -> None:
     else:
         print(result)
     if options.plot is not None:
-        with as_wrong_call():
+        with as_wrong_call(), chdir(folder):
             result.plot(options.plot)
     best = result.best
     if not options.json:
         print(f"\n# The calls of trial {result.front[0].number}:\n{best}".rstrip())
     if options.output is not None:
-        with as_wrong_call():
+        with as_wrong_call(), chdir(folder):
             best.save(options.output)

@@ -169,6 +169,40 @@ def test_a_script_and_its_ir_however_they_are_saved(saved, name, command, tmp_pa
     assert command(data, program=script) == command(data, program=text) == (0, "42")
 
 
+@pytest.mark.parametrize(
+    "addition",
+    [
+        "import os; os.mkdir('data'); os.chdir('data')",
+        "import sys; del sys.path[0]",
+        "def s(schedule=s):\n from dataclasses import dataclass\n @dataclass\n class C: n: 'int'\n"
+        " return schedule",
+    ],
+)
+def test_a_script_may_do_what_python_lets_it(addition, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("k.py").write_text(SCRIPT + addition)
+    assert main(["build", "k.py:s", "-t", "ir", "-o", "out"]) == 0
+    assert (tmp_path / "out" / "kernel.hcl").is_file()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("tune k.py:s -o ./k.py", "would overwrite ./k.py"),
+        ("tune k.py:f --knob n=1,2 n=4", "names a knob twice"),
+        ("build k.py:f", "Executable, not a schedule"),
+        (f"build {'x' * 300}", "cannot read"),
+        (f"report {'x' * 300}", "there is no file"),
+    ],
+    ids=range(5),
+)
+def test_a_wrong_call_leaves_the_script_alone(line, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("k.py").write_text(script := SCRIPT + "f = hcl.build(s, 'interpreter')")
+    assert main(line.split()) == 2 and message in capsys.readouterr().err
+    assert Path("k.py").read_text() == script
+
+
 def test_data_is_never_run_or_unpickled(command, tmp_path):
     class Toucher:
         def __reduce__(self):
