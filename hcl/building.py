@@ -6,6 +6,7 @@ import copy
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -181,9 +182,13 @@ def build(
     if simulated:
         simulator = simulated.simulator(module)
         return Executable(module, kind, simulator.run, simulator.report)
+    return Executable(module, kind, partial(_interpret, module))
+
+
+def _interpret(module: Module, cells: Sequence[Cells]) -> None:
     from hcl.ir.interpreter import Interpreter
 
-    return Executable(module, kind, lambda cells: Interpreter(module).run(cells))
+    Interpreter(module).run(cells)
 
 
 def named(module: Module, target: str, name: str | None) -> Module:

@@ -115,6 +115,8 @@ class Schedule:
         vars(twin).update(vars(self), _state=self._state.copy())
         return twin
 
+    __copy__ = copy
+
     @checked
     def stage(self, name: str, index: int = 0) -> StageSchedule:
         """The stage of this name; `index` counts among several that share it."""

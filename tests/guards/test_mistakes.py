@@ -1,8 +1,10 @@
 """Each slip of a hurried user is refused with what to write instead."""
 
 import contextlib
+import copy
 import functools
 import math
+import pickle
 from fractions import Fraction
 
 import numpy as np
@@ -300,6 +302,17 @@ def test_a_line_may_be_typed_twice_at_a_prompt():
         exec(compile(line, "<stdin>", "exec"), names)
     hcl.build(names["s"], "interpreter")([1, 2], out := np.zeros(2, np.int32))
     assert out.tolist() == [200, 300]
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_of_a_schedule_goes_its_own_way(duplicate):
+    names = notebook(INPUT, STAGE, SCHEDULE)
+    twin = duplicate(s := names["s"])
+    twin[names["B"]].split(0, 2)
+    assert (len(s.module.loops), len(twin.module.loops)) == (1, 2)
+    f = pickle.loads(pickle.dumps(hcl.build(twin, "interpreter")))
+    f([1, 2], out := np.zeros(2, np.int32))
+    assert out.tolist() == [2, 3]
 
 
 def test_a_buffer_handle_has_a_shape():
