@@ -28,6 +28,8 @@ _NEAREST = ("nearest", "nearest-exact")
 _SPATIAL_RANKS = {"linear": 1, "bilinear": 2, "trilinear": 3, "bicubic": 2}
 _LARGEST_DENOMINATOR = 1 << 24
 _CUBIC_SHARPNESS = -0.75
+# PyTorch takes its kernel for channels-last images also where a result's sides add up to no more.
+_SMALL_IMAGE = 128
 
 # The indices that one output position reads along a dimension, and their weights.
 _Taps: TypeAlias = list[tuple[Any, Value]]
@@ -41,7 +43,8 @@ class _Scaling:
     size: int
     step: Fraction
 
-    def nearest(self, *, from_centre: bool) -> Callable[[Any], Any]:
+    def nearest(self, dtype: Type, *, from_centre: bool, by_pixel: bool) -> Callable[[Any], Any]:
+        """`by_pixel` chooses between PyTorch's two kernels, which pick differently."""
         numerator, denominator = self.step.as_integer_ratio()
 
         def exact(position: Any) -> Any:
@@ -49,9 +52,12 @@ class _Scaling:
 
         # PyTorch rounds the position to a float, which now and then picks the element before.
         places = np.arange(self.size)
-        rounded = (places.astype(np.float32) + from_centre / 2) * np.float32(float(self.step))
-        chosen = np.minimum(rounded.astype(np.int64), self.extent - 1)
-        if not from_centre and self.size in (self.extent, 2 * self.extent):
+        held: Any = np.float64 if dtype == "float64" and not by_pixel else np.float32
+        position = (places + from_centre / 2) * held(float(self.step))
+        if from_centre and not by_pixel:
+            position = (position - 0.5).astype(held) + 0.5
+        chosen = np.minimum(position.astype(np.float32).astype(np.int64), self.extent - 1)
+        if by_pixel and not from_centre and self.size in (self.extent, 2 * self.extent):
             chosen = places // (self.size // self.extent)
         if np.array_equal(chosen, exact(places)):
             return exact
@@ -166,7 +172,10 @@ def resampled(
     mode: str,
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
+    *,
+    channels_last: bool = False,
 ) -> Formula:
+    """`channels_last` says that PyTorch would hold `input` so."""
     arguments.choice(mode, "mode", (*_NEAREST, *_SPATIAL_RANKS, "area"))
     ranks = (_SPATIAL_RANKS[mode] + 2,) * 2 if mode in _SPATIAL_RANKS else (3, 5)
     source = (arguments.tensor if mode in _NEAREST else arguments.numeric)(input, "input", *ranks)
@@ -177,7 +186,13 @@ def resampled(
         source.shape[2:], size, scale_factor, recompute=recompute, from_corner=from_corner
     )
     dtype, real = source.dtype, math_type(source.dtype)
-    picks = [each.nearest(from_centre=mode != "nearest") for each in scalings if mode in _NEAREST]
+    is_small = len(scalings) == 2 and sum(each.size for each in scalings) <= _SMALL_IMAGE
+    by_pixel = is_small or (channels_last and source.shape[1] > 3)
+    picks = [
+        each.nearest(dtype, from_centre=mode != "nearest", by_pixel=by_pixel)
+        for each in scalings
+        if mode in _NEAREST
+    ]
 
     def element(at: At) -> object:
         if picks:

@@ -84,6 +84,9 @@ CASES = [
         for options in ({"size": (11, 3)}, {"scale_factor": (0.6, 2.3)})
     ),
     case("interpolate", floats(1, 1, 14), size=46),
+    case("interpolate", floats(1, 1, 7), scale_factor=2.13),
+    case("interpolate", floats(1, 1, 5, 7), scale_factor=(1.19, 20.1)),
+    case("interpolate", floats(1, 1, 5, 7), scale_factor=1.13),
     case("interpolate", IMAGES, scale_factor=1.1, mode="bilinear"),
     case("interpolate", IMAGES, scale_factor=1.7, mode="bilinear", recompute_scale_factor=True),
     case("interpolate", IMAGES, size=(1, 9), mode="bilinear", align_corners=True),
