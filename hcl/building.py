@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from hcl.calling import Signature
 from hcl.codegen.names import Names
 from hcl.ir.arguments import checked
+from hcl.ir.depths import check_nesting
 from hcl.ir.directives import Stream
 from hcl.ir.errors import APIError, TargetError
 from hcl.ir.guard import guarded
@@ -131,7 +132,12 @@ def lower(
     device: DeviceLike | None = None,
 ) -> Module:
     """Carry out the schedule's directives. The result prints, and builds for any target."""
-    kind = "ir" if target is None else target_name(target)
+    lowered = _lowered(schedule, "ir" if target is None else target_name(target), device)
+    check_nesting(lowered.body)
+    return lowered
+
+
+def _lowered(schedule: Schedule | Module, kind: str, device: DeviceLike | None) -> Module:
     if simulated := simulated_device(kind, device, None):
         return simulated.lower(module_of(schedule))
     module = module_of(schedule)

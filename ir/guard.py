@@ -10,13 +10,13 @@ from typing import ParamSpec, TypeVar
 
 from hcl.ir.arguments import checked
 from hcl.ir.errors import HCLError, LimitError, OutOfMemoryError
-from hcl.ir.limits import MAX_EXPRESSION_DEPTH, MAX_NESTING
+from hcl.ir.limits import MAX_EXPRESSION_DEPTH, MAX_IR_NESTING
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 # The simulator's emitter takes some twenty frames for each level of a program.
-_FRAMES = 24 * (MAX_NESTING + MAX_EXPRESSION_DEPTH)
+_FRAMES = 24 * (MAX_IR_NESTING + MAX_EXPRESSION_DEPTH)
 
 
 class _Headroom:

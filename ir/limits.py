@@ -17,6 +17,8 @@ MAX_NATIVE_BITS = 1 << 14
 
 # Programs. Passes recurse over nodes, so the two depths bound the stack that they need.
 MAX_NESTING = 100
+# Primitives and lowering add levels to what was traced.
+MAX_IR_NESTING = 140
 MAX_EXPRESSION_DEPTH = 120
 MAX_STAGES = 20_000
 MAX_STATEMENTS = 100_000

@@ -21,7 +21,7 @@ from hcl.ir.buffer import Banking, Buffer
 from hcl.ir.directives import DIRECTIVES, Directive
 from hcl.ir.errors import DeviceError, HCLError, IRError
 from hcl.ir.guard import guarded
-from hcl.ir.limits import MAX_EXPRESSION_DEPTH, MAX_NESTING, MAX_SOURCE_BYTES
+from hcl.ir.limits import MAX_EXPRESSION_DEPTH, MAX_IR_NESTING, MAX_SOURCE_BYTES
 from hcl.ir.module import Module, Replaced
 from hcl.ir.npu import Npu, npu_from_tables
 from hcl.ir.printer import COMPARISON_SYMBOLS, FORMAT_VERSION, INFIX, VERSION_LINE
@@ -83,7 +83,7 @@ def _parse_tree(text: str, file: str) -> lark.Tree[Token]:
 def _check_depth(tree: lark.Tree[Token], file: str) -> None:
     """Refuses a tree that the recursive builder could not climb."""
     level = [tree]
-    for _ in range(2 * MAX_NESTING + MAX_EXPRESSION_DEPTH):
+    for _ in range(2 * MAX_IR_NESTING + MAX_EXPRESSION_DEPTH):
         level = [child for node in level for child in node.children if isinstance(child, lark.Tree)]
     for node in level:
         first = next(

@@ -15,7 +15,7 @@ from hcl.ir.limits import (
     MAX_ELEMENTS,
     MAX_EXPRESSION_DEPTH,
     MAX_INTERMEDIATE_BITS,
-    MAX_NESTING,
+    MAX_IR_NESTING,
 )
 from hcl.ir.module import Module
 from hcl.ir.printf import count_fields
@@ -136,7 +136,7 @@ class _Verifier:
             )
 
     def _block(self, block: s.Block, depth: int) -> None:
-        self._need(depth <= MAX_NESTING, f"statements nest more than {MAX_NESTING} deep")
+        self._need(depth <= MAX_IR_NESTING, f"statements nest more than {MAX_IR_NESTING} deep")
         for stmt in block:
             self._statement(stmt, depth)
         for stmt in block:

@@ -14,6 +14,7 @@ from enum import IntEnum
 from itertools import chain, count
 from typing import Any, TypeVar, cast
 
+from hcl.ir.depths import check_rewritten
 from hcl.ir.guard import guarded
 from hcl.passes.analysis.effort import bounded_effort
 from hcl.platforms import Device
@@ -35,7 +36,8 @@ def primitive(method: F) -> F:
     def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
         state: State = self._state
         with state.atomically(), bounded_effort(state.module):
-            result = method(self, *arguments, **keywords)
+            before, result = state.module.body, method(self, *arguments, **keywords)
+            check_rewritten(before, state.module.body)
             entry = {"call": method.__name__, "arguments": _encode(state, arguments)}
             if keywords:
                 entry["keywords"] = {key: _encode(state, each) for key, each in keywords.items()}

@@ -56,6 +56,35 @@ def test_the_deepest_nest_builds_everywhere(target):
     assert sys.getrecursionlimit() == usual
 
 
+def test_the_deepest_trace_reads_back_once_lowered():
+    def kernel(A):
+        with contextlib.ExitStack() as loops:
+            i = loops.enter_context(hcl.for_(0, 4, tag="outermost"))
+            for _ in range(limits.MAX_NESTING - 3):
+                loops.enter_context(hcl.for_(0, 1))
+            A[i] += 1
+
+    lowered = hcl.lower(trace(kernel, 4), "npu-sim")
+    assert hcl.parse(str(lowered)) == lowered
+
+
+@pytest.mark.parametrize(
+    ("depth", "message"), [(90, "statements would nest"), (0, "an index would be")]
+)
+def test_a_loop_is_split_only_while_the_text_reads_back(depth, message):
+    def kernel(A):
+        with hcl.for_(0, 2, tag="nest") as i:
+            nested(depth)(A)
+            A[i] += 1
+
+    s, axis = trace(kernel, 2), 0
+    with pytest.raises(hcl.LimitError, match=message):
+        for _ in range(limits.MAX_IR_NESTING):
+            _, axis = s[kernel.nest].split(axis, nparts=1)
+    assert hcl.parse(str(s.module)) == s.module
+    assert run(s, "cpu", [0, 0])[0].tolist() == ([17, 1] if depth else [3, 1])
+
+
 def squares(times):
     def kernel(A):
         value = A[0]

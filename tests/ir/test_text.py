@@ -101,7 +101,7 @@ def test_ids_decide_and_labels_do_not():
         ("schedule partition(buffer=3, kind=block)", "cannot take this buffer"),
         ("A@1[0] = " + "neg(" * 5000 + "1:int32" + ")" * 5000, "too deep"),
         ("A@1[0] = 1:int32" + " + 1:int32" * 200, "too deep"),
-        ("if 1:uint1 {" * 150 + "}" * 150, "nest more than 100 deep"),
+        ("if 1:uint1 {" * 150 + "}" * 150, "nest more than 140 deep"),
     ],
     ids=lambda value: value[:40],
 )
