@@ -49,7 +49,10 @@ def _harmful_jump(code: CodeType, file: str, offset: int) -> ast.stmt | None:
 
 def _block_at(lines: list[str], first: int, last: int | None) -> list[str]:
     """Roughly, so that most files need not be parsed."""
-    head, rest = lines[first - 1 : last or first], islice(lines, last or first, None)
+    last = last or first
+    while 1 < first <= len(lines) and not lines[first - 1].lstrip().startswith("with"):
+        first -= 1
+    head, rest = lines[first - 1 : last], islice(lines, last, None)
     indent = _indent(head[0]) if head else 0
     inside = takewhile(lambda line: line.lstrip()[:1] in "#)" or _indent(line) > indent, rest)
     return [*head, *inside]

@@ -57,9 +57,8 @@ class Operand(Unknowable):
     __lt__, __le__, __gt__, __ge__ = (_operator(op) for op in ("lt", "le", "gt", "ge"))
 
     def _is_comparable(self, other: object) -> bool:
-        return isinstance(other, (Operand, numbers.Number, np.bool_)) or hasattr(
-            other, "__dlpack__"
-        )
+        is_number = isinstance(other, (Operand, numbers.Number, np.bool_))
+        return is_number or hasattr(other, "__dlpack__")
 
     def _equality(self, op: str, other: object) -> Any:
         if self._is_comparable(other):
@@ -142,13 +141,13 @@ class Value(Operand):
         """A value never changes, and a copy of its graph would read copies of its tensors."""
         return self
 
-    def __iter__(self) -> NoReturn:
+    def __iter__(self, *_: object) -> NoReturn:
         raise UnsupportedOperationError(
             "a traced value is one number, not a sequence; read its bits with [k], and their "
             "number with .dtype.bits"
         )
 
-    __len__ = __iter__
+    __len__ = __contains__ = __iter__
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         """For `np.float32(x)`, NumPy would hide the refusal behind an error of its own."""

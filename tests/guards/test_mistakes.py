@@ -42,6 +42,7 @@ TABLE = {(0, 1): 2.5}
         (np.float32, "hcl.cast"),
         (lambda x: np.array(x, bool), "hcl.cast"),
         (len, "dtype.bits"),
+        (lambda x: 1 in x, "not a sequence"),
         (lambda x: x(x + 1), r"x \* y"),
         (lambda x: x.item(), "one int32 number"),
         (lambda x: hcl.select(x == "a", 1, 0), r"ord\(c\)"),

@@ -86,7 +86,7 @@ def test_csim_runs_the_host_and_the_kernel():
     hcl.build(hcl.create_schedule([hcl.compute((1,), lambda i: i)]), target)
     out, result = np.zeros_like(a), hcl.asarray(np.zeros(a.shape))
     f(a, out)
-    f(hcl.asarray(-a), result)
+    f(hcl.asarray(-a), last=result)
     np.testing.assert_array_equal([out, result.asnumpy()], [2 * a - 1, -2 * a - 1])
     with pytest.raises(hcl.APIError, match="takes 2 arguments"):
         f(a)
