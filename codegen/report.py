@@ -15,6 +15,7 @@ from hcl.codegen.views.charts import SERIES
 from hcl.codegen.views.page import document, fragment
 from hcl.codegen.views.text import comparison_text, report_text
 from hcl.codegen.views.trace import trace_json
+from hcl.ir.arguments import checked
 from hcl.ir.errors import APIError
 from hcl.ir.module import Module
 
@@ -27,14 +28,17 @@ class Report:
     def __init__(self, figures: dict[str, Any]) -> None:
         self._figures = {"version": REPORT_VERSION, **figures}
 
+    @checked
     def to_dict(self) -> dict[str, Any]:
         """The figures as plain JSON values."""
         return copy.deepcopy(self._figures)
 
+    @checked
     def to_json(self) -> str:
         """The figures as JSON text."""
         return json.dumps(self._figures, indent=2) + "\n"
 
+    @checked
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an `.html` page that stands alone, or `.json` that `hcl.load_report` opens."""
         file = as_path(path)
@@ -45,6 +49,7 @@ class Report:
         else:
             raise APIError(f"cannot save a report as {file.name}; end the name in .json or .html")
 
+    @checked
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Write the timeline as a JSON trace, which Perfetto opens."""
         if "timeline" not in self._figures:
@@ -66,6 +71,7 @@ class Comparison:
     def __init__(self, reports: Mapping[str, Report]) -> None:
         self._figures = {name: report._figures for name, report in reports.items()}
 
+    @checked
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an `.html` page that stands alone."""
         if (file := as_path(path)).suffix.lower() not in _PAGES:
@@ -87,6 +93,7 @@ def timed(module: Module, target: str, seconds: float) -> Report:
     return Report({"target": target, "seconds": seconds, "graph": graph, "notes": [*module.notes]})
 
 
+@checked
 def compare(*reports: Report, **named: Report) -> Comparison:
     """Put reports side by side, under their keywords or else as A, B and so on.
 
@@ -102,6 +109,7 @@ def compare(*reports: Report, **named: Report) -> Comparison:
     return Comparison(labelled)
 
 
+@checked
 def load_report(path: str | os.PathLike[str]) -> Report:
     """Open a report that was saved as JSON."""
     return Report(read_figures(as_path(path)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from hcl.auto.draft import Chooser, Draft, first_option
 from hcl.auto.handles import tag_loose_loops
 from hcl.building import target_name
+from hcl.ir.arguments import checked
 from hcl.ir.errors import APIError
 from hcl.ir.module import Module
 from hcl.ir.npu import Npu
@@ -16,6 +17,7 @@ from hcl.simulators import DeviceLike, simulated_device
 _ON_A_CPU = ("cpu", "llvm-ir", "interpreter")
 
 
+@checked
 def autoschedule(
     schedule: Schedule,
     target: str | Platform | None = None,

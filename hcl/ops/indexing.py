@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hcl.intrin import maximum, minimum
+from hcl.ir.arguments import checked
 from hcl.ir.errors import ArgumentError
 from hcl.ir.types import BOOL, INT32, is_integer
 from hcl.operation import cast, copy, mutate, select
@@ -35,6 +36,7 @@ def _require_within(places: View, limits: tuple[int, ...], other: View, role: st
         raise ArgumentError(f"index has shape {places.shape}, and {role} only {other.shape}")
 
 
+@checked
 def gather(input: View, dim: int, index: View, *, name: str | None = None) -> Tensor:
     """With dim=0, `out[i, j] = input[index[i, j], j]`."""
     source = arguments.tensor(input, "input")
@@ -46,6 +48,7 @@ def gather(input: View, dim: int, index: View, *, name: str | None = None) -> Te
     return stage(places.shape, element, label(name, "gather"), source.dtype)
 
 
+@checked
 def index_select(input: View, dim: int, index: View, *, name: str | None = None) -> Tensor:
     """With dim=0, `out[i, j] = input[index[i], j]`."""
     source, places = arguments.tensor(input, "input"), arguments.indices(index, 1, 1)
@@ -76,6 +79,7 @@ class _Scatter:
         mutate(self.places.shape, body, f"{name}_update")
 
 
+@checked
 def scatter(
     input: View,
     dim: int,
@@ -105,6 +109,7 @@ def scatter(
     return result
 
 
+@checked
 def scatter_reduce(
     input: View,
     dim: int,

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from hcl import reductions
 from hcl.intrin import exp, maximum, sqrt
+from hcl.ir.arguments import checked
 from hcl.ir.errors import ArgumentError, HCLNotImplementedError
 from hcl.ir.types import Type, is_integer
 from hcl.operation import cast, select, update
@@ -50,6 +51,7 @@ def _affine(value: Value, weight: View | None, bias: View | None, at: At) -> Val
     return value if bias is None else value + bias[at]
 
 
+@checked
 def batch_norm(
     input: View,
     running_mean: View | None,
@@ -101,6 +103,7 @@ def _follow(running: View | None, latest: View, momentum: float, correction: flo
         )
 
 
+@checked
 def layer_norm(
     input: View,
     normalized_shape: Sizes,
@@ -155,6 +158,7 @@ def _exponentials(
     return powers, stage(rows, row_sum, f"{name}_sum", real)
 
 
+@checked
 def softmax(
     input: View, dim: int = -1, dtype: TypeLike | None = None, *, name: str | None = None
 ) -> Tensor:
@@ -166,6 +170,7 @@ def softmax(
     return stage(source.shape, lambda at: powers[at] / sums[replaced(at, along, 0)], name, result)
 
 
+@checked
 def attention(
     query: View,
     key: View,

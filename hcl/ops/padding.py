@@ -8,6 +8,7 @@ from typing import Any
 
 from hcl.dsl import and_
 from hcl.intrin import clamp
+from hcl.ir.arguments import checked
 from hcl.ir.errors import ArgumentError
 from hcl.operation import cast, select
 from hcl.ops import arguments
@@ -41,6 +42,7 @@ def _folded(index: Any, extent: int, mode: str) -> Any:
     return select(index < 0, before, select(index >= extent, after, index))
 
 
+@checked
 def pad(
     input: View,
     pad: Sequence[int],

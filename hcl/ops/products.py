@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from hcl.ir.arguments import checked
 from hcl.ir.errors import ArgumentError
 from hcl.ops import arguments
 from hcl.ops.stages import At, Formula, broadcast, label, stage, total
@@ -11,6 +12,7 @@ from hcl.trace.values import Value
 from hcl.types import TypeLike, dtype_to_hcl
 
 
+@checked
 def matmul(
     input: View, other: View, *, out_dtype: TypeLike | None = None, name: str | None = None
 ) -> Tensor:
@@ -35,6 +37,7 @@ def multiplied(left: View, right: View, out_dtype: TypeLike | None = None) -> Fo
     return Formula((*batch, *rows, *columns), element, dtype)
 
 
+@checked
 def linear(
     input: View,
     weight: View,

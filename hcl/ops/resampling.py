@@ -13,6 +13,7 @@ import numpy as np
 from hcl import reductions
 from hcl.dsl import and_
 from hcl.intrin import clamp, floor, maximum, minimum
+from hcl.ir.arguments import checked
 from hcl.ir.errors import ArgumentError
 from hcl.ir.types import INT32, Type, integer, is_integer
 from hcl.operation import cast, const_tensor
@@ -51,7 +52,7 @@ class _Scaling:
             return (2 * position + int(from_centre)) * numerator // (2 * denominator)
 
         # PyTorch rounds the position to a float, which now and then picks the element before.
-        places = np.arange(self.size)
+        places = np.arange(arguments.whole(self.size, "size", 0, INT32.highest))
         held: Any = np.float64 if dtype == "float64" and not by_pixel else np.float32
         position = (places + from_centre / 2) * held(float(self.step))
         if from_centre and not by_pixel:
@@ -147,6 +148,7 @@ def _blend(source: View, at: At, taps: Sequence[_Taps], real: Type) -> Value:
     return sum(rest, first)
 
 
+@checked
 def interpolate(
     input: View,
     size: Sizes | None = None,

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hcl.dsl import else_, if_
+from hcl.ir.arguments import checked
 from hcl.ir.errors import ArgumentError, ArgumentTypeError
 from hcl.ir.expr import Checked
 from hcl.ir.source import user_location
@@ -22,6 +23,7 @@ from hcl.trace.values import Operand, Value
 from hcl.types import TypeLike, dtype_to_hcl
 
 
+@checked
 def scan(
     input: View,
     dim: int = -1,
@@ -95,6 +97,7 @@ def _checked_length(length: object, extent: int) -> Any:
     return Value(Checked(node, extent + 1, what, loc=user_location()), span=(0, extent))
 
 
+@checked
 def cumsum(
     input: View, dim: int, *, dtype: TypeLike | None = None, name: str | None = None
 ) -> Tensor:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from hcl.dsl import and_, break_, for_, if_, or_
+from hcl.ir.arguments import checked
 from hcl.ir.types import INT32, Float
 from hcl.operation import mutate, scalar
 from hcl.ops import arguments
@@ -99,6 +100,7 @@ def _first(source: View, along: int, count: int, descending: bool, name: str) ->
     return result
 
 
+@checked
 def sort(
     input: View,
     dim: int = -1,
@@ -113,6 +115,7 @@ def sort(
     return _first(source, along, source.shape[along], bool(descending), label(name, "sort"))
 
 
+@checked
 def topk(
     input: View,
     k: int,

@@ -12,6 +12,7 @@ from typing import Any
 from hcl import reductions
 from hcl.dsl import and_, or_
 from hcl.intrin import maximum, minimum
+from hcl.ir.arguments import checked
 from hcl.ir.errors import ArgumentError
 from hcl.ir.types import INT32, Float
 from hcl.operation import cast
@@ -90,6 +91,7 @@ def _taps(slides: Sequence[_Slide], at: At) -> tuple[list[ReduceAxis], At]:
     return axes, (*at[:-rank], *map(_Slide.index, slides, at[-rank:], axes))
 
 
+@checked
 def conv2d(
     input: View,
     weight: View,
@@ -211,6 +213,7 @@ class Pool:
         return Formula(self._shape, element, self._source.dtype)
 
 
+@checked
 def max_pool2d(
     input: View,
     kernel_size: Sizes,
@@ -231,6 +234,7 @@ def max_pool2d(
     return values, pool.first_place(values).as_stage(f"{name}_indices", _LOOPS)
 
 
+@checked
 def avg_pool2d(
     input: View,
     kernel_size: Sizes,

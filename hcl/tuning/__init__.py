@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from hcl.building import target_name
 from hcl.codegen.cpu.cores import usable_cores
+from hcl.ir.arguments import checked
 from hcl.ir.errors import APIError, ArgumentError, TargetError
 from hcl.schedule import Schedule
 from hcl.simulators import DeviceLike
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 DEFAULT_SECONDS = 30
 
 
+@checked
 def tune(
     schedule: Schedule | Callable[..., Schedule],
     target: str = "fpga-sim",

@@ -30,7 +30,12 @@ hcl.Float(32); hcl.UInt(8); hcl.Struct({"a": "int8"}); hcl.thread_axis("x")
 hcl.register_primitive(); hcl.dev.CPU("a"); hcl.dev.FPGA("a"); hcl.Platform.custom(BOARD)
 hcl.Platform.custom(BOARD).config("vitis"); hcl.Platform("p", BOARD["host"], BOARD["xcel"])
 bnn.conv2d_nchw(U, U); bnn.max_pool2d_nchw(U); bnn.packed_conv2d_nchw(U, U)
-bnn.packed_conv2d_nhwc(U, U); bnn.packed_max_pool2d_nhwc(U)"""
+bnn.packed_conv2d_nhwc(U, U); bnn.packed_max_pool2d_nhwc(U)
+hcl.ops.attention(F, F, F); hcl.ops.avg_pool2d(F, 1); hcl.ops.batch_norm(F, V, V); hcl.ops.sort(A)
+hcl.ops.conv2d(F, F); hcl.ops.cumsum(A, 0); hcl.ops.gather(A, 0, A); hcl.ops.interpolate(F, 2)
+hcl.ops.index_select(A, 0, A[0]); hcl.ops.layer_norm(V, (2,)); hcl.ops.linear(A, A); hcl.ops.scan(A)
+hcl.ops.matmul(V, V); hcl.ops.max_pool2d(F, 1); hcl.ops.pad(A, (1, 1)); hcl.ops.scatter(A, 0, A, A)
+hcl.ops.softmax(V); hcl.ops.scatter_reduce(A, 0, A, A, "sum"); hcl.ops.topk(A, 1)"""
 ON_A_SCHEDULE = """s.buffer_at(C, s[C], 0); s.cache_read(B, s[C], 0); s.copy(); s.outline(s[B])
 s.partition(A); s.replace(B, A); s.replay(s); s.reshape(A, (6,)); s.reuse_at(B, s[C], 1)
 s.save("s.json"); s.stage("B"); s.subgraph(); s.tensor("A"); s.to(B, s[C]); s.to(A, XCEL)
@@ -42,11 +47,15 @@ s[B].unroll(0); s[B].vectorize(1); hcl.create_schedule([A], kernel); hcl.match(s
 hcl.create_scheme([A], kernel); hcl.create_schedule_from_scheme(scheme); hcl.parse(str(s.module))
 scheme.downsize(A, "int8"); scheme.quantize(A, "fixed8_4"); hcl.build(s, "ir")
 hcl.lower(s, "fpga-sim"); hcl.verify(s, "interpreter"); hcl.picture_reuse(reusing())
+report().save("r.json"); report().save_trace("t.json"); report().to_dict(); report().to_json()
+hcl.compare(report(), report()); hcl.compare(report(), report()).save("c.html")
+hcl.load_report(report().save("r.json") or "r.json"); hcl.autoschedule(s, "fpga-sim")
 hcl.build(s, "interpreter")([[1, 2, 3]] * 2, np.ones((2, 2), "i4"))"""
 BOARD = {"host": hcl.dev.CPU("a"), "xcel": [hcl.dev.FPGA("a")]}
 XCEL = hcl.Platform.aws_f1.xcel
 A, r = hcl.placeholder((2, 3), "A"), hcl.reduce_axis(0, 2)
 U = hcl.placeholder((2, 2, 2, 2), "U", "uint1")
+F, V = (hcl.placeholder(shape, dtype="float32") for shape in (U.shape, (2,)))
 
 
 def items(text):
@@ -62,6 +71,11 @@ def kernel(A):
 def traced():
     scheme, s = hcl.create_scheme([A], kernel), hcl.create_schedule([A], kernel)
     return {"scheme": scheme, "s": s, "B": kernel.B, "C": kernel.C}
+
+
+@cache
+def report():
+    return hcl.verify(traced()["s"]).report()
 
 
 def reusing():
