@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import torch
+from torch._prims_common import suggest_memory_format
 from torch.nn import functional
+
+from hcl.pytorch.sampling import grid_sample
 
 aten = torch.ops.aten
 
@@ -27,6 +30,40 @@ def _batch_norm(
     return x * scale.view(shape) + shift.view(shape), mean.new_empty(0), mean.new_empty(0)
 
 
+def _padded(x: Any, dim: int, after: int) -> Any:
+    """`dim` counts from the end."""
+    return functional.pad(x, [0, 0] * (-dim - 1) + [0, after])
+
+
+def _by_phase(x: Any, kernel: Any, steps: Sequence[int], gaps: Sequence[int], groups: int) -> Any:
+    """A plain convolution for each phase of the strides, as (batch, filter, phases..., places...).
+
+    `kernel` is (filter, phases..., channel, taps...), and gains its phases one dimension at a time.
+    Those with a tap less are kept apart, since a weight of zero would spread NaN and infinities.
+    """
+    rank = len(steps)
+    dim = kernel.dim() - rank - 2
+    if dim == rank:
+        margins = [(taps - 1) * gap for taps, gap in zip(kernel.shape[-rank:], gaps, strict=True)]
+        filters, ones, zeros = kernel.flatten(0, rank), [1] * rank, [0] * rank
+        result = aten.convolution(x, filters, None, ones, margins, gaps, False, zeros, groups)
+        return result.unflatten(1, kernel.shape[: rank + 1])
+    step, last = steps[dim], dim - rank
+    fewest, longer = divmod(kernel.shape[last], step)
+    rows = _padded(kernel.movedim(last, -1), -1, -longer % step).unflatten(-1, (-1, step))
+
+    def phases(start: int, stop: int, taps: int) -> Any:
+        own = rows[..., :taps, start:stop].flip(-2).movedim(-1, 1 + dim).movedim(-1, last)
+        return _by_phase(x, own, steps, gaps, groups)
+
+    if not longer:
+        return phases(0, step, fewest)
+    first = phases(0, longer, fewest + 1)
+    if not fewest:
+        return _padded(first, last - rank, step - longer)
+    return torch.cat([first, _padded(phases(longer, step, fewest), last, 1)], 2 + dim)
+
+
 def _transposed_convolution(
     x: Any,
     weight: Any,
@@ -38,31 +75,34 @@ def _transposed_convolution(
     output_padding: Sequence[int],
     groups: int,
 ) -> Any:
-    """A plain convolution with a filter for each phase of the stride, whose results interleave."""
+    """Plain convolutions, whose results interleave."""
     if not transposed:
         return NotImplemented
     rank = x.dim() - 2
     stride, padding, dilation, output_padding = (
         _for_each(rank, each) for each in (stride, padding, dilation, output_padding)
     )
-    # As (filters, channels, phases..., taps...), one dimension at a time.
-    kernel, sizes = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1), []
-    for dim, (step, gap) in enumerate(zip(stride, dilation, strict=True)):
-        reach = (weight.shape[2 + dim] - 1) * gap + 1
-        spaced = functional.pad(kernel.movedim(2 + dim, -1).unsqueeze(-1), (0, gap - 1))
-        whole = functional.pad(spaced.flatten(-2)[..., :reach], (0, -reach % step))
-        kernel = whole.unflatten(-1, (-1, step)).flip(-2).movedim(-1, 2 + dim)
-        sizes.append((x.shape[2 + dim] - 1) * step + reach - 2 * padding[dim] + output_padding[dim])
-    kernel, ones = kernel.movedim(1, 1 + rank).flatten(0, rank), [1] * rank
-    margins = [taps - 1 for taps in kernel.shape[2:]]
-    result = aten.convolution(x, kernel, None, ones, margins, ones, False, [0] * rank, groups)
+    is_plain = all(suggest_memory_format(each) == torch.contiguous_format for each in (x, weight))
+    sizes = []
+    for dim, (step, gap) in enumerate(zip(list(stride), dilation, strict=True)):
+        span, reach = (x.shape[2 + dim] - 1) * step + 1, (weight.shape[2 + dim] - 1) * gap
+        sizes.append(span + reach - 2 * padding[dim] + output_padding[dim])
+        if gap > 1 and step > 1:
+            # A dilated filter's phases do not line up, so the input is spread out instead.
+            spread = _padded(x.unsqueeze(3 + dim), dim - rank, step - 1).flatten(2 + dim, 3 + dim)
+            x, stride[dim] = spread.narrow(2 + dim, 0, span), 1
+    kernel = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
+    result = _by_phase(x, kernel, stride, dilation, groups)
     order = [each for dim in range(rank) for each in (2 + rank + dim, 2 + dim)]
-    result = result.unflatten(1, (-1, *stride)).permute(0, 1, *order)
+    result = result.permute(0, 1, *order)
     for dim in range(rank):
         result = result.flatten(2 + dim, 3 + dim)
     crops = [(-p, n + p - has) for p, n, has in zip(padding, sizes, result.shape[2:], strict=True)]
     result = functional.pad(result, [each for pair in reversed(crops) for each in pair])
-    return (result if bias is None else result + bias.view(-1, *ones)).contiguous()
+    result = result if bias is None else result + bias.view(-1, *[1] * rank)
+    if is_plain or rank != 2:
+        return result.contiguous()
+    return result.contiguous(memory_format=torch.channels_last)
 
 
 def _convolution_backward(
@@ -99,69 +139,6 @@ def _convolution_backward(
     return tuple(each if kept else None for each, kept in zip(results, wanted, strict=True))
 
 
-def _separably(
-    x: Any, extents: Sequence[int], operation: Callable[..., Any], *, backward: bool = False
-) -> Any:
-    """A linear operation that treats each of the last dimensions alone, as a product for each.
-
-    `operation(image, pick)` is tried on unit vectors along a row, which gives one matrix.
-    `pick(values, neutral)` makes its arguments for that, from those for all the dimensions.
-    """
-    rank = len(extents)
-    for dim, extent in enumerate(extents):
-
-        def pick(values: Sequence[Any], neutral: Any, dim: int = dim) -> list[Any]:
-            return [*[neutral] * (rank - 1), _for_each(rank, values)[dim]]
-
-        units = torch.eye(extent, dtype=x.dtype).view(extent, 1, *pick(extents, 1))
-        matrix = operation(units, pick).reshape(extent, -1)
-        x = (x.movedim(dim - rank, -1) @ (matrix.t() if backward else matrix)).movedim(
-            -1, dim - rank
-        )
-    return x.contiguous()
-
-
-def _resampling(resample: Any, size: Sequence[int], rest: Sequence[Any]) -> Callable[..., Any]:
-    corners = [each for each in rest[:1] if isinstance(each, bool)]
-    scales = rest[len(corners) :] or [None]
-    return lambda units, pick: resample(units, pick(size, 1), *corners, *pick(scales, None))
-
-
-def _antialiased(resample: Any, x: Any, size: Sequence[int], *rest: Any) -> Any:
-    # The unit vectors come back here, and are left for PyTorch to fold.
-    if x.shape[1] == 1 and x.shape[2] == 1:
-        return NotImplemented
-    return _separably(x, x.shape[2:], _resampling(resample, size, rest))
-
-
-def _upsample_backward(resample: Any, gradient: Any, size: Any, shape: Any, *rest: Any) -> Any:
-    return _separably(gradient, shape[2:], _resampling(resample, size, rest), backward=True)
-
-
-def _adaptive_pool_backward(gradient: Any, x: Any) -> Any:
-    def pool(units: Any, pick: Any) -> Any:
-        return functional.adaptive_avg_pool2d(units, pick(gradient.shape[-2:], 1))
-
-    return _separably(gradient, x.shape[-2:], pool, backward=True)
-
-
-def _avg_pool_backward(
-    gradient: Any,
-    x: Any,
-    size: Any,
-    stride: Any,
-    padding: Any,
-    ceil: bool,
-    pads: bool,
-    divisor: Any,
-) -> Any:
-    def pool(units: Any, pick: Any) -> Any:
-        window = pick(size, 1), pick(stride or size, 1), pick(padding, 0)
-        return functional.avg_pool2d(units, *window, ceil, pads, divisor and 1)
-
-    return _separably(gradient / (divisor or 1), x.shape[-2:], pool, backward=True)
-
-
 def _max_pool_backward(gradient: Any, x: Any, *rest: Any) -> Any:
     zeros = x.new_zeros(x.shape).flatten(-2)
     return zeros.scatter_add(-1, rest[-1].flatten(-2), gradient.flatten(-2)).view(x.shape)
@@ -175,14 +152,36 @@ def _kth_value(x: Any, k: int, dim: int = -1, keepdim: bool = False) -> Any:
 
 
 def _median(x: Any, dim: int, keepdim: bool = False) -> Any:
-    """NaN sorts last, and is the median of any row that has one."""
+    """A row's first NaN is its median."""
     count = x.shape[dim] if x.dim() else 1
-    middle, last = (_kth_value(x, k, dim, keepdim) for k in ((count + 1) // 2, count))
-    return tuple(torch.where(last[0].isnan(), *pair) for pair in zip(last, middle, strict=True))
+    value, place = _kth_value(x, (count + 1) // 2, dim, keepdim)
+    if not x.is_floating_point():
+        return value, place
+    has_nan, first = x.isnan().max(dim, keepdim)
+    return value.masked_fill(has_nan, math.nan), torch.where(has_nan, first, place)
+
+
+def _median_of_all(x: Any) -> Any:
+    return _median(x.flatten(), 0)[0] if x.numel() else x.new_full((), math.nan)
+
+
+def _scatter_mean(x: Any, dim: int, index: Any, src: Any, reduce: str, **options: Any) -> Any:
+    """Of integers, whose sums and counts wrap in their own type."""
+    if reduce != "mean" or x.is_floating_point():
+        return NotImplemented
+    total, count = (
+        start.scatter_reduce(dim, index, terms, "sum", **options)
+        for start, terms in ((x, src), (torch.ones_like(x), torch.ones_like(src)))
+    )
+    return total // count.masked_fill(count == 0, 1)
 
 
 def _distances(a: Any, b: Any, p: float, compute_mode: Any) -> Any:
-    return torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)
+    """Unlike the norms, it keeps a NaN for p=0 and passes over one for p=inf."""
+    gaps = (a.unsqueeze(-2) - b.unsqueeze(-3)).abs()
+    if p == 0:
+        return gaps.ceil().clamp(max=1).sum(-1)
+    return torch.linalg.vector_norm(gaps.where(gaps > 0, 0) if p == math.inf else gaps, p, -1)
 
 
 def _bilinear(a: Any, b: Any, weight: Any, bias: Any = None) -> Any:
@@ -191,30 +190,16 @@ def _bilinear(a: Any, b: Any, weight: Any, bias: Any = None) -> Any:
     return result if bias is None else result + bias
 
 
-_RESAMPLERS = [
-    *(f"upsample_nearest{rank}d" for rank in (1, 2, 3)),
-    *(f"upsample_{mode}d" for mode in ("linear1", "bilinear2", "bicubic2", "trilinear3")),
-]
 OWN: dict[Any, Callable[..., Any]] = {
     aten._native_batch_norm_legit_no_training.default: _batch_norm,
     aten.convolution.default: _transposed_convolution,
     aten.convolution_backward.default: _convolution_backward,
-    aten._adaptive_avg_pool2d_backward.default: _adaptive_pool_backward,
-    aten.avg_pool2d_backward.default: _avg_pool_backward,
     aten.max_pool2d_with_indices_backward.default: _max_pool_backward,
     aten.kthvalue.default: _kth_value,
     aten.median.dim: _median,
-    aten.median.default: lambda x: _median(x.flatten(), 0)[0],
+    aten.median.default: _median_of_all,
+    aten.scatter_reduce.two: _scatter_mean,
     aten._cdist_forward.default: _distances,
     aten.bilinear.default: _bilinear,
-    **{
-        each.default: partial(_antialiased, each.default)
-        for each in (aten._upsample_bilinear2d_aa, aten._upsample_bicubic2d_aa)
-    },
-    **{
-        getattr(aten, f"{name}_backward").default: partial(
-            _upsample_backward, getattr(aten, name).default
-        )
-        for name in _RESAMPLERS
-    },
+    aten.grid_sampler_2d.default: grid_sample,
 }

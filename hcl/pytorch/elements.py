@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from hcl.ir.errors import HCLNotImplementedError
+from hcl.ir.errors import APIError, HCLNotImplementedError
 from hcl.ir.types import BOOL, FLOAT32, FLOAT64, Type, integer
 from hcl.operation import cast
 from hcl.trace.values import Value, to_value
@@ -27,6 +27,12 @@ def element_type(dtype: Any) -> Type:
             "model and its inputs with .float()"
         )
     return _TYPES[dtype]
+
+
+def require_on_cpu(name: str, tensor: Any) -> None:
+    if tensor.device.type != "cpu" or tensor.layout != torch.strided or tensor.is_nested:
+        kind = "nested" if tensor.is_nested else str(tensor.layout).removeprefix("torch.")
+        raise APIError(f"{name} is a {kind} tensor on {tensor.device}; hcl needs dense, on the cpu")
 
 
 def converted(operand: object, dtype: Type) -> Value:

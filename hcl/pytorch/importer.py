@@ -13,9 +13,9 @@ from typing import Any
 import torch
 from torch.fx.node import map_arg
 
-from hcl.ir.errors import HCLNotImplementedError
+from hcl.ir.errors import APIError, BoundsError, HCLNotImplementedError
 from hcl.ops.stages import Formula
-from hcl.pytorch.elements import element_type
+from hcl.pytorch.elements import element_type, require_on_cpu
 from hcl.pytorch.memory import Memory
 from hcl.pytorch.origins import Origin, origin_of, target_name
 from hcl.pytorch.rules import Kind, Op, Rule, rule_for
@@ -67,6 +67,8 @@ class Importer:
             raise _missing(node, origin)
         if not _is_static(example):
             raise _missing(node, origin, "its shape or its Python value depends on a tensor's data")
+        if node in self._results and isinstance(example, torch.Tensor):
+            require_on_cpu(f"the result of {origin.operation}", example)
         if name in _SHAPE_ONLY:
             fill = node.args[1] if name == "full_like" else 0
             return self._filled(node, example, fill)
@@ -83,7 +85,11 @@ class Importer:
         return self._settled(node, self._applied(found, node, origin, args, kwargs))
 
     def _filled(self, node: Any, example: Any, fill: Any) -> Constant:
-        make = lambda: torch.full((), fill, dtype=example.dtype).expand(example.shape)  # noqa: E731
+        def make() -> Any:
+            # With the strides that a view of it was traced for.
+            empty = torch.empty_strided(example.shape, example.stride(), dtype=example.dtype)
+            return empty.fill_(fill)
+
         self._recipes[node] = Recipe(node.name, make)
         return Constant.like(self._memory, self._recipes[node], example)
 
@@ -95,7 +101,13 @@ class Importer:
         def compute(*tensors: Any) -> Any:
             given = dict(zip(operands, tensors, strict=True))
             args, kwargs = map_arg((node.args, node.kwargs), given.__getitem__)
-            return node.target(*args, **kwargs)
+            try:
+                return node.target(*args, **kwargs)
+            except (RuntimeError, IndexError, ValueError) as error:
+                kind = BoundsError if isinstance(error, IndexError) else APIError
+                cause = str(error).partition("\n")[0]
+                message = f"{origin.operation} of weights and constants failed: {cause}"
+                raise kind(message, origin.loc) from error
 
         recipes = [self._recipes[each] for each in operands]
         recipe = self._recipes[node] = Recipe(f"{origin.layer}.{node.name}", compute, recipes)
@@ -229,9 +241,10 @@ def _is_static(example: Any) -> bool:
 
 
 def _is_random(node: Any) -> bool:
-    """Attention is tagged for its dropout, which its rule looks at."""
-    is_tagged = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-    return is_tagged and rule_for(node.target) is None
+    """Attention is tagged whether it has dropout or not."""
+    if node.target is torch.ops.aten.scaled_dot_product_attention.default:
+        return bool(node.args[4] if len(node.args) > 4 else node.kwargs.get("dropout_p"))
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
 
 
 def _accepts(found: Rule, args: Any, kwargs: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -44,9 +45,10 @@ def import_model(
         raise APIError("hcl's shapes are static; export the model without dynamic_shapes")
     arguments = arguments_of(program, [Argument(x.name, x.meta["val"], False) for x in inputs])
     # The schedule keeps the weights as they are now, whatever becomes of the model.
-    arguments = [
-        replace(x, value=x.value.detach().clone()) if x.is_weight else x for x in arguments
-    ]
+    # Unlike a clone, a deep copy keeps the strides and the offset that its views were traced for.
+    weights = copy.deepcopy([x.value.detach() if x.is_weight else None for x in arguments])
+    pairs = zip(arguments, weights, strict=True)
+    arguments = [replace(x, value=weight) if x.is_weight else x for x, weight in pairs]
     results, changed = program.graph.output_node().args[0], mutations(program)
     tensors = (x for at, x in enumerate(results) if at not in changed and _is_tensor(x))
     updates = {place: results[at] for at, place in changed.items()}

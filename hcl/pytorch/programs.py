@@ -10,13 +10,12 @@ import torch
 
 from hcl.auto import autoschedule
 from hcl.building import target_name
-from hcl.ir.errors import APIError
 from hcl.ir.module import Layer, Module
 from hcl.ir.stmt import Stage
 from hcl.ir.walk import buffers_read, buffers_written
 from hcl.platforms import Platform
 from hcl.program import finish_trace
-from hcl.pytorch.elements import element_type
+from hcl.pytorch.elements import element_type, require_on_cpu
 from hcl.pytorch.importer import Importer
 from hcl.pytorch.memory import Bound, Memory, cells_of
 from hcl.pytorch.origins import origin_of
@@ -90,7 +89,7 @@ def import_program(
             if not isinstance(value, torch.Tensor):
                 values[node] = value
                 continue
-            _require_on_cpu(argument)
+            require_on_cpu(argument.name, value)
             if argument.is_weight and at not in changed:
                 values[node] = Constant.like(memory, recipe, value) if node.users else None
                 continue
@@ -132,15 +131,6 @@ def _located(layers: Sequence[Layer], module: Module) -> tuple[Layer, ...]:
         replace(x, reads=frozenset(buffers_read(own)), writes=frozenset(buffers_written(own)))
         for x, own in zip(layers, blocks, strict=True)
     )
-
-
-def _require_on_cpu(argument: Argument) -> None:
-    tensor = argument.value
-    if tensor.device.type != "cpu" or tensor.layout != torch.strided or tensor.is_nested:
-        kind = "nested" if tensor.is_nested else str(tensor.layout).removeprefix("torch.")
-        raise APIError(
-            f"{argument.name} is a {kind} tensor on {tensor.device}; hcl needs dense, on the cpu"
-        )
 
 
 def _copy_of(value: Lazy, node: Any) -> Lazy:

@@ -212,4 +212,58 @@ def windows(x, y):
         "adaptive": (F.adaptive_avg_pool2d(y, (2, 3)), *F.adaptive_max_pool2d(y, 2, True)),
         "smoothed": F.interpolate(y, (3, 4), mode="bilinear", antialias=True),
         "sampled": F.grid_sample(y, x[:, :2, :3, :2], align_corners=False),
+        "reflected": F.grid_sample(y, x[:, :2, :3, :2], "nearest", "reflection", True),
+    }
+
+
+def spoiled(x):
+    """With a NaN first and an infinity last."""
+    x.view(-1)[0], x.view(-1)[-1] = math.nan, math.inf
+    return x
+
+
+@group(spoiled(normal(1, 2, 5, 7)), normal(2, 1, 3, 2), spoiled(normal(1, 3, 4, 2)), normal(3, 3))
+def nan_stays_in_its_place(x, w, grid, m):
+    rows, nan = x[0, 0, :3, :3], x[0, 0, 0, 0]
+    edges = torch.cat([m[0].sort().values, nan[None]])
+    return {
+        "smoothed": F.interpolate(x, (3, 4), mode="bilinear", antialias=True),
+        "transposed": F.conv_transpose2d(x, w, stride=2, dilation=(1, 2)),
+        "sampled": F.grid_sample(x, grid, align_corners=False),
+        "distances": (torch.cdist(rows, m, 0), torch.cdist(rows, m, math.inf)),
+        "left out": torch.addmm(m, rows, m, alpha=0),
+        "scalar mask": F.scaled_dot_product_attention(m, m, m, nan > 0),
+        "medians": (*torch.stack([nan, m[0, 0], nan]).median(0), m[:0].median()),
+        "search": (torch.searchsorted(edges, m), torch.searchsorted(m, m, sorter=m.argsort())),
+    }
+
+
+@group(whole(0, 256, 1, 2, 5, 7, dtype=torch.uint8), whole(0, 2, 2, 6), normal(1, 4, 2, 2, 3))
+def narrow_types_and_strides(u, i, x):
+    row, mask, last = u[0, 0, 0], i >= 0, torch.channels_last_3d
+    return {
+        "bytes": (
+            F.interpolate(u, (3, 4), mode="bilinear", antialias=True),
+            F.interpolate(u, (8, 9), mode="bicubic"),
+        ),
+        "scatters": (
+            mask.scatter(1, i, True, reduce="add"),
+            row.scatter_reduce(0, i[0], row | 128, "mean"),
+        ),
+        "whole factors": torch.addmm(i[:, :2], i, i.t(), beta=2.5, alpha=1.5),
+        "search": torch.searchsorted(row.sort().values, 300),
+        "zeros": (x // -math.inf).signbit(),
+        "bits": mask.view(torch.uint8) + 1,
+        "nearest": [
+            F.interpolate(each, scale_factor=1.19) for each in (x, x.clone(memory_format=last))
+        ],
+        "filled": (torch.zeros_like(i.t()) + torch.arange(12).view(6, 2)).t().view(-1) + i[0, 0],
+    }
+
+
+@group(torch.full((5000,), 0.1), normal(50))
+def digits(tenths, x):
+    return {
+        "running": (tenths.cumsum(0), (1 + tenths / 1e5).cumprod(0)),
+        "spread": ((x * 1e19).std(), (x * 1e-25).std() * 1e25),
     }

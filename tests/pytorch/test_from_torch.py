@@ -8,6 +8,7 @@ import pytest
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 
 from torch import nn  # noqa: E402
+from torch.nn.functional import scaled_dot_product_attention as attention  # noqa: E402
 
 import hcl  # noqa: E402
 from benchmarks.networks import models  # noqa: E402
@@ -119,6 +120,9 @@ def test_what_pytorch_works_out_of_weights_is_noted():
     assert "lgamma" in built.report().to_dict()["notes"][0]
 
 
+TABLE = torch.eye(3)
+
+
 def inverse(x):
     return torch.linalg.inv(x + 1)
 
@@ -132,6 +136,9 @@ def inverse(x):
         (nn.ReLU(), torch.ones(3).half(), "has no torch.float16"),
         (nn.Linear(3, 3), torch.ones(4), "PyTorch cannot export this model"),
         (nn.Linear(3, 3, device="meta"), torch.ones(3, device="meta"), "on meta"),
+        (lambda x: x.to("meta"), torch.ones(3), "on meta"),
+        (lambda x: x + TABLE[[7]], torch.ones(3), "index 7 is out of bounds"),
+        (lambda x: x + attention(TABLE, TABLE, TABLE, None, 0.5), torch.ones(3), "random numbers"),
         (nn.Linear, torch.ones(3), "expected a torch.nn.Module"),
     ],
 )

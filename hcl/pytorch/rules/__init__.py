@@ -1,6 +1,6 @@
 """How each operation becomes a formula or stages. Importing a file registers its rules."""
 
-from hcl.pytorch.rules import elementwise, indexing, products, reductions, views, windows
+from hcl.pytorch.rules import elementwise, indexing, products, reductions, separable, views, windows
 from hcl.pytorch.rules.registry import Kind, Op, Rule, rule_for
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "products",
     "reductions",
     "rule_for",
+    "separable",
     "views",
     "windows",
 ]

@@ -128,9 +128,14 @@ def _apply(function: Callable[..., Any], promotes: bool, op: Op, *args: Any, **k
     return lambda at: function(*(element_of(each, op, at, dtype) for each in args), **kwargs)
 
 
+def promoted_type(op: Op) -> Type:
+    """In which the first two arguments are compared."""
+    examples = (each.meta["val"] if hasattr(each, "meta") else each for each in op.node.args[:2])
+    return element_type(torch.result_type(*examples))
+
+
 def _compare(function: Callable[..., Any], op: Op, a: Lazy, b: Any) -> Any:
-    examples = (each.meta["val"] if hasattr(each, "meta") else each for each in op.node.args)
-    dtype = element_type(torch.result_type(*examples))
+    dtype = promoted_type(op)
     return lambda at: function(element_of(a, op, at, dtype), element_of(b, op, at, dtype))
 
 
@@ -181,4 +186,6 @@ def _fill(op: Op, like: Lazy, value: Any, **options: Any) -> Any:
 
 @rule("view.dtype", Kind.POINTWISE)
 def _same_bits(op: Op, x: Lazy, dtype: Any) -> Any:
+    if BOOL in (x.dtype, op.dtype) and x.shape == op.shape:
+        return x.__getitem__
     return lambda at: bitcast(x[at], op.dtype)

@@ -49,7 +49,7 @@ def floor_quotient(a: Value, b: Value) -> Value:
     rest = a % b
     quotient = (a - rest) / b
     quotient = select(and_(rest != 0, (rest < 0) != (b < 0)), quotient - 1, quotient)
-    return select(b == 0, a / b, rounded(quotient))
+    return select(b == 0, a / b, copy_sign(rounded(quotient), a / b))
 
 
 def raised(base: Value, exponent: Any) -> Value:

@@ -11,13 +11,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from hcl import ops
-from hcl.ir.errors import HCLNotImplementedError
+from hcl.ir.types import Float
 from hcl.ops.padding import padded
 from hcl.ops.products import multiplied
 from hcl.ops.stages import At, Formula, image_loops
 from hcl.ops.windows import convolved
 from hcl.pytorch.rules.elementwise import element_of
 from hcl.pytorch.rules.registry import Kind, Op, rule
+from hcl.pytorch.rules.views import with_a_dimension
 from hcl.pytorch.values import Constant, Layout, Lazy, Work
 from hcl.trace.tensors import Tensor
 
@@ -80,11 +81,14 @@ def _linear(op: Op, x: Lazy, weight: Lazy, bias: Lazy | None = None) -> Any:
 @rule("addmm baddbmm", Kind.SUM, whole=True)
 def _addmm(op: Op, bias: Lazy, left: Lazy, right: Lazy, beta: Any = 1, alpha: Any = 1) -> Any:
     product = _product(op, left, right)
+    if not isinstance(op.dtype, Float):
+        alpha, beta = int(alpha), int(beta)
 
     def element(at: At) -> object:
-        result = product[at] if alpha == 1 else product[at] * alpha
-        offset = element_of(bias, op, at)
-        return result + (offset if beta == 1 else offset * beta) if beta else result
+        # A factor of zero leaves its term out, NaN and all.
+        pairs = ((alpha, lambda: product[at]), (beta, lambda: element_of(bias, op, at)))
+        first, *rest = [term() if by == 1 else term() * by for by, term in pairs if by] or [0]
+        return sum(rest, first)
 
     return element
 
@@ -132,8 +136,7 @@ def _attention(
     is_causal: bool = False,
     **options: Any,
 ) -> Tensor:
-    if dropout_p:
-        raise HCLNotImplementedError("hcl has no random numbers for dropout; call model.eval()")
-    mask = None if attn_mask is None or not attn_mask.rank else attn_mask.without_sums()
+    assert not dropout_p, "the importer has refused it"
+    mask = None if attn_mask is None else with_a_dimension(attn_mask.without_sums())
     operands = query.in_memory(), _regular(key), _regular(value)
     return ops.attention(*operands, mask, is_causal=is_causal, name=op.name(), **options)

@@ -10,16 +10,17 @@ from typing import Any, TypeAlias
 
 from hcl import ops, reductions
 from hcl.console import assert_
-from hcl.dsl import and_, not_, or_
-from hcl.intrin import exp, log, maximum, minimum
-from hcl.ir.types import BOOL, INT32, INT64, Type, integer
-from hcl.operation import cast, mutate, select
+from hcl.dsl import and_, else_, for_, if_, or_
+from hcl.intrin import exp, log, maximum, minimum, sqrt
+from hcl.ir.types import BOOL, FLOAT64, INT32, INT64, Type, integer
+from hcl.operation import cast, mutate, scalar, select
 from hcl.ops.stages import At, Formula, axes_over, replaced, stage
 from hcl.pytorch.elements import converted
+from hcl.pytorch.rules.elementwise import element_of, promoted_type
 from hcl.pytorch.rules.functions import log1p
-from hcl.pytorch.rules.registry import Kind, Op, dimension, rule
-from hcl.pytorch.rules.views import reshaped
-from hcl.pytorch.rules.windows import kept
+from hcl.pytorch.rules.indexing import checked
+from hcl.pytorch.rules.registry import Kind, Op, dimension, kept, rule
+from hcl.pytorch.rules.views import reshaped, with_a_dimension
 from hcl.pytorch.values import Layout, Lazy
 from hcl.reductions import ReduceAxis
 from hcl.trace.values import Value
@@ -28,6 +29,8 @@ Dims: TypeAlias = int | Sequence[int] | None
 _BYTE = integer(False, 8)
 # One running float32 total of more terms than this would lose digits that PyTorch's tree keeps.
 _LONGEST_SINGLE_SUM = 1 << 14
+# PyTorch keeps every running total in float64. A short one does without that memory.
+_LONGEST_SINGLE_SCAN = 64
 
 
 class _Reduction:
@@ -104,21 +107,35 @@ def _any(op: Op, x: Lazy, dim: Dims = None, keepdim: bool = False) -> Any:
     return over.formula(lambda x, axes, _: reductions.max(x != 0, axes, dtype=_BYTE), op.dtype)
 
 
-@rule("var_mean.correction", Kind.SUM, whole=True)
-def _var_mean(
-    op: Op, x: Lazy, dim: Dims = None, correction: Any = None, keepdim: bool = False
-) -> tuple[Formula, Lazy]:
-    """In two passes, so that a large mean cancels nothing."""
+def _spread(
+    finish: Callable[[Value], Value],
+    op: Op,
+    x: Lazy,
+    dim: Dims = None,
+    correction: Any = None,
+    keepdim: bool = False,
+) -> tuple[Formula, Formula]:
+    """Two passes in float64, so that a large mean cancels nothing and no square overflows."""
     over = _Reduction(op, x.in_memory(), dim, keepdim)
-    mean = kept(op, over.mean(), x)
     freedom = float(max(over.count - (1 if correction is None else correction), 0))
-    spread = over.formula(lambda x, axes, at: over.total((x - mean[at]) ** 2, axes), op.dtype)
-    return Formula(op.shape, lambda at: spread[at] / freedom, op.dtype), mean
+
+    def average(x: Value, axes: list[ReduceAxis], at: At) -> Value:
+        return reductions.sum(cast(FLOAT64, x), axes, dtype=FLOAT64) / float(over.count)
+
+    def deviation(x: Value, axes: list[ReduceAxis], at: At) -> Value:
+        return finish(reductions.sum((x - mean[at]) ** 2, axes, dtype=FLOAT64) / freedom)
+
+    mean = kept(op, over.formula(average, FLOAT64), x)
+    return over.formula(deviation, op.dtype), Formula(op.shape, mean.__getitem__, op.dtype)
 
 
-@rule("var.correction", Kind.SUM, whole=True)
-def _var(op: Op, x: Lazy, dim: Dims = None, **options: Any) -> Formula:
-    return _var_mean(op, x, dim, **options)[0]
+def _spread_alone(*args: Any, **options: Any) -> Formula:
+    return _spread(*args, **options)[0]
+
+
+for _name, _finish in (("var", lambda variance: variance), ("std", sqrt)):
+    rule(f"{_name}_mean.correction", Kind.SUM, whole=True)(partial(_spread, _finish))
+    rule(f"{_name}.correction", Kind.SUM, whole=True)(partial(_spread_alone, _finish))
 
 
 def _extreme(fold: Any, op: Op, x: Lazy, dim: Dims = None, keepdim: bool = False) -> Formula:
@@ -142,8 +159,7 @@ for _name, _fold in (("max", reductions.max), ("min", reductions.min)):
 
 
 def _rows(x: Lazy) -> Formula:
-    """hcl's operations have no scalars."""
-    return x.without_sums() if x.rank else reshaped(x.without_sums(), (1,))
+    return with_a_dimension(x.without_sums())
 
 
 @rule("_softmax", Kind.STAGES)
@@ -187,7 +203,8 @@ def _log_add_exp(a: Value, b: Value) -> Value:
 def _running(combine: Any, op: Op, x: Lazy, dim: int, **_: Any) -> Any:
     rows = _rows(x)
     terms = Formula(rows.shape, lambda at: converted(rows[at], op.dtype), op.dtype)
-    return ops.scan(terms, dim, combine, name=op.name())
+    is_long = op.dtype == "float32" and rows.shape[dim] > _LONGEST_SINGLE_SCAN
+    return ops.scan(terms, dim, combine, dtype=FLOAT64 if is_long else None, name=op.name())
 
 
 def _running_extreme(combine: Any, op: Op, x: Lazy, dim: int) -> Any:
@@ -218,19 +235,41 @@ def _topk(op: Op, x: Lazy, k: int, dim: int = -1, largest: bool = True, sorted: 
     return ops.topk(_rows(x.in_memory()), k, dim, largest, name=op.name())
 
 
-@rule("searchsorted", Kind.SUM, whole=True)
-def _search(op: Op, edges: Lazy, x: Any, right: bool = False, side: Any = None, **rest: Any) -> Any:
+@rule("searchsorted", Kind.STAGES, whole=True)
+def _search(
+    op: Op,
+    edges: Lazy,
+    x: Any,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Lazy | None = None,
+    out_int32: bool = False,
+) -> Any:
+    """Halves the range where PyTorch does, which decides the result if an edge is NaN."""
+    count, dtype = edges.shape[-1], promoted_type(op)
+    is_beyond = operator.gt if right or side == "right" else operator.ge
+
     def element(at: At) -> Value:
-        (k,), value = axes_over(edges.shape[-1:]), x[at] if isinstance(x, Lazy) else x
         row = at[:-1] if edges.rank > 1 else ()
-        beyond = (operator.gt if right or side == "right" else operator.ge)(edges[(*row, k)], value)
-        return reductions.sum(not_(beyond), k)
+        value = scalar(element_of(x, op, at[: len(op.shape)], dtype), dtype=dtype)
+        low, high = scalar(0, dtype=INT64), scalar(count, dtype=INT64)
+        with for_(0, count.bit_length(), name="halving"), if_(low.v < high.v):
+            middle = scalar((low.v + high.v) >> 1, dtype=INT64)
+            place = checked(middle.v, count)
+            place = place if sorter is None else checked(sorter[(*row, place)], count)
+            with if_(is_beyond(converted(edges[(*row, place)], dtype), value.v)):
+                high.v = middle.v
+            with else_():
+                low.v = middle.v + 1
+        return low.v
 
-    edges.in_memory()
-    return element
+    for each in (edges, x, sorter):
+        if isinstance(each, Lazy):
+            each.without_sums() if each is x else each.in_memory()
+    return stage(op.shape or (1,), element, op.name(), op.dtype) if count else lambda at: 0
 
 
-@rule("bucketize", Kind.SUM, whole=True)
+@rule("bucketize", Kind.STAGES, whole=True)
 def _bucketize(op: Op, x: Any, edges: Lazy, **options: Any) -> Any:
     return _search(op, edges, x, **options)
 

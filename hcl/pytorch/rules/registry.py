@@ -12,9 +12,10 @@ from typing import Any, TypeVar
 
 from hcl.ir.types import Type
 from hcl.ops.arguments import Shape
+from hcl.ops.stages import Formula
 from hcl.pytorch.memory import Memory
 from hcl.pytorch.origins import Origin, target_name
-from hcl.pytorch.values import Layout, Lazy
+from hcl.pytorch.values import Layout, Lazy, Work
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -74,6 +75,13 @@ def rule_for(target: Any) -> Rule | None:
         return None
     name = target_name(target)
     return _RULES.get(name) or _RULES.get(name.partition(".")[0])
+
+
+def kept(op: Op, formula: Formula, like: Lazy) -> Lazy:
+    """A sum in memory at once, for an operation that goes on to read it."""
+    layout = like.layout if like.rank == len(formula.shape) else None
+    work = Work([op.origin], op.origin, is_view=False)
+    return Lazy(op.memory, formula.shape, formula.body, formula.dtype, layout, work).in_memory()
 
 
 def dimension(dim: int, of: Lazy) -> int:

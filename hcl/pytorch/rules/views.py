@@ -49,6 +49,11 @@ def reshaped(x: Formula, shape: Shape) -> Formula:
     return Formula(shape, element, x.dtype)
 
 
+def with_a_dimension(x: Lazy) -> Formula:
+    """hcl's operations have no scalars."""
+    return x if x.rank else reshaped(x, (1,))
+
+
 @rule("view.default _unsafe_view squeeze unsqueeze split_dim collapse_view", Kind.VIEW)
 def _reshape(op: Op, x: Lazy, *_: Any) -> Formula:
     groups, order = list(_groups(x.shape, op.shape)), x.layout.order

@@ -13,8 +13,9 @@ from hcl.ir.types import INT32
 from hcl.ops.resampling import overlap, resampled
 from hcl.ops.stages import At, Formula, row_major
 from hcl.ops.windows import Pool
-from hcl.pytorch.rules.registry import Kind, Op, rule
-from hcl.pytorch.values import Lazy, Work
+from hcl.pytorch.rules.registry import Kind, Op, kept, rule
+from hcl.pytorch.rules.separable import blended_bytes
+from hcl.pytorch.values import Lazy
 
 
 def _max_pool(
@@ -32,13 +33,6 @@ def _max_pool(
         return pool.greatest()
     values = kept(op, pool.greatest(), x)
     return values, pool.first_place(values)
-
-
-def kept(op: Op, formula: Formula, like: Lazy) -> Lazy:
-    """A sum in memory at once, for an operation that goes on to read it."""
-    layout = like.layout if like.rank == len(formula.shape) else None
-    work = Work([op.origin], op.origin, is_view=False)
-    return Lazy(op.memory, formula.shape, formula.body, formula.dtype, layout, work).in_memory()
 
 
 def _avg_pool(
@@ -97,7 +91,11 @@ for _rank in (1, 2, 3):
 
 def _upsample(mode: str, op: Op, x: Lazy, size: Sequence[int] | None, *rest: Any) -> Formula:
     *corners, factors = rest
-    return resampled(x.in_memory(), size, None if size else factors, mode, *corners)
+    scale = None if size else factors
+    if x.dtype == "uint8" and corners:
+        return blended_bytes(op, x, mode, corners[0], scale)
+    channels_last = op.node.args[0].meta["val"].movedim(1, -1).is_contiguous()
+    return resampled(x.in_memory(), size, scale, mode, *corners, channels_last=channels_last)
 
 
 def _upsample_by_dimension(mode: str, op: Op, x: Lazy, size: Sequence[int], *rest: Any) -> Formula:
