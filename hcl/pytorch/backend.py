@@ -9,12 +9,10 @@ from typing import Any
 import torch
 
 from hcl.pytorch.breaks import warn_of_breaks
-from hcl.pytorch.compiled import Compiled, Options
+from hcl.pytorch.compiled import Builds, Compiled, Options
 from hcl.pytorch.gradients import call_with_gradients
 from hcl.pytorch.origins import call_at, calling_line, dotted
 from hcl.pytorch.transformers import UNFUSED
-
-_MOST_SHAPES_KEPT = 32
 
 
 def compile_graph(
@@ -58,7 +56,10 @@ class _Graph:
             if isinstance(each, torch.fx.GraphModule)
             for node in each.graph.nodes
         )
-        self._builds: dict[tuple[object, ...], Compiled] = {}
+        # What the graph sets the recording of gradients to, in order.
+        switches = graph.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
+        self._modes: list[bool] = [node.args[0] for node in switches]
+        self._builds = Builds()
 
     def __call__(self, *given: Any) -> Sequence[Any]:
         arguments = list(given)
@@ -76,12 +77,11 @@ class _Graph:
             else repr(x)
             for x in arguments
         )
-        if (built := self._builds.pop(key, None)) is None:
-            built = call_at(calling_line(), self._build, arguments)
-        self._builds[key] = built
-        if len(self._builds) > _MOST_SHAPES_KEPT:
-            del self._builds[next(iter(self._builds))]
-        return call_with_gradients(built, arguments)
+        built = self._builds.get(key, lambda: call_at(calling_line(), self._build, arguments))
+        outputs = call_with_gradients(built, arguments, turns_them_on=any(self._modes))
+        if self._modes:
+            torch.set_grad_enabled(self._modes[-1])
+        return outputs
 
     def _build(self, arguments: Sequence[Any]) -> Compiled:
         options = Options.of(self._options or {})

@@ -42,6 +42,8 @@ def exporting() -> Iterator[None]:
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         if "DataDependent" in type(error).__name__:
             cause = "control flow or a shape depends on a tensor's values"
+        elif "expected compiled_fn to be GraphModule" in cause:
+            cause = "a tensor that is changed in place shares memory with another"
         raise APIError(f"PyTorch cannot export this model: {cause}", calling_line(error)) from error
 
 

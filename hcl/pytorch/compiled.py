@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -12,11 +12,17 @@ import torch
 from hcl.building import RUNNABLE_TARGETS, Executable, build
 from hcl.ir.errors import APIError, HCLNotImplementedError, TargetError
 from hcl.pytorch import capture, runs
+from hcl.pytorch.elements import require_on_cpu
 from hcl.pytorch.memory import cells_of
+from hcl.pytorch.origins import target_name
 from hcl.pytorch.programs import Argument, arguments_of, import_program, mutations
 from hcl.pytorch.sharing import apart, laid_out, memory_of, overlap, view_like
 from hcl.pytorch.weights import Weights
 from hcl.simulators import DeviceLike, simulated_device
+
+_MOST_BUILDS_KEPT = 32
+# Where these copy nothing, they give their operand itself, and not a view of it.
+_IDENTITIES = ("to", "type_as", "contiguous", "dropout", "positive", "resolve_conj", "resolve_neg")
 
 
 @dataclass(frozen=True)
@@ -67,6 +73,8 @@ class Compiled:
         self._inputs = [node.meta.get("val") for node in inputs]
         results = exported.graph.output_node().args[0]
         self._eager = [x.meta["val"] if isinstance(x, torch.fx.Node) else x for x in results]
+        for x in filter(torch.is_tensor, self._eager):
+            require_on_cpu("a result or a gradient", x)
         sources = {memory_of(x): at for at, x in enumerate(self._inputs) if torch.is_tensor(x)}
         # For each output that is a view of an input, that input's place.
         self.viewed = {
@@ -74,6 +82,8 @@ class Compiled:
             for at, x in enumerate(self._eager)
             if torch.is_tensor(x) and memory_of(x) in sources
         }
+        # Those of them that are the input itself.
+        self._same = {at for at in self.viewed if _is_an_input(results[at])}
         tensors = (at for at, x in enumerate(self._eager) if torch.is_tensor(x))
         # The outputs that the program computes, after the new value of each changed input.
         self.computed = [at for at in tensors if at not in self.viewed]
@@ -119,7 +129,8 @@ class Compiled:
                 target.copy_(new)
         outputs = list(self._eager)
         for at, place in self.viewed.items():
-            outputs[at] = view_like(arguments[place], outputs[at], self._inputs[place])
+            given, base = arguments[place], self._inputs[place]
+            outputs[at] = given if at in self._same else view_like(given, outputs[at], base)
         groups: dict[int, dict[int, Any]] = {}
         for at, result in zip(self.computed, results[len(self.changed) :], strict=True):
             groups.setdefault(memory_of(outputs[at]), {})[at] = result
@@ -128,3 +139,31 @@ class Compiled:
             for at, result in zip(group, laid_out(list(group.values()), likes), strict=True):
                 outputs[at] = result
         return outputs
+
+
+class Builds:
+    """Keeps those that were used last."""
+
+    def __init__(self) -> None:
+        self._kept: dict[Hashable, Compiled] = {}
+
+    def get(self, key: Hashable, make: Callable[[], Compiled]) -> Compiled:
+        built = self._kept[key] = self._kept.pop(key) if key in self._kept else make()
+        if len(self._kept) > _MOST_BUILDS_KEPT:
+            del self._kept[next(iter(self._kept))]
+        return built
+
+
+def _is_an_input(node: Any) -> bool:
+    """For a result that shares an input's memory."""
+    while node.op != "placeholder":
+        name = target_name(node.target).partition(".")[0]
+        if name not in _IDENTITIES and not _changes_only_elements(node.target):
+            return False
+        node = node.args[0]
+    return True
+
+
+def _changes_only_elements(target: Any) -> bool:
+    is_in_place = target_name(target).partition(".")[0].endswith("_") and hasattr(target, "tags")
+    return is_in_place and target._schema.is_mutable and torch.Tag.inplace_view not in target.tags

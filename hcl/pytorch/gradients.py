@@ -5,51 +5,85 @@ It computes the forward pass again, so a forward pass keeps no activations and s
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
 from torch._subclasses import FakeTensorMode
+from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from hcl.ir.errors import APIError, HCLNotImplementedError
 from hcl.pytorch.capture import exporting
-from hcl.pytorch.compiled import Compiled
+from hcl.pytorch.compiled import Builds, Compiled
 from hcl.pytorch.origins import call_at, calling_line
+from hcl.pytorch.sharing import may_repeat, memory_of
+
+_Creation = torch._C._autograd.CreationMeta
 
 
-def call_with_gradients(built: Compiled, arguments: Sequence[Any]) -> Sequence[Any]:
-    is_recorded = torch.is_grad_enabled()
+def call_with_gradients(
+    built: Compiled, arguments: Sequence[Any], *, turns_them_on: bool = False
+) -> Sequence[Any]:
+    _refuse_tangents(built.names, arguments)
+    is_recorded = torch.is_grad_enabled() or turns_them_on
     has_gradients = any(getattr(x, "requires_grad", False) for x in arguments)
+    results = built.run(arguments)
     if not (has_gradients and (is_recorded or built.viewed)):
-        return built.finish(arguments, built.run(arguments))
+        return built.finish(arguments, results)
     if built not in _BACKWARDS:
         _BACKWARDS[built] = _Backward(built, arguments)
-    results = _Call.apply(built, *arguments) if is_recorded else built.run(arguments)
-    outputs = built.finish(arguments, results)
-    detached = _BACKWARDS[built].detached
+    backward, count = _BACKWARDS[built], len(results)
+    with torch.set_grad_enabled(is_recorded):
+        if is_recorded:
+            before = (x.clone() if at in built.changed else x for at, x in enumerate(arguments))
+            results = _Call.apply(backward, results, *before)
+        outputs = built.finish(arguments, results[:count])
+        for at, stand_in in zip(backward.redirected, results[count:], strict=False):
+            outputs[at] = _Redirected.apply(stand_in, outputs[at].detach())
+    detached = backward.detached
     return [x.detach() if at in detached and x.requires_grad else x for at, x in enumerate(outputs)]
+
+
+def _refuse_tangents(names: Sequence[str], arguments: Sequence[Any]) -> None:
+    if forward_ad._current_level < 0:
+        return
+    for name, x in zip(names, arguments, strict=True):
+        if torch.is_tensor(x) and forward_ad.unpack_dual(x).tangent is not None:
+            raise HCLNotImplementedError(
+                f"{name} has a tangent, and hcl has no forward-mode derivatives; use backward",
+                calling_line(),
+            )
 
 
 class _Backward:
     def __init__(self, forward: Compiled, arguments: Sequence[Any]) -> None:
         self._module, self._names, self._options = forward.module, forward.names, forward.options
         self._changed, self._computed = forward.changed, forward.computed
+        self._starts_recording = torch.is_grad_enabled()
         self.needed = [at for at, x in enumerate(arguments) if getattr(x, "requires_grad", False)]
         with exporting(), FakeTensorMode(allow_non_fake_inputs=True) as mode:
             fakes = [mode.from_tensor(x.detach()) if torch.is_tensor(x) else x for x in arguments]
-            _, results, outputs = self._forward(fakes)
-        # Which results have gradients: the model may detach some.
-        self.tracked = [each.requires_grad for each in results]
+            _, inputs, outputs = self._forward(fakes)
+            bases = {at: inputs[place] for at, place in forward.viewed.items()}
+            # The shape and type of each output whose gradient goes to a stand-in.
+            self.redirected = {
+                at: (outputs[at].shape, outputs[at].dtype) for at in _unlike_views(outputs, bases)
+            }
+            # Which results have gradients: the model may detach some.
+            self.tracked = [each.requires_grad for each in self._results(inputs, outputs)]
         # These outputs get none from a tensor whose memory they share.
         self.detached = [
             at for at, x in enumerate(outputs) if torch.is_tensor(x) and not x.requires_grad
         ]
-        self._built: Compiled | None = None
+        # One for each set of results that a loss has used. Zeros for the others would not do:
+        # they give NaN where a slope is infinite, and a gradient to weights that took no part.
+        self._builds = Builds()
 
     def _forward(self, arguments: Sequence[Any]) -> tuple[list[Any], list[Any], Sequence[Any]]:
-        """The leaves, what `Compiled.run` gives, and the graph's outputs."""
+        """The leaves, and the graph's inputs and outputs after it has run."""
         values = list(arguments)
         for at in self.needed:
             values[at] = values[at].detach().requires_grad_()
@@ -57,57 +91,138 @@ class _Backward:
         with torch.enable_grad():
             for at in self._changed:
                 values[at] = values[at].clone()
-            outputs = self._module(*values)
-        results = [*(values[at] for at in self._changed), *(outputs[n] for n in self._computed)]
-        return leaves, results, outputs
+        with torch.set_grad_enabled(self._starts_recording):
+            return leaves, values, self._module(*values)
 
-    def _gradients(self, *values: Any) -> tuple[Any, ...]:
+    def _results(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
+        """What `Compiled.run` gives, and then what each stand-in stands for."""
+        return [
+            *(inputs[at] for at in self._changed),
+            *(outputs[n].detach() if n in self.redirected else outputs[n] for n in self._computed),
+            # A view that was made without gradients says that it has them, and passes none on.
+            *(outputs[n] if outputs[n].grad_fn else outputs[n].detach() for n in self.redirected),
+        ]
+
+    def _gradients(self, used: Sequence[int], values: Sequence[Any]) -> tuple[Any, ...]:
         count = len(self._names)
-        leaves, results, _ = self._forward(values[:count])
-        tracked = [result for result in results if result.requires_grad]
-        return tuple(torch.autograd.grad(tracked, leaves, values[count:], allow_unused=True))
+        leaves, inputs, outputs = self._forward(values[:count])
+        results = self._results(inputs, outputs)
+        roots = [results[at] for at in used]
+        return tuple(torch.autograd.grad(roots, leaves, values[count:], allow_unused=True))
 
     def __call__(self, arguments: Sequence[Any], gradients: Sequence[Any]) -> Sequence[Any]:
-        given = [g.contiguous() for g, kept in zip(gradients, self.tracked, strict=True) if kept]
+        used = tuple(at for at, x in enumerate(gradients) if x is not None and self.tracked[at])
+        if not used:
+            return [None] * len(self.needed)
+        given = [gradients[at].contiguous() for at in used]
         values = [x.detach() if torch.is_tensor(x) else x for x in (*arguments, *given)]
+        built = self._builds.get(used, lambda: self._build(used, values))
+        passed = list(filter(torch.is_tensor, values))
+        return built.finish(passed, built.run(passed))
+
+    def _build(self, used: Sequence[int], values: Sequence[Any]) -> Compiled:
         tensors = [at for at, x in enumerate(values) if torch.is_tensor(x)]
         passed = [values[at] for at in tensors]
-        if self._built is None:
 
-            def traced(*fakes: Any) -> tuple[Any, ...]:
-                own = dict(zip(tensors, fakes, strict=True))
-                return self._gradients(*(own.get(at, x) for at, x in enumerate(values)))
+        def traced(*fakes: Any) -> tuple[Any, ...]:
+            own = dict(zip(tensors, fakes, strict=True))
+            return self._gradients(used, [own.get(at, x) for at, x in enumerate(values)])
 
-            with exporting(), sdpa_kernel(SDPBackend.MATH):
-                graph = make_fx(traced, tracing_mode="fake", _allow_non_fake_inputs=True)(*passed)
-            names = [*self._names, *["gradient"] * len(given)]
-            labels = [names[at] for at in tensors]
-            self._built = Compiled(graph, passed, labels, [False] * len(passed), self._options)
-        return self._built.finish(passed, self._built.run(passed))
+        with exporting(), sdpa_kernel(SDPBackend.MATH):
+            graph = make_fx(traced, tracing_mode="fake", _allow_non_fake_inputs=True)(*passed)
+        names = [*self._names, *["gradient"] * len(used)]
+        labels = [names[at] for at in tensors]
+        return Compiled(graph, passed, labels, [False] * len(passed), self._options)
 
 
 _BACKWARDS: WeakKeyDictionary[Compiled, _Backward] = WeakKeyDictionary()
 
 
+def _unlike_views(outputs: Sequence[Any], bases: Mapping[int, Any]) -> Iterator[int]:
+    """The outputs whose gradient is not that of a plain view of the memory that they lie in.
+
+    `bases` holds the input behind each output that shares an input's memory.
+    """
+    owners: dict[int, Any] = {}
+    for at, x in enumerate(outputs):
+        if not getattr(x, "requires_grad", False) or x is bases.get(at):
+            continue
+        made = torch._C._autograd._get_creation_meta(x) if x._is_view() else None
+        root, place = x if made is None else x._base, memory_of(x)
+        if made in (_Creation.IN_CUSTOM_FUNCTION, _Creation.NO_GRAD_MODE):
+            yield at
+        elif at in bases:
+            if root is not bases[at] or may_repeat(root):
+                yield at
+        elif may_repeat(x, but_by_expanding=True) or owners.setdefault(place, root) is not root:
+            yield at
+
+
+def _saved(context: Any) -> tuple[Any, ...]:
+    try:
+        return tuple(context.saved_tensors)
+    except RuntimeError as error:
+        if "modified by an inplace operation" not in str(error):
+            raise
+        raise APIError(
+            "a tensor that a compiled graph read, or shares memory with, was changed in place "
+            "before backward, which computes the graph again; change a clone of it instead",
+            calling_line(),
+        ) from error
+
+
 class _Call(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(context: Any, built: Compiled, *arguments: Any) -> tuple[Any, ...]:
-        results = built.run(arguments)
-        context.backward_pass = backward = _BACKWARDS[built]
+    def forward(
+        context: Any, backward: _Backward, results: Sequence[Any], *arguments: Any
+    ) -> tuple[Any, ...]:
+        context.backward_pass = backward
         context.others = {at: x for at, x in enumerate(arguments) if not torch.is_tensor(x)}
-        tensors = [None if at in context.others else x for at, x in enumerate(arguments)]
-        for at in built.changed:
-            tensors[at] = arguments[at].clone()
-        context.save_for_backward(*tensors)
+        context.save_for_backward(*(x if torch.is_tensor(x) else None for x in arguments))
+        context.set_materialize_grads(False)
+        kinds = backward.redirected.values()
+        results = (*results, *(torch.zeros((), dtype=dtype).expand(n) for n, dtype in kinds))
         pairs = zip(results, backward.tracked, strict=True)
         context.mark_non_differentiable(*(result for result, kept in pairs if not kept))
-        return tuple(results)
+        return results
 
     @staticmethod
-    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
     def backward(context: Any, *gradients: Any) -> tuple[Any, ...]:
-        arguments = [context.others.get(at, x) for at, x in enumerate(context.saved_tensors)]
+        arguments = [context.others.get(at, x) for at, x in enumerate(_saved(context))]
         backward = context.backward_pass
-        found = torch.compiler.disable(call_at)(calling_line(), backward, arguments, gradients)
+        with torch.no_grad():
+            found = torch.compiler.disable(call_at)(calling_line(), backward, arguments, gradients)
+        if torch.is_grad_enabled():
+            found = _LastDerivative.apply(found, *arguments, *gradients)
         by_place = dict(zip(backward.needed, found, strict=True))
-        return None, *(by_place.get(at) for at in range(len(arguments)))
+        return None, None, *(by_place.get(at) for at in range(len(arguments)))
+
+
+class _Redirected(torch.autograd.Function):  # type: ignore[misc]
+    """An output in its own place in memory, whose gradient goes to its stand-in."""
+
+    @staticmethod
+    def forward(context: Any, stand_in: Any, output: Any) -> Any:
+        # A change in place would not reach this gradient, so it has to be noticed.
+        context.save_for_backward(output)
+        return output.detach()
+
+    @staticmethod
+    def backward(context: Any, gradient: Any) -> tuple[Any, None]:
+        _saved(context)
+        return gradient, None
+
+
+class _LastDerivative(torch.autograd.Function):  # type: ignore[misc]
+    """Ties gradients to what they came from, so that nobody takes them for constants."""
+
+    @staticmethod
+    def forward(context: Any, gradients: Sequence[Any], *sources: Any) -> tuple[Any, ...]:
+        return tuple(None if each is None else each.detach() for each in gradients)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Any) -> None:
+        raise HCLNotImplementedError(
+            "hcl has no second derivatives; keep this part of the model out of what is compiled",
+            calling_line(),
+        )

@@ -14,8 +14,20 @@ def memory_of(tensor: Any) -> int:
 
 
 def overlap(a: Any, b: Any) -> bool:
-    is_shared = memory_of(a) == memory_of(b)
-    return is_shared and bool(np.shares_memory(a.detach().numpy(), b.detach().numpy()))
+    """By address, since two tensors made from one array have a storage each."""
+    first, second = sorted((a.untyped_storage(), b.untyped_storage()), key=lambda x: x.data_ptr())
+    is_near = second.data_ptr() < first.data_ptr() + first.nbytes()
+    return is_near and bool(np.shares_memory(a.detach().numpy(), b.detach().numpy()))
+
+
+def may_repeat(x: Any, *, but_by_expanding: bool = False) -> bool:
+    """Whether two of its elements may lie in one place."""
+    reach = 0
+    for stride, extent in sorted(zip(x.stride(), x.shape, strict=True)):
+        if extent > 1 and stride <= reach and (stride or not but_by_expanding):
+            return True
+        reach += stride * max(extent - 1, 0)
+    return False
 
 
 def apart(examples: Sequence[Any]) -> list[Any]:
@@ -37,8 +49,7 @@ def view_like(given: Any, view: Any, base: Any) -> Any:
     if view.dtype != given.dtype:
         empty = given.new_empty(0, dtype=view.dtype)
         return empty.set_(given.untyped_storage(), offset, view.shape, view.stride())
-    place = view.shape, view.stride(), offset
-    return given if place == _place(given) else given.as_strided(*place)
+    return given.as_strided(view.shape, view.stride(), offset)
 
 
 def laid_out(results: Sequence[Any], likes: Sequence[Any]) -> Sequence[Any]:
@@ -46,17 +57,12 @@ def laid_out(results: Sequence[Any], likes: Sequence[Any]) -> Sequence[Any]:
     first = likes[0]
     if len(likes) == 1 and (first.is_contiguous() or not first.numel()):
         return results
-    if any(like.dtype != first.dtype for like in likes):
-        return results
-    size = first.untyped_storage().nbytes() // first.element_size()
-    memory = torch.empty(size, dtype=first.dtype, device="cpu")
     # An element's gradient goes to the result that was copied there last.
     pairs = sorted(zip(results, likes, strict=True), key=lambda pair: pair[0].requires_grad)
+    last = pairs[-1][0]
+    size = -(-first.untyped_storage().nbytes() // last.element_size())
+    memory = torch.empty(size, dtype=last.dtype, device="cpu")
     for result, like in pairs:
         once = tuple(slice(None if stride else 1) for stride in like.stride())
-        memory.as_strided(*_place(like))[once].copy_(result[once])
-    return [memory.as_strided(*_place(like)) for like in likes]
-
-
-def _place(tensor: Any) -> tuple[Any, ...]:
-    return tensor.shape, tensor.stride(), tensor.storage_offset()
+        view_like(memory, like, memory)[once].copy_(result[once])
+    return [view_like(memory, like, memory) for like in likes]

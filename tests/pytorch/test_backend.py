@@ -107,6 +107,20 @@ def test_outputs_share_memory_and_have_strides_as_eager_ones_do():
     assert_close((got, own), (wanted, x), check_stride=True)
     with pytest.raises(hcl.HCLError, match="x is changed in place and shares memory with y"):
         compiled(function)(own, own.t())
+    with pytest.raises(hcl.HCLError, match="x is changed in place and shares memory with y"):
+        compiled(function)(own, torch.from_numpy(own.numpy().T))
+
+
+def test_an_output_is_an_input_itself_only_where_the_eager_one_is():
+    def function(x):
+        y = x + 1
+        return x.contiguous(), x.detach(), y, y.view(torch.int32)
+
+    x = torch.randn(3)
+    same, detached, y, bits = compiled(function)(x)
+    assert same is x and detached is not x
+    y.zero_()
+    assert not bits.any()
 
 
 @torch.no_grad()
