@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from hcl.ir.arguments import checked
 from hcl.ir.errors import APIError
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ class FallbackWarning(UserWarning):
     """A part of a compiled model runs in PyTorch, and not on hcl's target."""
 
 
+@checked
 def from_torch(
     model: Any,
     example_inputs: object = (),

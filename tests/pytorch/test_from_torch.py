@@ -146,3 +146,8 @@ def test_errors_name_the_cause_at_the_users_line(model, x, message):
     with pytest.raises(hcl.HCLError, match=message) as caught:
         hcl.from_torch(model, x)
     assert caught.value.loc.file == __file__
+
+
+def test_a_misspelt_argument_is_named():
+    with pytest.raises(hcl.HCLError, match="unexpected keyword argument 'inputs'"):
+        hcl.from_torch(nn.ReLU(), inputs=torch.ones(3))

@@ -22,7 +22,7 @@ from hcl.trace import operators
 from hcl.trace.values import Value
 
 
-def checked(index: Value, extent: int) -> Value:
+def within(index: Value, extent: int) -> Value:
     """Checked here, since the tensor that it reaches may be larger than the view that it is for."""
     node = Checked(operators.to_index(index).ir_node, extent, "a dimension", loc=user_location())
     return Value(node, span=(0, max(extent - 1, 0)))
@@ -36,20 +36,20 @@ def _rows(x: Lazy) -> Formula:
 def _embedding(op: Op, table: Lazy, index: Lazy, *_: Any) -> Any:
     table.in_memory(), index.in_memory()
     op.layout = Layout.plain(len(op.shape))
-    return lambda at: table[checked(index[at[:-1]], table.shape[0]), at[-1]]
+    return lambda at: table[within(index[at[:-1]], table.shape[0]), at[-1]]
 
 
 @rule("index_select", Kind.FORMULA)
 def _index_select(op: Op, x: Lazy, dim: int, index: Lazy) -> Any:
     source, places, dim = _rows(x), _rows(index), dimension(dim, x)
     extent = source.shape[dim]
-    return lambda at: source[replaced(at, dim, checked(places[(at or (0,))[dim]], extent))]
+    return lambda at: source[replaced(at, dim, within(places[(at or (0,))[dim]], extent))]
 
 
 @rule("gather", Kind.FORMULA)
 def _gather(op: Op, x: Lazy, dim: int, index: Lazy, sparse_grad: bool = False) -> Any:
     source, places, dim = _rows(x), _rows(index), dimension(dim, x)
-    return lambda at: source[replaced(at, dim, checked(places[at or 0], source.shape[dim]))]
+    return lambda at: source[replaced(at, dim, within(places[at or 0], source.shape[dim]))]
 
 
 def _advanced(x: Lazy, indices: Sequence[Lazy | None]) -> tuple[Shape, Callable[[At], At]]:
@@ -70,7 +70,7 @@ def _advanced(x: Lazy, indices: Sequence[Lazy | None]) -> tuple[Shape, Callable[
         for dim, places in given.items():
             index, extent = places[broadcast(at[first:last], places.shape)], x.shape[dim]
             wrapped = converted(select(index < 0, index + extent, index), INDEX)
-            found[dim] = checked(wrapped, extent)
+            found[dim] = within(wrapped, extent)
         return tuple(found[dim] for dim in range(x.rank))
 
     sizes = [x.shape[dim] for dim in others]

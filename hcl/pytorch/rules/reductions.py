@@ -18,7 +18,7 @@ from hcl.ops.stages import At, Formula, axes_over, replaced, stage
 from hcl.pytorch.elements import converted
 from hcl.pytorch.rules.elementwise import element_of, promoted_type
 from hcl.pytorch.rules.functions import log1p
-from hcl.pytorch.rules.indexing import checked
+from hcl.pytorch.rules.indexing import within
 from hcl.pytorch.rules.registry import Kind, Op, dimension, kept, rule
 from hcl.pytorch.rules.views import reshaped, with_a_dimension
 from hcl.pytorch.values import Layout, Lazy
@@ -255,8 +255,8 @@ def _search(
         low, high = scalar(0, dtype=INT64), scalar(count, dtype=INT64)
         with for_(0, count.bit_length(), name="halving"), if_(low.v < high.v):
             middle = scalar((low.v + high.v) >> 1, dtype=INT64)
-            place = checked(middle.v, count)
-            place = place if sorter is None else checked(sorter[(*row, place)], count)
+            place = within(middle.v, count)
+            place = place if sorter is None else within(sorter[(*row, place)], count)
             with if_(is_beyond(converted(edges[(*row, place)], dtype), value.v)):
                 high.v = middle.v
             with else_():
