@@ -55,6 +55,7 @@ class Array:
         )
 
     __setitem__ = __getitem__
+    __iter__ = None
 
     def __repr__(self) -> str:
         return repr(self.asnumpy())

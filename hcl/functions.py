@@ -23,7 +23,6 @@ from hcl.trace.flatten import flatten
 from hcl.trace.handles import BufferHandle, StageHandle, recording_stage
 from hcl.trace.keys import Keys, unique_key
 from hcl.trace.nodes import Computed, Storage, Symbol
-from hcl.trace.refusals import is_function
 from hcl.trace.state import Frame, Trace, checked_name, current_trace, session
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value, to_value
@@ -46,7 +45,7 @@ def def_(
 
     A call is an expression if the body returns a value, and otherwise a statement.
     """
-    if is_function(shapes):
+    if callable(shapes):
         raise APIError("def_ takes arguments: write @hcl.def_() or @hcl.def_([shapes])")
     if shapes is not None and not all(isinstance(s, (tuple, list)) for s in _as_list(shapes)):
         raise APIError(f"def_ takes a list of shapes, such as [(10,), ()], not {shapes!r}")

@@ -30,7 +30,6 @@ from hcl.ir.printer import VERSION_LINE
 from hcl.ir.source import Location, user_location
 from hcl.ir.text_files import decoded, read_bytes, with_plain_lines
 from hcl.schedule import Schedule
-from hcl.trace.refusals import is_function
 
 _SCRIPT = "__hcl__"
 _DATA_SUFFIXES = (".json", ".toml", ".ipynb", ".npy", ".npz", ".pkl", ".pickle", ".pt", ".csv")
@@ -131,7 +130,7 @@ def _from_script(path: Path, name: str | None) -> Schedule | Module:
     if name not in names:
         raise UsageError(f"{path} defines no {name!r}")
     program = names[name]
-    if is_function(program) and not isinstance(program, Executable):
+    if callable(program) and not isinstance(program, Executable):
         if not _takes_nothing(program):
             raise UsageError(f"{name} in {path} needs arguments; name a function that takes none")
         with _running(path), _as_module(names):

@@ -24,7 +24,6 @@ from hcl.trace.bodies import check_takes, evaluated_now, loop_variable, record_b
 from hcl.trace.handles import StageHandle, new_axis, new_stage, recording_stage
 from hcl.trace.keys import unique_key
 from hcl.trace.nodes import Storage, Symbol
-from hcl.trace.refusals import is_function
 from hcl.trace.state import Frame, Trace, current_trace, given_name, session
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value, to_value
@@ -104,7 +103,7 @@ def const_tensor(values: object, name: str | None = None, dtype: TypeLike | None
 
 def _index_names(fcompute: Callable[..., object], rank: int) -> list[str]:
     """The names of a body's parameters, which name its loops."""
-    if not is_function(fcompute):
+    if not callable(fcompute):
         raise APIError(f"the body of a stage is a function of its indices, not {fcompute!r}")
     try:
         signature = inspect.signature(fcompute)

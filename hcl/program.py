@@ -23,7 +23,6 @@ from hcl.passes.schedule.hints import add_hint
 from hcl.trace.handles import StageHandle, by_name
 from hcl.trace.keys import Key, unique_key
 from hcl.trace.nodes import Storage
-from hcl.trace.refusals import is_function
 from hcl.trace.state import Trace, checked_name, session, tracing
 from hcl.trace.tensors import Tensor, View
 from hcl.types import stored_type
@@ -95,7 +94,7 @@ def trace_program(
 def _trace_function(
     inputs: Sequence[Tensor], func: Callable[..., object], name: str, overrides: Mapping[Key, Type]
 ) -> Program:
-    if not is_function(func):
+    if not callable(func):
         raise APIError(f"the program must be a function, not {func!r}")
     # A bound method keeps attributes on its function.
     holder = getattr(func, "__func__", func)

@@ -22,7 +22,6 @@ from hcl.trace.handles import new_axis
 from hcl.trace.invariants import has_effects, lift_invariants, symbols_used
 from hcl.trace.keys import Key, unique_key
 from hcl.trace.nodes import Computed, Storage, Symbol
-from hcl.trace.refusals import is_function
 from hcl.trace.state import checked_name, current_trace, session
 from hcl.trace.tensors import View
 from hcl.trace.values import Value, to_value
@@ -170,7 +169,7 @@ def reducer(
     elements, each reduction gets a copy of it, which `freduce` changes in place.
     """
     start = init if init_val is None else init_val
-    if start is None or freduce is None or not is_function(freduce):
+    if start is None or freduce is None or not callable(freduce):
         raise APIError("reducer takes a start value and a function of (value, accumulator)")
     check_takes(freduce, 2, "a reducer's function must take a value and the accumulator")
     combine, default_dtype, default_name = freduce, dtype, name

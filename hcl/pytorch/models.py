@@ -17,7 +17,6 @@ from hcl.pytorch.origins import NotingLines
 from hcl.pytorch.programs import Argument, arguments_of, import_program, mutations
 from hcl.schedule import Schedule
 from hcl.simulators import DeviceLike
-from hcl.trace.refusals import is_function
 
 
 class _Function(torch.nn.Module):  # type: ignore[misc]
@@ -63,7 +62,7 @@ def _is_tensor(result: Any) -> bool:
 def _exported(model: Any, examples: object, keywords: Mapping[str, object] | None) -> Any:
     if isinstance(model, torch.export.ExportedProgram):
         return model
-    if not is_function(model) or isinstance(model, type):
+    if not callable(model) or isinstance(model, type):
         raise ArgumentTypeError(f"expected a torch.nn.Module or a function, not {model!r}")
     if isinstance(examples, Mapping) and keywords is None:
         return _exported(model, (), examples)

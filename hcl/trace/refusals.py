@@ -4,16 +4,28 @@ from __future__ import annotations
 
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from typing import NoReturn
 
 from hcl.ir.errors import APIError, UnsupportedOperationError
+from hcl.ir.source import Location
 
 UNKNOWN = "a traced value is not known until the program runs, so "
 _NO_NUMBER = (
     f"{UNKNOWN}it is no Python number; write hcl.for_ for range, hcl.cast for int or float, "
     "hcl.sqrt for math.sqrt, and index an hcl.const_tensor in place of a list or array"
 )
+NO_SEQUENCE = (
+    "a traced value is one number, not a sequence; read its bits with [k], and their number with "
+    ".dtype.bits"
+)
+_NO_FUNCTION = "a tensor or a traced value is no function; write A[i] to index, or x * y"
+# No method refuses these, since helpers tell numbers from the rest by `callable` and `__len__`.
+_ADVICE = {
+    **{f"'{kind}' object is not callable": _NO_FUNCTION for kind in ("Tensor", "View", "Value")},
+    "object of type 'Value' has no len()": NO_SEQUENCE,
+}
 # What was last refused as an index on this thread, and where.
 _refused = threading.local()
 
@@ -31,9 +43,11 @@ def _use_of(value: object) -> tuple[object, ...]:
     return id(value), caller.f_code, caller.f_lasti
 
 
-def is_function(thing: object) -> bool:
-    """A traced value can be called only to be refused."""
-    return callable(thing) and not isinstance(thing, Unknowable)
+def advise(error: BaseException) -> None:
+    """Raises a clearer error in place of some that Python words."""
+    if type(error) is TypeError and (advice := _ADVICE.get(str(error))):
+        *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+        raise UnsupportedOperationError(advice, Location(frame.f_code.co_filename, line)) from error
 
 
 class Verdict(int):
@@ -71,7 +85,6 @@ class Unknowable:
     )
     __divmod__ = __rdivmod__ = _refusal("divmod cannot take a traced value; write x / y and x % y")
     __matmul__ = __rmatmul__ = _refusal("tensors have no @; write hcl.ops.matmul(A, B)")
-    __call__ = _refusal("a tensor or a traced value is no function; write A[i] to index, or x * y")
     __delitem__ = _refusal("a tensor keeps its shape; store to an element, or compute a new one")
     __enter__ = __exit__ = _refusal("`with` cannot take a value; write `with hcl.if_(condition):`")
     __array_ufunc__ = _refusal(

@@ -21,6 +21,7 @@ from hcl.ir.types import Type
 from hcl.trace.branches import Branches
 from hcl.trace.keys import Key, Keys, unique_key
 from hcl.trace.nodes import Storage, Symbol
+from hcl.trace.refusals import advise
 from hcl.trace.reruns import Reruns
 
 if TYPE_CHECKING:
@@ -88,8 +89,9 @@ class Trace:
         try:
             yield frame
             frame.block = self.statements(frame)
-        except BaseException:
+        except BaseException as error:
             self._reruns.forget_cell()
+            advise(error)
             raise
         finally:
             self.frames.pop().is_open = False
@@ -231,5 +233,8 @@ def tracing(trace: Trace) -> Iterator[None]:
     outer, session.function = session.function, trace
     try:
         yield
+    except TypeError as error:
+        advise(error)
+        raise
     finally:
         session.function = outer

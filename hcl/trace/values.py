@@ -17,7 +17,7 @@ from hcl.ir.types import BOOL, FLOAT64, INDEX, Float, Type, bits_for, integer
 from hcl.passes.analysis.ranges import Span, span_of
 from hcl.trace.call_sites import searches_numbers
 from hcl.trace.handles import Axis
-from hcl.trace.refusals import UNKNOWN, Unknowable, Verdict
+from hcl.trace.refusals import NO_SEQUENCE, UNKNOWN, Unknowable, Verdict
 from hcl.trace.state import count_operator
 from hcl.types import Struct, TypeLike, dtype_to_hcl
 
@@ -142,12 +142,9 @@ class Value(Operand):
         return self
 
     def __iter__(self, *_: object) -> NoReturn:
-        raise UnsupportedOperationError(
-            "a traced value is one number, not a sequence; read its bits with [k], and their "
-            "number with .dtype.bits"
-        )
+        raise UnsupportedOperationError(NO_SEQUENCE)
 
-    __len__ = __contains__ = __iter__
+    __contains__ = __iter__
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         """For `np.float32(x)`, NumPy would hide the refusal behind an error of its own."""

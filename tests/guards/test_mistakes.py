@@ -140,6 +140,17 @@ def test_python_may_still_tell_tensors_apart():
     assert result(kernel, "interpreter", [0, 7]) == [3, 7]
 
 
+def test_a_helper_may_tell_a_number_from_a_function_or_a_sequence():
+    def first(thing):
+        thing = thing() if callable(thing) else thing
+        return thing[0] if hasattr(thing, "__len__") else thing
+
+    def kernel(A):
+        A[0] = first(A[1]) + first(A) + first(lambda: [10])
+
+    assert result(kernel, "interpreter", [3, 6]) == [19, 6]
+
+
 def test_a_misspelt_field_is_not_taken_for_an_attribute():
     def kernel(A):
         hcl.scalar(0, dtype=hcl.Struct({"real": "int8"})).rael = A[0]
