@@ -67,6 +67,14 @@ class FetchTracer(Interpreter):
         self._declared, self._sweeps = [], {}
         self._statement = self._loaded = self._stored = None
         self._lets = {stmt.id: stmt.value for stmt in walk(module.body) if isinstance(stmt, Let)}
+        # A tensor has several versions where compute_at has made a private copy of its stage.
+        self._sources = {
+            stmt.value.buffer
+            for stmt in walk(module.body)
+            if isinstance(stmt, Store) and isinstance(stmt.value, Load)
+            if module.buffers[stmt.buffer].kind == "reuse"
+            if module.buffers[stmt.value.buffer].kind in ("tensor", "copy")
+        }
 
     def _depends_on_data(self, *roots):
         lets = (self._lets[n] for n in variables(*roots) if n in self._lets)
@@ -120,7 +128,7 @@ class FetchTracer(Interpreter):
         if filled and filled.root == source.root:
             if filled.id in self._sweeps and filled is not source:
                 sweeps = [filled.id]
-        elif source.kind in ("tensor", "copy") and (source.root, self._stage) in self._promised:
+        elif source.id in self._sources and (source.root, self._stage) in self._promised:
             # A read that goes around the buffer is a fetch too, but no window can serve a gather.
             if not self._depends_on_data(*load.indices):
                 sweeps = [n for n in self._sweeps if buffers[n].root == source.root][-1:]

@@ -259,3 +259,23 @@ def test_a_line_buffer_serves_the_reads_outside_its_window(streamed, target):
     if target == "fpga-sim":
         # The transfer of a stream reads each element too.
         assert reads(built, "A") == reads(built, "K") == 100 * (1 + streamed)
+
+
+def test_reads_of_a_private_copy_do_not_shape_the_buffer(target):
+    A, C = hcl.placeholder((6, 4), "A"), hcl.placeholder((2, 5, 4), "C")
+
+    def kernel(A, C):
+        B = hcl.compute(A.shape, lambda y, x: 2 * A[y, x], "B")
+        with hcl.for_(0, 5, tag="rows") as y:
+            for n in range(2):
+                with hcl.for_(0, 4) as x:
+                    C[n, y, x] = B[y, x] + (n + 2) * B[y + 1, x]
+        return B
+
+    s, a = hcl.create_schedule([A, C], kernel), draw(6, 4)
+    rows = s.stage("rows")
+    s[kernel.B].compute_at(rows, rows.axis[2])
+    s.reuse_at(kernel.B, rows, rows.axis[0], "lines")
+    want = [2 * a[:-1] + 2 * (n + 2) * a[1:] for n in range(2)]
+    np.testing.assert_array_equal(run(s, target, a)[1], want)
+    assert [b.shape for b in hcl.lower(s).buffers.values() if b.kind == "reuse"] == [(2, 4)]

@@ -15,8 +15,8 @@ from hcl.ir.directives import Reuse
 from hcl.ir.errors import ScheduleError
 from hcl.ir.module import Module
 from hcl.ir.source import cite
-from hcl.ir.stmt import Alloc, For, If, Stage, Stmt
-from hcl.ir.walk import escaping_breaks, is_pure, path_to, variables, walk
+from hcl.ir.stmt import For, If, Stage, Stmt
+from hcl.ir.walk import buffers_declared, escaping_breaks, is_pure, path_to, variables
 from hcl.passes.analysis import sets
 from hcl.passes.analysis.accesses import Access, accesses_in, shared_loops
 from hcl.passes.analysis.affine import Affine, loop_name, loop_names
@@ -46,13 +46,17 @@ def refusal(reuse: Reuse, tensor: Buffer, reason: str) -> ScheduleError:
 def served_reads(affine: Affine, accesses: Sequence[Access], root: int, loop: int) -> list[Access]:
     """The reads of a tensor, or of a copy of it, that a reuse buffer at `loop` can serve."""
     buffers = affine.module.buffers
-    return [
+    reads = [
         access
         for access in accesses
         if not access.is_write and access.indices and loop in access.loop_ids
         if buffers[access.buffer].root == root and buffers[access.buffer].kind != "reuse"
         if affine.is_affine(*access.indices)
     ]
+    # compute_at may have given an inner loop a copy of its own, which is indexed differently.
+    local = buffers_declared(affine.module.loops[loop].body)
+    source = min((read.buffer for read in reads), key=lambda each: each in local, default=None)
+    return [read for read in reads if read.buffer == source]
 
 
 def check_request(module: Module, reuse: Reuse) -> None:
@@ -178,11 +182,11 @@ def _resolve(affine: Affine, levels: Sequence[Reuse], stop_at_last_level: bool) 
     tensor, accesses = module.buffers[levels[0].source], accesses_in(module, levels[0].loop)
     served = [served_reads(affine, accesses, tensor.root, level.loop) for level in levels]
     reads = served[-1]
-    cut = [len(each) for each in served].index(len(reads))
+    cut = max((at + 1 for at, each in enumerate(served) if each != reads), default=0)
     postponed, levels = levels[:cut], (replace(levels[cut], source=tensor.id), *levels[cut + 1 :])
     first, last = module.loops[levels[0].loop], module.loops[levels[-1].loop]
     source = module.buffers[reads[0].buffer]
-    if any(isinstance(s, Alloc) and s.buffer.id == source.id for s in walk(first.body)):
+    if source.id in buffers_declared(first.body):
         raise refusal(levels[0], source, f"it is made anew in each iteration of {first.name}")
 
     spine: list[For] = []
