@@ -12,6 +12,7 @@ from hcl.ir.types import BOOL, INDEX
 from hcl.ir.walk import is_pure, map_expressions, map_operands, rewrite
 from hcl.passes.analysis.linear import Linear, linearize
 from hcl.passes.analysis.ranges import Ranges, within
+from hcl.passes.opt.dead_code import surviving_directives
 
 
 def simplify(module: Module) -> Module:
@@ -32,7 +33,9 @@ def simplify(module: Module) -> Module:
         return expr if result == expr else result
 
     body = rewrite(module.body, lambda stmt: _decide(map_expressions(stmt, simplified)))
-    return replace(module, body=body)
+    result = replace(module, body=body)
+    # A branch that is never taken may have held what a directive names.
+    return replace(result, directives=surviving_directives(result)) if module.directives else result
 
 
 def _decide(stmt: Stmt) -> Stmt | Block:
