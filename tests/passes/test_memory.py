@@ -231,3 +231,15 @@ def test_replace_never_loses_a_value():
     for other in (A, B):
         with pytest.raises(hcl.ScheduleError, match="cannot replace T"):
             s.replace(T, other)
+
+
+def test_a_directive_goes_with_a_branch_that_is_never_taken(target):
+    def kernel(A):
+        with hcl.for_(0, 3, tag="rows") as y:
+            with hcl.if_(y > 5), hcl.for_(0, 3) as x:
+                hcl.print(A[x] + A[x + 1])
+            A[y] += 1
+
+    s = hcl.create_schedule([A := hcl.placeholder((4,), "A")], kernel)
+    s.cache_read(A, s.stage("rows"), s.stage("rows").axis[1])
+    assert run(s, target, np.arange(4))[0].tolist() == [1, 2, 3, 3]

@@ -279,15 +279,3 @@ def test_reads_of_a_private_copy_do_not_shape_the_buffer(target):
     want = [2 * a[:-1] + 2 * (n + 2) * a[1:] for n in range(2)]
     np.testing.assert_array_equal(run(s, target, a)[1], want)
     assert [b.shape for b in hcl.lower(s).buffers.values() if b.kind == "reuse"] == [(2, 4)]
-
-
-def test_a_directive_goes_with_a_branch_that_is_never_taken(target):
-    def kernel(A):
-        with hcl.for_(0, 3, tag="rows") as y:
-            with hcl.if_(y > 5), hcl.for_(0, 3) as x:
-                hcl.print(A[x] + A[x + 1])
-            A[y] += 1
-
-    s = hcl.create_schedule([A := hcl.placeholder((4,), "A")], kernel)
-    s.reuse_at(A, s.stage("rows"), s.stage("rows").axis[1])
-    assert run(s, target, np.arange(4))[0].tolist() == [1, 2, 3, 3]
