@@ -38,6 +38,13 @@ def scalar(value: int) -> isl.Val:
     return isl.Val(str(value))
 
 
+def _integer(value: isl.Val) -> int:
+    """Printing takes operations too, and where they run out islpy gives None and no error."""
+    if (digits := value.to_str()) is None:
+        raise isl.Error("could not print a value")
+    return int(digits)
+
+
 @lru_cache(maxsize=1)
 def everything() -> Set:
     return isl.Set("{ : }")
@@ -184,7 +191,7 @@ def _extremes(space: Set, at: int) -> tuple[int, int] | None:
     ends = [end for part in parts for end in (part.dim_min_val(at), part.dim_max_val(at))]
     if not ends or not all(end.is_int() for end in ends):
         return None
-    values = [end.to_python() for end in ends]
+    values = [_integer(end) for end in ends]
     return min(values), max(values)
 
 
@@ -198,7 +205,7 @@ def spreads(points: Set, names: Sequence[str]) -> list[int]:
         parts = _parts(_with_value_first(pairs, unknown(name).sub(unknown("other"))))
         ends = [part.dim_max_val(0) for part in parts]
         is_bounded = ends and all(end.is_int() for end in ends)
-        widths.append(max(end.to_python() for end in ends) + 1 if is_bounded else 1)
+        widths.append(max(map(_integer, ends)) + 1 if is_bounded else 1)
     return widths
 
 
@@ -210,7 +217,7 @@ def example(points: Set, order: Sequence[str] = ()) -> dict[str, int]:
         if span := _extremes(space, at):
             space = space.fix_val(_DIM, at, scalar(span[0]))
     point = space.sample_point()
-    return {name: point.get_coordinate_val(_DIM, at).to_python() for at, name in enumerate(names)}
+    return {name: _integer(point.get_coordinate_val(_DIM, at)) for at, name in enumerate(names)}
 
 
 def condition_expr(points: Set, given: Set, variables: Mapping[str, Expr]) -> Expr:
@@ -249,7 +256,7 @@ def _as_condition(expr: Expr) -> Expr:
 def _from_ast(tree: isl.AstExpr, variables: Mapping[str, Expr]) -> Expr:
     kind = isl.ast_expr_type(tree.get_type())
     if kind == isl.ast_expr_type.int:
-        return Const(tree.get_val().to_python())
+        return Const(_integer(tree.get_val()))
     if kind == isl.ast_expr_type.id:
         return variables[tree.get_id().get_name()]
     op = isl.ast_expr_op_type(tree.get_op_type()).name

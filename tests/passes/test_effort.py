@@ -2,6 +2,7 @@
 
 import inspect
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import pairwise
 
 import islpy as isl
@@ -74,6 +75,17 @@ def test_the_requests_of_a_lowering_add_up_in_each_thread_alone(
         assert list(pool.map(refused_at, [short, long, short] * 3)) == [None, line, None] * 3
     monkeypatch.setattr(effort, "MAX_OPERATIONS_FOR_A_STAGE", 50_000)
     assert refused_at(long) is None
+
+
+def test_a_question_is_answered_or_refused_wherever_its_operations_run_out(monkeypatch):
+    points, x = isl.Set("[x, y] -> { : 2 <= x <= y <= 9 }"), sets.unknown("x")
+    answers = []
+    for limit in range(1, 1000):
+        monkeypatch.setattr(effort, "MAX_OPERATIONS_FOR_A_QUESTION", limit)
+        with suppress(sets.TooComplexError), sets.budget("answer"):
+            answers.append((sets.limits(points, x), sets.spreads(points, ["x"])))
+    assert 0 < len(answers) < 999
+    assert answers == [((2, 9), [8])] * len(answers)
 
 
 def test_a_budget_inside_another_leaves_the_limit_on(monkeypatch):
