@@ -64,7 +64,13 @@ class Case:
         return values, printed.getvalue()
 
     def check(self, runner, at):
-        result, (values, printed) = runner.run_cells(at, self.inputs), self.expected
+        try:
+            values, printed = self.expected
+        except hcl.AssertError as stop:
+            result = runner.run_cells(at, self.inputs, may_fail=True)
+            assert result.status and stop.message.strip() in result.stdout + result.stderr
+            return
+        result = runner.run_cells(at, self.inputs)
         assert result.stdout == printed
         for param, got, want in zip(self._plain.params, result.raw, values, strict=True):
             if isinstance(param.dtype, hcl.Float):
