@@ -29,6 +29,7 @@ from hcl.ir.walk import (
     escaping_breaks,
     expressions,
     is_pure,
+    reads_memory,
     subexpressions,
     targets,
     unnest,
@@ -68,15 +69,11 @@ class Copy:
 
     @property
     def is_gather(self) -> bool:
-        return _reads(self.load)
+        return reads_memory(*self.load.indices)
 
     @property
     def is_scatter(self) -> bool:
-        return _reads(self.store)
-
-
-def _reads(access: Load | Store) -> bool:
-    return any(isinstance(each, Load) for each in subexpressions(*access.indices))
+        return reads_memory(*self.store.indices)
 
 
 def copy_of(command: Stage) -> Copy:

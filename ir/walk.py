@@ -141,6 +141,10 @@ def may_fail(expr: Expr) -> bool:
     return isinstance(expr, Checked) or may_divide_by_zero(expr)
 
 
+def reads_memory(*roots: Expr) -> bool:
+    return any(isinstance(each, Load) for each in subexpressions(*roots))
+
+
 def is_pure(*roots: Expr) -> bool:
     """Whether expressions read no memory and cannot fail, so may be evaluated anywhere."""
     pending = list(roots)

@@ -8,7 +8,7 @@ from hcl.ir import make
 from hcl.ir.expr import TRUE, Expr, Load, lazy_condition
 from hcl.ir.module import Ids
 from hcl.ir.stmt import Assert, Block, Break, If, Let, Stmt, Store, While
-from hcl.ir.walk import is_pure, map_expressions, subexpressions
+from hcl.ir.walk import is_pure, map_expressions, reads_memory, subexpressions
 
 
 def with_lookups_named(stmt: Stmt, buffers: set[int], ids: Ids) -> Block:
@@ -34,10 +34,6 @@ def with_lookups_named(stmt: Stmt, buffers: set[int], ids: Ids) -> Block:
     return (*namer.lets.values(), stmt)
 
 
-def _reads_memory(*roots: Expr) -> bool:
-    return any(isinstance(each, Load) for each in subexpressions(*roots))
-
-
 class _Namer:
     """`reached` tells whether an expression is evaluated. It is pure wherever a Let needs it."""
 
@@ -56,15 +52,17 @@ class _Namer:
         return expr.with_operands(operands)
 
     def index(self, index: Expr, reached: Expr) -> Expr:
-        return self._named(index, reached) if _reads_memory(index) else index
+        return self._named(index, reached) if reads_memory(index) else index
 
     def guard(self, condition: Expr, reached: Expr, guarded: tuple[Expr, ...]) -> Expr:
         """Every Let under a condition repeats it."""
-        loads = (each for each in subexpressions(*guarded) if isinstance(each, Load))
-        lookups = (n for n in loads if n.buffer in self._buffers and _reads_memory(*n.indices))
-        if is_pure(condition) or next(lookups, None) is None:
+        if is_pure(condition) or not any(map(self._is_lookup, subexpressions(*guarded))):
             return condition
         return self._named(condition, reached)
+
+    def _is_lookup(self, expr: Expr) -> bool:
+        is_read = isinstance(expr, Load) and expr.buffer in self._buffers
+        return is_read and reads_memory(*expr.operands)
 
     def _named(self, expr: Expr, reached: Expr) -> Expr:
         if (value := make.select(reached, expr, make.zero(expr.dtype))) not in self.lets:

@@ -9,7 +9,7 @@ from hcl.ir.directives import Reuse
 from hcl.ir.expr import Load
 from hcl.ir.interpreter import Interpreter
 from hcl.ir.stmt import Alloc, For, Let, Pop, Stage, Store, Transfer
-from hcl.ir.walk import path_to, subexpressions, variables, walk
+from hcl.ir.walk import path_to, reads_memory, variables, walk
 from hcl.passes.analysis import sets
 from hcl.passes.analysis.accesses import collect_accesses
 from hcl.passes.analysis.affine import Affine
@@ -78,8 +78,7 @@ class FetchTracer(Interpreter):
 
     def _depends_on_data(self, *roots):
         lets = (self._lets[n] for n in variables(*roots) if n in self._lets)
-        has_load = any(isinstance(each, Load) for each in subexpressions(*roots))
-        return has_load or any(map(self._depends_on_data, lets))
+        return reads_memory(*roots) or any(map(self._depends_on_data, lets))
 
     def _run(self, stmt):
         self._statement = stmt
