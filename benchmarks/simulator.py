@@ -18,7 +18,7 @@ import numpy as np
 import hcl
 from benchmarks.synthesis import kernels
 from examples.conv3x3 import HEIGHT, WIDTH, convolution
-from hcl.codegen.sim import probes
+from hcl.codegen.fpga_sim import probes
 
 BOARD = hcl.Platform.aws_f1
 SIZE = 1 << 21

@@ -197,7 +197,7 @@ def _field(field: Conversion, value: Var, kind: type[Print], ids: Ids) -> Stage:
 @lru_cache(maxsize=256)
 def _parsed(field: Conversion, dtype: Type) -> Block:
     """The value is read from buffer -1, which no id of a module can be."""
-    from hcl.ir.parser import parse
+    from hcl.ir.text.parser import parse
 
     numbers: dict[str, int] = {}
     text = _NAME.sub(

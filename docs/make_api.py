@@ -6,7 +6,7 @@ from enum import Enum
 from pathlib import Path
 
 import hcl
-import hcl.op.bnn
+from hcl.ops import bnn
 from hcl.schedule.stages import StageSchedule
 
 PAGE = Path(__file__).with_name("api.md")
@@ -16,18 +16,18 @@ INTRODUCTION = """# API reference
 """
 # Each heading, and the modules whose names come under it.
 TOPICS = {
-    "Tensors and stages": "operation reductions trace packing",
-    "Statements and functions": "dsl functions console",
-    "Math": "intrin",
-    "Types, arrays and schemes": "types ir.types arrays scheme",
-    "Schedules": "schedule graph",
+    "Tensors and stages": "lang.compute lang.reductions trace lang.packing",
+    "Statements and functions": "lang.control_flow lang.functions lang.printing",
+    "Math": "lang.intrinsics",
+    "Types, arrays and schemes": "lang.types ir.types lang.arrays schedule.scheme",
+    "Schedules": "schedule",
     "Autoscheduling and tuning": "auto tuning",
-    "Building": "building checking platforms ir.module",
-    "Reports": "codegen pictures",
+    "Building": "driver.build driver.verify devices ir.module",
+    "Reports": "report driver.pictures",
     "PyTorch": "pytorch",
+    "Binary networks": "ops.bnn",
     "Tensor operations": "ops",
-    "Binary networks": "op",
-    "Errors": "ir.errors",
+    "Errors": "support.errors",
 }
 _UNSEEN = ("self", "cls", "mistaken")
 
@@ -36,7 +36,7 @@ def public_names():
     """Each name as a user spells it, with what it names. A class is followed by its members."""
     named = {f"hcl.{name}": getattr(hcl, name) for name in hcl.__all__} | {"s[B]": StageSchedule}
     named |= {f"hcl.ops.{name}": getattr(hcl.ops, name) for name in hcl.ops.__all__}
-    named |= {f"hcl.op.bnn.{name}": each for name, each in _own_members(hcl.op.bnn)}
+    named |= {f"hcl.op.bnn.{name}": each for name, each in _own_members(bnn)}
     for name, thing in sorted(named.items(), key=lambda pair: pair[0].lower()):
         if not inspect.ismodule(thing):
             topic = _topic(thing)
@@ -74,7 +74,7 @@ def _signature(thing):
     """Without annotations. A class that only hcl makes has none."""
     if inspect.isclass(thing) and issubclass(thing, Enum):
         return ": " + ", ".join(thing.__members__)
-    if inspect.isclass(thing) and thing.__module__ not in ("hcl.ir.types", "hcl.types"):
+    if inspect.isclass(thing) and thing.__module__ not in ("hcl.ir.types", "hcl.lang.types"):
         return ""
     if not callable(thing):
         return ""

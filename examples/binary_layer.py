@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 import hcl
-from hcl.op import bnn
+from hcl.ops import bnn
 
 SIDE, CHANNELS = 16, 32
 WORD = hcl.UInt(CHANNELS)

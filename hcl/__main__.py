@@ -2,7 +2,7 @@
 
 import sys
 
-from hcl.cli import main
+from hcl.cli.main import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from hcl.ir.expr import Node
-from hcl.ir.source import Location
 from hcl.ir.types import Type
+from hcl.support.source import Location
 
 if TYPE_CHECKING:
     from hcl.ir.storage import Cells

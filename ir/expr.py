@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from hcl.ir.source import Location
 from hcl.ir.types import BOOL, INDEX, FixedPoint, Type, fixed
+from hcl.support.source import Location
 
 # `div` and `rem` round the quotient toward zero; `floordiv` and `mod` round it down.
 DIVISIONS = frozenset({"div", "rem", "floordiv", "mod"})

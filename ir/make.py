@@ -20,9 +20,9 @@ from hcl.ir.expr import (
     Unary,
     lazy_condition,
 )
-from hcl.ir.source import Location
 from hcl.ir.stmt import Block, If
 from hcl.ir.types import Float, Type
+from hcl.support.source import Location
 
 _OPPOSITES = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "gt": "le", "le": "gt"}
 _RIGHT_IDENTITIES = {"add": 0, "sub": 0, "shl": 0, "shr": 0, "or": 0, "xor": 0}

@@ -13,7 +13,7 @@ from hcl.ir.stmt import Alloc, Block, For, Stage
 from hcl.ir.walk import walk
 
 if TYPE_CHECKING:
-    from hcl.ir.npu import Npu
+    from hcl.devices.npu import Npu
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,7 +121,7 @@ class Module:
         return state | {"_contents": _Contents(self.params, self.body)}
 
     def __str__(self) -> str:
-        from hcl.ir.printer import format_module
+        from hcl.ir.text.printer import format_module
 
         return format_module(self)
 

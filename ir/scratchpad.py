@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from hcl.ir.buffer import Buffer
-from hcl.ir.errors import IRError
 from hcl.ir.expr import Load
+from hcl.ir.npu_commands import unit_of
 from hcl.ir.stmt import Alloc, Block, For, Stmt, While
 from hcl.ir.storage import cell_bytes
-from hcl.ir.units import unit_of
 from hcl.ir.walk import blocks, expressions, subexpressions, targets
+from hcl.support.errors import IRError
 
 ALIGNMENT = 8
 

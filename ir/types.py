@@ -7,9 +7,9 @@ import re
 from functools import lru_cache
 from typing import Any, ClassVar, Self
 
-from hcl.ir.arguments import checked
-from hcl.ir.errors import APIError, DTypeError
-from hcl.ir.limits import MAX_DECLARED_BITS, MAX_DECLARED_FRACS
+from hcl.support.errors import APIError, DTypeError
+from hcl.support.limits import MAX_DECLARED_BITS, MAX_DECLARED_FRACS
+from hcl.support.signatures import checked
 
 ROUNDINGS = ("down", "toward_zero", "nearest", "nearest_even", "nearest_away")
 OVERFLOWS = ("wrap", "saturate")

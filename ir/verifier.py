@@ -9,22 +9,22 @@ from hcl.ir import expr as e
 from hcl.ir import stmt as s
 from hcl.ir.buffer import BANKINGS, KINDS, SPACES, Buffer
 from hcl.ir.directives import ComputeAt, Derive, Inline, Move, Offload, StoreAt
-from hcl.ir.errors import IRError
-from hcl.ir.limits import (
+from hcl.ir.module import Module
+from hcl.ir.npu_commands import check_commands, has_commands
+from hcl.ir.printf import count_fields
+from hcl.ir.scratchpad import check_addresses
+from hcl.ir.storage import cell_bytes
+from hcl.ir.types import BOOL, INDEX, FixedPoint, Float, Type, is_integer
+from hcl.ir.walk import blocks, escaping_breaks, expressions
+from hcl.support.errors import IRError
+from hcl.support.limits import (
     MAX_DIMENSIONS,
     MAX_ELEMENTS,
     MAX_EXPRESSION_DEPTH,
     MAX_INTERMEDIATE_BITS,
     MAX_IR_NESTING,
 )
-from hcl.ir.module import Module
-from hcl.ir.printf import count_fields
-from hcl.ir.scratchpad import check_addresses
-from hcl.ir.source import Location
-from hcl.ir.storage import cell_bytes
-from hcl.ir.types import BOOL, INDEX, FixedPoint, Float, Type, is_integer
-from hcl.ir.units import check_commands, has_commands
-from hcl.ir.walk import blocks, escaping_breaks, expressions
+from hcl.support.source import Location
 
 
 def verify_module(module: Module, loc: Location | None = None) -> None:

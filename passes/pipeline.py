@@ -78,7 +78,7 @@ _REGISTRY: tuple[tuple[str, str, Pass], ...] = (
     (
         "prune-reuse",
         "prove reuse_at, and drop what a CPU's cache does better",
-        _load("opt.prune_reuse.prune_reuse"),
+        _load("cpu.prune_reuse.prune_reuse"),
     ),
     ("reuse-rings", "carry out reuse_at with a ring of rows", _reuse(for_cpu=True)),
     (
@@ -106,38 +106,38 @@ _REGISTRY: tuple[tuple[str, str, Pass], ...] = (
     (
         "banks",
         "carry out partition, and choose each kind of memory",
-        _load("lower.banks.assign_banks"),
+        _load("fpga.banks.assign_banks"),
     ),
     ("check-hints", "prove parallel and vectorize", _load("schedule.hints.check_hints")),
     (
         "plan-memory",
         "share memory among intermediates with disjoint lifetimes",
-        _load("opt.plan_memory.plan_memory"),
+        _load("cpu.plan_memory.plan_memory"),
     ),
     (
         "pack-tiles",
         "lay out a cache_read in the order in which vectors read it",
-        _load("opt.pack_tiles.pack_tiles"),
+        _load("cpu.pack_tiles.pack_tiles"),
     ),
     (
         "whole-tiles",
         "compute a tile of sums whole at an edge, with no guard",
-        _load("opt.whole_tiles.compute_whole_tiles"),
+        _load("cpu.whole_tiles.compute_whole_tiles"),
     ),
     (
         "hoist-checks",
         "check an index once before a loop, not at each step",
-        _load("opt.hoist_checks.hoist_checks"),
+        _load("cpu.hoist_checks.hoist_checks"),
     ),
     (
         "auto-vectorize",
         "vectorize independent iterations, keeping every bit",
-        _load("opt.auto_vectorize.auto_vectorize"),
+        _load("cpu.auto_vectorize.auto_vectorize"),
     ),
     (
         "split-borders",
         "split loops into an unguarded interior and borders",
-        _load("opt.split_borders.split_borders"),
+        _load("cpu.split_borders.split_borders"),
     ),
     (
         "narrow",

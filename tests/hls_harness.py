@@ -14,7 +14,7 @@ import hcl
 from hcl.codegen.hls import emit_hls
 from hcl.codegen.hls.types import ctype_of
 from hcl.codegen.names import identifier
-from hcl.exporting import hls_headers
+from hcl.driver.export import hls_headers
 from hcl.ir import storage
 from hcl.passes.analysis.interface import has_host_part
 from tests.emitted.runner import Runner, need, process

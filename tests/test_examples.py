@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-import hcl.cli
+from hcl.cli.main import main
 
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
 each_example = pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
@@ -19,7 +19,7 @@ def test_as_a_script(path, capsys):
 
 @each_example
 def test_with_hcl_run(path, capsys):
-    status = hcl.cli.main(["run", str(path)])
+    status = main(["run", str(path)])
     printed = capsys.readouterr()
     assert status == 0, printed.err
     assert "The results match the unscheduled program." in printed.out

@@ -10,9 +10,9 @@ from dataclasses import replace
 import pytest
 
 import hcl
-from hcl.codegen.report import Report
 from hcl.passes.lower.folding import Slots
 from hcl.passes.lower.reuse import insert
+from hcl.report.model import Report
 from tests.emitted.runner import need
 from tests.fuzz import campaign, imperative, rounds, targets
 from tests.fuzz.__main__ import main
@@ -170,7 +170,7 @@ def test_catches_a_simulator_that_miscounts(monkeypatch):
             row["reads"] += row["kind"] == "tile"
         return figures
 
-    method = "hcl.codegen.report.Report.to_dict"
+    method = "hcl.report.model.Report.to_dict"
     found = catch(monkeypatch, "cache_read", method, miscounted, "fpga-sim")
     assert found.cause == "fpga-sim and the interpreter count differently"
 

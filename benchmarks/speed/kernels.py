@@ -1,7 +1,7 @@
 """The seven programs, scheduled by hand. Each takes the arrays of a call."""
 
 from benchmarks.speed.programs import PROGRAMS
-from hcl.codegen.cpu.processor import host
+from hcl.codegen.llvm.processor import host
 
 FLOAT_LANES = host().vector_bits // 32
 # Accumulators that fill most of the vector registers.

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from hcl.codegen.cpu import forking
-from hcl.codegen.cpu.abi import ENTRY, Program, Region, Slot
-from hcl.codegen.cpu.builder import Builder, Val
-from hcl.codegen.cpu.expressions import EXIT
 from hcl.codegen.cpu.streaming import streamed_stores
-from hcl.codegen.cpu.unit import Unit
 from hcl.codegen.cpu.vectors import VectorEmitter
+from hcl.codegen.llvm.abi import ENTRY, Program, Region, Slot
+from hcl.codegen.llvm.builder import Builder, Val
+from hcl.codegen.llvm.expressions import EXIT
+from hcl.codegen.llvm.unit import Unit
 from hcl.ir import stmt as s
 from hcl.ir.module import Module
 from hcl.ir.storage import cell_bytes

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hcl.codegen.cpu.abi import Slot
-from hcl.codegen.cpu.builder import Builder, Val
+from hcl.codegen.llvm.abi import Slot
+from hcl.codegen.llvm.builder import Builder, Val
 
 
 @dataclass(frozen=True)

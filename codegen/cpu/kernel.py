@@ -11,22 +11,23 @@ from typing import NoReturn
 
 import numpy as np
 
-from hcl.codegen.cpu.abi import CACHE_LINE, ENTRY, MAX_THREADS, Program, Slot
-from hcl.codegen.cpu.cores import usable_cores
-from hcl.codegen.cpu.gate import Gate
-from hcl.codegen.cpu.image import Image
-from hcl.codegen.cpu.jit import load, thread_pool
-from hcl.codegen.cpu.signals import Listener, State, run_watched
-from hcl.ir import faults, storage
-from hcl.ir.errors import APIError, OutOfMemoryError
+from hcl.codegen.cpu.argument_check import Gate
+from hcl.codegen.llvm.abi import CACHE_LINE, ENTRY, MAX_THREADS, Program, Slot
+from hcl.codegen.llvm.image import Image
+from hcl.codegen.llvm.jit import load, thread_pool
+from hcl.codegen.llvm.signals import Listener, State, run_watched
+from hcl.ir import storage
 from hcl.ir.expr import Checked, Node
-from hcl.ir.limits import physical_memory
+from hcl.ir.interp import faults
 from hcl.ir.module import Module
 from hcl.ir.printf import format_values
 from hcl.ir.stmt import Assert, Pop, Print, Push
 from hcl.ir.storage import Cells
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.work import is_hot
+from hcl.support.cores import usable_cores
+from hcl.support.errors import APIError, OutOfMemoryError
+from hcl.support.limits import physical_memory
 
 # A call through this type releases the GIL.
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)

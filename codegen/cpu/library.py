@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from hcl.codegen.cpu.processor import chosen_processor
 from hcl.codegen.cpu.standalone import Status, object_file
+from hcl.codegen.llvm.processor import chosen_processor
 from hcl.codegen.names import C_LIBRARY, Names
 from hcl.ir.buffer import Buffer
 from hcl.ir.module import Module

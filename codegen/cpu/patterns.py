@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from hcl.codegen.cpu.processor import Processor
+from hcl.codegen.llvm.processor import Processor
 from hcl.ir import expr as e
 from hcl.ir import make
 from hcl.ir import stmt as s

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from enum import IntEnum
 from string import Template
 
-from hcl.codegen.cpu.abi import CACHE_LINE, ENTRY, MAX_THREADS, Program, Slot, whole_lines
 from hcl.codegen.cpu.emitter import emit_program
-from hcl.codegen.cpu.jit import compile_object
 from hcl.codegen.cpu.kernel import is_worth_optimizing
-from hcl.codegen.cpu.threads import SPAWNING
 from hcl.codegen.formatting import Complaint, fixed_text, spell_out_prints
-from hcl.ir import faults
+from hcl.codegen.llvm.abi import CACHE_LINE, ENTRY, MAX_THREADS, Program, Slot, whole_lines
+from hcl.codegen.llvm.jit import compile_object
+from hcl.codegen.llvm.threads import SPAWNING
 from hcl.ir.expr import Checked, Node
+from hcl.ir.interp import faults
 from hcl.ir.module import Module
 from hcl.ir.stmt import Assert, Pop, Print, Push
 from hcl.passes.analysis.work import code_size

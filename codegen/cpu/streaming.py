@@ -5,10 +5,10 @@ An ordinary store first reads the line that it overwrites, and pushes the inputs
 
 from __future__ import annotations
 
-from hcl.codegen.cpu import memory
-from hcl.codegen.cpu.abi import CACHE_LINE
-from hcl.codegen.cpu.builder import Builder, Val, constant
-from hcl.codegen.cpu.processor import chosen_processor
+from hcl.codegen.llvm import memory
+from hcl.codegen.llvm.abi import CACHE_LINE
+from hcl.codegen.llvm.builder import Builder, Val, constant
+from hcl.codegen.llvm.processor import chosen_processor
 from hcl.ir import make
 from hcl.ir.module import Module
 from hcl.ir.stmt import For

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from hcl.codegen.cpu import memory, operators, patterns, ramps, streaming
-from hcl.codegen.cpu.builder import Val, constant
-from hcl.codegen.cpu.expressions import EXIT
-from hcl.codegen.cpu.statements import StatementEmitter
-from hcl.codegen.cpu.unit import Unit
+from hcl.codegen.cpu import patterns, streaming
+from hcl.codegen.llvm import memory, operators, ramps
+from hcl.codegen.llvm.builder import Val, constant
+from hcl.codegen.llvm.expressions import EXIT
+from hcl.codegen.llvm.statements import StatementEmitter
+from hcl.codegen.llvm.unit import Unit
 from hcl.ir import expr as e
 from hcl.ir import make
 from hcl.ir import stmt as s

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from hcl.codegen.hls.helpers import HELPERS
-from hcl.ir.errors import HCLNotImplementedError
+from hcl.support.errors import HCLNotImplementedError
 
 _DEFAULT_MAX_WIDTH = 1024
 _LARGEST_MAX_WIDTH = 32768

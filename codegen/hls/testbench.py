@@ -8,10 +8,10 @@ from hcl.codegen.hls.buffers import parameter
 from hcl.codegen.hls.literals import string_literal
 from hcl.codegen.hls.wrapping import wrapped
 from hcl.codegen.names import Names
-from hcl.codegen.tolerances import TOLERANCES
 from hcl.ir.module import Module
 from hcl.ir.storage import cell_bytes
 from hcl.ir.walk import buffers_written
+from hcl.support.tolerances import TOLERANCES
 
 INPUTS, EXPECTED = "inputs.bin", "expected.bin"
 

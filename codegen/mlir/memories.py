@@ -6,8 +6,8 @@ from hcl.codegen.mlir import directives
 from hcl.codegen.mlir.expressions import Expressions, Memref
 from hcl.codegen.mlir.symbols import Symbols
 from hcl.codegen.mlir.syntax import memref_type
-from hcl.ir import faults
 from hcl.ir.buffer import Buffer
+from hcl.ir.interp import faults
 from hcl.ir.module import Module
 from hcl.ir.stmt import Pop, Push
 from hcl.ir.storage import cell_bytes

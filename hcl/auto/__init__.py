@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from hcl.auto.draft import Chooser, Draft, first_option
 from hcl.auto.handles import tag_loose_loops
-from hcl.building import target_name
-from hcl.ir.arguments import checked
-from hcl.ir.errors import APIError
+from hcl.devices.npu import Npu
+from hcl.devices.platforms import Platform
+from hcl.driver.build import target_name
 from hcl.ir.module import Module
-from hcl.ir.npu import Npu
 from hcl.passes.npu.context import device_of
-from hcl.platforms import Platform
-from hcl.schedule import Schedule
-from hcl.simulators import DeviceLike, simulated_device
+from hcl.schedule.schedule import Schedule
+from hcl.support.errors import APIError
+from hcl.support.signatures import checked
+from hcl.targets.simulators import DeviceLike, simulated_device
 
 _ON_A_CPU = ("cpu", "llvm-ir", "interpreter")
 
@@ -64,7 +64,7 @@ def planned(
         npu.plan(draft, simulated_npu(device, clock_ns))
     else:
         from hcl.auto import fpga
-        from hcl.exporting import project_fpga
+        from hcl.driver.export import project_fpga
 
         board = target if isinstance(target, Platform) and device is None else device
         fpga.plan(draft, project_fpga(board, clock_ns)[0])

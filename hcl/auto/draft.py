@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
-from hcl.ir.errors import HCLError, ScheduleError
 from hcl.ir.module import Module
 from hcl.ir.stmt import For, Stage
 from hcl.ir.walk import path_to
-from hcl.schedule import Schedule, StageSchedule
+from hcl.schedule.schedule import Schedule
+from hcl.schedule.stages import StageSchedule
+from hcl.support.errors import HCLError, ScheduleError
 from hcl.trace.handles import Axis, BufferHandle, StageHandle
 
 T = TypeVar("T")

@@ -8,9 +8,9 @@ from hcl.auto.draft import Draft
 from hcl.ir.module import Module
 from hcl.ir.stmt import Block, For, Stage
 from hcl.ir.walk import blocks, walk
+from hcl.lang.program import Program
 from hcl.passes.schedule.tag import untagged_loops
-from hcl.program import Program
-from hcl.schedule import Schedule
+from hcl.schedule.schedule import Schedule
 from hcl.trace.handles import Axis, StageHandle
 from hcl.trace.keys import Key
 

@@ -7,10 +7,10 @@ import numbers
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from hcl.ir.errors import ArgumentError, ArgumentTypeError
 from hcl.ir.types import is_integer
+from hcl.lang.types import Struct
+from hcl.support.errors import ArgumentError, ArgumentTypeError
 from hcl.trace.tensors import View
-from hcl.types import Struct
 
 Shape: TypeAlias = tuple[int, ...]
 Sizes: TypeAlias = int | Sequence[int]

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from hcl.intrin import maximum, minimum
-from hcl.ir.arguments import checked
-from hcl.ir.errors import ArgumentError
 from hcl.ir.types import BOOL, INT32, is_integer
-from hcl.operation import cast, copy, mutate, select
+from hcl.lang.compute import cast, copy, mutate, select
+from hcl.lang.intrinsics import maximum, minimum
 from hcl.ops import arguments
 from hcl.ops.stages import At, exact_sum_type, label, replaced, stage
+from hcl.support.errors import ArgumentError
+from hcl.support.signatures import checked
 from hcl.trace.tensors import Tensor, View
 
 _COMBINERS: dict[str, Callable[[Any, Any], Any]] = {

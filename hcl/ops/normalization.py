@@ -5,20 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from hcl import reductions
-from hcl.intrin import exp, maximum, sqrt
-from hcl.ir.arguments import checked
-from hcl.ir.errors import ArgumentError, HCLNotImplementedError
 from hcl.ir.types import Type, is_integer
-from hcl.operation import cast, select, update
+from hcl.lang import reductions
+from hcl.lang.compute import cast, select, update
+from hcl.lang.intrinsics import exp, maximum, sqrt
+from hcl.lang.reductions import reduce_axis
+from hcl.lang.types import TypeLike, dtype_to_hcl
 from hcl.ops import arguments
 from hcl.ops.arguments import Shape, Sizes
 from hcl.ops.stages import At, axes_over, broadcast, label, replaced, stage, total
-from hcl.reductions import reduce_axis
+from hcl.support.errors import ArgumentError, HCLNotImplementedError
+from hcl.support.signatures import checked
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value
 from hcl.trace.widening import math_type
-from hcl.types import TypeLike, dtype_to_hcl
 
 
 def _moments(

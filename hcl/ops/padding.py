@@ -6,13 +6,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from hcl.dsl import and_
-from hcl.intrin import clamp
-from hcl.ir.arguments import checked
-from hcl.ir.errors import ArgumentError
-from hcl.operation import cast, select
+from hcl.lang.compute import cast, select
+from hcl.lang.control_flow import and_
+from hcl.lang.intrinsics import clamp
 from hcl.ops import arguments
 from hcl.ops.stages import At, Formula, label
+from hcl.support.errors import ArgumentError
+from hcl.support.signatures import checked
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value, to_value
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from hcl.ir.arguments import checked
-from hcl.ir.errors import ArgumentError
+from hcl.lang.reductions import reduce_axis
+from hcl.lang.types import TypeLike, dtype_to_hcl
 from hcl.ops import arguments
 from hcl.ops.stages import At, Formula, broadcast, label, stage, total
-from hcl.reductions import reduce_axis
+from hcl.support.errors import ArgumentError
+from hcl.support.signatures import checked
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value
-from hcl.types import TypeLike, dtype_to_hcl
 
 
 @checked

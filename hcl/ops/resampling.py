@@ -10,17 +10,17 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hcl import reductions
-from hcl.dsl import and_
-from hcl.intrin import clamp, floor, maximum, minimum
-from hcl.ir.arguments import checked
-from hcl.ir.errors import ArgumentError
 from hcl.ir.types import INT32, Type, integer, is_integer
-from hcl.operation import cast, const_tensor
+from hcl.lang import reductions
+from hcl.lang.compute import cast, const_tensor
+from hcl.lang.control_flow import and_
+from hcl.lang.intrinsics import clamp, floor, maximum, minimum
+from hcl.lang.reductions import ReduceAxis
 from hcl.ops import arguments
 from hcl.ops.arguments import Sizes
 from hcl.ops.stages import At, Formula, axes_over, image_loops, label
-from hcl.reductions import ReduceAxis
+from hcl.support.errors import ArgumentError
+from hcl.support.signatures import checked
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value
 from hcl.trace.widening import math_type

@@ -6,21 +6,21 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from hcl.dsl import else_, if_
-from hcl.ir.arguments import checked
-from hcl.ir.errors import ArgumentError, ArgumentTypeError
 from hcl.ir.expr import Checked
-from hcl.ir.source import user_location
 from hcl.ir.types import is_integer
-from hcl.operation import cast, compute_in_place
+from hcl.lang.compute import cast, compute_in_place
+from hcl.lang.control_flow import else_, if_
+from hcl.lang.types import TypeLike, dtype_to_hcl
 from hcl.ops import arguments
 from hcl.ops.stages import At, label, replaced
+from hcl.support.errors import ArgumentError, ArgumentTypeError
+from hcl.support.signatures import checked
+from hcl.support.source import user_location
 from hcl.trace import operators
 from hcl.trace.bodies import record_body
 from hcl.trace.state import current_trace
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Operand, Value
-from hcl.types import TypeLike, dtype_to_hcl
 
 
 @checked

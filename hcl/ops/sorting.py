@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from hcl.dsl import and_, break_, for_, if_, or_
-from hcl.ir.arguments import checked
 from hcl.ir.types import INT32, Float
-from hcl.operation import mutate, scalar
+from hcl.lang.compute import mutate, scalar
+from hcl.lang.control_flow import and_, break_, for_, if_, or_
 from hcl.ops import arguments
 from hcl.ops.stages import At, label, replaced, stage
+from hcl.support.signatures import checked
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value
 

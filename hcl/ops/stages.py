@@ -7,11 +7,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from hcl import reductions
 from hcl.ir.types import FixedPoint, Float, Type, fixed, integer, is_integer
-from hcl.operation import cast, compute
+from hcl.lang import reductions
+from hcl.lang.compute import cast, compute
+from hcl.lang.reductions import ReduceAxis, reduce_axis
 from hcl.ops.arguments import Shape
-from hcl.reductions import ReduceAxis, reduce_axis
 from hcl.trace.state import current_trace
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value, to_value

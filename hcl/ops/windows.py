@@ -9,21 +9,21 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-from hcl import reductions
-from hcl.dsl import and_, or_
-from hcl.intrin import maximum, minimum
-from hcl.ir.arguments import checked
-from hcl.ir.errors import ArgumentError
 from hcl.ir.types import INT32, Float
-from hcl.operation import cast
+from hcl.lang import reductions
+from hcl.lang.compute import cast
+from hcl.lang.control_flow import and_, or_
+from hcl.lang.intrinsics import maximum, minimum
+from hcl.lang.reductions import ReduceAxis, reduce_axis
+from hcl.lang.types import TypeLike, dtype_to_hcl
 from hcl.ops import arguments
 from hcl.ops.arguments import Sizes
 from hcl.ops.padding import is_inside, read_or
 from hcl.ops.stages import At, Formula, label, replaced, row_major, total
-from hcl.reductions import ReduceAxis, reduce_axis
+from hcl.support.errors import ArgumentError
+from hcl.support.signatures import checked
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value
-from hcl.types import TypeLike, dtype_to_hcl
 
 _LOOPS = "n c y x"
 

@@ -8,15 +8,15 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from hcl.ir.arguments import checked
-from hcl.ir.errors import APIError
+from hcl.support.errors import APIError
+from hcl.support.signatures import checked
 
 if TYPE_CHECKING:
-    from hcl.building import Executable
-    from hcl.codegen.report import Report
-    from hcl.platforms import Platform
-    from hcl.schedule import Schedule
-    from hcl.simulators import DeviceLike
+    from hcl.devices.platforms import Platform
+    from hcl.driver.build import Executable
+    from hcl.report.model import Report
+    from hcl.schedule.schedule import Schedule
+    from hcl.targets.simulators import DeviceLike
 
 __all__ = ["FallbackWarning", "from_torch", "last_report", "reports"]
 

@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch._decomp import decomposition_table
 
-from hcl.ir.errors import APIError, HCLError
 from hcl.pytorch.decompositions import OWN
 from hcl.pytorch.origins import calling_line
 from hcl.pytorch.rules import rule_for
+from hcl.support.errors import APIError, HCLError
 
 _MOST_ROUNDS = 4
 # Those of PyTorch's further decompositions that most models need, so that one round is enough.

@@ -9,8 +9,7 @@ from typing import Any
 
 import torch
 
-from hcl.building import RUNNABLE_TARGETS, Executable, build
-from hcl.ir.errors import APIError, HCLNotImplementedError, TargetError
+from hcl.driver.build import RUNNABLE_TARGETS, Executable, build
 from hcl.pytorch import capture, runs
 from hcl.pytorch.elements import require_on_cpu
 from hcl.pytorch.memory import cells_of
@@ -18,7 +17,8 @@ from hcl.pytorch.origins import target_name
 from hcl.pytorch.programs import Argument, arguments_of, import_program, mutations
 from hcl.pytorch.sharing import apart, laid_out, memory_of, overlap, view_like
 from hcl.pytorch.weights import Weights
-from hcl.simulators import DeviceLike, simulated_device
+from hcl.support.errors import APIError, HCLNotImplementedError, TargetError
+from hcl.targets.simulators import DeviceLike, simulated_device
 
 _MOST_BUILDS_KEPT = 32
 # Where these copy nothing, they give their operand itself, and not a view of it.

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from hcl.ir.errors import APIError, HCLNotImplementedError
 from hcl.ir.types import BOOL, FLOAT32, FLOAT64, Type, integer
-from hcl.operation import cast
+from hcl.lang.compute import cast
+from hcl.support.errors import APIError, HCLNotImplementedError
 from hcl.trace.values import Value, to_value
 
 _TYPES: dict[Any, Type] = {

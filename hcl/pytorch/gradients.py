@@ -15,11 +15,11 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from hcl.ir.errors import APIError, HCLNotImplementedError
 from hcl.pytorch.capture import exporting
 from hcl.pytorch.compiled import Builds, Compiled
 from hcl.pytorch.origins import call_at, calling_line
 from hcl.pytorch.sharing import may_repeat, memory_of
+from hcl.support.errors import APIError, HCLNotImplementedError
 
 _Creation = torch._C._autograd.CreationMeta
 

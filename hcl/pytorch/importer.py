@@ -13,13 +13,13 @@ from typing import Any
 import torch
 from torch.fx.node import map_arg
 
-from hcl.ir.errors import APIError, BoundsError, HCLNotImplementedError
 from hcl.ops.stages import Formula
 from hcl.pytorch.elements import element_type, require_on_cpu
 from hcl.pytorch.memory import Memory
 from hcl.pytorch.origins import Origin, origin_of, target_name
 from hcl.pytorch.rules import Kind, Op, Rule, rule_for
 from hcl.pytorch.values import Constant, Layout, Lazy, Recipe, Work
+from hcl.support.errors import APIError, BoundsError, HCLNotImplementedError
 from hcl.trace.tensors import Tensor
 
 # Formulas call each other, so a longer chain is cut by a stage.

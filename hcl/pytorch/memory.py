@@ -12,7 +12,7 @@ from typing import Any
 from hcl.ir.module import Layer
 from hcl.ir.storage import Cells
 from hcl.ir.types import Type
-from hcl.operation import compute_in_place, mutate
+from hcl.lang.compute import compute_in_place, mutate
 from hcl.ops.arguments import Shape
 from hcl.ops.stages import At, replaced, stage, with_loops
 from hcl.pytorch.elements import element_type

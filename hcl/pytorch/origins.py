@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from hcl.ir.source import Location
+from hcl.support.source import Location
 
 T = TypeVar("T")
 

@@ -9,19 +9,19 @@ from typing import Any
 import torch
 
 from hcl.auto import autoschedule
-from hcl.building import target_name
+from hcl.devices.platforms import Platform
+from hcl.driver.build import target_name
 from hcl.ir.module import Layer, Module
 from hcl.ir.stmt import Stage
 from hcl.ir.walk import buffers_read, buffers_written
-from hcl.platforms import Platform
-from hcl.program import finish_trace
+from hcl.lang.program import finish_trace
 from hcl.pytorch.elements import element_type, require_on_cpu
 from hcl.pytorch.importer import Importer
 from hcl.pytorch.memory import Bound, Memory, cells_of
 from hcl.pytorch.origins import origin_of
 from hcl.pytorch.values import Constant, Lazy, Recipe, Work
-from hcl.schedule import Schedule
-from hcl.simulators import DeviceLike
+from hcl.schedule.schedule import Schedule
+from hcl.targets.simulators import DeviceLike
 from hcl.trace.keys import unique_key
 from hcl.trace.state import Trace, tracing
 from hcl.trace.tensors import Tensor

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, TypeAlias
 
-from hcl.ir.arguments import checked
-from hcl.ir.errors import ArgumentError, ScheduleError
-from hcl.reductions import ReduceAxis
+from hcl.lang.reductions import ReduceAxis
+from hcl.support.errors import ArgumentError, ScheduleError
+from hcl.support.signatures import checked
 from hcl.trace.handles import Axis
 
 AxisLike: TypeAlias = Axis | ReduceAxis | int

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
-from hcl.ir.arguments import checked
-from hcl.ir.errors import APIError
+from hcl.support.errors import APIError
+from hcl.support.signatures import checked
 
 
 class Primitive:
@@ -28,7 +28,7 @@ def register_primitive(*mistaken: object) -> Callable[[P], P]:
         raise APIError("write @hcl.register_primitive(), with the parentheses")
 
     def register(primitive: P) -> P:
-        from hcl.schedule.whole import Schedule
+        from hcl.schedule.schedule import Schedule
 
         name = getattr(primitive, "name", None)
         name = name() if callable(name) else name

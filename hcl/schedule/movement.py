@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import product
 
+from hcl.devices.platforms import Device
 from hcl.ir.directives import Memory, Move, Offload, Stream
-from hcl.ir.errors import ArgumentError, ArgumentTypeError, ScheduleError
-from hcl.ir.source import user_location
 from hcl.ir.stmt import For, Stage
 from hcl.ir.walk import buffers_read, walk
-from hcl.platforms import Device
-from hcl.reductions import ReduceAxis
+from hcl.lang.reductions import ReduceAxis
 from hcl.schedule.arguments import instances, whole_number
 from hcl.schedule.stages import StageSchedule
 from hcl.schedule.state import State
+from hcl.support.errors import ArgumentError, ArgumentTypeError, ScheduleError
+from hcl.support.source import user_location
 from hcl.trace.handles import Axis, BufferHandle
 from hcl.trace.tensors import Tensor
 

@@ -14,13 +14,13 @@ from enum import IntEnum
 from itertools import chain, count
 from typing import Any, TypeVar, cast
 
-from hcl.ir.depths import check_rewritten
-from hcl.ir.guard import guarded
+from hcl.devices.platforms import Device
+from hcl.ir.nesting import check_rewritten
+from hcl.lang.reductions import ReduceAxis
 from hcl.passes.analysis.effort import bounded_effort
-from hcl.platforms import Device
-from hcl.reductions import ReduceAxis
 from hcl.schedule.arguments import ThreadAxis
 from hcl.schedule.state import State
+from hcl.support.guard import guarded
 from hcl.trace.handles import Axis, BufferHandle, StageHandle
 from hcl.trace.state import checked_name, is_named
 from hcl.trace.tensors import Tensor

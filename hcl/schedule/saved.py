@@ -9,15 +9,15 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hcl.ir.errors import APIError, HCLError, ScheduleError
-from hcl.ir.source import Location
-from hcl.ir.text_files import location_of, read_json, version_problem
-from hcl.platforms import Platform
+from hcl.devices.platforms import Platform
 from hcl.schedule.arguments import IO, Partition, ThreadAxis
 from hcl.schedule.record import handles_in
+from hcl.support.errors import APIError, HCLError, ScheduleError
+from hcl.support.source import Location
+from hcl.support.text_files import location_of, read_json, version_problem
 
 if TYPE_CHECKING:
-    from hcl.schedule.whole import Schedule
+    from hcl.schedule.schedule import Schedule
 
 FORMAT, VERSION = "hcl-schedule", 1
 _COMMA = re.compile(r"\s*,\s*")

@@ -6,19 +6,11 @@ import numbers
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from hcl.ir.arguments import checked
 from hcl.ir.directives import ComputeAt, Inline, StoreAt
-from hcl.ir.errors import (
-    APIError,
-    ArgumentError,
-    ArgumentTypeError,
-    ScheduleError,
-    UnknownMemberError,
-)
 from hcl.ir.module import Module
-from hcl.ir.source import user_location
 from hcl.ir.stmt import Hint, Stage
 from hcl.ir.walk import path_to
+from hcl.lang.reductions import ReduceAxis
 from hcl.passes.schedule.directives import without_moves
 from hcl.passes.schedule.fuse import fuse
 from hcl.passes.schedule.hints import add_hint
@@ -27,10 +19,18 @@ from hcl.passes.schedule.outline import add_stage_hint
 from hcl.passes.schedule.rfactor import rfactor
 from hcl.passes.schedule.skew import skew
 from hcl.passes.schedule.split import split
-from hcl.reductions import ReduceAxis
 from hcl.schedule.arguments import AxisLike, ThreadAxis, instances, whole_number
 from hcl.schedule.record import primitive
 from hcl.schedule.state import State
+from hcl.support.errors import (
+    APIError,
+    ArgumentError,
+    ArgumentTypeError,
+    ScheduleError,
+    UnknownMemberError,
+)
+from hcl.support.signatures import checked
+from hcl.support.source import user_location
 from hcl.trace.handles import Axis, BufferHandle, StageHandle
 
 
@@ -70,7 +70,7 @@ class StageSchedule:
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
-            from hcl.schedule.whole import Schedule
+            from hcl.schedule.schedule import Schedule
 
             advice = f"; write s.{name}" if hasattr(Schedule, name) else ""
             raise UnknownMemberError(f"a stage has no primitive {name!r}{advice}")

@@ -8,14 +8,14 @@ from contextlib import contextmanager
 from typing import Any
 
 from hcl.ir.directives import ComputeAt, Directive, Inline
-from hcl.ir.errors import APIError, ArgumentTypeError, UnknownHandleError, UnknownMemberError
 from hcl.ir.module import Module
 from hcl.ir.stmt import Stage
 from hcl.ir.walk import path_to
+from hcl.lang.program import Program
 from hcl.passes.pipeline import HARDWARE, run_passes
 from hcl.passes.schedule.directives import add_directive
-from hcl.program import Program
-from hcl.schedule.trial import tried_moves
+from hcl.schedule.attach_check import tried_moves
+from hcl.support.errors import APIError, ArgumentTypeError, UnknownHandleError, UnknownMemberError
 from hcl.trace.handles import BufferHandle, StageHandle
 from hcl.trace.keys import Key, unique_key
 from hcl.trace.tensors import Tensor

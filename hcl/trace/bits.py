@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections import Counter
 
 from hcl.ir import make
-from hcl.ir.errors import APIError, TensorError
 from hcl.ir.expr import Binary, Cast, Checked, Const, Expr, Unary
-from hcl.ir.faults import out_of_range
-from hcl.ir.limits import MAX_INTERMEDIATE_BITS
-from hcl.ir.source import user_location
+from hcl.ir.interp.faults import out_of_range
 from hcl.ir.types import INDEX, Float, Type, integer, is_integer
+from hcl.lang.types import Struct, field_offset, stored_type
 from hcl.passes.analysis.ranges import span_of, within
+from hcl.support.errors import APIError, TensorError
+from hcl.support.limits import MAX_INTERMEDIATE_BITS
+from hcl.support.source import user_location
 from hcl.trace import operators
 from hcl.trace.nodes import Computed, Read
 from hcl.trace.values import Value, to_value
-from hcl.types import Struct, field_offset, stored_type
 
 _DEEPEST_COMPARED = 10
 # Slice bounds are checked to be small, so wrapping at this width cannot change their difference.

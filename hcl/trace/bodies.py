@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from hcl.ir.errors import APIError
 from hcl.ir.expr import Expr
-from hcl.ir.source import user_location
 from hcl.ir.stmt import Block, Break, For, If, Let, Stage
 from hcl.ir.walk import blocks, escaping_breaks, is_pure
 from hcl.passes.analysis.ranges import Span
+from hcl.support.errors import APIError
+from hcl.support.source import user_location
 from hcl.trace.flatten import flatten
 from hcl.trace.handles import Axis
 from hcl.trace.keys import Key

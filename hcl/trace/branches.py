@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from hcl.ir.expr import Expr
 from hcl.ir.module import Ids
-from hcl.ir.source import Location
 from hcl.ir.stmt import Block, Break, If, Stage
+from hcl.support.source import Location
 
 _LONGEST_NESTED_CHAIN = 12
 

@@ -15,11 +15,11 @@ from itertools import takewhile
 from typing import TypeAlias
 
 from hcl.ir import make
-from hcl.ir.errors import APIError
 from hcl.ir.expr import FALSE, TRUE, Checked, Const, Expr, Load, Var, lazy_condition
-from hcl.ir.source import cite, user_location
 from hcl.ir.stmt import Let
 from hcl.ir.walk import may_divide_by_zero
+from hcl.support.errors import APIError
+from hcl.support.source import cite, user_location
 from hcl.trace.keys import unique_key
 from hcl.trace.nodes import Computed, Read, Storage, Symbol, operands_first
 from hcl.trace.state import Trace

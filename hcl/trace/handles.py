@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from hcl.ir.errors import LimitError, NoSuchAxisError, UnknownMemberError
-from hcl.ir.limits import MAX_STAGES
-from hcl.ir.source import user_location
 from hcl.ir.stmt import Stage
+from hcl.support.errors import LimitError, NoSuchAxisError, UnknownMemberError
+from hcl.support.limits import MAX_STAGES
+from hcl.support.source import user_location
 from hcl.trace.keys import Key
 from hcl.trace.nodes import Storage
 from hcl.trace.state import USE_LOOPS, Trace

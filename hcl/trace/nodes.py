@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 from hcl.ir.buffer import Buffer
 from hcl.ir.expr import Expr
-from hcl.ir.source import Location
 from hcl.ir.types import INDEX, Type
+from hcl.support.source import Location
 from hcl.trace.keys import Key
 
 if TYPE_CHECKING:

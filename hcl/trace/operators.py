@@ -5,9 +5,7 @@ from __future__ import annotations
 from functools import reduce
 
 from hcl.ir import make
-from hcl.ir.errors import APIError, DTypeError
 from hcl.ir.expr import COMPARISONS, DIVISIONS, SHIFTS, Binary, Const, Expr, Unary
-from hcl.ir.source import user_location
 from hcl.ir.types import (
     BOOL,
     INDEX,
@@ -21,10 +19,12 @@ from hcl.ir.types import (
     integer,
     is_integer,
 )
+from hcl.lang.types import Struct, field_offset, stored_type
 from hcl.passes.analysis.ranges import Span, binary_span, hull, magnitude, span_of, within
+from hcl.support.errors import APIError, DTypeError
+from hcl.support.source import user_location
 from hcl.trace.values import Value, to_value
 from hcl.trace.widening import common_type, math_type, result_type, sized_like
-from hcl.types import Struct, field_offset, stored_type
 
 _INDEX_OPERATORS = frozenset({"add", "sub", "mul", "div", "floordiv", "rem", "mod", "min", "max"})
 

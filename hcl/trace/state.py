@@ -11,18 +11,18 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
-from hcl.ir.errors import APIError, LimitError
 from hcl.ir.expr import Expr
-from hcl.ir.limits import MAX_NESTING, MAX_OPERATORS_BETWEEN_STATEMENTS, MAX_STATEMENTS
 from hcl.ir.module import Ids
-from hcl.ir.source import Location, cite
 from hcl.ir.stmt import Alloc, Block, Hint, Stmt
 from hcl.ir.types import Type
+from hcl.support.errors import APIError, LimitError
+from hcl.support.limits import MAX_NESTING, MAX_OPERATORS_BETWEEN_STATEMENTS, MAX_STATEMENTS
+from hcl.support.source import Location, cite
 from hcl.trace.branches import Branches
+from hcl.trace.checks.reruns import Reruns
+from hcl.trace.checks.unsupported import advise
 from hcl.trace.keys import Key, Keys, unique_key
 from hcl.trace.nodes import Storage, Symbol
-from hcl.trace.refusals import advise
-from hcl.trace.reruns import Reruns
 
 if TYPE_CHECKING:
     from hcl.trace.handles import StageHandle

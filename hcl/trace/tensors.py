@@ -9,19 +9,19 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from hcl.ir.errors import APIError, TensorError, UnknownMemberError, WholeTensorError
-from hcl.ir.source import user_location
 from hcl.ir.stmt import Store
 from hcl.ir.types import Type
+from hcl.lang.types import Struct, dtype_to_hcl
 from hcl.passes.analysis.ranges import within
+from hcl.support.errors import APIError, TensorError, UnknownMemberError, WholeTensorError
+from hcl.support.source import user_location
 from hcl.trace import operators
+from hcl.trace.checks.renaming import Renamable
 from hcl.trace.flatten import flatten
 from hcl.trace.handles import Axis, StageHandle
 from hcl.trace.nodes import Read, Storage
-from hcl.trace.renaming import Renamable
 from hcl.trace.state import Frame, current_trace, session
 from hcl.trace.values import Operand, Value
-from hcl.types import Struct, dtype_to_hcl
 
 _STORABLE = (Operand, numbers.Number)
 _USE_STAGES = "use hcl.compute, a reduction such as hcl.sum, or hcl.ops"

@@ -10,16 +10,16 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 
 from hcl.ir import make
-from hcl.ir.arguments import checked
-from hcl.ir.errors import APIError, UnknownMemberError, UnsupportedOperationError
 from hcl.ir.expr import Const, Expr
 from hcl.ir.types import BOOL, FLOAT64, INDEX, Float, Type, bits_for, integer
+from hcl.lang.types import Struct, TypeLike, dtype_to_hcl
 from hcl.passes.analysis.ranges import Span, span_of
-from hcl.trace.call_sites import searches_numbers
+from hcl.support.errors import APIError, UnknownMemberError, UnsupportedOperationError
+from hcl.support.signatures import checked
+from hcl.trace.checks.call_sites import searches_numbers
+from hcl.trace.checks.unsupported import NO_SEQUENCE, UNKNOWN, Unknowable, Verdict
 from hcl.trace.handles import Axis
-from hcl.trace.refusals import NO_SEQUENCE, UNKNOWN, Unknowable, Verdict
 from hcl.trace.state import count_operator
-from hcl.types import Struct, TypeLike, dtype_to_hcl
 
 _Method: TypeAlias = Callable[["Operand", Any], "Value"]
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from hcl.ir.errors import APIError, DTypeError
 from hcl.ir.expr import BITWISE
-from hcl.ir.limits import MAX_INTERMEDIATE_BITS
 from hcl.ir.types import (
     FLOAT32,
     FLOAT64,
@@ -16,7 +14,9 @@ from hcl.ir.types import (
     fixed,
     integer,
 )
-from hcl.types import stored_type
+from hcl.lang.types import stored_type
+from hcl.support.errors import APIError, DTypeError
+from hcl.support.limits import MAX_INTERMEDIATE_BITS
 
 
 def _counts_as(dtype: Type) -> Type:

@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
-from hcl.building import target_name
-from hcl.codegen.cpu.cores import usable_cores
-from hcl.ir.arguments import checked
-from hcl.ir.errors import APIError, ArgumentError, TargetError
-from hcl.schedule import Schedule
-from hcl.simulators import DeviceLike
+from hcl.driver.build import target_name
+from hcl.schedule.schedule import Schedule
+from hcl.support.cores import usable_cores
+from hcl.support.errors import APIError, ArgumentError, TargetError
+from hcl.support.signatures import checked
+from hcl.targets.simulators import DeviceLike
 from hcl.tuning.extras import optional
 from hcl.tuning.trials import GOALS
 

@@ -11,12 +11,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from itertools import islice
 from typing import Any
 
-from hcl.arrays import Array
 from hcl.auto import simulated_npu
-from hcl.ir.errors import APIError, ArgumentError
 from hcl.ir.types import FLOAT64, Type
-from hcl.schedule import Schedule
-from hcl.simulators import simulated_device
+from hcl.lang.arrays import Array
+from hcl.schedule.schedule import Schedule
+from hcl.support.errors import APIError, ArgumentError
+from hcl.targets.simulators import simulated_device
 from hcl.tuning.job import Bound, Job, digest_of
 from hcl.tuning.measuring import Metric, largest_difference
 from hcl.tuning.trials import labels
@@ -125,9 +125,9 @@ def subject_of(job: Job) -> dict[str, Any]:
 
 
 def _device(job: Job) -> str:
-    from hcl.codegen.cpu.jit import runnable_processor
     from hcl.codegen.cpu.kernel import thread_count
-    from hcl.codegen.sim.target import FpgaTarget
+    from hcl.codegen.llvm.jit import runnable_processor
+    from hcl.targets.fpga_sim import FpgaTarget
 
     simulated = simulated_device(job.target, job.device, job.clock_ns)
     if simulated is None:

@@ -6,7 +6,7 @@ import warnings
 from importlib import import_module
 from typing import Any
 
-from hcl.ir.errors import HCLError
+from hcl.support.errors import HCLError
 
 
 def optional(name: str, extra: str = "tune") -> Any:

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Generic, NoReturn, TypeVar
 
-from hcl.ir.errors import HCLError
+from hcl.support.errors import HCLError
 
 T = TypeVar("T")
 

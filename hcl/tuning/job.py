@@ -15,17 +15,18 @@ from importlib import import_module
 from typing import Any
 
 from hcl.auto import planned
-from hcl.building import Executable, build
-from hcl.checking import check_same, example_run, unscheduled
-from hcl.ir.errors import APIError, HCLError
+from hcl.driver.build import Executable, build
+from hcl.driver.verify import check_same, example_run, unscheduled
 from hcl.ir.module import Module
-from hcl.ir.source import Location
-from hcl.schedule import Schedule, saved
-from hcl.simulators import DeviceLike
+from hcl.lang.types import config
+from hcl.schedule import saved
+from hcl.schedule.schedule import Schedule
+from hcl.support.errors import APIError, HCLError
+from hcl.support.source import Location
+from hcl.targets.simulators import DeviceLike
 from hcl.tuning import measuring
 from hcl.tuning.measuring import Example, Metric, Stopwatch
 from hcl.tuning.trials import Decision, Trial, Wishes, decide, labels
-from hcl.types import settings
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class Job:
     bound: Bound | None
     seed: int
     # What `hcl.init` had set, for workers on other machines.
-    defaults: Mapping[str, Any] = field(default_factory=settings.snapshot)
+    defaults: Mapping[str, Any] = field(default_factory=config.snapshot)
     # By role: "own" is of the trial's program, and "exact" of the bound's reference.
     examples: dict[str, Example] = field(default_factory=dict)
 
@@ -117,7 +118,7 @@ class Job:
         trial, fault = Trial(task.number, "failed", task.wishes), None
         try:
             self._make_reference()
-            vars(settings).update(self.defaults)
+            vars(config).update(self.defaults)
             schedule = self._made(task.wishes, met)
             trial = replace(trial, digest=digest_of(schedule.module), calls=schedule._state.calls)
             if trial.digest in task.known:
@@ -141,7 +142,7 @@ class Job:
 
     def _make_reference(self) -> None:
         if self.bound is not None and "exact" not in self.examples:
-            vars(settings).update(self.defaults)
+            vars(config).update(self.defaults)
             given = self.bound.reference
             program = unscheduled(given if isinstance(given, Schedule) else self._called(given))
             self.examples["exact"] = Example.of(program, digest_of(program), self.inputs, self.seed)
@@ -184,14 +185,14 @@ class Job:
 
     def digest_now(self, trial: Trial) -> str:
         """In a process of its own."""
-        vars(settings).update(self.defaults)
+        vars(config).update(self.defaults)
         return digest_of(self.schedule_of(trial).module)
 
     def retime(self, trials: Sequence[Trial], seconds: float) -> list[float]:
         """In a process of its own."""
         until, watches = time.monotonic() + seconds, []
         for trial in trials:
-            vars(settings).update(self.defaults)
+            vars(config).update(self.defaults)
             program = unscheduled(schedule := self.schedule_of(trial))
             self._make_reference()
             watches.append(Stopwatch(build(schedule), program, self._example(program).before))
@@ -214,7 +215,7 @@ def as_hcl_error(error: BaseException) -> HCLError:
 @cache
 def warm_up() -> None:
     """Loads the whole compiler, which each trial would otherwise load again."""
-    for package in map(import_module, ("hcl.auto", "hcl.passes", "hcl.codegen")):
+    for package in map(import_module, ("hcl.auto", "hcl.passes", "hcl.codegen", "hcl.targets")):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             if not module.name.startswith(("hcl.codegen.hls", "hcl.codegen.mlir")):
                 import_module(module.name)

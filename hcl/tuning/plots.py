@@ -8,8 +8,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hcl.codegen.files import write_folder
-from hcl.ir.errors import APIError
+from hcl.support.errors import APIError
+from hcl.support.files import write_folder
 from hcl.tuning.extras import optional
 from hcl.tuning.results import HEADINGS
 from hcl.tuning.trials import GOALS, MEASURED, Trial

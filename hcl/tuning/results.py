@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from hcl.codegen.views.tables import Table, cell
-from hcl.codegen.views.text import table_text
-from hcl.ir.arguments import checked
-from hcl.ir.errors import APIError, HCLError
-from hcl.schedule import Schedule
+from hcl.report.views.tables import Table, cell
+from hcl.report.views.text import table_text
+from hcl.schedule.schedule import Schedule
+from hcl.support.errors import APIError, HCLError
+from hcl.support.signatures import checked
 from hcl.tuning.job import Job
 from hcl.tuning.trials import GOALS, Trial, pareto_front
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
-from hcl.ir.errors import APIError, HCLError
+from hcl.support.errors import APIError, HCLError
 from hcl.tuning.extras import optional
 from hcl.tuning.isolation import Child, Lost, wait_for_any
 from hcl.tuning.job import Job, Outcome, Task, warm_up

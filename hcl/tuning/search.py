@@ -10,7 +10,7 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from hcl.ir.errors import HCLError
+from hcl.support.errors import HCLError
 from hcl.tuning.isolation import Lost
 from hcl.tuning.job import Job, Outcome, Task
 from hcl.tuning.proposals import Proposals

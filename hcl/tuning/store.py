@@ -14,9 +14,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from hcl.codegen.cpu import cache
-from hcl.ir.errors import APIError, HCLError
-from hcl.ir.source import Location
+from hcl.codegen.llvm import cache
+from hcl.support.errors import APIError, HCLError
+from hcl.support.source import Location
 from hcl.tuning.trials import GOALS, MEASURED, STATUSES, Decision, Trial, decide
 
 FORMAT, VERSION = "hcl-tuning", 1

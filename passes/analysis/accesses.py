@@ -10,9 +10,9 @@ from typing import TypeAlias
 from hcl.ir import stmt as s
 from hcl.ir.expr import Expr, Load, lazy_condition
 from hcl.ir.module import Module
-from hcl.ir.source import Location
 from hcl.ir.walk import escaping_breaks, expressions, path_to
 from hcl.passes.analysis.accumulation import accumulation
+from hcl.support.source import Location
 
 # Printing and asserting count as writes to this buffer, so that their order is kept.
 CONSOLE = -1

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 
 import islpy as isl
 
-from hcl.ir.errors import ScheduleError
-from hcl.ir.source import Location
 from hcl.passes.analysis import effort
+from hcl.support.errors import ScheduleError
+from hcl.support.source import Location
 
 _CONTEXT = isl.DEFAULT_CONTEXT
 # isl has one context, and so one count of operations.

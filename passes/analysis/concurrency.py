@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from hcl.ir.expr import Load
 from hcl.ir.module import Module
-from hcl.ir.source import cite
 from hcl.ir.stmt import Assert, Break, For, Let, Pop, Print, Push, Transfer, While
 from hcl.ir.walk import (
     buffers_declared,
@@ -21,6 +20,7 @@ from hcl.passes.analysis.accesses import Access, collect_accesses, context_of
 from hcl.passes.analysis.affine import Affine
 from hcl.passes.analysis.dependences import dependences, explain, source_first
 from hcl.passes.analysis.separation import separated_buffers
+from hcl.support.source import cite
 
 _NOT_IN_VECTORS = {
     While: "a while_ loop",

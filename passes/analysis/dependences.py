@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from hcl.ir.expr import Const
-from hcl.ir.printer import format_access
-from hcl.ir.source import cite
 from hcl.ir.stmt import For
+from hcl.ir.text.printer import format_access
 from hcl.passes.analysis import sets
 from hcl.passes.analysis.accesses import CONSOLE, Access
 from hcl.passes.analysis.affine import Affine, element_names, loop_name
 from hcl.passes.analysis.sets import Set
+from hcl.support.source import cite
 
 
 def sink_name(loop_id: int) -> str:

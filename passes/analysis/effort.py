@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from hcl.ir.limits import MAX_OPERATIONS_FOR_A_QUESTION as MAX_OPERATIONS_FOR_A_QUESTION
-from hcl.ir.limits import (
+from hcl.ir.module import Module
+from hcl.support.limits import MAX_OPERATIONS_FOR_A_QUESTION as MAX_OPERATIONS_FOR_A_QUESTION
+from hcl.support.limits import (
     MAX_OPERATIONS_FOR_A_REQUEST,
     MAX_OPERATIONS_FOR_A_STAGE,
     MAX_OPERATIONS_IN_ALL,
     MAX_QUESTIONS_FOR_A_REQUEST,
 )
-from hcl.ir.module import Module
 
 # Nearly every question of a real program takes fewer operations than this, and then they are free.
 EASY_OPERATIONS = 20_000

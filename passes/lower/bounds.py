@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hcl.ir.errors import BoundsError
 from hcl.ir.expr import Checked, Expr, Load
-from hcl.ir.faults import dimension_label
+from hcl.ir.interp.faults import dimension_label
 from hcl.ir.module import Module
-from hcl.ir.printer import format_access
-from hcl.ir.source import Location
 from hcl.ir.stmt import Assert, For, Pop, Stmt, Store
+from hcl.ir.text.printer import format_access
 from hcl.ir.walk import map_expressions, rewrite, walk
 from hcl.passes.analysis.accesses import Access, collect_accesses
 from hcl.passes.analysis.ranges import Ranges, within
+from hcl.support.errors import BoundsError
+from hcl.support.source import Location
 
 
 def check_bounds(module: Module) -> Module:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from hcl.ir import directives as d
-from hcl.ir.errors import ScheduleError
 from hcl.ir.module import Module
 from hcl.ir.stmt import Alloc
 from hcl.ir.walk import buffers_written, escaping_breaks, free_variables
 from hcl.passes.analysis.interface import outer_buffers
 from hcl.passes.opt.dead_code import surviving_directives
+from hcl.support.errors import ScheduleError
 
 
 def extract_stage(module: Module, stage_id: int) -> Module:

@@ -12,10 +12,8 @@ from dataclasses import dataclass, replace
 from hcl.ir import make
 from hcl.ir.buffer import Buffer
 from hcl.ir.directives import Memory, Stream
-from hcl.ir.errors import ScheduleError
 from hcl.ir.expr import Const, Expr, Load
 from hcl.ir.module import Ids, Module
-from hcl.ir.source import cite
 from hcl.ir.stmt import Alloc, Block, For, Hint, Let, OnDevice, Pop, Push, Stage, Stmt, Store
 from hcl.ir.walk import (
     blocks,
@@ -51,6 +49,8 @@ from hcl.passes.analysis.sets import Set
 from hcl.passes.lower.excerpts import Excerpts
 from hcl.passes.lower.folding import Slots, folded_indices, folded_shape
 from hcl.passes.lower.scan import Scanner
+from hcl.support.errors import ScheduleError
+from hcl.support.source import cite
 
 _MOST_REGISTERS = 128
 

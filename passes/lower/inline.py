@@ -8,10 +8,8 @@ from dataclasses import dataclass, replace
 from hcl.ir import make
 from hcl.ir.buffer import Buffer
 from hcl.ir.directives import Inline
-from hcl.ir.errors import ScheduleError
 from hcl.ir.expr import TRUE, Const, Expr, Load, Var
 from hcl.ir.module import Ids, Module
-from hcl.ir.source import cite
 from hcl.ir.stmt import TILE_HINTS, Alloc, Assert, Block, For, Let, Stage, Stmt, Store, While
 from hcl.ir.walk import (
     all_expressions,
@@ -39,6 +37,8 @@ from hcl.passes.analysis import sets
 from hcl.passes.analysis.accesses import collect_accesses, context_of
 from hcl.passes.analysis.affine import Affine
 from hcl.passes.analysis.dependences import common_loops, dependence, explain
+from hcl.support.errors import ScheduleError
+from hcl.support.source import cite
 
 # A larger formula goes before the statement that reads it, so that expressions stay shallow.
 _LARGEST_SUBSTITUTED = 40

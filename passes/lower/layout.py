@@ -10,13 +10,13 @@ import numpy as np
 from hcl.ir import make
 from hcl.ir.buffer import Buffer
 from hcl.ir.directives import Layout
-from hcl.ir.errors import LayoutError
 from hcl.ir.expr import Expr
 from hcl.ir.module import Ids, Module
 from hcl.ir.stmt import Alloc, Stmt
 from hcl.ir.storage import cell_dtype
 from hcl.ir.walk import rewrite, rewrite_accesses
 from hcl.passes.lower.lookups import with_lookups_named
+from hcl.support.errors import LayoutError
 
 
 def new_shape(shape: tuple[int, ...], layout: Layout, name: str) -> tuple[int, ...]:

@@ -6,10 +6,8 @@ from dataclasses import replace
 
 from hcl.ir.buffer import Buffer
 from hcl.ir.directives import BufferAt, CacheRead, Derive
-from hcl.ir.errors import ScheduleError
 from hcl.ir.expr import Expr, Load
 from hcl.ir.module import Ids, Module
-from hcl.ir.source import cite
 from hcl.ir.stmt import Alloc, Block, Store
 from hcl.ir.walk import (
     buffers_declared,
@@ -25,6 +23,8 @@ from hcl.passes.analysis.coverage import exposed_reads, surely_written
 from hcl.passes.lower.folding import fold, folded_indices, folded_shape
 from hcl.passes.lower.scan import Scanner
 from hcl.passes.opt.dead_code import surviving_directives
+from hcl.support.errors import ScheduleError
+from hcl.support.source import cite
 
 
 def localize(module: Module) -> Module:

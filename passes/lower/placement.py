@@ -8,9 +8,7 @@ from itertools import groupby
 
 from hcl.ir.buffer import Buffer
 from hcl.ir.directives import Derive, Memory, Move, Offload, Partition
-from hcl.ir.errors import ScheduleError
 from hcl.ir.module import Ids, Module
-from hcl.ir.source import cite
 from hcl.ir.stmt import Alloc, Block, OnDevice, Stmt, Transfer
 from hcl.ir.walk import (
     buffers_declared,
@@ -21,7 +19,9 @@ from hcl.ir.walk import (
     rewrite,
     rewrite_accesses,
 )
-from hcl.passes.lower.sides import Unit, choose_places, find_units
+from hcl.passes.lower.host_device_split import Unit, choose_places, find_units
+from hcl.support.errors import ScheduleError
+from hcl.support.source import cite
 
 
 def place(module: Module) -> Module:

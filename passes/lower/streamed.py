@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from hcl.ir.errors import ScheduleError
 from hcl.ir.module import Module
 from hcl.ir.stmt import Transfer
 from hcl.passes.analysis import sets
 from hcl.passes.analysis.accesses import Access, collect_accesses
 from hcl.passes.analysis.affine import Affine, element_names, loop_names
 from hcl.passes.analysis.order import first_swap, is_once_each
+from hcl.support.errors import ScheduleError
 
 
 def check_streamed(module: Module) -> Module:

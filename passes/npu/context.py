@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from hcl.devices.npu import Npu, load_npu
 from hcl.ir.buffer import Buffer
-from hcl.ir.errors import ScheduleError
 from hcl.ir.module import Ids, Module
-from hcl.ir.npu import Npu, load_npu
 from hcl.ir.scratchpad import occupied_bytes
-from hcl.ir.source import Location
 from hcl.ir.stmt import Block, For, Hint, Stage
 from hcl.ir.types import Type
 from hcl.ir.walk import clone, nest
 from hcl.passes.analysis.ranges import Ranges
+from hcl.support.errors import ScheduleError
+from hcl.support.source import Location
 
 _MOST_LISTED = 8
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Protocol, Self, TypeVar
 
+from hcl.devices.npu import Npu
 from hcl.ir import expr as e
-from hcl.ir.npu import Npu
 from hcl.ir.stmt import Block, For, Stmt
 from hcl.ir.types import INDEX, Float
 from hcl.ir.walk import expressions, is_pure, subexpressions, walk

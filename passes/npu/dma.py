@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from hcl.ir import make
 from hcl.ir.buffer import Buffer
 from hcl.ir.expr import Const, Expr, Load
-from hcl.ir.source import Location
 from hcl.ir.stmt import Block, For, Store
 from hcl.passes.npu.context import Context
+from hcl.support.source import Location
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,9 +8,9 @@ from dataclasses import replace
 from itertools import groupby
 
 from hcl.ir.module import Module
+from hcl.ir.npu_commands import unit_of
 from hcl.ir.scratchpad import Lifetime, lifetimes
 from hcl.ir.stmt import Block, Stage
-from hcl.ir.units import unit_of
 from hcl.ir.walk import blocks, buffers_used, map_blocks
 from hcl.passes.npu.allocate import highest, placed_in_order, with_buffers
 from hcl.passes.npu.context import device_of

@@ -9,13 +9,13 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import TypeGuard
 
+from hcl.devices.npu import Npu
 from hcl.ir.buffer import Buffer
 from hcl.ir.expr import Const, Expr
 from hcl.ir.module import Module
-from hcl.ir.npu import Npu
+from hcl.ir.npu_commands import command_nest, has_commands
 from hcl.ir.scratchpad import slot_bytes
 from hcl.ir.stmt import Alloc, Block, For, If, Let, OnDevice, Stage, Stmt, Store
-from hcl.ir.units import command_nest, has_commands
 from hcl.ir.walk import (
     buffers_declared,
     buffers_used,

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from hcl.ir import directives as d
 from hcl.ir.module import Module
+from hcl.ir.npu_commands import has_commands
 from hcl.ir.stmt import TILE_HINTS, For, Stage, Stmt
-from hcl.ir.units import has_commands
 from hcl.ir.walk import rewrite
 
 _MEANINGFUL = ("root", "systolic", *TILE_HINTS)

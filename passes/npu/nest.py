@@ -16,7 +16,6 @@ from typing import TypeAlias
 from hcl.ir import make
 from hcl.ir.buffer import Buffer
 from hcl.ir.expr import TRUE, Cast, Const, Expr, Load
-from hcl.ir.source import Location
 from hcl.ir.stmt import Alloc, Block, For, If, Let, Stage, Stmt, Store, While
 from hcl.ir.types import INDEX
 from hcl.ir.walk import (
@@ -35,6 +34,7 @@ from hcl.ir.walk import (
 from hcl.passes.analysis.linear import linearize
 from hcl.passes.npu.context import Context
 from hcl.passes.npu.independence import is_parallel
+from hcl.support.source import Location
 
 _LARGEST_COPIED_EXPRESSION = 32
 

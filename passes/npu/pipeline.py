@@ -11,7 +11,7 @@ NPU_PASSES = (
     ("npu-memories", "put arguments and constants in DRAM", "spaces.use_npu_memories"),
     ("npu-loop-bounds", "turn guards into loop bounds", "users_tiles.guards_to_bounds"),
     ("npu-fuse", "fuse stages row by row, where that pays", "fuse.fuse_stages"),
-    ("npu-digits", "split loops whose variable is divided", "digits.split_into_digits"),
+    ("npu-digits", "split loops whose variable is divided", "divided_loops.split_into_digits"),
     ("npu-resident", "keep small tensors in the scratchpad", "spaces.keep_small_tensors"),
     ("npu-tile", "tile to fit, insert DMA, and choose units", "tile.tile"),
     ("npu-double-buffer", "give tiles a second slot", "double_buffer.double_buffer"),

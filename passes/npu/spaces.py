@@ -7,7 +7,6 @@ from dataclasses import replace
 from hcl.ir import make
 from hcl.ir.buffer import Buffer
 from hcl.ir.directives import Stream
-from hcl.ir.errors import ScheduleError
 from hcl.ir.expr import Const, Expr, Load
 from hcl.ir.module import Ids, Module
 from hcl.ir.scratchpad import Lifetime, addresses, lifetimes
@@ -16,6 +15,7 @@ from hcl.ir.types import INDEX
 from hcl.ir.walk import nest, rewrite, walk, without_allocs
 from hcl.passes.npu.allocate import lowest_free, with_buffers
 from hcl.passes.npu.context import device_of
+from hcl.support.errors import ScheduleError
 
 # Tensors that pass between stages may take this share of the scratchpad. Tiles need the rest.
 RESIDENT_SHARE = 1 / 8

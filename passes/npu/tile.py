@@ -9,11 +9,10 @@ from itertools import groupby
 
 from hcl.ir import make
 from hcl.ir.buffer import Buffer
-from hcl.ir.errors import ScheduleError
 from hcl.ir.expr import TRUE, Expr
 from hcl.ir.module import Module
+from hcl.ir.npu_commands import has_commands
 from hcl.ir.scratchpad import Stretch, addresses, lifetimes, occupied_bytes
-from hcl.ir.source import Location
 from hcl.ir.stmt import (
     Alloc,
     Assert,
@@ -29,7 +28,6 @@ from hcl.ir.stmt import (
     Store,
     While,
 )
-from hcl.ir.units import has_commands
 from hcl.ir.walk import escaping_breaks, is_pure, map_blocks, map_expressions, rewrite, walk
 from hcl.passes.analysis.accesses import collect_accesses
 from hcl.passes.npu.context import Context, Tiling, does_not_fit
@@ -38,6 +36,8 @@ from hcl.passes.npu.nest import Leaf, Scope, analyse_nest, as_one_leaf, has_loop
 from hcl.passes.npu.rebuild import rebuild
 from hcl.passes.npu.search import Plan, Search
 from hcl.passes.npu.tiles import Footprints
+from hcl.support.errors import ScheduleError
+from hcl.support.source import Location
 
 # The buffers that a schedule asked for, to be near the statements that use them.
 _ASKED_FOR = ("reuse", "write", "tile")

@@ -7,9 +7,9 @@ from dataclasses import replace
 from hcl.ir import make
 from hcl.ir.expr import Compare, Expr
 from hcl.ir.module import Module, Replaced
+from hcl.ir.npu_commands import has_commands
 from hcl.ir.stmt import Block, For, Hint, If, Stmt
 from hcl.ir.types import INDEX
-from hcl.ir.units import has_commands
 from hcl.ir.walk import is_pure, nest, rewrite, variables
 from hcl.passes.analysis.linear import Linear, conjuncts, linearize
 

@@ -10,8 +10,8 @@ from typing import TypeAlias, TypeVar
 from hcl.ir import make
 from hcl.ir.buffer import Buffer
 from hcl.ir.expr import TRUE, Expr, Load, Var
+from hcl.ir.npu_commands import is_straight
 from hcl.ir.stmt import Block, Break, If, Let, Stage, Store
-from hcl.ir.units import is_straight
 from hcl.ir.walk import buffers_written, is_pure, nest, subexpressions, variables, walk
 from hcl.passes.analysis.accesses import Access, collect_accesses
 from hcl.passes.npu.context import Context

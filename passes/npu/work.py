@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from hcl.ir.expr import Binary, Cast, Const, Expr, Load, Select, Unary, Var
+from hcl.ir.npu_commands import is_straight
 from hcl.ir.stmt import If, Let, Stage, Store
-from hcl.ir.units import is_straight
 from hcl.ir.walk import is_pure, subexpressions, variables, walk
 from hcl.passes.analysis.accesses import collect_accesses
 from hcl.passes.analysis.accumulation import accumulation

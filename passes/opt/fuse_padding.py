@@ -9,7 +9,6 @@ from itertools import dropwhile
 
 from hcl.ir import expr as e
 from hcl.ir.directives import Inline, Partition
-from hcl.ir.errors import ScheduleError
 from hcl.ir.module import Module
 from hcl.ir.stmt import Let, Stage, Store
 from hcl.ir.types import BOOL, INDEX
@@ -26,6 +25,7 @@ from hcl.ir.walk import (
     walk,
 )
 from hcl.passes.analysis.lifetimes import stages_overlap
+from hcl.support.errors import ScheduleError
 
 # Writing out more shared terms than this could make the formula huge.
 _MOST_LETS = 8

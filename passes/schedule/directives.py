@@ -25,12 +25,12 @@ from hcl.ir.directives import (
     StoreAt,
     Stream,
 )
-from hcl.ir.errors import ArgumentError, ArgumentTypeError, ScheduleError
 from hcl.ir.module import Module
-from hcl.ir.source import cite
 from hcl.ir.stmt import Alloc, For, While
 from hcl.ir.walk import buffers_read, walk
 from hcl.passes.lower.layout import new_shape
+from hcl.support.errors import ArgumentError, ArgumentTypeError, ScheduleError
+from hcl.support.source import cite
 
 
 def tensor_behind(module: Module, buffer_id: int) -> Buffer:

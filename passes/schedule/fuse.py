@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hcl.ir import make
-from hcl.ir.errors import ScheduleError
 from hcl.ir.expr import Const, Expr, Var
 from hcl.ir.module import Ids, Module
-from hcl.ir.source import Location, cite
 from hcl.ir.stmt import For
 from hcl.ir.walk import escaping_breaks, is_pure, substitute
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.schedule.loops import loop_band, peel, rectangular, supersede
+from hcl.support.errors import ScheduleError
+from hcl.support.source import Location, cite
 
 
 def fuse(

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from hcl.ir.errors import ScheduleError
 from hcl.ir.module import Module
 from hcl.ir.stmt import For, Hint
 from hcl.ir.walk import path_to, replace_loop, walk
 from hcl.passes.schedule.loops import find_loop
 from hcl.passes.schedule.outline import check_outlinable
+from hcl.support.errors import ScheduleError
 
 CONCURRENT_HINTS = ("parallel", "vectorize")
 

@@ -9,10 +9,8 @@ from typing import Any
 from hcl.ir import make
 from hcl.ir.buffer import Buffer
 from hcl.ir.directives import Directive, Reuse
-from hcl.ir.errors import ScheduleError
 from hcl.ir.expr import TRUE, Const, Expr, Load
 from hcl.ir.module import Ids, Module, Replaced
-from hcl.ir.source import Location, cite
 from hcl.ir.stmt import Alloc, Block, Break, For, If, Let, Stage, Stmt, Store, While
 from hcl.ir.types import BOOL, INDEX
 from hcl.ir.walk import (
@@ -27,6 +25,8 @@ from hcl.ir.walk import (
     substitute,
 )
 from hcl.passes.analysis.ranges import Ranges
+from hcl.support.errors import ScheduleError
+from hcl.support.source import Location, cite
 
 _LARGEST_COPIED_EXPRESSION = 32
 _LARGEST_INFERRED_EXTENT = 1 << 24

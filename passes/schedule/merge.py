@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from hcl.ir.errors import ScheduleError
 from hcl.ir.expr import Expr, Load
 from hcl.ir.module import Ids, Module, Replaced
-from hcl.ir.source import Location, cite
 from hcl.ir.stmt import Alloc, Block, For, Let, Stage, Stmt, Store
 from hcl.ir.walk import (
     blocks,
@@ -27,6 +25,8 @@ from hcl.ir.walk import (
 from hcl.passes.analysis.accesses import CONSOLE, Access, collect_accesses
 from hcl.passes.analysis.separation import separated_buffers
 from hcl.passes.schedule.hints import check_hints
+from hcl.support.errors import ScheduleError
+from hcl.support.source import Location, cite
 
 
 def compute_with(module: Module, later: int, earlier: int, loc: Location | None = None) -> Module:

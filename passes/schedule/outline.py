@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hcl.ir.errors import ScheduleError
 from hcl.ir.module import Module
-from hcl.ir.source import Location, cite
 from hcl.ir.stmt import Alloc, Block, Hint, Stage
 from hcl.ir.walk import escaping_breaks, map_blocks, replace_stage
+from hcl.support.errors import ScheduleError
+from hcl.support.source import Location, cite
 
 
 def add_stage_hint(module: Module, stage_id: int, hint: Hint) -> Module:

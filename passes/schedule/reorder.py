@@ -7,10 +7,8 @@ from dataclasses import replace
 from itertools import takewhile
 
 from hcl.ir import make
-from hcl.ir.errors import ScheduleError
 from hcl.ir.expr import Expr, Load
 from hcl.ir.module import Ids, Module
-from hcl.ir.source import cite
 from hcl.ir.stmt import Alloc, Block, For, Stage
 from hcl.ir.walk import (
     buffers_used,
@@ -31,6 +29,8 @@ from hcl.passes.analysis.dependences import common_loops, dependences, explain, 
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.separation import separated_buffers
 from hcl.passes.schedule.loops import Layers, cloned_nest, known_span, loop_band, peel, rectangular
+from hcl.support.errors import ScheduleError
+from hcl.support.source import cite
 
 
 def reorder(module: Module, loop_ids: Sequence[int]) -> Module:

@@ -7,10 +7,8 @@ from dataclasses import replace
 
 from hcl.ir import make
 from hcl.ir.buffer import Buffer
-from hcl.ir.errors import ScheduleError
 from hcl.ir.expr import Binary, Const, Expr, Load
 from hcl.ir.module import Ids, Module
-from hcl.ir.source import Location
 from hcl.ir.stmt import Alloc, For, Let, Store
 from hcl.ir.walk import (
     buffers_declared,
@@ -28,6 +26,8 @@ from hcl.passes.analysis.accesses import Access, accesses_in, body_context, cont
 from hcl.passes.analysis.accumulation import identity
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.schedule.loops import find_loop, known_span
+from hcl.support.errors import ScheduleError
+from hcl.support.source import Location
 
 
 def rfactor(module: Module, loop_id: int, loc: Location | None = None) -> tuple[Module, int]:

@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hcl.ir.errors import ArgumentTypeError, ScheduleError
 from hcl.ir.expr import Load
 from hcl.ir.module import Module
-from hcl.ir.source import cite
 from hcl.ir.stmt import Alloc, Store
 from hcl.ir.walk import rewrite_accesses, walk, without_allocs
 from hcl.passes.analysis import sets
@@ -16,6 +14,8 @@ from hcl.passes.analysis.accesses import Access, collect_accesses
 from hcl.passes.analysis.affine import Affine
 from hcl.passes.analysis.coverage import exposed_reads, surely_written
 from hcl.passes.analysis.dependences import dependence, explain
+from hcl.support.errors import ArgumentTypeError, ScheduleError
+from hcl.support.source import cite
 
 
 def share_storage(module: Module, source_id: int, target_id: int) -> Module:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from hcl.ir import make
-from hcl.ir.errors import ScheduleError
 from hcl.ir.expr import Var
 from hcl.ir.module import Ids, Module
-from hcl.ir.source import Location
 from hcl.ir.walk import substitute
 from hcl.passes.schedule.loops import loop_band, supersede
+from hcl.support.errors import ScheduleError
+from hcl.support.source import Location
 
 
 def skew(

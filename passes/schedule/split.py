@@ -5,11 +5,11 @@ from __future__ import annotations
 from hcl.ir import make
 from hcl.ir.expr import Const, Expr
 from hcl.ir.module import Ids, Module
-from hcl.ir.source import Location
 from hcl.ir.stmt import For, Let, Stmt
 from hcl.ir.walk import is_pure, nest, substitute
 from hcl.passes.analysis.linear import linearize
 from hcl.passes.schedule.loops import find_loop, guard_innermost, supersede
+from hcl.support.source import Location
 
 _OUTER_HINTS = ("parallel", "outline")
 

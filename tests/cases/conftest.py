@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from hcl.ir.npu import Scratchpad, load_npu
+from hcl.devices.npu import Scratchpad, load_npu
 
 
 @pytest.fixture(params=["interpreter", "cpu", "cpu-optimized", "fpga-sim", "npu-sim", "small-npu"])
@@ -11,5 +11,5 @@ def target(target, monkeypatch):
     if target != "small-npu":
         return target
     small = replace(load_npu("gemmini"), scratchpad=Scratchpad(512))
-    monkeypatch.setattr("hcl.codegen.npu.target.load_npu", lambda: small)
+    monkeypatch.setattr("hcl.targets.npu_sim.load_npu", lambda: small)
     return "npu-sim"

@@ -12,7 +12,7 @@ from hcl.ir import arithmetic, storage
 from hcl.ir import expr as e
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer
-from hcl.ir.interpreter import Interpreter
+from hcl.ir.interp.interpreter import Interpreter
 from hcl.ir.types import OVERFLOWS, ROUNDINGS, Float, integer, parse_type
 from tests.emitted.mlir import Mlir
 from tests.hls_harness import Compiled

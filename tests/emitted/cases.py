@@ -13,9 +13,9 @@ import numpy as np
 import hcl
 from benchmarks.polybench import KERNELS
 from examples.conv3x3 import convolution
-from hcl.checking import example_run, unscheduled
+from hcl.driver.verify import example_run, unscheduled
 from hcl.ir import storage
-from hcl.ir.interpreter import Interpreter
+from hcl.ir.interp.interpreter import Interpreter
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.work import estimate_work
 from hcl.passes.lower.layout import apply_layouts

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 import hcl
-from hcl.codegen.files import write_folder
-from hcl.exporting import target_files
+from hcl.driver.export import target_files
 from hcl.ir.storage import cell_bytes
+from hcl.support.files import write_folder
 from tests.emitted.runner import Runner, need, process, split_output, succeed
 
 C_FLAGS = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"]

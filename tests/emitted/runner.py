@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hcl.arrays import from_cells, to_cells
 from hcl.ir import storage
+from hcl.lang.arrays import from_cells, to_cells
 
 
 def need(*names):

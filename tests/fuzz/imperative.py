@@ -9,7 +9,7 @@ import sys
 from contextlib import redirect_stdout
 
 import hcl
-from hcl.ir.interpreter import Interpreter
+from hcl.ir.interp.interpreter import Interpreter
 from hcl.ir.verifier import verify_module
 from tests.fuzz.npus import draw_npu, lower_for_npu
 from tests.fuzz.programs import draw_inputs

@@ -10,11 +10,11 @@ from collections import defaultdict
 from contextlib import redirect_stdout, suppress
 from typing import NamedTuple
 
-from hcl.ir.errors import AssertError
 from hcl.ir.expr import Binary, Cast, Load
-from hcl.ir.interpreter import Interpreter
+from hcl.ir.interp.interpreter import Interpreter
 from hcl.ir.stmt import Alloc, Assert, Break, For, Print, Store, While
 from hcl.ir.walk import path_to, walk
+from hcl.support.errors import AssertError
 
 JUDGED = ("reorder", "tile", "fuse", "parallel", "vectorize")
 _MODULAR = ("add", "sub", "mul", "and", "or", "xor")

@@ -4,7 +4,7 @@ import random
 from dataclasses import replace
 
 import hcl
-from hcl.ir.npu import Dram, Npu, Scratchpad, Systolic, Vector
+from hcl.devices.npu import Dram, Npu, Scratchpad, Systolic, Vector
 
 _ALWAYS_ENOUGH = 1 << 16
 

@@ -6,10 +6,10 @@ from contextlib import redirect_stdout
 import numpy as np
 
 import hcl
-from hcl.codegen.tolerances import TOLERANCES
 from hcl.ir import storage
 from hcl.ir.directives import Layout
-from hcl.ir.interpreter import Interpreter
+from hcl.ir.interp.interpreter import Interpreter
+from hcl.support.tolerances import TOLERANCES
 from tests.fuzz.features import ROUNDED
 
 

@@ -8,7 +8,7 @@ from unittest.mock import patch
 import hcl
 from hcl.ir import storage
 from hcl.ir.directives import Stream
-from hcl.ir.interpreter import Interpreter
+from hcl.ir.interp.interpreter import Interpreter
 from hcl.passes.analysis.sets import TooComplexError
 from tests.fuzz.npus import draw_npu, lower_for_npu
 from tests.fuzz.reference import MismatchError, Reference

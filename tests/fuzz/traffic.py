@@ -7,7 +7,7 @@ import islpy as isl
 
 from hcl.ir.directives import Reuse
 from hcl.ir.expr import Load
-from hcl.ir.interpreter import Interpreter
+from hcl.ir.interp.interpreter import Interpreter
 from hcl.ir.stmt import Alloc, For, Let, Pop, Stage, Store, Transfer
 from hcl.ir.walk import path_to, reads_memory, variables, walk
 from hcl.passes.analysis import sets

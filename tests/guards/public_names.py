@@ -9,9 +9,9 @@ import inspect
 from pathlib import Path
 
 import hcl
-from hcl.building import RUNNABLE_TARGETS, TEXT_TARGETS
-from hcl.cli import _parser
-from hcl.op import bnn
+from hcl.cli.main import _parser
+from hcl.driver.build import RUNNABLE_TARGETS, TEXT_TARGETS
+from hcl.ops import bnn
 from hcl.passes.pipeline import PASSES
 from hcl.schedule.stages import StageSchedule
 from hcl.trace.handles import Axis, BufferHandle, StageHandle
@@ -95,7 +95,7 @@ def facts():
     for module in (hcl.debug, hcl.types):
         named |= {f"{module.__name__}.{name}": None for name in module.__all__}
     named |= {
-        f"{bnn.__name__}.{name}": function
+        f"hcl.op.bnn.{name}": function
         for name, function in inspect.getmembers(bnn, inspect.isfunction)
         if function.__module__ == bnn.__name__ and not name.startswith("_")
     }

@@ -13,12 +13,12 @@ import numpy as np
 import pytest
 
 import hcl
-from hcl.cli import main
-from hcl.ir.device import load_fpga
-from hcl.ir.npu import load_npu
-from hcl.loading import load_program
+from hcl.cli.loading import load_program
+from hcl.cli.main import main
+from hcl.devices.fpga import load_fpga
+from hcl.devices.npu import load_npu
 from tests.guards import mutations
-from tests.hcl.test_saved_schedules import fresh
+from tests.schedule.test_saved_schedules import fresh
 
 TESTS = Path(__file__).parents[1]
 SCRIPT = """import hcl
@@ -30,7 +30,7 @@ s = hcl.create_schedule([A, P], kernel)
 # For each stored format: its frozen file, its reader, and the line of its version.
 FORMATS = {
     "ir": ("ir/version1.hcl", lambda path: load_program(str(path)), 1),
-    "schedule": ("hcl/schedule_v1.json", lambda path: fresh()[0].replay(path).module, 3),
+    "schedule": ("schedule/schedule_v1.json", lambda path: fresh()[0].replay(path).module, 3),
     "fpga": ("guards/stored/fpga_v1.toml", lambda path: asdict(load_fpga(str(path))), 2),
     "npu": ("guards/stored/npu_v1.toml", lambda path: asdict(load_npu(str(path))), 2),
 }

@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 import hcl
-from hcl.ir import limits
+from hcl.support import limits
 from tests.guards.capped import run_capped
-from tests.hcl.kernels import result, trace
+from tests.lang.kernels import result, trace
 from tests.support import run
 
 ROOT = Path(__file__).parents[2]
@@ -230,6 +230,6 @@ def test_ctrl_c_stops_a_long_build():
 
 
 def test_code_that_is_compiled_in_another_process(monkeypatch):
-    monkeypatch.setattr("hcl.codegen.cpu.jit._LONG_TEXT", {True: 0, False: 0})
-    monkeypatch.setattr("hcl.codegen.cpu.compiler.compiled", None)
+    monkeypatch.setattr("hcl.codegen.llvm.jit._LONG_TEXT", {True: 0, False: 0})
+    monkeypatch.setattr("hcl.codegen.llvm.compiler.compiled", None)
     assert run(trace(squares(2), 1), "cpu", [7])[0] == [401]

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import hcl
-from tests.hcl.kernels import result, trace
+from tests.lang.kernels import result, trace
 
 WEIGHTS = np.arange(16).reshape(4, 4)
 TABLE = {(0, 1): 2.5}

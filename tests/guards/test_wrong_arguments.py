@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import hcl
-from hcl.op import bnn
+from hcl.ops import bnn
 from hcl.trace.values import Operand
 
 WRONG = """None; "x"; -1; 2.5; 10**30; (); [None]; {"x": 1}; np.ones(2); hcl.Int; A; A[0, 0]; r"""

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import hcl
-from hcl.ir.interpreter import Interpreter
+from hcl.ir.interp.interpreter import Interpreter
 from tests.ir.test_text import module_text
 from tests.support import draw, run
 

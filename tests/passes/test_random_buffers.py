@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import hcl
-from hcl.ir.interpreter import Interpreter
+from hcl.ir.interp.interpreter import Interpreter
 from hcl.passes import pipeline
 
 SIZE = 9

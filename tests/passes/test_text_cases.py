@@ -14,8 +14,8 @@ from filecheck.matcher import Matcher
 from filecheck.options import parse_argv_options
 
 import hcl
-from hcl.cli import main
-from hcl.ir.interpreter import Interpreter
+from hcl.cli.main import main
+from hcl.ir.interp.interpreter import Interpreter
 from hcl.passes.pipeline import PASSES
 
 CASES = Path(__file__).parent / "text"

@@ -1,14 +1,13 @@
 import copy
 import json
 import os
-import pickle
 import random
 from pathlib import Path
 
 import pytest
 
 import hcl
-from hcl.cli import main
+from hcl.cli.main import main
 from tests.report.programs import figures, product, streamed
 
 HERE = Path(__file__).parent
@@ -29,14 +28,6 @@ def test_the_first_reports_still_open(name, summary, tmp_path):
     assert str(report).startswith(summary)
     hcl.compare(report, hcl.load_report(HERE / "fpga_v1.json")).save(tmp_path / "both.html")
     assert summary.split(":")[0] in (tmp_path / "both.html").read_text()
-
-
-def test_a_pickle_that_names_the_simulators_report_opens():
-    report = hcl.load_report(HERE / "fpga_v1.json")
-    # Protocol 0 is text, in which a name can change its length.
-    pickled = pickle.dumps(report, 0).replace(b"hcl.codegen.report", b"hcl.codegen.sim.report")
-    assert b"hcl.codegen.sim.report" in pickled
-    assert pickle.loads(pickled).to_dict() == report.to_dict()
 
 
 def test_a_path_may_be_an_object_that_gives_bytes(tmp_path):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import hcl
-from hcl.cli import main
+from hcl.cli.main import main
 
 SCRIPT = """import hcl
 from tests.tuning.programs import squares

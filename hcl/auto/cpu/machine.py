@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from hcl.codegen.cpu.cores import usable_cores
-from hcl.codegen.cpu.processor import chosen_processor
+from hcl.codegen.llvm.processor import chosen_processor
 from hcl.ir.storage import cell_bits
 from hcl.ir.types import Type
+from hcl.support.cores import usable_cores
 
 # What is smaller stays in a core's own cache between two stages.
 CACHED_BYTES = 256 << 10

@@ -11,7 +11,7 @@ from hcl.ir.stmt import For
 from hcl.ir.walk import walk
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.work import LEAST_PARALLEL_WORK
-from hcl.passes.opt.auto_vectorize import lanes_given_to
+from hcl.passes.cpu.auto_vectorize import lanes_given_to
 
 
 def share(

@@ -18,10 +18,10 @@ from hcl.auto.fpga.pricing import Price, Pricer
 from hcl.auto.fpga.recipes import Recipe
 from hcl.auto.fpga.stages import Stream, inline_formulas, inline_padding, possible_streams
 from hcl.auto.handles import tag_loose_loops
-from hcl.codegen.sim.target import FpgaTarget
 from hcl.ir.directives import Stream as Asked
-from hcl.ir.errors import HCLError
 from hcl.passes.pipeline import BEFORE_ATTACHING, run_passes
+from hcl.support.errors import HCLError
+from hcl.targets.fpga_sim import FpgaTarget
 
 _MOST_SHRINKINGS = 6
 # Stages that overlap cannot share their cores, so FIFOs must gain this much.

@@ -11,15 +11,15 @@ from typing import TypeAlias
 from hcl.auto.draft import Draft
 from hcl.ir.buffer import Banking, Buffer
 from hcl.ir.directives import Partition as Asked
-from hcl.ir.errors import ScheduleError
 from hcl.passes.analysis.banking import as_registers, named_buffer
 from hcl.passes.analysis.ranges import Ranges
-from hcl.passes.cures.banks import best_banking
+from hcl.passes.fpga.cures.banks import best_banking
+from hcl.passes.fpga.timing.design import Design
+from hcl.passes.fpga.timing.estimate import Cycles
+from hcl.passes.fpga.timing.interval import Limit
 from hcl.passes.schedule.directives import tensor_behind
-from hcl.passes.timing.design import Design
-from hcl.passes.timing.estimate import Cycles
-from hcl.passes.timing.interval import Limit
-from hcl.schedule import Partition
+from hcl.schedule.arguments import Partition
+from hcl.support.errors import ScheduleError
 
 # By the id of the buffer that a schedule names.
 Banks: TypeAlias = Mapping[int, tuple[Banking, ...]]

@@ -12,9 +12,9 @@ from hcl.auto.draft import Draft
 from hcl.auto.fpga.nests import Nest, Program
 from hcl.auto.fpga.pricing import Price, Pricer
 from hcl.auto.fpga.recipes import Recipe, recipes_for
-from hcl.ir.errors import HCLError
 from hcl.ir.stmt import For, Stage
 from hcl.ir.walk import path_to
+from hcl.support.errors import HCLError
 
 # Of each resource, what the recipe of one nest may add, and its most "copies" and "lanes".
 Share: TypeAlias = Mapping[str, float]

@@ -10,7 +10,6 @@ from functools import cached_property
 
 from hcl.auto.draft import Draft
 from hcl.ir.directives import Derive
-from hcl.ir.errors import ScheduleError
 from hcl.ir.expr import Binary, Expr, Var
 from hcl.ir.module import Module
 from hcl.ir.stmt import Block, For, Let, Stage, Store, While
@@ -30,8 +29,9 @@ from hcl.ir.walk import (
 from hcl.passes.analysis.accesses import collect_accesses
 from hcl.passes.analysis.linear import linearize
 from hcl.passes.analysis.ranges import Ranges, hull
+from hcl.passes.fpga.timing.estimate import usual_trips
 from hcl.passes.schedule.directives import tensor_behind
-from hcl.passes.timing.estimate import usual_trips
+from hcl.support.errors import ScheduleError
 
 
 @dataclass(frozen=True)

@@ -7,18 +7,18 @@ from dataclasses import asdict, dataclass, replace
 
 from hcl.auto.draft import Draft
 from hcl.auto.fpga.banks import Banks, more_banks, partition
-from hcl.codegen.sim.target import FpgaTarget
 from hcl.ir.directives import Derive, Inline, Memory, Partition, Stream
-from hcl.ir.errors import HCLError
 from hcl.ir.module import Module
 from hcl.ir.stmt import Block, For, Stage, Stmt
 from hcl.ir.walk import walk
-from hcl.passes.lower.banks import assign_banks
+from hcl.passes.fpga.banks import assign_banks
+from hcl.passes.fpga.timing.control import analyse_timing
+from hcl.passes.fpga.timing.costs import Costs
+from hcl.passes.fpga.timing.design import Design
+from hcl.passes.fpga.timing.estimate import Cycles, estimate_cycles
 from hcl.passes.pipeline import BUFFERS, HARDWARE, run_passes
-from hcl.passes.timing.control import analyse_timing
-from hcl.passes.timing.costs import Costs
-from hcl.passes.timing.design import Design
-from hcl.passes.timing.estimate import Cycles, estimate_cycles
+from hcl.support.errors import HCLError
+from hcl.targets.fpga_sim import FpgaTarget
 
 # In a part of a program, nothing may go just because its readers are not there.
 _FOR_A_PART = tuple(name for name in HARDWARE if name not in ("dead-code", *BUFFERS))

@@ -11,11 +11,11 @@ from functools import partial
 from hcl.auto.draft import Draft
 from hcl.auto.npu.merging import merge_followers
 from hcl.auto.npu.parts import Part, lowered_parts
-from hcl.ir.errors import HCLError
-from hcl.ir.npu import Npu
-from hcl.ir.units import has_commands
+from hcl.devices.npu import Npu
+from hcl.ir.npu_commands import has_commands
 from hcl.ir.walk import unnest
 from hcl.passes.npu.context import Tiling
+from hcl.support.errors import HCLError
 
 _MOST_CHECKS = 3
 # A search leaves alone a stage that takes less than this share of the time.

@@ -11,18 +11,18 @@ from functools import partial
 
 import numpy as np
 
-from hcl.arrays import Array
 from hcl.auto.draft import Draft
 from hcl.auto.npu.parts import Part, lowered_parts
-from hcl.building import build
-from hcl.ir.errors import HCLError
+from hcl.devices.npu import Npu
+from hcl.driver.build import build
 from hcl.ir.expr import Load
 from hcl.ir.module import Module
-from hcl.ir.npu import Npu
 from hcl.ir.stmt import For, Stage, Store
 from hcl.ir.walk import all_expressions, unnest, walk
+from hcl.lang.arrays import Array
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.work import estimate_work
+from hcl.support.errors import HCLError
 
 # Beyond any of these, a simulation would take more than a second or two.
 _MOST_WORK, _MOST_ELEMENTS, _MOST_STAGES = 2e10, 1 << 25, 40

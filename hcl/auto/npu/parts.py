@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from hcl.devices.npu import Npu
 from hcl.ir.expr import Binary, Expr
 from hcl.ir.module import Module
-from hcl.ir.npu import Npu
 from hcl.ir.stmt import TILE_HINTS, Alloc, Block, For, OnDevice, Stage
 from hcl.ir.walk import blocks, walk
 from hcl.passes.analysis.linear import linearize

@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
-from hcl import intrin
-from hcl.dsl import and_, not_, or_
-from hcl.intrin import erf, maximum, minimum, sqrt, tanh
 from hcl.ir.types import BOOL, Float, Type
-from hcl.operation import bitcast, cast, select
+from hcl.lang import intrinsics
+from hcl.lang.compute import bitcast, cast, select
+from hcl.lang.control_flow import and_, not_, or_
+from hcl.lang.intrinsics import erf, maximum, minimum, sqrt, tanh
 from hcl.ops.stages import At, broadcast
 from hcl.pytorch.elements import converted, element_type
 from hcl.pytorch.rules import functions
@@ -98,16 +98,19 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "bitwise_left_shift __lshift__": operator.lshift,
     "bitwise_right_shift __rshift__": operator.rshift,
     "rsqrt": lambda x: 1 / sqrt(x),
-    "exp2": lambda x: intrin.power(cast(x.dtype, 2), x),
+    "exp2": lambda x: intrinsics.power(cast(x.dtype, 2), x),
     "trunc": functions.truncated,
     "round": _round,
     "copysign": functions.copy_sign,
     "atan": lambda x: functions.atan2(x, cast(x.dtype, 1)),
     "asin": lambda x: functions.atan2(x, _cathetus(x)),
     "acos": lambda x: functions.atan2(_cathetus(x), x),
-    **{name: getattr(intrin, name) for name in ("exp", "log", "log2", "log10", "sqrt", "sigmoid")},
-    **{name: getattr(intrin, name) for name in ("sin", "cos", "tan", "tanh", "erf")},
-    **{name: getattr(intrin, name) for name in ("floor", "ceil")},
+    **{
+        name: getattr(intrinsics, name)
+        for name in ("exp", "log", "log2", "log10", "sqrt", "sigmoid")
+    },
+    **{name: getattr(intrinsics, name) for name in ("sin", "cos", "tan", "tanh", "erf")},
+    **{name: getattr(intrinsics, name) for name in ("floor", "ceil")},
     **{name: getattr(functions, name) for name in ("log1p", "expm1", "sinh", "cosh", "atan2")},
     **{name: getattr(functions, name) for name in ("asinh", "acosh", "atanh", "hypot", "erfc")},
 }

@@ -5,10 +5,23 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from hcl.dsl import and_, or_
-from hcl.intrin import ceil, cos, erf, exp, floor, log, maximum, minimum, power, sin, sqrt, tanh
 from hcl.ir.types import FLOAT64, Float, integer
-from hcl.operation import bitcast, cast, select
+from hcl.lang.compute import bitcast, cast, select
+from hcl.lang.control_flow import and_, or_
+from hcl.lang.intrinsics import (
+    ceil,
+    cos,
+    erf,
+    exp,
+    floor,
+    log,
+    maximum,
+    minimum,
+    power,
+    sin,
+    sqrt,
+    tanh,
+)
 from hcl.trace.values import Value
 
 _LARGEST_MULTIPLIED_POWER = 8

@@ -7,17 +7,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from hcl import ops
-from hcl.ir.errors import HCLNotImplementedError
 from hcl.ir.expr import Checked
-from hcl.ir.source import user_location
 from hcl.ir.types import BOOL, INDEX
-from hcl.operation import copy, mutate, select
+from hcl.lang.compute import copy, mutate, select
 from hcl.ops.arguments import Shape, broadcast_shape
 from hcl.ops.stages import At, Formula, broadcast, replaced
 from hcl.pytorch.elements import converted
 from hcl.pytorch.rules.registry import Kind, Op, dimension, rule
 from hcl.pytorch.rules.views import with_a_dimension
 from hcl.pytorch.values import Layout, Lazy
+from hcl.support.errors import HCLNotImplementedError
+from hcl.support.source import user_location
 from hcl.trace import operators
 from hcl.trace.values import Value
 

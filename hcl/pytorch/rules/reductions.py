@@ -8,12 +8,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
-from hcl import ops, reductions
-from hcl.console import assert_
-from hcl.dsl import and_, else_, for_, if_, or_
-from hcl.intrin import exp, log, maximum, minimum, sqrt
+from hcl import ops
 from hcl.ir.types import BOOL, FLOAT64, INT32, INT64, Type, integer
-from hcl.operation import cast, mutate, scalar, select
+from hcl.lang import reductions
+from hcl.lang.compute import cast, mutate, scalar, select
+from hcl.lang.control_flow import and_, else_, for_, if_, or_
+from hcl.lang.intrinsics import exp, log, maximum, minimum, sqrt
+from hcl.lang.printing import assert_
+from hcl.lang.reductions import ReduceAxis
 from hcl.ops.stages import At, Formula, axes_over, replaced, stage
 from hcl.pytorch.elements import converted
 from hcl.pytorch.rules.elementwise import element_of, promoted_type
@@ -22,7 +24,6 @@ from hcl.pytorch.rules.indexing import within
 from hcl.pytorch.rules.registry import Kind, Op, dimension, kept, rule
 from hcl.pytorch.rules.views import reshaped, with_a_dimension
 from hcl.pytorch.values import Layout, Lazy
-from hcl.reductions import ReduceAxis
 from hcl.trace.values import Value
 
 Dims: TypeAlias = int | Sequence[int] | None

@@ -14,10 +14,10 @@ from typing import Any, TypeAlias
 import torch
 from torch.nn import functional
 
-from hcl import reductions
-from hcl.intrin import clamp
 from hcl.ir.types import INT32
-from hcl.operation import select
+from hcl.lang import reductions
+from hcl.lang.compute import select
+from hcl.lang.intrinsics import clamp
 from hcl.ops.stages import At, Formula, axes_over, replaced
 from hcl.pytorch.rules.registry import Kind, Op, kept, rule
 from hcl.pytorch.values import Constant, Lazy, Recipe

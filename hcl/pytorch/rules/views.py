@@ -6,15 +6,15 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from hcl.dsl import and_
-from hcl.ir.errors import HCLNotImplementedError
-from hcl.operation import select
+from hcl.lang.compute import select
+from hcl.lang.control_flow import and_
 from hcl.ops.arguments import Shape
 from hcl.ops.padding import padded
 from hcl.ops.stages import At, Formula, broadcast, replaced, row_major
 from hcl.pytorch.elements import converted
 from hcl.pytorch.rules.registry import Kind, Op, dimension, rule
 from hcl.pytorch.values import Layout, Lazy, Work
+from hcl.support.errors import HCLNotImplementedError
 
 
 def _groups(old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int]]]:

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from hcl import reductions
-from hcl.dsl import and_, or_
 from hcl.ir.types import INT32
+from hcl.lang import reductions
+from hcl.lang.control_flow import and_, or_
 from hcl.ops.resampling import overlap, resampled
 from hcl.ops.stages import At, Formula, row_major
 from hcl.ops.windows import Pool

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hcl.ir.directives import Layout, Move, StoreAt, Stream
-from hcl.ir.errors import ReaderInBetweenError, ScheduleError
-from hcl.ir.source import cite
 from hcl.ir.stmt import For
 from hcl.ir.walk import buffers_read, buffers_written, escaping_breaks, replace_loop
 from hcl.passes.analysis import sets
@@ -17,6 +15,8 @@ from hcl.passes.analysis.coverage import exposed_reads
 from hcl.passes.analysis.dependences import dependence, explain
 from hcl.passes.lower.attach.regions import conflicts, due, first_overtaken, when_each_runs
 from hcl.passes.lower.attach.site import Site
+from hcl.support.errors import ReaderInBetweenError, ScheduleError
+from hcl.support.source import cite
 
 
 class Legality:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hcl.ir.directives import ComputeAt, StoreAt
-from hcl.ir.errors import IRError, ScheduleError
 from hcl.ir.expr import Const, Expr
 from hcl.ir.module import Ids, Module
 from hcl.ir.stmt import Alloc, Block, For, Stage
@@ -33,6 +32,7 @@ from hcl.passes.lower.folding import fold, folded_indices, folded_shape
 from hcl.passes.lower.scan import Scanner
 from hcl.passes.opt.dead_code import remove_dead_code
 from hcl.passes.schedule.loops import handed_on
+from hcl.support.errors import IRError, ScheduleError
 
 
 def attach_stages(module: Module) -> Module:

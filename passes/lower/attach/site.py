@@ -6,8 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from hcl.ir.directives import ComputeAt
-from hcl.ir.errors import ScheduleError
-from hcl.ir.source import cite
 from hcl.ir.stmt import Alloc, Assert, Block, For, Let, Stage, Stmt
 from hcl.ir.walk import (
     all_expressions,
@@ -29,6 +27,8 @@ from hcl.passes.analysis.accesses import (
     context_of,
 )
 from hcl.passes.analysis.affine import Affine, loop_names
+from hcl.support.errors import ScheduleError
+from hcl.support.source import cite
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -12,9 +12,7 @@ from itertools import combinations, pairwise
 
 from hcl.ir.buffer import Buffer
 from hcl.ir.directives import Reuse
-from hcl.ir.errors import ScheduleError
 from hcl.ir.module import Module
-from hcl.ir.source import cite
 from hcl.ir.stmt import For, If, Stage, Stmt
 from hcl.ir.walk import buffers_declared, escaping_breaks, is_pure, path_to, variables
 from hcl.passes.analysis import sets
@@ -22,6 +20,8 @@ from hcl.passes.analysis.accesses import Access, accesses_in, shared_loops
 from hcl.passes.analysis.affine import Affine, loop_name, loop_names
 from hcl.passes.lower.reuse.window import Window, find_window
 from hcl.passes.schedule.directives import tensor_behind
+from hcl.support.errors import ScheduleError
+from hcl.support.source import cite
 
 
 @dataclass(frozen=True, slots=True)

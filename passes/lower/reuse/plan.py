@@ -18,7 +18,6 @@ from dataclasses import dataclass
 
 from hcl.ir.directives import Reuse
 from hcl.ir.expr import Var
-from hcl.ir.source import cite
 from hcl.passes.analysis import sets
 from hcl.passes.analysis.accesses import Access, Context, Loop, accesses_in
 from hcl.passes.analysis.affine import Affine, element_names, loop_name, loop_names
@@ -28,6 +27,7 @@ from hcl.passes.analysis.sets import Set
 from hcl.passes.lower.folding import Slots
 from hcl.passes.lower.reuse.chains import Chain, served_reads
 from hcl.passes.lower.reuse.window import box_of, offset_from
+from hcl.support.source import cite
 
 # With more reads than this, the whole window is fetched: the exact set has too many corners.
 _MOST_EXACT_READS = 25

@@ -1,0 +1,62 @@
+"""Words what stopped a simulated run: a deadlock, or the use of a value that nothing wrote."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hcl.codegen.fpga_sim.counters import Tallies
+from hcl.codegen.fpga_sim.depths import Smallest
+from hcl.codegen.fpga_sim.shadows import Place
+from hcl.codegen.fpga_sim.tasks import FINISHED, NOT_STARTED
+from hcl.ir.stmt import Pop, Push
+from hcl.passes.fpga.timing.design import Design
+from hcl.support.errors import DeadlockError, TensorError
+from hcl.support.source import cite
+
+
+def deadlock(
+    design: Design, waits: Sequence[Push | Pop | None], tallies: Tallies, cure: Smallest | None
+) -> DeadlockError:
+    buffers, lines, full = design.module.buffers, [], []
+    for region in design.regions.values():
+        states = [tallies("state", task.id) for task in region.tasks]
+        if max(states) <= NOT_STARTED:
+            continue
+        for task, state in zip(region.tasks, states, strict=True):
+            if state == NOT_STARTED:
+                names = (region.tasks[at].name for at in task.producers if states[at] != FINISHED)
+                lines.append(f"{task.name} waits for {' and '.join(names)} to finish")
+            elif state != FINISHED and (wait := waits[state - 1]) is not None:
+                fifo = buffers[wait.fifo]
+                if isinstance(wait, Push):
+                    full.append(fifo)
+                    problem = f"push to {fifo.name}, which is full at depth {fifo.depth:,}"
+                else:
+                    problem = f"pop from {fifo.name}, which is empty"
+                moved = tallies("write" if isinstance(wait, Push) else "read", fifo.id)
+                lines.append(f"{task.name} waits to {problem}, after {moved:,} elements")
+    advice = "Raise the fifo_depth of a full one, or leave it out" if full else ""
+    if cure is not None:
+        deeper = (buffers[n] for n, depth in cure.depths.items() if depth > buffers[n].depth)
+        wanted = ", ".join(f"{cure.depths[fifo.id]:,} for {fifo.name}" for fifo in deeper)
+        runs = "It runs at full speed" if cure.is_least else "It runs"
+        advice = f"{runs} with a fifo_depth of {wanted}; or leave fifo_depth out"
+    message = "\n  ".join(["deadlock: no stage can go on", *lines]) + f"\n{advice}"
+    culprits = [f for f in full if cure and cure.depths[f.id] > f.depth] or full
+    return DeadlockError(message, culprits[0].loc if culprits else None)
+
+
+def unwritten(design: Design, places: Sequence[Place], tallies: Tallies) -> TensorError:
+    read, use = (places[tallies(what) - 1] for what in ("unwritten read", "unwritten use"))
+    reaches = f"{use.subject}{cite(use.loc) if use.loc != read.loc else ''}"
+    if (element := tallies("unwritten element")) >= 0:
+        output = design.module.buffers[tallies("unwritten output")]
+        reaches = (
+            f"the output {output.name}{list(map(int, np.unravel_index(element, output.shape)))}"
+        )
+    return TensorError(
+        f"an element of {read.subject} is used before it is written, and reaches {reaches}",
+        read.loc,
+    )

@@ -1,0 +1,151 @@
+"""Logs when stages run, what their AXI ports move, and how far each FIFO has got.
+
+No probe calls out from a hot loop: a stage that starts very often has no lane, and a FIFO is
+sampled once in each step of the log.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from hcl.codegen.fpga_sim.shadows import ShadowEmitter
+from hcl.codegen.llvm.builder import Val
+from hcl.codegen.llvm.span_log import MOST_LANES, define_record, record
+from hcl.codegen.llvm.unit import Unit
+from hcl.ir import stmt as s
+from hcl.ir.walk import blocks, buffers_read, buffers_written, walk
+from hcl.passes.analysis.ranges import Ranges
+from hcl.passes.fpga.timing.design import Design
+from hcl.report.roofline import count_operations
+
+_MOST_STARTS = 1 << 16
+
+
+@dataclass(frozen=True, slots=True)
+class Lane:
+    # Of a task, a stage, or a loop outside any stage.
+    id: int
+    name: str
+    level: int
+    # The DRAM buffers that it uses and no lane inside it does, each with "read" or "write".
+    ports: tuple[tuple[str, int], ...]
+
+
+class ProbeEmitter(ShadowEmitter):
+    """Tallies "operation", and each outermost lane's "stage spent" and "stage stalled".
+
+    A track's key is a kind of event and the id of a lane or a buffer.
+    """
+
+    def __init__(self, unit: Unit, design: Design) -> None:
+        super().__init__(unit, design)
+        found = list(_LaneFinder(design, unit.ranges).lanes(self.module.body))
+        self.shown = {lane.id: lane for lane in found[:MOST_LANES]}
+        self.outermost = {lane.id: lane for lane in found if not lane.level}
+        self.tracks: dict[tuple[str, int], int] = {}
+        # The task at each end of a FIFO, by the key of that end's track.
+        self.movers: dict[tuple[str, int], int] = {}
+        self._log = self.setting("log", 0)
+        self._is_on_device = False
+        unit.definitions.append(define_record(unit.declarations, is_rare=True))
+
+    def _record(self, key: tuple[str, int], *span: Val | int) -> Val:
+        track = self.tracks.setdefault(key, len(self.tracks))
+        return record(self.b, self._log.pointer, track, *span)
+
+    def statement(self, stmt: s.Stmt) -> None:
+        if self._is_on_device and (count := count_operations(stmt)):
+            self.tally("operation").add(count)
+        if isinstance(stmt, s.OnDevice):
+            self._is_on_device = True
+            super().statement(stmt)
+            self._is_on_device = False
+        elif isinstance(stmt, (s.Stage, s.For, s.While)) and (
+            lane := self.shown.get(stmt.id) or self.outermost.get(stmt.id)
+        ):
+            with self.leaving(stmt.id, self._enter_lane(lane)):
+                super().statement(stmt)
+        else:
+            super().statement(stmt)
+        if self._is_on_device and isinstance(stmt, s.Transfer):
+            # The marker before a copy has spent its cycles.
+            now, cycles = self.clock.now(), self.clock.marker.cycles
+            self._record(("copy", stmt.target), self.b.op("sub", now, cycles), now, cycles, 0, 1)
+
+    def _enter_lane(self, lane: Lane) -> Callable[[], None]:
+        b, clock = self.b, self.clock
+        running = [clock.spent, clock.stalled, *(self.tally(*port) for port in lane.ports)]
+        before = [self.cell() for _ in running]
+        for first, cell in zip(before, running, strict=True):
+            first.set(cell.get())
+
+        def leave() -> None:
+            ends = b.op("add", before[0].get(), before[1].get()), clock.now()
+            pairs = zip(running, before, strict=True)
+            spent, stalled, *moved = (b.op("sub", cell.get(), first.get()) for cell, first in pairs)
+            if lane.id in self.outermost:
+                self.tally("stage spent", lane.id).add(spent)
+                self.tally("stage stalled", lane.id).add(stalled)
+            if lane.id in self.shown:
+                self._record(("stage", lane.id), *ends, spent, stalled, 1)
+                for port, elements in zip(lane.ports, moved, strict=True):
+                    self._record(port, *ends, elements, 0, 1)
+
+        return leave
+
+    def moved(self, event: str, fifo: int, element: Val, time: Val, stall: Val, total: Val) -> None:
+        if self.design.channels.index(fifo) >= MOST_LANES:
+            return
+        b, step_end = self.b, self.tally(f"{event} step", fifo)
+        self.movers[event, fifo] = self.task.id
+        with b.when(b.compare("ge", time, step_end.get())):
+            span = b.op("sub", time, stall), time, 0, total, element
+            step_end.set(self._record((event, fifo), *span))
+
+
+class _LaneFinder:
+    def __init__(self, design: Design, ranges: Ranges) -> None:
+        self._design, self._ranges = design, ranges
+        self._tasks = {t.id: t.name for region in design.regions.values() for t in region.tasks}
+
+    def lanes(
+        self, block: s.Block, level: int = 0, starts: float = 1, outer: str | None = None
+    ) -> Iterator[Lane]:
+        """`outer` is the name of the lane around `block`, which runs up to `starts` times."""
+        for stmt in block if starts <= _MOST_STARTS else ():
+            name, times = self._name(stmt, outer), starts * self._trips(stmt)
+            place = level + (name is not None), times, outer if name is None else name
+            inside = [lane for each in blocks(stmt) for lane in self.lanes(each, *place)]
+            if name is not None and isinstance(stmt, (s.Stage, s.For, s.While)):
+                taken = {port for lane in inside for port in lane.ports}
+                yield Lane(stmt.id, name, level, tuple(sorted(self._ports(stmt) - taken)))
+            yield from inside
+
+    def _name(self, stmt: s.Stmt, outer: str | None) -> str | None:
+        """None for what needs no lane: it takes no time of its own, or has one already."""
+        loops = self._design.loops
+        if isinstance(stmt, (s.For, s.While)):
+            return f"loop {loops[stmt.id].name}" if outer is None and stmt.id in loops else None
+        if not isinstance(stmt, s.Stage):
+            return None
+        if stmt.id in self._tasks:
+            return self._tasks[stmt.id]
+        is_timed = any(isinstance(x, (s.For, s.While)) and x.id in loops for x in walk(stmt.body))
+        return stmt.name if is_timed and stmt.name not in ("", outer) else None
+
+    def _trips(self, stmt: s.Stmt) -> float:
+        if isinstance(stmt, s.For):
+            low, high = self._ranges.of(stmt.var)
+            return max(min(high - low + 1, _MOST_STARTS + 1), 0)
+        return math.inf if isinstance(stmt, s.While) else 1
+
+    def _ports(self, stmt: s.Stmt) -> set[tuple[str, int]]:
+        buffers = self._design.module.buffers
+        used = {"read": buffers_read((stmt,)), "write": buffers_written((stmt,))}
+        found = {(event, n) for event in used for n in used[event] if buffers[n].space == "dram"}
+        # A burst copy has a lane of its own.
+        copies = (each for each in walk((stmt,)) if isinstance(each, s.Transfer))
+        copied = {end for copy in copies for end in (copy.source, copy.target)}
+        return {(event, n) for event, n in found if n not in copied and buffers[n].banks == 1}

@@ -1,0 +1,93 @@
+"""A design without its data: only the loops, branches and FIFO moves that decide its timing."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from hcl.codegen.cpu.kernel import LoadedImage
+from hcl.codegen.fpga_sim.counters import Tallies
+from hcl.codegen.fpga_sim.fifos import FifoEmitter, set_up_rings
+from hcl.codegen.llvm.expressions import EXIT
+from hcl.codegen.llvm.image import Image
+from hcl.codegen.llvm.unit import Unit
+from hcl.ir import stmt as s
+from hcl.ir.expr import Const, Expr
+from hcl.ir.walk import blocks, expressions, is_pure, map_blocks, map_expressions, variables, walk
+from hcl.passes.analysis.ranges import Ranges
+from hcl.passes.analysis.work import estimate_work
+from hcl.passes.fpga.timing.design import Design
+from hcl.passes.fpga.timing.markers import Request, Spend
+
+# Optimizing a task takes LLVM as long as it saves on running this many of its operations.
+_WORK_TO_OPTIMIZE_A_TASK = 10_000_000
+
+
+class Skeleton:
+    """Statements that depend on data are left out, with whatever they hold."""
+
+    def __init__(self, design: Design) -> None:
+        self._channels = set(design.channels)
+        self._data: set[int] = set()
+        # The loops and stages from which the data may break out.
+        self._left_early: set[int] = set()
+        # Whether its cycles are the design's, and whether its pushes and pops are.
+        self.keeps_time = self.keeps_moves = True
+        body = self._pruned(design.module.body)
+        self._design = replace(design, module=replace(design.module, params=(), body=body))
+        self._compiled: tuple[LoadedImage, _Emitter] | None = None
+
+    def _pruned(self, block: s.Block) -> s.Block:
+        kept: list[s.Stmt] = []
+        for stmt in block:
+            if isinstance(stmt, (s.Push, s.Pop)):
+                kept += [map_expressions(stmt, lambda _: Const(0))] * (stmt.fifo in self._channels)
+            elif isinstance(stmt, s.Alloc):
+                kept += [stmt] if stmt.buffer.id in self._channels else []
+            elif isinstance(stmt, s.Assert):
+                self.keeps_time &= stmt.raises
+            elif isinstance(stmt, s.While) or self._needs_data(*expressions(stmt)):
+                self._drop(stmt)
+            elif isinstance(stmt, (s.Let, s.Break, Spend, Request)):
+                kept.append(stmt)
+            elif blocks(stmt):
+                pruned = map_blocks(stmt, self._pruned)
+                if isinstance(stmt, (s.For, s.Stage)) and stmt.id in self._left_early:
+                    self._drop(stmt)
+                elif any(blocks(pruned)) or isinstance(stmt, s.Stage):
+                    kept.append(pruned)
+        return tuple(kept)
+
+    def _needs_data(self, *exprs: Expr) -> bool:
+        return not is_pure(*exprs) or not self._data.isdisjoint(variables(*exprs))
+
+    def _drop(self, stmt: s.Stmt) -> None:
+        self._data |= {stmt.id} if isinstance(stmt, s.Let) else set()
+        for each in walk([stmt]):
+            returns = isinstance(each, s.Assert) and not each.raises
+            self.keeps_time &= not returns and not isinstance(each, (Spend, Request))
+            self._left_early |= {each.target} if isinstance(each, s.Break) else set()
+            if isinstance(each, (s.Push, s.Pop)) and each.fifo in self._channels:
+                self.keeps_time = self.keeps_moves = False
+
+    def run(self, depths: Mapping[int, int], endless: Collection[int]) -> Tallies:
+        if self._compiled is None:
+            module = self._design.module
+            emitter = _Emitter(Unit(module, Ranges(module.body)), self._design, moves_data=False)
+            program, tasks = emitter.emit_module(), len(self._channels) + 1
+            # A search takes about a dozen trials, and one more for each FIFO.
+            work = estimate_work(module.body, emitter.unit.ranges) * (12 + tasks)
+            image = Image.of(module, program, optimize=work > _WORK_TO_OPTIMIZE_A_TASK * tasks)
+            self._compiled = LoadedImage(image, lambda: program), emitter
+        kernel, emitter = self._compiled
+        tallies = Tallies(emitter.layout)
+        set_up_rings(tallies, self._design, depths, endless)
+        kernel.run((), tallies.cells)
+        return tallies
+
+
+class _Emitter(FifoEmitter):
+    def emit_body(self) -> None:
+        self.block(self.module.body)
+        self.b.fall_into(EXIT)
+        self.copy_tallies_out()

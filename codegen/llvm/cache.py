@@ -1,0 +1,107 @@
+"""Compiled code on disk, keyed by its content, by the compiler that made it and by the CPU.
+
+An entry appears whole or not at all, and starts with a checksum, so processes need no lock and
+damage is a miss. Whatever goes wrong with the folder, a build goes on without it.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import tempfile
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from hcl.support.errors import APIError
+
+_DEFAULT_MEGABYTES = 256
+# Each has a share of the limit, so that making room lists only a few of the files.
+_SHELVES = 16
+_OWN_FILE = re.compile(r"[0-9a-f]{64}(\..*\.partial)?")
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+@cache
+def _compiler() -> bytes:
+    """Changes with any release, and with any edit to a checkout."""
+    import llvmlite
+
+    digest = hashlib.sha256(llvmlite.__version__.encode())
+    package = Path(os.path.abspath(__file__)).parents[2]
+    for folder, folders, files in os.walk(package, followlinks=True):
+        folders[:] = sorted(set(folders) - {"__pycache__"})
+        for name in sorted(name for name in files if name.endswith(".py")):
+            with suppress(OSError), open(os.path.join(folder, name), "rb") as source:
+                digest.update(source.read())
+    return digest.digest()
+
+
+def key(*parts: str) -> str:
+    return hashlib.sha256(_compiler() + "\0".join(parts).encode(errors="surrogatepass")).hexdigest()
+
+
+def folder() -> Path | None:
+    """None if an empty HCL_CACHE_DIR turns the cache off."""
+    if (chosen := os.environ.get("HCL_CACHE_DIR")) is not None:
+        return Path(chosen) if chosen else None
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "hcl")
+
+
+def _limit() -> float:
+    setting = os.environ.get("HCL_CACHE_MB", "").strip() or str(_DEFAULT_MEGABYTES)
+    if not re.fullmatch(r"[0-9]+(\.[0-9]*)?", setting):
+        raise APIError(f"HCL_CACHE_MB must be a number of megabytes, not {setting!r}")
+    return float(setting) * 2**20
+
+
+def _checksum(name: str, payload: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + payload).digest()
+
+
+def read(name: str) -> bytes | None:
+    if (root := folder()) is None:
+        return None
+    try:
+        with (path := root / name[0] / name).open("rb") as file:
+            status, entry = os.fstat(file.fileno()), file.read()
+    except OSError:
+        return None
+    payload = entry[_CHECKSUM_BYTES:]
+    # An entry is run as code, so it counts only if nobody else can have written it.
+    is_ours = status.st_uid == os.geteuid() and not status.st_mode & 0o022
+    if not is_ours or entry[:_CHECKSUM_BYTES] != _checksum(name, payload):
+        return None
+    with suppress(OSError):
+        os.utime(path)
+    return payload
+
+
+def write(name: str, payload: bytes) -> None:
+    room = _limit() / _SHELVES - len(payload) - _CHECKSUM_BYTES
+    if (root := folder()) is None or room < 0:
+        return
+    with suppress(OSError):
+        (shelf := root / name[0]).mkdir(parents=True, exist_ok=True)
+        _make_room(shelf, room)
+        handle, partial = tempfile.mkstemp(".partial", f"{name}.", shelf)
+        try:
+            with os.fdopen(handle, "wb") as file:
+                file.write(_checksum(name, payload) + payload)
+            os.replace(partial, shelf / name)
+        finally:
+            Path(partial).unlink(missing_ok=True)
+
+
+def _make_room(shelf: Path, room: float) -> None:
+    """Keeps the entries used last."""
+    found = []
+    with os.scandir(shelf) as entries:
+        for entry in (each for each in entries if _OWN_FILE.fullmatch(each.name)):
+            with suppress(OSError):
+                found.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
+    for _, size, path in sorted(found, reverse=True):
+        if (room := room - size) < 0:
+            with suppress(OSError):
+                os.unlink(path)

@@ -1,0 +1,100 @@
+"""The log from which a timeline is made. However long the run, it holds a bounded number of spans.
+
+Time is cut into steps that double in length whenever time does. A track gets one span for each
+step, and the other events that end in that step are merged into it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from hcl.codegen.llvm.builder import Builder, Val, constant
+from hcl.codegen.llvm.counter import Cell
+from hcl.ir.types import INDEX
+
+# Each doubling of time has 2**_STEP_BITS steps. All that is later than _TIME_BITS is one step.
+_STEP_BITS, _TIME_BITS = 7, 48
+_MOST_SPANS = (_TIME_BITS - _STEP_BITS + 1) << _STEP_BITS
+# Of one timeline. The parts of a design that come after these get none.
+MOST_LANES = 400
+
+
+class Span(NamedTuple):
+    """Of the cycles from `start` to `end`, those in which `events` were at work, and stalled."""
+
+    start: int
+    end: int
+    busy: int
+    stalled: int
+    events: int
+
+
+# The log's first word says where the next span goes. Then each track has two: when its step ends,
+# and where its last span lies. Then come the spans, each after the number of its track.
+_SPAN_WORDS = 1 + len(Span._fields)
+
+
+class Log:
+    def __init__(self, tracks: int) -> None:
+        self._first = 1 + 2 * tracks
+        # Pages that the run does not reach are never touched.
+        self._words = np.empty(self._first + tracks * _MOST_SPANS * _SPAN_WORDS, np.int64)
+        self._words[: self._first] = 0
+        self._words[0] = self._first
+        self.address: int = self._words.ctypes.data
+
+    def spans(self) -> defaultdict[int, list[Span]]:
+        """By track."""
+        found = defaultdict(list)
+        rows = self._words[self._first : self._words[0]].reshape(-1, _SPAN_WORDS)
+        for track, *fields in rows.tolist():
+            found[track].append(Span(*fields))
+        return found
+
+
+def step_at(time: int) -> int:
+    """The length of the step that holds `time`. Steps before it start at its multiples too."""
+    return 1 << (time >> (_STEP_BITS + 1)).bit_length()
+
+
+def record(b: Builder, log: str, track: Val | int, *span: Val | int) -> Val:
+    """Emits a call that logs the fields of a `Span`, and gives the end of the track's step.
+
+    `log` points at the word that holds the log's address.
+    """
+    words = (constant(each, INDEX) if isinstance(each, int) else each for each in (track, *span))
+    arguments = ", ".join([f"ptr {b.assign(f'load ptr, ptr {log}')}", *map(str, words)])
+    return b.value(f"call i64 @record({arguments})", INDEX)
+
+
+def define_record(declarations: set[str], *, is_rare: bool = False) -> str:
+    """If calls are rare, the loops around them keep their values in registers."""
+    b = Builder(declarations)
+    given = [Val(f"%{name}.given", INDEX) for name in ("track", *Span._fields)]
+    track, start, end, *amounts = given
+
+    def word(base: Val, offset: int) -> Cell:
+        return Cell(b, b.word("%log", b.op("add", base, offset).ref))
+
+    used, header = Cell(b, "%log"), b.op("mul", track, 2)
+    step_end, last = word(header, 1), word(header, 2)
+    time = b.intrinsic("smin", b.intrinsic("smax", end, 0), (1 << _TIME_BITS) - 1)
+    with b.when(b.compare("ge", time, step_end.get())):
+        last.set(place := used.get())
+        used.add(_SPAN_WORDS)
+        for offset, value in enumerate((track, start, end, *[constant(0, INDEX)] * len(amounts))):
+            word(place, offset).set(value)
+        zeros = b.intrinsic("ctlz", b.op("lshr", time, _STEP_BITS + 1), flag=True)
+        step = b.op("shl", constant(1, INDEX), b.op("sub", constant(INDEX.bits, INDEX), zeros))
+        step_end.set(b.op("add", b.op("or", time, b.op("sub", step, 1)), 1))
+    place = last.get()
+    word(place, 1).set(b.intrinsic("smin", word(place, 1).get(), start))
+    word(place, 2).raise_to(end)
+    for offset, amount in enumerate(amounts, 3):
+        word(place, offset).add(amount)
+    heading = f"internal i64 @record({', '.join(['ptr %log', *map(str, given)])})"
+    attributes = "noinline nounwind" + " cold optsize" * is_rare
+    return b.define(f"{heading} {attributes}", f"ret {step_end.get()}")

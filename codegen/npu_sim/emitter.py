@@ -1,0 +1,232 @@
+"""The CPU emitter, with every tile at its address in one scratchpad, and with clocks and counts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from hcl.codegen.cpu.emitter import Emitter
+from hcl.codegen.llvm.abi import Program, Region, Slot, whole_lines
+from hcl.codegen.llvm.builder import Val
+from hcl.codegen.llvm.unit import Unit
+from hcl.codegen.npu_sim.clocks import Clocks, Operands, runtime
+from hcl.codegen.npu_sim.commands import HIGHEST, LOWEST, REQUESTS, Event, emit_command
+from hcl.codegen.npu_sim.state import Cell, Count, Words
+from hcl.ir import stmt as s
+from hcl.ir.buffer import Buffer
+from hcl.ir.expr import Expr
+from hcl.ir.module import Module
+from hcl.ir.npu_commands import command_nest, copy_of, unit_of
+from hcl.ir.scratchpad import addresses, slot_bytes
+from hcl.ir.storage import cell_bytes
+from hcl.ir.types import integer
+from hcl.ir.walk import buffers_read, buffers_written, map_blocks, walk
+from hcl.passes.analysis.ranges import Ranges
+from hcl.passes.npu import costs
+from hcl.passes.npu.context import device_of
+from hcl.report.roofline import count_operations
+
+HOST = -1
+
+
+@dataclass(frozen=True, slots=True)
+class Instrumented:
+    program: Program
+    # Where each count lies. Most keys start with the number of a stage, or HOST.
+    positions: dict[Hashable, int]
+    size: int
+    stages: list[str]
+
+
+def emit_timed_program(module: Module) -> Instrumented:
+    emitter = _NpuEmitter(Unit(module, Ranges(module.body)))
+    program, words = emitter.emit_module(), emitter.words
+    return Instrumented(program, words.positions, words.size, emitter.stages)
+
+
+def peak_bytes(module: Module) -> int:
+    tiles = (buffer for buffer in module.buffers.values() if buffer.space == "scratchpad")
+    return max((addresses(buffer).stop for buffer in tiles), default=0)
+
+
+def _stages(block: s.Block) -> Iterator[tuple[str, s.Block]]:
+    """The stages of a device scope, and the runs of other statements between them."""
+    for is_stage, run in groupby(
+        block, lambda stmt: isinstance(stmt, s.Stage) and not unit_of(stmt)
+    ):
+        if is_stage:
+            yield from ((stage.name, (stage,)) for stage in run if isinstance(stage, s.Stage))
+        else:
+            yield "", tuple(run)
+
+
+class _NpuEmitter(Emitter):
+    def __init__(self, unit: Unit) -> None:
+        super().__init__(unit)
+        self._npu, b = device_of(unit.module), self.b
+        self.stages: list[str] = []
+        self.words = Words(b, b.assign(f"load ptr, ptr {b.word('%state', Slot.COUNTERS)}"))
+        self._scratchpad = ""
+        # Of the stage being emitted: its clocks, and the tensors that it both loads and stores.
+        self._clocks: Clocks | None = None
+        self._stage = HOST
+        self._revisited: set[int] = set()
+
+    def emit_body(self) -> None:
+        memory = Buffer(0, "the scratchpad", integer(False, 8), (peak_bytes(self.module),))
+        self._scratchpad = self._region(Region(memory, whole_lines(memory.size)))
+        self.unit.definitions += runtime(self.unit.declarations)
+        super().emit_body()
+
+    def declare(self, buffer: Buffer) -> None:
+        if buffer.space != "scratchpad":
+            super().declare(buffer)
+            return
+        address = Count.of(self.b, addresses(buffer).start)
+        if buffer.depth > 1:
+            slot = self.words["slot", buffer.id]
+            slot.set(taken := slot.get().flag("eq", 0))
+            address += taken * slot_bytes(buffer)
+        place = f"getelementptr i8, ptr {self._scratchpad}, {address.value}"
+        self.pointers[buffer.id] = self.b.assign(place)
+
+    def offset(self, buffer: Buffer, indices: Sequence[Expr], *, is_write: bool) -> Val:
+        offset = super().offset(buffer, indices, is_write=is_write)
+        self.words[self._stage, "write" if is_write else "read", buffer.id].add(1)
+        return offset
+
+    def transfer(self, source: Buffer, target: Buffer) -> None:
+        super().transfer(source, target)
+        self.words[HOST, "read", source.id].add(source.size)
+        self.words[HOST, "write", target.id].add(target.size)
+
+    def for_loop(self, loop: s.For) -> None:
+        self.plain_loop(loop, self.emit(loop.start), self.emit(loop.stop))
+
+    def iteration(self, loop: s.For | s.While) -> None:
+        super().iteration(loop)
+        self._time(loop)
+
+    def statement(self, stmt: s.Stmt) -> None:
+        if isinstance(stmt, s.OnDevice):
+            for name, block in _stages(stmt.body):
+                self._timed_stage(name, block)
+        elif isinstance(stmt, s.Stage) and (unit := unit_of(stmt)) and self._clocks:
+            if unit == "dma":
+                self._dma(stmt, self._clocks)
+            else:
+                self._compute(stmt, unit, self._clocks)
+        else:
+            if not isinstance(stmt, (s.Alloc, s.Stage)):
+                self._time(stmt)
+            super().statement(stmt)
+
+    def _operands(self, block: s.Block) -> Operands:
+        def tiles(buffers: set[int]) -> list[Buffer]:
+            found = (self.module.buffers[buffer] for buffer in sorted(buffers))
+            return [buffer for buffer in found if buffer.space == "scratchpad"]
+
+        written = buffers_written(block)
+        return Operands(tiles(buffers_read(block) - written), tiles(written))
+
+    def _time(self, stmt: s.Stmt) -> None:
+        if self._clocks:
+            cycles = 1 if isinstance(stmt, s.For) else costs.scalar_cycles(self._npu, stmt)
+            self._clocks.scalar(cycles, self._operands((map_blocks(stmt, lambda _: ()),)))
+            if operations := count_operations(stmt):
+                self.words[self._stage, "operations"].add(operations)
+
+    def _timed_stage(self, name: str, block: s.Block) -> None:
+        if all(isinstance(stmt, s.Alloc) for stmt in block):
+            self.block(block)
+            return
+        used = self._operands(block)
+        self._stage, self._revisited = (
+            len(self.stages),
+            buffers_read(block) & buffers_written(block),
+        )
+        self.stages.append(name or f"({self.module.name})")
+        self._clocks = Clocks(
+            self.b, self.words, self._npu, self._stage, (*used.reads, *used.writes)
+        )
+        self._clocks.begin(launches=any(map(unit_of, walk(block))))
+        self.block(block)
+        self._clocks.end()
+        self._stage, self._clocks = HOST, None
+
+    def _trips(self, loop: s.For) -> tuple[str | None, Count]:
+        start, stop = (Count(self.b, self.emit(bound)) for bound in (loop.start, loop.stop))
+        return next((role for role in costs.ROLES if loop.hint(role)), None), (stop - start).max(0)
+
+    def _compute(self, command: s.Stage, unit: str, clocks: Clocks) -> None:
+        self._call(command)
+        npu, one, operands = self._npu, Count.of(self.b, 1), self._operands(command.body)
+        counts = costs.totals(map(self._trips, command_nest(command)[0]), one)
+        points = math.prod(counts.values(), start=one)
+        is_busy = points.flag("gt", 0)
+        if unit == "array":
+            self.words[self._stage, "products"].add(points)
+            self.words[self._stage, "folds"].add(costs.array_cycles(npu, counts) * is_busy)
+        each_point = sum(map(count_operations, walk(command.body)))
+        self.words[self._stage, "operations"].add(points * each_point)
+        operations = costs.lane_cycles(npu, command.body)
+        cycles = costs.command_cycles(npu, unit, counts, operations) * is_busy
+        roots = sorted({tile.root for tile in (*operands.reads, *operands.writes)})
+        self.words[self._stage, unit, tuple(roots)].add(cycles)
+        clocks.finish(clocks.occupy(unit, clocks.ready(operands), cycles), operands)
+
+    def _dma(self, command: s.Stage, clocks: Clocks) -> None:
+        npu, copy, operands = self._npu, copy_of(command), self._operands(command.body)
+        source, target = (self.module.buffers[end.buffer] for end in (copy.load, copy.store))
+        is_load, is_indirect = target.space == "scratchpad", copy.is_gather or copy.is_scatter
+        tensor = source if is_load else target
+        is_revisited = tensor.space == "dram" and tensor.id in self._revisited
+        results = self._call(command, with_range=is_revisited)
+        ready, elements = clocks.ready(operands), results["write", target.id]
+        if tensor.space != "dram":
+            size, rate = elements * cell_bytes(tensor.dtype), npu.scratchpad.bytes_per_cycle
+            cycles = costs.ceiling(*((elements, npu.vector.lanes) if is_indirect else (size, rate)))
+            clocks.finish(clocks.occupy("copy", ready, cycles), operands)
+            return
+        if is_revisited and is_load:
+            ready = clocks.after_stores(tensor.id, ready, results[LOWEST], results[HIGHEST])
+        sent = clocks.use_bus(ready, results[REQUESTS], is_load=is_load)
+        if is_indirect:
+            cycles = costs.ceiling(results[REQUESTS], npu.dram.indices_per_cycle)
+            sent = sent.max(clocks.occupy("lookup", ready, cycles))
+        done = sent + elements.flag("gt", 0) * npu.dram.latency
+        clocks.finish(done, operands)
+        if is_revisited and not is_load:
+            clocks.note_store(tensor.id, results[LOWEST], results[HIGHEST], done)
+
+    def _call(self, command: s.Stage, *, with_range: bool = False) -> dict[Event, Count]:
+        """Values are computed at once, in program order. The clocks then say when that was."""
+        b, exits = self.b, self.program.exits
+        for alloc in (stmt for stmt in walk(command.body) if isinstance(stmt, s.Alloc)):
+            self.declare(alloc.buffer)
+        request_bytes = self._npu.dram.request_bytes
+        function = emit_command(
+            self.unit, command, self.values, request_bytes, with_range=with_range
+        )
+        if function.text not in self._functions:
+            name = self._functions[function.text] = f"@command{len(self._functions)}"
+            self.unit.definitions.append(function.text.replace("@command", name, 1))
+        array = b.stack_for(f"[{len(function.results)} x i64]")
+        given = [
+            "ptr %state",
+            f"ptr {array}",
+            *(f"ptr {self.pointers[n]}" for n in function.buffers),
+        ]
+        given += [str(self.values[variable]) for variable in function.variables]
+        b.line(f"call void {self._functions[function.text]}({', '.join(given)})")
+        if self.program.exits > exits:
+            self._return_on_fault()
+        results = {
+            event: Cell(b, b.word(array, at)).get() for at, event in enumerate(function.results)
+        }
+        for event, count in results.items():
+            if isinstance(event, tuple):
+                self.words[self._stage, *event].add(count)
+        return results

@@ -1,0 +1,1 @@
+"""The `hcl` command, with one module for each of its subcommands."""

@@ -1,0 +1,123 @@
+"""`hcl tune`: search for the best schedule of a program, and print it."""
+
+from __future__ import annotations
+
+import argparse
+import ast
+import json
+import re
+from collections.abc import Callable
+from contextlib import chdir
+from pathlib import Path
+from typing import Any
+
+from hcl.auto.handles import schedule_of_module
+from hcl.cli.loading import (
+    UsageError,
+    as_wrong_call,
+    load_function,
+    load_inputs,
+    load_program,
+    refuse_overwriting,
+)
+from hcl.driver.verify import named_arrays
+from hcl.ir.module import Module
+from hcl.schedule.schedule import Schedule
+from hcl.targets.simulators import simulated_device
+from hcl.tuning import DEFAULT_SECONDS, tune
+from hcl.tuning.trials import GOALS
+
+
+def add_tune_arguments(command: argparse.ArgumentParser) -> None:
+    command.set_defaults(action=_tune)
+    add = command.add_argument
+    add("program", metavar="FILE[:NAME]", help="with --knob, NAME is a function of the knobs")
+    add("-t", "--target", choices=list(GOALS), default="fpga-sim", help="default: fpga-sim")
+    add("--device", metavar="D", help="the simulated device, or a TOML file")
+    add("--clock-ns", type=float, metavar="NS", help="an FPGA's clock; default: 10")
+    add("--seconds", type=float, metavar="S", help=f"default: {DEFAULT_SECONDS}, if no --trials")
+    add("--trials", type=int, metavar="N", help="in all, with those already stored")
+    add("--timeout", type=float, metavar="S", help="of one trial")
+    many: dict[str, Any] = {"action": "extend", "nargs": "+"}
+    add("--knob", **many, default=[], metavar="K=1,2,4", help="values to try, or a range: K=4..16")
+    add("--max-error", type=float, metavar="E", help="the most that any result may be off")
+    add("--reference", **many, metavar="K=V", help="the exact design; default: the largest values")
+    add("--input", **many, default=[], metavar="A=a.npy", help="the other inputs are random")
+    add("--store", metavar="FILE", help="keep each trial here, and resume from it")
+    add("--workers", type=int, metavar="N", help="trials at once; default: one for each core")
+    add("--cluster", metavar="ADDRESS", help="of a Dask scheduler")
+    add("--seed", type=int, default=0, metavar="N", help="of the search and the random inputs")
+    add("-o", "--output", metavar="OUT.json", help="save the best schedule, for s.replay")
+    add("--plot", metavar="OUT.png", help="save a plot of the front, as .png, .svg or .pdf")
+    add("--json", action="store_true", help="print the trials as JSON")
+
+
+def _knob(option: str) -> tuple[str, list[object] | range]:
+    name, _, values = option.partition("=")
+    if not name.isidentifier() or not values:
+        raise UsageError(f"--knob takes NAME=A,B,C or NAME=LOW..HIGH, not {option!r}")
+    if ends := re.fullmatch(r"(-?\d{1,18})\.\.(-?\d{1,18})", values):
+        return name, range(int(ends[1]), int(ends[2]) + 1)
+    return name, [_literal(each.strip()) for each in values.split(",")]
+
+
+def _literal(text: str) -> object:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError):
+        return text
+
+
+def _source(options: argparse.Namespace) -> Schedule | Callable[..., Schedule]:
+    if options.knob:
+        return load_function(options.program)
+    program = load_program(options.program)
+    return schedule_of_module(program) if isinstance(program, Module) else program
+
+
+def _tune(options: argparse.Namespace) -> None:
+    from hcl.tuning import arguments, plots
+    from hcl.tuning.store import StoreError
+
+    knobs, inputs = dict(map(_knob, options.knob)), load_inputs(options.input)
+    if len(knobs) < len(options.knob):
+        raise UsageError("--knob names a knob twice; list its values once, as in K=1,2,4")
+    refuse_overwriting((options.program, options.device, options.store), (options.output,))
+    reference = options.reference and {k: v[-1] for k, v in map(_knob, options.reference) if v}
+    with as_wrong_call():
+        simulated_device(options.target, options.device, options.clock_ns)
+        for name in ("seconds", "trials", "timeout", "workers"):
+            arguments.positive(getattr(options, name), f"--{name}")
+        if options.plot is not None:
+            plots.check_name(Path(options.plot))
+    if options.seed < 0:
+        raise UsageError(f"--seed is an integer from 0 up, not {options.seed}")
+    # A function of knobs runs in whichever folder its script changes to.
+    folder, source = Path.cwd(), _source(options)
+    with as_wrong_call():
+        values = arguments.checked_knobs(source, knobs)
+        arguments.checked_bound(values, options.max_error, None, reference)
+        if isinstance(source, Schedule):
+            named_arrays(source.module.params, inputs)
+    same = ("device", "clock_ns", "seconds", "trials", "timeout", "max_error", "store", "workers")
+    passed = {name: getattr(options, name) for name in (*same, "cluster", "seed")}
+    try:
+        result = tune(
+            source, options.target, knobs=knobs, inputs=inputs, reference=reference, **passed
+        )
+    except StoreError as error:
+        is_in_the_file = error.loc is not None and error.loc.file == str(Path(options.store or ""))
+        raise UsageError(f"{error.loc}: " * is_in_the_file + error.message) from None
+    if options.json:
+        print(json.dumps(result.to_dict(), indent=2))
+    else:
+        print(result)
+    if options.plot is not None:
+        with as_wrong_call(), chdir(folder):
+            result.plot(options.plot)
+    best = result.best
+    if not options.json:
+        print(f"\n# The calls of trial {result.front[0].number}:\n{best}".rstrip())
+    if options.output is not None:
+        with as_wrong_call(), chdir(folder):
+            best.save(options.output)

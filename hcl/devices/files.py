@@ -1,0 +1,235 @@
+"""Reads a device's TOML file, built in or a user's own, into the dataclass that describes it.
+
+The dataclass is the schema. A field is a key, a nested dataclass is a table, and a default makes
+a key optional. Keys may be `int`, `float`, `bool`, `str`, a `Literal` or a `tuple[X, ...]`.
+Numbers must be positive, unless the field is made with `at_least`. The field `name` defaults to
+the file's stem. Two more keys belong to every file: `version`, and `base`, a device that gives
+whatever this file leaves out.
+"""
+
+from __future__ import annotations
+
+import difflib
+import math
+import re
+import tomllib
+from collections.abc import Iterable
+from dataclasses import MISSING, field, fields, is_dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
+
+from hcl.support.errors import DeviceError
+from hcl.support.limits import MAX_DEVICE_BYTES
+from hcl.support.source import Location
+from hcl.support.text_files import decoded, read_bytes, version_problem, with_plain_lines
+
+DEVICE_FILE_VERSION = 1
+Kind: TypeAlias = Literal["FPGA", "NPU"]
+Table: TypeAlias = dict[str, Any]
+T = TypeVar("T")
+
+_DEVICES = Path(__file__).with_name("data")
+_FOLDERS: dict[Kind, Path] = {"FPGA": _DEVICES, "NPU": _DEVICES / "npu"}
+_TARGETS: dict[Kind, str] = {"FPGA": "fpga-sim", "NPU": "npu-sim"}
+_KEY = re.compile(r"\[+([^]]+)\]|([^#=]+)=")
+# Keeps products of a few figures within 64 bits.
+_LARGEST_NUMBER = 1 << 40
+_WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "quoted text"}
+
+
+def at_least(minimum: float, *, at_most: float = _LARGEST_NUMBER, default: Any = MISSING) -> Any:
+    """A numeric field with its own bounds."""
+    return field(default=default, metadata={"bounds": (minimum, at_most)})
+
+
+def built_in_devices(kind: Kind) -> dict[str, Path]:
+    return {file.stem: file for file in sorted(_FOLDERS[kind].glob("*.toml"))}
+
+
+def load_device(schema: type[T], device: object, kind: Kind) -> T:
+    """`device` is a built-in name, in any case, or the path of a file."""
+    file = _find(device, kind, Path())
+    read = _read_built_in if file.parent == _FOLDERS[kind] else _read
+    described: T = read(schema, file, kind)
+    return described
+
+
+def _read(schema: type, file: Path, kind: Kind) -> Any:
+    return from_table(schema, {"name": file.stem, **_with_bases(file, kind, ())}, file, "")
+
+
+# Reading one takes longer than lowering a small program.
+_read_built_in = cache(_read)
+
+
+def _other(kind: Kind) -> Kind:
+    return "NPU" if kind == "FPGA" else "FPGA"
+
+
+def _wrong_kind(device: object, kind: Kind) -> DeviceError:
+    other = _other(kind)
+    return DeviceError(
+        f"{device} describes an {other}, for {_TARGETS[other]}; {_TARGETS[kind]} takes an {kind}: "
+        f"{', '.join(built_in_devices(kind))} or a TOML file like theirs"
+    )
+
+
+def _find(device: object, kind: Kind, folder: Path) -> Path:
+    known = built_in_devices(kind)
+    if isinstance(device, str) and device.isprintable():
+        if device.strip().lower() in known:
+            return known[device.strip().lower()]
+        if device.lower() in built_in_devices(_other(kind)):
+            raise _wrong_kind(device, kind)
+        file = folder / device
+        if file.suffix.lower() == ".toml" or Path(device).name != device or _is_file(file):
+            return file
+    raise DeviceError(
+        f"unknown device {device!r}; choose from {', '.join(known)}, or give a TOML file's path"
+    )
+
+
+def _is_file(file: Path) -> bool:
+    try:
+        return file.is_file()
+    except OSError:
+        return False
+
+
+def _text(file: Path) -> str:
+    try:
+        if file.exists() and not file.is_file():
+            raise DeviceError(f"cannot read the device file {file}: it is not a regular file")
+        data = read_bytes(file, MAX_DEVICE_BYTES)
+    except OSError as error:
+        raise DeviceError(f"cannot read the device file {file}: {error.strerror}") from None
+    try:
+        text = decoded(data, file, DeviceError)
+    except DeviceError:
+        text = with_plain_lines(data.decode("cp1252", "replace"))
+    return text.replace("\xa0", " ")
+
+
+def _parse(file: Path) -> Table:
+    try:
+        return _in_lower_case(tomllib.loads(_text(file)), file, "")
+    except (ValueError, RecursionError) as error:
+        place = re.search(r"at line (\d+), column (\d+)", str(error))
+        where = Location(str(file), *map(int, place.groups())) if place else None
+        raise DeviceError(
+            f"this is not valid TOML: {error}", where or Location(str(file), 1)
+        ) from None
+
+
+def _in_lower_case(table: Table, file: Path, prefix: str) -> Table:
+    lowered = {}
+    for key, value in table.items():
+        if (key := key.lower()) in lowered:
+            raise key_error(file, prefix + key, f"{prefix}{key} is given twice")
+        is_table = isinstance(value, dict)
+        lowered[key] = _in_lower_case(value, file, f"{prefix}{key}.") if is_table else value
+    return lowered
+
+
+def key_error(file: Path, key: str, problem: str) -> DeviceError:
+    """At the line that sets a dotted key, or else at the nearest table around it."""
+    table, best, wanted = "", (0, 1), f"{key}."
+    for number, line in enumerate(_text(file).split("\n") if _is_file(file) else (), start=1):
+        if found := _KEY.match(re.sub(r"""[\s"']""", "", line).lower()):
+            table = f"{found[1]}." if found[1] else table
+            path = table if found[1] else f"{table}{found[2]}."
+            if (wanted.startswith(path) or path.startswith(wanted)) and best[0] < len(wanted):
+                best = max(best, (len(path), number))
+    return DeviceError(problem, Location(str(file), best[1]))
+
+
+def _with_bases(file: Path, kind: Kind, derived: tuple[Path, ...]) -> Table:
+    table = _parse(file)
+    if file.resolve() in derived:
+        raise key_error(file, "base", "this file is its own base")
+    if problem := version_problem(table.pop("version", 1), DEVICE_FILE_VERSION, "device file"):
+        raise key_error(file, "version", problem)
+    if "base" not in table:
+        if _likeness(table, _other(kind)) > _likeness(table, kind):
+            raise _wrong_kind(file, kind)
+        return table
+    try:
+        base = _find(table.pop("base"), kind, file.parent)
+    except DeviceError as error:
+        raise key_error(file, "base", f"base: {error.message}") from None
+    inherited = _with_bases(base, kind, (*derived, file.resolve()))
+    inherited.pop("name", None)
+    return _merged(inherited, table)
+
+
+def _likeness(table: Table, kind: Kind) -> int:
+    """How many of its top-level keys the built-in files of this kind have too."""
+    return len(table.keys() & {k for f in built_in_devices(kind).values() for k in _parse(f)})
+
+
+def _merged(base: Table, changes: Table) -> Table:
+    merged = dict(base)
+    for key, value in changes.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merged(base[key], value) if both_tables else value
+    return merged
+
+
+def from_table(schema: Any, table: Table, file: Path, prefix: str) -> Any:
+    types, keys = get_type_hints(schema), {each.name: each for each in fields(schema)}
+    for key in table:
+        if key not in keys:
+            known = [*keys] if prefix else ["version", "base", *keys]
+            problem = f"unknown key {prefix + key!r}; {_suggestion(key, known)}"
+            raise key_error(file, prefix + key, problem)
+    values = {}
+    for key, declared in keys.items():
+        dtype, path = types[key], prefix + key
+        if key not in table:
+            if declared.default is MISSING and declared.default_factory is MISSING:
+                what = f"the table [{path}]" if is_dataclass(dtype) else f"the key {path}"
+                raise key_error(file, path, f'{what} is missing; add it, or a base = "DEVICE"')
+        elif not is_dataclass(dtype):
+            bounds = declared.metadata.get("bounds")
+            try:
+                values[key] = _checked(dtype, table[key], bounds, path)
+            except DeviceError as error:
+                raise key_error(file, path, error.message) from None
+        elif isinstance(table[key], dict):
+            values[key] = from_table(dtype, table[key], file, f"{path}.")
+        else:
+            raise key_error(file, path, f"{path} must be a table, [{path}], not {table[key]!r}")
+    return schema(**values)
+
+
+def _suggestion(key: str, known: Iterable[str]) -> str:
+    if key in ("version", "base"):
+        return "it belongs at the top of the file, before the first table"
+    close = difflib.get_close_matches(key.lower(), known, n=1)
+    return f"did you mean {close[0]}?" if close else f"the keys here are {', '.join(known)}"
+
+
+def _checked(dtype: Any, value: Any, bounds: tuple[float, float] | None, where: str) -> Any:
+    if get_origin(dtype) is Literal:
+        spellings = {choice.lower(): choice for choice in get_args(dtype)}
+        if not isinstance(value, str) or value.lower() not in spellings:
+            choices = ", ".join(map(repr, get_args(dtype)))
+            raise DeviceError(f"{where} must be one of {choices}, not {value!r}")
+        return spellings[value.lower()]
+    if get_origin(dtype) is tuple:
+        if not isinstance(value, list) or not value:
+            raise DeviceError(f"{where} must be a list of one value or more, not {value!r}")
+        return tuple(_checked(get_args(dtype)[0], each, bounds, where) for each in value)
+    if dtype is int and type(value) is float and value.is_integer():
+        value = int(value)
+    if type(value) is not dtype and (dtype, type(value)) != (float, int):
+        raise DeviceError(f"{where} must be {_WORDS[dtype]}, not {value!r}")
+    if dtype in (int, float):
+        least, most = bounds or (math.ulp(0), _LARGEST_NUMBER)
+        if not value >= least:
+            wanted = f"at least {least:g}" if bounds else "above 0"
+            raise DeviceError(f"{where} must be {wanted}, not {value!r}")
+        if value > most:
+            raise DeviceError(f"{where} must be at most {most:,}, not {value!r}")
+    return dtype(value)

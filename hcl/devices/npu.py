@@ -1,0 +1,78 @@
+"""Descriptions of NPUs: the schema of the TOML files in `devices/npu/`, and of users' own."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from hcl.devices.files import Table, at_least, from_table, load_device
+
+DEFAULT_NPU = "tpuv3"
+# Keeps a cycle count, which multiplies a few of these by a tile's size, within 64 bits.
+_MOST = 1 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Systolic:
+    rows: int = at_least(1, at_most=_MOST)
+    columns: int = at_least(1, at_most=_MOST)
+    dataflow: Literal["ws", "os"]  # type: ignore[misc]
+    arrays: int = at_least(1, at_most=_MOST, default=1)
+    # Whether the taps of a convolution share one pass through the array, or take a pass each.
+    packs_windows: bool = True
+    # Whether the next weights shift in while the present ones are in use.
+    preloads_weights: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Scratchpad:
+    bytes: int
+    double_buffer: bool = True
+    # Of a copy from one tile to another.
+    bytes_per_cycle: int = at_least(1, at_most=_MOST, default=64)
+
+
+@dataclass(frozen=True, slots=True)
+class Dram:
+    bytes_per_cycle: int = at_least(1, at_most=_MOST, default=16)
+    latency: int = at_least(0, at_most=_MOST, default=64)
+    request_bytes: int = at_least(1, at_most=_MOST, default=64)
+    requests_in_flight: int = at_least(1, at_most=_MOST, default=16)
+    # How quickly an indirect DMA works through its index tile.
+    indices_per_cycle: int = at_least(1, at_most=_MOST, default=1)
+
+
+@dataclass(frozen=True, slots=True)
+class Vector:
+    lanes: int = at_least(1, at_most=_MOST, default=16)
+    # These two have a pipeline of their own, beside the one for plain arithmetic.
+    divide_cycles: int = at_least(1, at_most=_MOST, default=4)
+    function_cycles: int = at_least(1, at_most=_MOST, default=4)
+
+
+@dataclass(frozen=True, slots=True)
+class Control:
+    # To start a stage, and for the scalar unit to hand a command to another unit.
+    launch_cycles: int = at_least(0, at_most=_MOST, default=0)
+    issue_cycles: int = at_least(0, at_most=_MOST, default=2)
+
+
+@dataclass(frozen=True, slots=True)
+class Npu:
+    name: str
+    systolic: Systolic
+    scratchpad: Scratchpad
+    dram: Dram = Dram()
+    vector: Vector = Vector()
+    control: Control = Control()
+
+
+def load_npu(device: object = DEFAULT_NPU) -> Npu:
+    return load_device(Npu, device, "NPU")
+
+
+def npu_from_tables(tables: Table) -> Npu:
+    """The same keys as a file has, from IR text."""
+    npu: Npu = from_table(Npu, tables, Path("npu"), "")
+    return npu

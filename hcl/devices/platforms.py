@@ -1,0 +1,193 @@
+"""Boards: a host and an accelerator, between which `Schedule.to` moves tensors."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import ClassVar
+
+from hcl.support.errors import DeviceError, UnknownMemberError
+from hcl.support.guard import guarded
+from hcl.support.signatures import checked
+from hcl.support.text_files import read_json
+
+_OFF_CHIP = ("HBM", "DRAM", "PLRAM")
+_ON_CHIP = ("BRAM", "URAM", "LUTRAM")
+_COMPILERS = {
+    **dict.fromkeys(("vivado_hls", "vitis_hls"), ("csim", "csyn", "cosim", "impl", "debug")),
+    **dict.fromkeys(("vitis", "sdaccel", "aocl"), ("sw_sim", "hw_sim", "hw_exe", "debug")),
+}
+
+
+@dataclass(frozen=True)
+class Device:
+    kind: str
+    vendor: str
+    model: str
+    # Set where this stands for one of the device's memories, as `xcel.BRAM` does.
+    memory: str | None = None
+
+    def memory_named(self, name: str) -> Device:
+        known = (*_OFF_CHIP, *_ON_CHIP) if self.place == "device" else ("DRAM",)
+        if name not in known:
+            raise UnknownMemberError(
+                f"this {self.kind} has the memories {', '.join(known)}, not {name}"
+            )
+        return replace(self, memory=name)
+
+    def __getattr__(self, name: str) -> Device:
+        if not name.isupper():
+            raise AttributeError(name)
+        return self.memory_named(name)
+
+    def __getitem__(self, channel: int) -> Device:
+        """One channel of an off-chip memory. Whichever it is, each tensor gets its own port."""
+        if self.memory not in _OFF_CHIP or not isinstance(channel, int) or channel < 0:
+            raise DeviceError("only HBM, DRAM and PLRAM have channels, numbered from 0")
+        return self
+
+    @property
+    def on_chip_memory(self) -> str | None:
+        return self.memory.lower() if self.memory in _ON_CHIP and self.memory else None
+
+    @property
+    def place(self) -> str:
+        return "host" if self.kind == "CPU" else "device"
+
+
+class dev:
+    """Makes the devices of a custom platform."""
+
+    @staticmethod
+    @checked
+    def CPU(vendor: str, model: str = "") -> Device:
+        """A host, for `Platform.custom`."""
+        return Device("CPU", vendor, model)
+
+    @staticmethod
+    @checked
+    def FPGA(vendor: str, model: str = "") -> Device:
+        """An accelerator, for `Platform.custom`. `model` names a device that hcl knows."""
+        return Device("FPGA", vendor, model)
+
+
+class Platform:
+    """A `host` and its accelerator, `xcel`: `aws_f1`, `xilinx_zc706`, `intel_vlab` or your own."""
+
+    aws_f1: ClassVar[Platform]
+    xilinx_zc706: ClassVar[Platform]
+    intel_vlab: ClassVar[Platform]
+
+    @checked
+    def __init__(
+        self, name: str, host: Device, accelerators: Sequence[Device], compiler: str = "vitis_hls"
+    ) -> None:
+        if not isinstance(accelerators, (list, tuple)) or not accelerators:
+            raise DeviceError(f"accelerators is a list of dev.FPGA(...), not {accelerators!r}")
+        self.name, self.host, self.xcel = name, host, accelerators[0]
+        self.devs = [host, *accelerators]
+        self.config(compiler)
+
+    @staticmethod
+    @checked
+    def custom(config: Mapping[str, object]) -> Platform:
+        """From `{"host": dev.CPU(...), "xcel": [dev.FPGA(...)]}`."""
+        host, xcel = (
+            config.get(key) if isinstance(config, Mapping) else None for key in ("host", "xcel")
+        )
+        listed = xcel if isinstance(xcel, (list, tuple)) else [xcel]
+        accelerators = [
+            each for each in listed if isinstance(each, Device) and each.place == "device"
+        ]
+        if (
+            not isinstance(host, Device)
+            or host.place != "host"
+            or not 0 < len(accelerators) == len(listed)
+        ):
+            raise DeviceError('a platform is {"host": dev.CPU(...), "xcel": [dev.FPGA(...)]}')
+        return Platform("custom", host, accelerators)
+
+    @checked
+    def config(
+        self,
+        compiler: str,
+        mode: str | None = None,
+        backend: str | None = None,
+        script: str | None = None,
+        project: str | os.PathLike[str] | None = None,
+        top: str = "top",
+    ) -> None:
+        """Choose what `build` does: mode "debug" gives the source, and the others a project.
+
+        `script` is Tcl text that stands in for the project's own. Every `backend` gives HLS C++.
+        """
+        if not isinstance(compiler, str) or compiler not in _COMPILERS:
+            raise DeviceError(f"unknown compiler {compiler!r}; choose from {', '.join(_COMPILERS)}")
+        known = _COMPILERS[compiler]
+        modes = known[:1] if mode is None else tuple(each.strip() for each in str(mode).split("|"))
+        if not set(modes) <= set(known):
+            raise DeviceError(f"{compiler} has the modes {', '.join(known)}, not {mode!r}")
+        if "debug" in modes and len(modes) > 1:
+            raise DeviceError(
+                "the mode debug gives source text, so it cannot be joined with others"
+            )
+        for label, value in (("top", top), ("script", script or "")):
+            if not isinstance(value, str):
+                raise DeviceError(f"{label} is a string, not {value!r}")
+        if not isinstance(project or "", (str, os.PathLike)):
+            raise DeviceError(f"project is the path of a folder, not {project!r}")
+        self.compiler, self.mode, self.modes = compiler, "|".join(modes), modes
+        self.backend, self.script, self.top = backend, script, top
+        self.project = project or "project"
+
+    def __repr__(self) -> str:
+        return f"<platform {self.name}>"
+
+
+Platform.aws_f1 = Platform("aws_f1", dev.CPU("intel", "e5"), [dev.FPGA("xilinx", "xcvu9p")])
+Platform.xilinx_zc706 = Platform(
+    "xilinx_zc706", dev.CPU("arm", "a9"), [dev.FPGA("xilinx", "xc7z045")]
+)
+Platform.intel_vlab = Platform(
+    "intel_vlab", dev.CPU("intel", "e5"), [dev.FPGA("intel", "arria10")], "aocl"
+)
+
+
+@guarded
+def import_json_platform(path: str | os.PathLike[str]) -> Platform:
+    """Of the objects whose `type` has "compute" in it, the first CPU and the first other one."""
+    if not isinstance(path, (str, os.PathLike)):
+        raise DeviceError(f"expected the path of a JSON file, not {path!r}")
+    file = Path(path)
+    # Other tools write these files, and may repeat a key such as "comment".
+    nodes = list(_compute_nodes(read_json(file, DeviceError, object_pairs_hook=dict)[0]))
+    hosts = [node for node in nodes if "cpu" in node["type"].lower()]
+    hosts = hosts or [node for node in nodes if "cpu" in " ".join(node.values()).lower()]
+    others = [node for node in nodes if node not in hosts]
+    for found, kind in ((hosts, 'with "CPU"'), (others, 'without "CPU"')):
+        if not found:
+            raise DeviceError(f'{file} has no object with "compute" in its type and {kind}')
+    if not others[0].get("part"):
+        raise DeviceError(f'in {file}, the accelerator has no "part", such as "xcu280"')
+    host = dev.CPU(hosts[0].get("vendor", "intel"), hosts[0].get("part", ""))
+    return Platform(
+        file.stem, host, [dev.FPGA(others[0].get("vendor", "xilinx"), others[0]["part"])]
+    )
+
+
+def _compute_nodes(value: object) -> Iterator[dict[str, str]]:
+    """In the order of the file, each with only its text: a list of words counts as one text."""
+    if isinstance(value, dict):
+        node = {key.strip().lower(): _words(each) for key, each in value.items()}
+        if "compute" in node.get("type", "").lower():
+            yield node
+        value = list(value.values())
+    for inner in value if isinstance(value, list) else ():
+        yield from _compute_nodes(inner)
+
+
+def _words(value: object) -> str:
+    listed = value if isinstance(value, list) else [value]
+    return " ".join(each for each in listed if isinstance(each, str)).strip()

@@ -1,0 +1,106 @@
+"""C simulation: compiles a project's test bench with g++, and runs it on a call's arrays."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import weakref
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from hcl.codegen.hls.project import CXX_FLAGS, SOURCES
+from hcl.driver.export import hls_headers
+from hcl.ir.module import Module
+from hcl.ir.storage import Cells
+from hcl.ir.walk import buffers_written
+from hcl.support.errors import AssertError, BoundsError, DivisionByZeroError, HCLError, TargetError
+from hcl.support.files import Files, write_folder
+
+_MISSING_HEADER = re.compile(r"^(kernel|host)\.\S+ [^:]+: '?(ap_int|ap_fixed|hls_stream)\.h", re.M)
+_FAULTS = {
+    r"index -?[0-9]+ is out of range for .*": BoundsError,
+    "division by zero": DivisionByZeroError,
+}
+
+
+class CSimulation:
+    """It compiles its own copy of the files, since a later build may write over the project."""
+
+    def __init__(self, module: Module, files: Files) -> None:
+        self._files, written = files, buffers_written(module.body)
+        self._is_written = [param.id in written for param in module.params]
+
+    @cached_property
+    def _compiled(self) -> Path:
+        compiler = shlex.split(os.environ.get("CXX", "")) or ["g++"]
+        if shutil.which(compiler[0]) is None:
+            raise TargetError(f"C simulation needs {compiler[0]}, which is not on the PATH")
+        include = hls_headers()
+        folder = Path(tempfile.mkdtemp(prefix="hcl-csim-"))
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        write_folder(folder, self._files)
+        command = [*compiler, *CXX_FLAGS, "-O1", *SOURCES, "-o", "testbench"]
+        done = run_tool([*command, *(["-isystem", include] if include else [])], folder)
+        if done.returncode and _MISSING_HEADER.search(done.stderr):
+            raise TargetError(
+                "C simulation needs Xilinx's ap_int.h. Run `pip install --no-deps hls4ml==1.3.1`, "
+                "which carries it, or set HLS_INCLUDE to its folder"
+            )
+        if done.returncode:
+            raise HCLError(f"{compiler[0]} could not compile the project:\n{done.stderr[:2000]}")
+        return folder
+
+    def check(self) -> None:
+        """Runs the test bench on its own data."""
+        if (done := self._testbench()).returncode:
+            raise HCLError(f"the test bench failed\n{done.stderr}".rstrip())
+
+    def run(self, arguments: Sequence[Cells]) -> None:
+        with tempfile.TemporaryDirectory(dir=self._compiled) as folder:
+            inputs, results = Path(folder, "inputs"), Path(folder, "results")
+            inputs.write_bytes(b"".join(cells.tobytes() for cells in arguments))
+            done = self._testbench("--save", str(inputs), str(results))
+            if done.returncode == 1:
+                message = done.stderr.rstrip("\n")
+                for pattern, kind in _FAULTS.items():
+                    if re.fullmatch(pattern, message, re.DOTALL):
+                        raise kind(message)
+                raise AssertError(done.stderr)
+            if done.returncode:
+                raise HCLError(f"C simulation ended with status {done.returncode}\n{done.stderr}")
+            with results.open("rb") as stream:
+                for cells, is_written in zip(arguments, self._is_written, strict=True):
+                    if is_written:
+                        flat = np.frombuffer(stream.read(cells.nbytes), cells.dtype)
+                        cells[...] = flat.reshape(cells.shape)
+
+    def _testbench(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        done = run_tool([str(self._compiled / "testbench"), *arguments], self._compiled)
+        sys.stdout.write(done.stdout)
+        return done
+
+
+def run_tool(
+    command: Sequence[str], folder: Path, **variables: str
+) -> subprocess.CompletedProcess[str]:
+    try:
+        done = subprocess.run(
+            command,
+            cwd=folder,
+            env=os.environ | variables,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+        )
+    except OSError as error:
+        raise HCLError(f"cannot run {command[0]}: {error.strerror}") from None
+    # Text mode would turn a printed carriage return into a newline.
+    stdout, stderr = (each.decode(errors="replace") for each in (done.stdout, done.stderr))
+    return subprocess.CompletedProcess(command, done.returncode, stdout, stderr)

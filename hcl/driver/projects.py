@@ -1,0 +1,156 @@
+"""What `build` gives for a `Platform`: a folder, and the means to run its tools."""
+
+from __future__ import annotations
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+from hcl.codegen.hls import emit_hls
+from hcl.codegen.hls.project import (
+    CARD_TARGETS,
+    HLS_STEPS,
+    HOST,
+    KERNEL,
+    SCRIPT,
+    TOOLS,
+    Settings,
+)
+from hcl.codegen.names import identifier
+from hcl.devices.platforms import Platform
+from hcl.driver.build import module_of
+from hcl.driver.csim import CSimulation, run_tool
+from hcl.driver.export import hls_project, project_fpga
+from hcl.ir.module import Module
+from hcl.runtime.arguments import Signature
+from hcl.schedule.schedule import Schedule
+from hcl.support.errors import HCLError, HCLNotImplementedError, TargetError
+from hcl.support.files import write_folder
+from hcl.support.signatures import checked
+from hcl.targets.simulators import DeviceLike
+
+_IN_SOFTWARE = ("csim", "sw_sim")
+_LINES_OF_LOG = 20
+
+
+def build_for_platform(
+    program: Schedule | Module,
+    platform: Platform,
+    name: str | None,
+    device: DeviceLike | None,
+    clock_ns: float | None,
+) -> Project | str:
+    fpga, settings = project_fpga(platform if device is None else device, clock_ns)
+    lowered = replace(fpga.lower(module_of(program)), name=name or platform.top)
+    if platform.compiler in TOOLS:
+        steps = tuple(mode for mode in platform.modes if mode in HLS_STEPS) or settings.steps
+        settings = replace(settings, compiler=platform.compiler, steps=steps)
+    else:
+        lowered = lowered.with_notes(f"this is Xilinx's C++, which {platform.compiler} cannot take")
+    if platform.mode == "debug":
+        return emit_hls(lowered, settings.dialect)
+    return Project(program, lowered, platform, replace(settings, script=platform.script))
+
+
+class Project:
+    """Call it as any built program. With no arguments, it runs on the test bench's own data."""
+
+    def __init__(
+        self, program: Schedule | Module, lowered: Module, platform: Platform, settings: Settings
+    ) -> None:
+        # A platform is shared, and may be configured again before this is called.
+        self._compiler, self._modes = platform.compiler, platform.modes
+        self._settings, self._is_synthesised = settings, False
+        self.module, self.folder = lowered, Path(platform.project).absolute()
+        self.notes = list(lowered.notes)
+        self._files = hls_project(program, lowered, settings, {}, self.notes.append)
+        self.src, self.host_src = str(self._files[KERNEL]), str(self._files[HOST])
+        self._simulation = CSimulation(lowered, self._files)
+        write_folder(self.folder, self._files)
+
+    def __call__(self, /, *arguments: object, **named: object) -> None:
+        """The results come from C simulation, whichever tools the modes run after it."""
+        if named:
+            arguments = Signature(self.module).in_order(arguments, named)
+        commands = self._commands()
+        if arguments and not CARD_TARGETS.keys().isdisjoint(self._modes):
+            raise HCLNotImplementedError(
+                "hcl does not run a card or its emulator. Call this with no arguments to build "
+                "kernel.xclbin, or use mode sw_sim for the results"
+            )
+        if arguments:
+            Signature(self.module).call(self._simulation.run, arguments)
+        elif not commands:
+            self._simulation.check()
+        for command in commands:
+            self._run(command)
+            self._is_synthesised |= SCRIPT in command
+
+    @checked
+    def report(self, mode: str = "csyn") -> dict[str, Any]:
+        """The first kernel's synthesis report, as nested dicts. It synthesises if no call has."""
+        if mode != "csyn":
+            raise HCLNotImplementedError(f"hcl reads the report of csyn only, not that of {mode}")
+        if not self._is_synthesised:
+            self._run(self._script("a report"), HCL_STEPS="csyn")
+            self._is_synthesised = True
+        path = (
+            self.folder
+            / "out.prj/solution1/syn/report"
+            / f"{identifier(self.module.name)}_csynth.xml"
+        )
+        try:
+            report: dict[str, Any] = _nested(ElementTree.parse(path).getroot())
+        except (OSError, ElementTree.ParseError) as error:
+            raise HCLError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+        return report
+
+    def _commands(self) -> list[list[str]]:
+        """Raises if a tool is missing, before anything has run."""
+        modes = [mode for mode in self._modes if mode not in _IN_SOFTWARE]
+        on_card = [mode for mode in modes if mode in CARD_TARGETS]
+        if on_card:
+            linker = TOOLS[self._compiler][1] if self._compiler in TOOLS else "aoc"
+            self._need(str(linker), f"mode {on_card[0]}")
+            return [["make", mode] for mode in on_card]
+        if modes or self._settings.script:
+            return [self._script(f"mode {modes[0]}" if modes else "a script")]
+        return []
+
+    def _script(self, purpose: str) -> list[str]:
+        tool = TOOLS[self._compiler][0] if self._compiler in TOOLS else "aoc"
+        self._need(tool, purpose)
+        return [tool, "-f", SCRIPT]
+
+    def _need(self, tool: str, purpose: str) -> None:
+        if shutil.which(tool) is None:
+            simulation = "csim" if self._modes[0] in HLS_STEPS else "sw_sim"
+            raise TargetError(
+                f"{purpose} needs {tool}, which is not on the PATH. The project is in "
+                f'{self.folder}. Mode {simulation} needs only g++, and target="fpga-sim" estimates '
+                "cycles and memories"
+            )
+        if self._compiler not in TOOLS:
+            raise HCLNotImplementedError(f"{tool} compiles OpenCL, and hcl emits Xilinx's C++")
+
+    def _run(self, command: list[str], **variables: str) -> None:
+        # Another build may have used the folder since.
+        write_folder(self.folder, self._files)
+        if (done := run_tool(command, self.folder, **variables)).returncode:
+            log = "\n".join((done.stdout + done.stderr).splitlines()[-_LINES_OF_LOG:])
+            raise HCLError(f"`{' '.join(command)}` failed in {self.folder}:\n{log}")
+
+    def __repr__(self) -> str:
+        return f"<{self._compiler} project in {self.folder}>"
+
+
+def _nested(element: ElementTree.Element) -> Any:
+    """A tag that repeats gives a list."""
+    children: dict[str, list[Any]] = {}
+    for child in element:
+        children.setdefault(child.tag, []).append(_nested(child))
+    if not children:
+        return (element.text or "").strip()
+    return {tag: found[0] if len(found) == 1 else found for tag, found in children.items()}

@@ -1,0 +1,166 @@
+"""Host arrays: data in any hcl type, converted exactly to and from NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hcl.ir import arithmetic, storage
+from hcl.ir.storage import Cells
+from hcl.ir.types import FLOAT64, INT64, FixedPoint, Float, Type
+from hcl.lang.types import TypeLike, dtype_to_hcl, stored_type
+from hcl.support.errors import APIError, ArgumentTypeError, UnsupportedOperationError
+from hcl.support.guard import guarded
+from hcl.support.signatures import checked
+
+_EXACT_IN_FLOAT64 = 2.0**53
+# Adding a half before rounding down would itself round.
+_ROUNDERS: dict[str, Callable[[NDArray[Any]], NDArray[Any]]] = {
+    "down": np.floor,
+    "toward_zero": np.trunc,
+    "nearest": lambda x: np.floor(x) + (x - np.floor(x) >= 0.5),
+    "nearest_even": np.rint,
+    "nearest_away": lambda x: np.trunc(x) + np.sign(x) * (np.abs(x - np.trunc(x)) >= 0.5),
+}
+
+
+class Array:
+    """What `asarray` returns. A built module reads and writes it in place."""
+
+    @checked
+    def __init__(self, data: object, dtype: TypeLike | None = None) -> None:
+        self.dtype = dtype_to_hcl(dtype)
+        self.cells = to_cells(data, stored_type(self.dtype))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The extent of each dimension."""
+        return tuple(self.cells.shape)
+
+    @checked
+    def asnumpy(self) -> NDArray[Any]:
+        """A copy: int64, uint64 or float64, or Python integers for more than 64 bits."""
+        return from_cells(self.cells, stored_type(self.dtype))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.asnumpy(), dtype)
+
+    def __getitem__(self, *arguments: object) -> NoReturn:
+        raise UnsupportedOperationError(
+            "an hcl.asarray is for passing to a built module; index its .asnumpy(), or in a "
+            "program an hcl.const_tensor of it"
+        )
+
+    __setitem__ = __getitem__
+    __iter__ = None
+
+    def __repr__(self) -> str:
+        return repr(self.asnumpy())
+
+    def __str__(self) -> str:
+        return str(self.asnumpy())
+
+
+@checked
+def asarray(data: object, dtype: TypeLike | None = None) -> Array:
+    """Copy a list or an ndarray into `dtype`, or the default type, as `cast` converts floats."""
+    return Array(data, dtype)
+
+
+@checked
+def cast_np(data: object, dtype: TypeLike | None) -> NDArray[Any]:
+    """The values that `data` has once it is stored in `dtype`."""
+    return asarray(data, dtype).asnumpy()
+
+
+def refuse_masked(data: object, receiver: str) -> None:
+    """NumPy would hand over whatever lies under the mask."""
+    # Only a subclass is asked about, since np.ma is slow to load.
+    if isinstance(data, np.ndarray) and type(data) is not np.ndarray and np.ma.is_masked(data):
+        raise ArgumentTypeError(f"{receiver} cannot take a masked array; pass .filled(0)")
+
+
+def _numbers(data: object) -> NDArray[Any]:
+    if isinstance(data, Array):
+        return data.asnumpy()
+    refuse_masked(data, "an array")
+    try:
+        array = np.asarray(data)
+        # NumPy turns a list into floats, losing bits, if no one integer type holds it all.
+        if array.dtype.kind == "f" and not isinstance(data, (np.ndarray, np.generic)):
+            if (np.abs(array) >= _EXACT_IN_FLOAT64).any():
+                array = np.asarray(data, object)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise APIError(f"cannot make an array of this: {error}") from None
+    if array.dtype.kind not in "biufO":
+        raise APIError(f"an array holds real numbers, not {array.dtype}")
+    return array
+
+
+@guarded
+def to_cells(data: object, dtype: Type) -> Cells:
+    array = _numbers(data)
+    with np.errstate(over="ignore", invalid="ignore"):
+        values = _converted_at_once(array.ravel(), dtype)
+        if values is not None:
+            return values.astype(storage.cell_dtype(dtype)).reshape(array.shape)
+    items = map(_python_number, array.ravel().tolist())
+    cells = storage.encode([arithmetic.from_number(item, dtype) for item in items], dtype)
+    return cells.reshape(array.shape)
+
+
+def _converted_at_once(array: NDArray[Any], dtype: Type) -> NDArray[Any] | None:
+    """The floats or raw integers of `dtype`, if NumPy's own types can find them exactly."""
+    if array.dtype.kind == "O" or dtype.bits > 64:
+        return None
+    if isinstance(dtype, Float):
+        return array
+    if array.dtype.kind != "f" and dtype.overflow == "wrap":
+        return _wrapped(array.astype(np.uint64) << np.uint64(dtype.fracs), dtype)
+    reals = array.astype(np.float64)
+    scaled = np.ldexp(reals, dtype.fracs)
+    is_exact = array.dtype.kind == "f" or (np.abs(reals) < _EXACT_IN_FLOAT64).all()
+    if not is_exact or not (np.abs(scaled) < 2.0**63).all():
+        return None
+    raw = _ROUNDERS[dtype.rounding or "toward_zero"](scaled).astype(np.int64)
+    if dtype.overflow == "saturate":
+        raw = np.clip(raw, dtype.lowest, min(dtype.highest, INT64.highest))
+    return _wrapped(raw, dtype)
+
+
+def _python_number(item: object) -> int | float:
+    if isinstance(item, (int, np.integer, np.bool_)):
+        return int(item)
+    if isinstance(item, (float, np.floating)):
+        return float(item)
+    raise APIError(f"an array holds real numbers, not {type(item).__name__}")
+
+
+def _wrapped(raw: NDArray[Any], dtype: Type) -> NDArray[Any]:
+    """The low bits of each integer, extended to 64."""
+    spare = 64 - dtype.bits
+    high = raw.astype(np.uint64) << spare
+    result: NDArray[Any] = (high.view(np.int64) if dtype.signed else high) >> spare
+    return result
+
+
+def from_cells(cells: Cells, dtype: Type) -> NDArray[Any]:
+    return _decoded(cells.ravel(), dtype).reshape(cells.shape)
+
+
+def _decoded(cells: Cells, dtype: Type) -> NDArray[Any]:
+    if isinstance(dtype, Float):
+        # NumPy warns when it widens a signalling NaN.
+        with np.errstate(invalid="ignore"):
+            return cells.astype(np.float64)
+    is_fixed = isinstance(dtype, FixedPoint)
+    if dtype.bits <= 64:
+        raw = _wrapped(cells, dtype)
+        return np.ldexp(raw.astype(np.float64), -dtype.fracs) if is_fixed else raw
+    values = storage.decode(cells, dtype)
+    if is_fixed:
+        return np.array([arithmetic.cast(value, dtype, FLOAT64) for value in values], np.float64)
+    return np.array(values, object)

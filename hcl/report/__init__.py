@@ -1,0 +1,1 @@
+"""Reports of runs: their figures, their files, and their views as text, HTML and traces."""

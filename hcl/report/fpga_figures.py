@@ -1,0 +1,226 @@
+"""Turns a design, and the tallies of one run of it, into the figures of the report."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+
+from hcl.codegen.fpga_sim.banks import MOST_COUNTED_BANKS
+from hcl.codegen.fpga_sim.counters import Tallies
+from hcl.codegen.fpga_sim.depths import Smallest
+from hcl.ir import stmt as s
+from hcl.ir.buffer import Buffer
+from hcl.ir.walk import blocks
+from hcl.passes.fpga.cures.search import Cure
+from hcl.passes.fpga.timing.costs import Costs, ports
+from hcl.passes.fpga.timing.design import Design, LoopTiming, Pipeline
+from hcl.report.bank_conflicts import bank_conflicts
+from hcl.report.roofline import Work, roofline
+from hcl.report.rows import Row, loop_locations, source_line
+
+
+class Figures:
+    def __init__(self, design: Design, costs: Costs, tallies: Tallies) -> None:
+        self._design, self._costs, self._tallies = design, costs, tallies
+        self._buffers = design.module.buffers
+        self._places = loop_locations(design.module.body)
+
+    def all(self, smallest: Smallest | None, cures: Mapping[int, Cure]) -> Row:
+        design, tallies, device = self._design, self._tallies, self._costs.device
+        cycles = tallies("spent") + tallies("stalled")
+        used = {
+            "bram_18k": sum(each.bram_18k for each in design.storage.values()),
+            "uram": sum(each.uram for each in design.storage.values()),
+            "dsp": design.dsp,
+        }
+        shortages = list(self._shortages(used))
+        notes = [*shortages, *design.module.notes, *design.notes]
+        if smallest is not None and smallest.is_least and smallest.cycles < cycles:
+            notes.append(
+                f"with its FIFOs at their best depths, it takes {smallest.cycles:,} cycles"
+            )
+        if design.channels and (smallest is None or not smallest.is_least):
+            notes.append("the run is too long to finish the search for the best FIFO depths")
+        host, dram = self._traffic()
+        shown = (b for b in self._buffers.values() if b.kind != "temporary" or self._has_blocks(b))
+        return {
+            "target": "fpga-sim",
+            "device": device.name,
+            "clock_ns": self._costs.clock_ns,
+            "cycles": cycles,
+            "interval": self._interval(cycles),
+            "buffers": list(map(self._buffer, shown)),
+            "loops": [
+                self._loop(design.loops[loop], level, cures.get(loop))
+                for loop, level in self._levels(design.module.body, 0)
+            ],
+            "tasks": list(self._tasks()),
+            "fifos": [self._fifo(b, smallest) for b in self._buffers.values() if b.kind == "fifo"],
+            "resources": {**used, "total": asdict(device.resources), "fits": not shortages},
+            "dram": dram,
+            "host": host,
+            "conflicts": list(bank_conflicts(design)),
+            "roofline": self._roofline(cycles, dram),
+            "notes": notes,
+        }
+
+    def _has_blocks(self, buffer: Buffer) -> bool:
+        storage = self._design.storage[buffer.id]
+        return bool(storage.bram_18k or storage.uram)
+
+    def _shortages(self, used: Mapping[str, int]) -> Iterator[str]:
+        device = self._costs.device
+        off_chip = sum(_bytes(b, b.size) for b in self._buffers.values() if b.space == "dram")
+        dram = f"bytes of {device.dram.kind}"
+        totals = {**asdict(device.resources), dram: device.dram.bytes}
+        for resource, count in {**used, dram: off_chip}.items():
+            if count > totals[resource]:
+                yield (
+                    f"the design does not fit {device.name}: it needs {count:,} {resource}, and "
+                    f"there are {totals[resource]:,}"
+                )
+
+    def _interval(self, cycles: int) -> int:
+        """Between calls. If all that a call does is one region, its slowest task sets the pace."""
+        tallies = self._tallies
+        for region in self._design.regions.values():
+            tasks = [task.id for task in region.tasks]
+            span = max(tallies("finish", n) for n in tasks) - min(
+                tallies("start", n) for n in tasks
+            )
+            if span > cycles and region.loop is None:
+                return max(tallies("spent", n) + tallies("stalled", n) for n in tasks)
+        return cycles + 1
+
+    def _roofline(self, cycles: int, dram: Row) -> Row:
+        """Arguments on RAM ports count as if they lay in DRAM, and each DSP multiplies and adds."""
+        tallies, device = self._tallies, self._costs.device
+        on_ports = []
+        for buffer in (each for each in self._buffers.values() if each.space == "port"):
+            moved = tallies("read", buffer.id), tallies("write", buffer.id)
+            # An argument that is partitioned into registers comes in once.
+            most = buffer.size if ports(buffer) is None else max(moved)
+            on_ports.append(_bytes(buffer, sum(min(count, most) for count in moved)))
+        bandwidth = device.dram.channels * device.dram.gigabytes_per_second * self._costs.clock_ns
+        work = Work(tallies("operation"), sum(dram.values()) + sum(on_ports), cycles)
+        return roofline(work, bandwidth, {"DSPs": 2 * device.resources.dsp})
+
+    def _buffer(self, buffer: Buffer) -> Row:
+        shape = (buffer.depth,) if buffer.kind == "fifo" else buffer.shape
+        storage = self._design.storage[buffer.id]
+        row = {
+            "id": buffer.id,
+            "name": buffer.name,
+            "origin": self._buffers[buffer.root].name,
+            "kind": buffer.kind,
+            "space": storage.space,
+            "shape": list(shape),
+            "bytes": _bytes(buffer, math.prod(shape)),
+            "banks": buffer.banks,
+            "bram_18k": storage.bram_18k,
+            "uram": storage.uram,
+        }
+        if storage.owner is not None:
+            row |= {"bytes": 0, "shares": self._buffers[storage.owner].name}
+        elif len(tenants := self._design.tenants(buffer.id)) > 1:
+            row["bytes"] = _bytes(buffer, max(each.size for each in tenants))
+        for event in ("read", "write"):
+            row[f"{event}s"] = self._tallies(event, buffer.id)
+            if 1 < buffer.banks <= MOST_COUNTED_BANKS:
+                row[f"bank_{event}s"] = self._tallies.each(event, buffer.id) or [0] * buffer.banks
+            if beats := self._design.shortest_bursts.get((buffer.id, event == "write")):
+                row[f"{event}_burst"] = beats
+        return row
+
+    def _levels(self, block: s.Block, level: int) -> Iterator[tuple[int, int]]:
+        for stmt in block:
+            deeper = level
+            if isinstance(stmt, (s.For, s.While)) and stmt.id in self._design.loops:
+                yield stmt.id, level
+                deeper += 1
+            for inner in blocks(stmt):
+                yield from self._levels(inner, deeper)
+
+    def _loop(self, loop: LoopTiming, level: int, cure: Cure | None) -> Row:
+        """Where a loop runs several times, its figures are those of the average run."""
+        entries, iterations, cycles, stalls = (
+            self._tallies(what, loop.loop_ids[0])
+            for what in ("entry", "iteration", "spent", "stalled")
+        )
+        pipeline, entries = loop.pipeline, max(entries, 1)
+        depth = round(cycles / iterations) if iterations else loop.own_cycles
+        return {
+            "stage": loop.stage,
+            "name": loop.name,
+            "level": level,
+            "trip_count": round(iterations / entries),
+            "pipelined": pipeline is not None,
+            "ii": pipeline and pipeline.interval,
+            "iteration_latency": pipeline.depth if pipeline else depth,
+            "latency": round(cycles / entries),
+            "stall_cycles": stalls,
+            "requested_ii": pipeline and pipeline.requested,
+            "ii_limit": pipeline and _cause(pipeline),
+            "cure": cure and _cure(cure),
+            "source": source_line(self._places.get(loop.loop_ids[-1])),
+        }
+
+    def _tasks(self) -> Iterator[Row]:
+        for task in (each for region in self._design.regions.values() for each in region.tasks):
+            keys = {
+                "start": "start",
+                "finish": "finish",
+                "busy_cycles": "spent",
+                "stall_cycles": "stalled",
+            }
+            yield {
+                "name": task.name,
+                **{k: self._tallies(what, task.id) for k, what in keys.items()},
+            }
+
+    def _fifo(self, fifo: Buffer, smallest: Smallest | None) -> Row:
+        full, empty, peak = (self._tallies(what, fifo.id) for what in ("full", "empty", "peak"))
+        best = (
+            smallest and smallest.depths.get(fifo.id) if fifo.id in self._design.channels else peak
+        )
+        return {
+            "name": fifo.name,
+            "depth": fifo.depth,
+            "peak": peak,
+            "stall_cycles": full + empty,
+            "full_cycles": full,
+            "empty_cycles": empty,
+            "smallest_depth": best,
+        }
+
+    def _traffic(self) -> tuple[Row, Row]:
+        """What the host's transfers move, and what the kernel moves over AXI."""
+        tallies, link = self._tallies, self._costs.device.host
+        dram = {"read_bytes": 0, "write_bytes": 0}
+        host: Row = {"transfers": 0, "to_device_bytes": 0, "from_device_bytes": 0}
+        for buffer in (each for each in self._buffers.values() if each.space == "dram"):
+            for event, direction in (("read", "from"), ("write", "to")):
+                count = tallies(f"host {event}", buffer.id)
+                host["transfers"] += count
+                host[f"{direction}_device_bytes"] += _bytes(buffer, count * buffer.size)
+                elements = tallies(event, buffer.id) - count * buffer.size
+                dram[f"{event}_bytes"] += _bytes(buffer, elements)
+        moved = host["to_device_bytes"] + host["from_device_bytes"]
+        setup = host["transfers"] * link.microseconds
+        host["microseconds"] = round(setup + moved / link.gigabytes_per_second / 1e3, 3)
+        return host, dram
+
+
+def _cause(pipeline: Pipeline) -> str:
+    worst = [limit.cause for limit in pipeline.limits if limit.cycles == pipeline.interval]
+    return "; ".join(worst) or "the requested II"
+
+
+def _cure(cure: Cure) -> Row:
+    lines = sorted({loc.line for loc in cure.replaces})
+    return {"calls": list(cure.calls), "replaces_lines": lines, "ii": cure.interval}
+
+
+def _bytes(buffer: Buffer, elements: int) -> int:
+    return -(-elements * buffer.dtype.bits // 8)

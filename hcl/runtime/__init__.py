@@ -1,0 +1,1 @@
+"""Built programs: they check their arguments, run, and report on the last run."""

@@ -1,0 +1,247 @@
+"""Checks the arguments of a call and hands them to a back end, copying only if it must."""
+
+from __future__ import annotations
+
+import array as array_module
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hcl.ir.buffer import Buffer
+from hcl.ir.module import Module
+from hcl.ir.storage import Cells, cell_dtype
+from hcl.ir.types import BOOL, FixedPoint, Float, Type
+from hcl.ir.walk import buffers_written
+from hcl.lang.arrays import Array, from_cells, refuse_masked
+from hcl.lang.types import stored_type
+from hcl.support.errors import APIError, ArgumentTypeError, CallError
+from hcl.trace.state import is_named
+
+_MOST_OVERLAP_WORK = 100_000
+
+
+class Signature:
+    def __init__(self, module: Module, written: Sequence[bool] | None = None) -> None:
+        """`written` says which parameters are, for a module whose body is not at hand."""
+        self._name, self._params = module.name, module.params
+        targets = buffers_written(module.body)
+        self._written = written or [param.id in targets for param in module.params]
+        self._outputs = [at for at, is_written in enumerate(self._written) if is_written]
+        # Bound parameters come last. One that is written is state, of which each build has its own.
+        self.bound = tuple(
+            param.bound.copy() if is_written else param.bound
+            for param, is_written in zip(self._params, self._written, strict=True)
+            if param.bound is not None
+        )
+
+    def call(self, run: Callable[[Sequence[Cells]], None], arguments: Sequence[object]) -> None:
+        """Nothing is written until every argument has been checked."""
+        arguments = list(map(_on_host, self._params, self._completed(arguments), self._written))
+        cells = list(map(_cells, self._params, arguments, self._written))
+        memory = [each.cells if isinstance(each, Array) else each for each in arguments]
+        self._separate(memory, cells)
+        run(cells)
+        for at in self._outputs:
+            array, dtype, result = memory[at], self._params[at].dtype, cells[at]
+            if isinstance(array, np.ndarray) and result is not array:
+                if isinstance(arguments[at], np.ndarray) and is_converted(dtype):
+                    result = from_cells(result, dtype)
+                array[...] = result.reshape(array.shape)
+
+    def in_order(
+        self, arguments: Sequence[object], named: Mapping[str, object]
+    ) -> tuple[object, ...]:
+        """The arguments of a call that gives some by the names of their parameters."""
+        params, given = (
+            self._params[: len(self._params) - len(self.bound)],
+            dict(enumerate(arguments)),
+        )
+        takes = f"{self._name} takes ({', '.join(param.name for param in params)})"
+        for name, argument in named.items():
+            found = [at for at, param in enumerate(params) if is_named(param.name, name)]
+            if len(found) != 1:
+                raise CallError(f"{takes}: {len(found) or 'no'} parameters are named {name!r}")
+            if found[0] in given:
+                raise CallError(f"{takes}, and was given {name} twice")
+            given[found[0]] = argument
+        for at, param in enumerate(params):
+            if at not in given and not param.optional:
+                raise CallError(f"{takes}, and was not given {param.name}")
+        return tuple(given[at] if at in given else _scratch(p) for at, p in enumerate(params))
+
+    def _completed(self, arguments: Sequence[object]) -> Sequence[object]:
+        """Adds the bound arrays, and scratch for optional parameters left out, the last first."""
+        if len(arguments) == len(self._params):
+            return arguments
+        params = self._params[: len(self._params) - len(self.bound)]
+        if len(arguments) == len(params):
+            return (*arguments, *self.bound)
+        optional = [at for at, param in enumerate(params) if param.optional]
+        if not 0 < (missing := len(params) - len(arguments)) <= len(optional):
+            names = ", ".join(f"[{p.name}]" if p.optional else p.name for p in params)
+            raise APIError(
+                f"{self._name} takes {len(params)} arguments ({names}), not {len(arguments)}"
+            )
+        completed = list(arguments)
+        for at in optional[-missing:]:
+            completed.insert(at, _scratch(params[at]))
+        return (*completed, *self.bound)
+
+    def _separate(self, memory: Sequence[object], cells: list[Cells]) -> None:
+        """An input that shares memory with an output is read as it was when the call began."""
+        for output in self._outputs:
+            for other, array in enumerate(memory):
+                if other == output or not isinstance(array, np.ndarray):
+                    continue
+                if not np.may_share_memory(memory[output], array):
+                    continue
+                first, second = sorted((output, other))
+                if not self._written[other]:
+                    cells[other] = cells[other].copy()
+                elif self._params[second].optional:
+                    # `f(a, a)` for a program that updates its input and returns it.
+                    cells[second] = cells[second].copy()
+                elif _overlap(memory[output], array):
+                    names = f"{self._params[first].name} and {self._params[second].name}"
+                    raise APIError(f"{names} are both written, so they cannot share memory")
+
+
+def _scratch(param: Buffer) -> Array:
+    return Array(np.zeros(param.shape, np.uint8), param.dtype)
+
+
+def _overlap(first: object, second: object) -> bool:
+    """The exact answer can take exponential time, and strides that intricate count as a yes."""
+    try:
+        return np.shares_memory(first, second, max_work=_MOST_OVERLAP_WORK)  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _overlaps_itself(array: NDArray[Any]) -> bool:
+    """As a broadcast array or a sliding window does."""
+    reach = array.itemsize
+    steps = sorted((abs(step), n) for step, n in zip(array.strides, array.shape, strict=True))
+    for step, extent in steps:
+        if extent > 1 and step < reach:
+            return array.size > 0
+        reach += step * (extent - 1)
+    return False
+
+
+def _on_host(param: Buffer, argument: Any, is_written: bool) -> object:
+    """An ndarray over the memory of another library's array, and a copy of a list."""
+    if type(argument) is np.ndarray or isinstance(argument, (Array, int, float, np.generic)):
+        return argument
+    if isinstance(argument, np.ndarray):
+        refuse_masked(argument, param.name)
+        return np.asarray(argument)
+    if isinstance(argument, (list, tuple, range)):
+        if is_written:
+            raise ArgumentTypeError(
+                f"{param.name} is written in place, so it takes an ndarray or an hcl.asarray, "
+                f"not {type(argument).__name__}"
+            )
+        return array_for(param, argument)
+    try:
+        if hasattr(argument, "__dlpack__"):
+            # DLPack would give the values before their pending negation.
+            if getattr(argument, "is_neg", bool)():
+                raise BufferError("it is lazily negated; pass .resolve_neg()")
+            return np.from_dlpack(argument)
+        if isinstance(argument, (memoryview, bytearray, array_module.array)):
+            return np.asarray(memoryview(argument))
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise ArgumentTypeError(
+            f"{param.name} takes a dense array in the CPU's memory, of a type that NumPy has, and "
+            f"cannot use this {type(argument).__name__}: {error}"
+        ) from None
+    return argument
+
+
+def array_for(param: Buffer, data: object) -> Array:
+    """Data of any type, converted as by `asarray`."""
+    try:
+        return Array(data, param.dtype)
+    except APIError as error:
+        raise APIError(f"{param.name}: {error.message}") from None
+
+
+def is_converted(dtype: Type) -> bool:
+    """Whether NumPy has no type that holds these cells as the numbers they are."""
+    return isinstance(dtype, FixedPoint) or dtype.bits > 64
+
+
+def numpy_type(dtype: Type) -> np.dtype[Any]:
+    """The type of a plain ndarray for a parameter."""
+    if isinstance(dtype, FixedPoint):
+        return np.dtype(np.float64)
+    return np.dtype(object) if dtype.bits > 64 else cell_dtype(dtype)
+
+
+def _cells(param: Buffer, argument: object, is_written: bool) -> Cells:
+    if isinstance(argument, Array):
+        _check_shape(param, argument.shape)
+        given = stored_type(argument.dtype)
+        is_float = isinstance(given, Float) == isinstance(param.dtype, Float)
+        if (given.bits, given.fracs) != (param.dtype.bits, param.dtype.fracs) or not is_float:
+            raise ArgumentTypeError(
+                f"{param.name} has type {param.dtype}, and was given an array of {given}; "
+                f'make it with hcl.asarray(data, "{param.dtype}")'
+            )
+        return _plain(param, argument.cells, is_written)
+    if isinstance(argument, np.ndarray) and argument.ndim == 0 and not is_written:
+        argument = argument[()]
+    if isinstance(argument, np.ndarray):
+        return _ndarray_cells(param, argument, is_written)
+    if not isinstance(argument, (int, float, np.number, np.bool_)) or param.shape != (1,):
+        raise ArgumentTypeError(
+            f"{param.name} takes an ndarray, a DLPack tensor or an hcl.asarray of shape "
+            f"{param.shape}, not {type(argument).__name__}"
+        )
+    # A number is passed by value: the program may change its own copy.
+    return array_for(param, [argument]).cells
+
+
+def _check_shape(param: Buffer, shape: tuple[int, ...]) -> None:
+    if (shape or (1,)) != param.shape:
+        raise APIError(
+            f"{param.name} has shape {param.shape}, and was given an array of shape {shape}"
+        )
+
+
+def _ndarray_cells(param: Buffer, array: NDArray[Any], is_written: bool) -> Cells:
+    _check_shape(param, array.shape)
+    wanted, given = numpy_type(param.dtype), array.dtype
+    if given != wanted:
+        kinds: str = "iu" if wanted.kind in "iu" else wanted.kind
+        kinds += "b" if param.dtype == BOOL else ""
+        if given.kind not in kinds or given.itemsize != wanted.itemsize:
+            raise ArgumentTypeError(
+                f"{param.name} has type {param.dtype}, so it takes an ndarray of {wanted}, not of "
+                f'{given}; convert it with .astype("{wanted}") or hcl.asarray(data, '
+                f'"{param.dtype}")'
+            )
+    if is_converted(param.dtype):
+        _check_writable(param, array, is_written)
+        return array_for(param, array).cells
+    return _plain(param, array, is_written)
+
+
+def _check_writable(param: Buffer, array: NDArray[Any], is_written: bool) -> None:
+    flags = array.flags
+    if is_written and not (flags.writeable and (flags.c_contiguous or not _overlaps_itself(array))):
+        given = "an array that repeats elements" if flags.writeable else "a read-only array"
+        raise APIError(
+            f"{param.name} is written by the program, and was given {given}; pass a copy"
+        )
+
+
+def _plain(param: Buffer, array: NDArray[Any], is_written: bool) -> Cells:
+    """The array itself if compiled code can use it, and otherwise a copy."""
+    _check_writable(param, array, is_written)
+    if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
+        return array
+    return array.astype(array.dtype.newbyteorder("="), order="C")

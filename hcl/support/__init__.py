@@ -1,0 +1,1 @@
+"""The lowest layer, which every other may use: errors, source locations, limits and files."""

@@ -1,0 +1,1 @@
+"""Catches Python that does not mean under tracing what it appears to mean."""

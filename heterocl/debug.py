@@ -1,0 +1,41 @@
+"""The errors, under the module name that HeteroCL's older dialect uses."""
+
+from hcl.support.errors import (
+    APIError,
+    AssertError,
+    BoundsError,
+    DeadlockError,
+    DeviceError,
+    DivisionByZeroError,
+    DSLError,
+    DTypeError,
+    HCLError,
+    HCLNotImplementedError,
+    HCLValueError,
+    IRError,
+    LimitError,
+    MLIRLimitationError,
+    OutOfMemoryError,
+    ScheduleError,
+    TensorError,
+)
+
+__all__ = [
+    "APIError",
+    "AssertError",
+    "BoundsError",
+    "DSLError",
+    "DTypeError",
+    "DeadlockError",
+    "DeviceError",
+    "DivisionByZeroError",
+    "HCLError",
+    "HCLNotImplementedError",
+    "HCLValueError",
+    "IRError",
+    "LimitError",
+    "MLIRLimitationError",
+    "OutOfMemoryError",
+    "ScheduleError",
+    "TensorError",
+]

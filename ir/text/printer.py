@@ -1,0 +1,234 @@
+"""The text form, which `parser` reads back. Everything is written `label@id`; the id decides."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, fields
+from typing import TYPE_CHECKING
+
+from hcl.ir import expr as e
+from hcl.ir import stmt as s
+from hcl.ir.buffer import Buffer
+from hcl.ir.directives import Derive, Directive
+from hcl.ir.module import Module
+from hcl.ir.types import INDEX
+
+if TYPE_CHECKING:
+    from hcl.devices.npu import Npu
+
+FORMAT_VERSION = 1
+VERSION_LINE = re.compile(r"(?:\s++|#[^\n]*+)*+hcl[^\S\n]+([0-9]{1,9})\b", re.IGNORECASE)
+
+# Symbol and binding strength. Other operators are written as calls.
+INFIX = {
+    "or": ("|", 4),
+    "xor": ("^", 5),
+    "and": ("&", 6),
+    "shl": ("<<", 7),
+    "shr": (">>", 7),
+    "add": ("+", 8),
+    "sub": ("-", 8),
+    "mul": ("*", 9),
+    "div": ("/", 9),
+    "floordiv": ("//", 9),
+    "mod": ("%", 9),
+}
+COMPARISON_SYMBOLS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_LOGICAL = {"or": ("||", 1), "and": ("&&", 2)}
+_COMPARISON_STRENGTH = 3
+_PLAIN_LABEL = re.compile(r"[A-Za-z_][A-Za-z0-9_.]*")
+# Python refuses to convert very long integers to or from decimal.
+_LONGEST_DECIMAL_BITS = 128
+
+
+def labels(module: Module) -> dict[int, str]:
+    """The name of everything that has one, by id."""
+    named = (module.buffers.values(), module.loops.values(), module.stages.values())
+    reserved = module.directives_of(Derive)
+    return {node.id: node.name for group in (*named, reserved, module.replaced) for node in group}
+
+
+def format_module(module: Module) -> str:
+    return "\n".join(_Printer(labels(module)).module(module)) + "\n"
+
+
+def format_block(module: Module, block: s.Block) -> str:
+    return "\n".join(_Printer(labels(module)).block(block, "")) + "\n"
+
+
+def format_access(module: Module, buffer: int, indices: Iterable[e.Expr]) -> str:
+    """An access as a user would write it, for messages."""
+    return _Printer(labels(module), ids=False).access(buffer, indices)
+
+
+def _quote(text: str) -> str:
+    return json.dumps(text, ensure_ascii=not text.isprintable())
+
+
+def _npu(npu: Npu) -> Iterator[str]:
+    tables = asdict(npu)
+    yield f"npu {_quote(tables.pop('name'))} {{"
+    for name, table in tables.items():
+        settings = (f"{key}={str(value).lower()}" for key, value in table.items())
+        yield f"  {name}({', '.join(settings)})"
+    yield "}"
+
+
+def _hints(stmt: s.For | s.Stage) -> list[str]:
+    return [f"{hint.kind}({hint.amount})" if hint.amount else hint.kind for hint in stmt.hints]
+
+
+class _Printer:
+    def __init__(self, names: Mapping[int, str], *, ids: bool = True) -> None:
+        self._names = names
+        self._ids = ids
+
+    def ref(self, node_id: int) -> str:
+        name = self._names.get(node_id, "t")
+        if not self._ids:
+            return name
+        return f"{name if _PLAIN_LABEL.fullmatch(name) else _quote(name)}@{node_id}"
+
+    def module(self, module: Module) -> Iterator[str]:
+        yield f"hcl {FORMAT_VERSION}"
+        yield f"module {_quote(module.name)} next @{module.next_id}" + " placed" * module.placed
+        if module.npu is not None:
+            yield from _npu(module.npu)
+        for param in module.params:
+            yield f"param {self.buffer(param)}"
+        yield from self.block(module.body, "")
+        yield from map(self.directive, module.directives)
+        for old in module.replaced:
+            successors = ", ".join(map(self.ref, old.successors))
+            yield f"replaced {self.ref(old.id)} by {old.primitive} with {successors}"
+        for note in module.notes:
+            yield f"note {_quote(note)}"
+        yield "end"
+
+    def directive(self, directive: Directive) -> str:
+        words = [directive.keyword]
+        for each in fields(directive):
+            value = getattr(directive, each.name)
+            if each.name in ("loc", "name") or value == each.default:
+                continue
+            if "refers" in each.metadata or each.name == "id":
+                value = self.ref(value)
+            elif isinstance(value, tuple):
+                value = list(value)
+            words.append(f"{each.name}={int(value) if isinstance(value, bool) else value}")
+        return f"schedule {words[0]}({', '.join(words[1:])})"
+
+    def buffer(self, buffer: Buffer) -> str:
+        words = [f"{self.ref(buffer.id)}: {buffer.dtype}[{', '.join(map(str, buffer.shape))}]"]
+        if buffer.kind != "tensor":
+            words.append(f"kind {buffer.kind}")
+        if buffer.origin is not None:
+            words.append(f"of {self.ref(buffer.origin)}")
+        if buffer.space is not None:
+            words.append(f"in {buffer.space}")
+        words += [f"banks {each.kind}({each.dim}, {each.factor})" for each in buffer.banking]
+        if buffer.depth:
+            words.append(f"depth {buffer.depth}")
+        if buffer.address is not None:
+            words.append(f"at {buffer.address}")
+        if buffer.optional:
+            words.append("optional")
+        if buffer.data is not None:
+            words.append(f'data "{buffer.data.hex()}"')
+        return " ".join(words)
+
+    def block(self, block: s.Block, indent: str) -> Iterator[str]:
+        inner = indent + "  "
+        for stmt in block:
+            if isinstance(stmt, (s.For, s.While, s.Stage, s.OnDevice, s.If)):
+                yield f"{indent}{self.heading(stmt)} {{"
+                yield from self.block(stmt.then if isinstance(stmt, s.If) else stmt.body, inner)
+                if isinstance(stmt, s.If) and stmt.otherwise:
+                    yield indent + "} else {"
+                    yield from self.block(stmt.otherwise, inner)
+                yield indent + "}"
+            else:
+                yield indent + self.simple(stmt)
+
+    def heading(self, stmt: s.Stmt) -> str:
+        match stmt:
+            case s.For():
+                bounds = f"range({self.expr(stmt.start)}, {self.expr(stmt.stop)})"
+                keyword = "reduce" if stmt.reduction else "for"
+                return " ".join([keyword, self.ref(stmt.id), "in", bounds, *_hints(stmt)])
+            case s.While():
+                return f"while {self.ref(stmt.id)} {self.expr(stmt.condition)}"
+            case s.Stage():
+                return " ".join(["stage", self.ref(stmt.id), *_hints(stmt)])
+            case s.If():
+                return f"if {self.expr(stmt.condition)}"
+        return "device"
+
+    def simple(self, stmt: s.Stmt) -> str:
+        match stmt:
+            case s.Store(buffer, indices, value):
+                return f"{self.access(buffer, indices)} = {self.expr(value)}"
+            case s.Let():
+                return f"let {self.ref(stmt.id)} = {self.expr(stmt.value)}"
+            case s.Alloc(local):
+                return f"alloc {self.buffer(local)}"
+            case s.Break(target):
+                return f"break {self.ref(target)}"
+            case s.Transfer(source, target):
+                return f"transfer {self.ref(source)} to {self.ref(target)}"
+            case s.Push(fifo, value):
+                return f"push {self.ref(fifo)}, {self.expr(value)}"
+            case s.Pop(fifo, buffer, indices):
+                return f"pop {self.ref(fifo)} to {self.access(buffer, indices)}"
+            case s.Print(format, values):
+                return f"print({', '.join([_quote(format), *map(self.expr, values)])})"
+            case s.Assert(condition, format, values):
+                parts = [self.expr(condition), _quote(format), *map(self.expr, values)]
+                return f"{'assert' if stmt.raises else 'require'}({', '.join(parts)})"
+        raise TypeError(f"not a statement: {stmt!r}")
+
+    def access(self, buffer: int, indices: Iterable[e.Expr]) -> str:
+        return f"{self.ref(buffer)}[{', '.join(map(self.expr, indices))}]"
+
+    def expr(self, expr: e.Expr, context: int = 0) -> str:
+        """`context` is the least binding strength that needs no parentheses."""
+        match expr:
+            case e.Binary("add", lhs, e.Const(value)) if not self._ids and value < 0:
+                return self.expr(e.Binary("sub", lhs, e.Const(-value)), context)
+            case e.Binary(op, lhs, rhs) if op in INFIX:
+                symbol, strength = INFIX[op]
+            case e.Logical(op, lhs, rhs):
+                symbol, strength = _LOGICAL[op]
+            case e.Compare(op, lhs, rhs):
+                symbol, strength = COMPARISON_SYMBOLS[op], _COMPARISON_STRENGTH
+            case _:
+                return self.atom(expr)
+        left = self.expr(lhs, strength + isinstance(expr, e.Compare))
+        text = f"{left} {symbol} {self.expr(rhs, strength + 1)}"
+        return f"({text})" if strength < context else text
+
+    def atom(self, expr: e.Expr) -> str:
+        match expr:
+            case e.Var():
+                return self.ref(expr.id)
+            case e.Const(value, dtype):
+                long = isinstance(value, int) and value.bit_length() > _LONGEST_DECIMAL_BITS
+                number = f"{value:#x}" if long else repr(value)
+                return number if dtype == INDEX or not self._ids else f"{number}:{dtype}"
+            case e.Load(buffer, indices):
+                return self.access(buffer, indices)
+            case e.Cast(value) | e.Checked(value) if not self._ids:
+                return self.expr(value, _COMPARISON_STRENGTH + 1)
+            case e.Checked(value, extent, label):
+                return f"checked({self.expr(value)}, {extent}, {_quote(label)})"
+            case e.Bitcast(value, dtype):
+                return f"bitcast({self.expr(value)}, {dtype})"
+            case e.Cast():
+                function = str(expr.dtype)
+            case e.Unary() | e.Binary():
+                function = expr.op
+            case _:
+                function = "select"
+        return f"{function}({', '.join(map(self.expr, expr.operands))})"

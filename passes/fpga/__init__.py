@@ -1,0 +1,1 @@
+"""Passes and analyses for FPGA designs."""

@@ -1,0 +1,67 @@
+"""Carries out partitions, and picks the kind of on-chip memory for each buffer."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from hcl.ir.buffer import Banking, Buffer
+from hcl.ir.directives import Memory, Partition
+from hcl.ir.module import Module
+from hcl.ir.stmt import Alloc, Stmt
+from hcl.ir.walk import rewrite
+from hcl.passes.analysis.banking import default_memory, named_buffer
+from hcl.support.errors import ScheduleError
+
+
+def assign_banks(module: Module) -> Module:
+    """`partition A cyclic dim 2 factor 4` becomes `banks cyclic(1, 4)` on A's on-chip buffers."""
+    partitions = module.directives_of(Partition)
+    memories = {each.buffer: each.kind for each in module.directives_of(Memory)}
+    used: set[int] = set()
+
+    def bank(buffer: Buffer) -> Buffer:
+        if buffer.space in ("host", "dram"):
+            return buffer
+        stands_for = named_buffer(buffer)
+        if buffer.kind == "fifo":
+            is_undecided = buffer.space == "chip"
+            used.add(buffer.id)
+            space = memories.get(buffer.id) or default_memory(buffer)
+            return replace(buffer, space=space) if is_undecided else buffer
+        bankings = {banking.dim: banking for banking in buffer.banking}
+        for partition in (each for each in partitions if each.buffer == stands_for):
+            used.add(stands_for)
+            if partition.dim > len(buffer.shape):
+                raise ScheduleError(
+                    f"cannot partition dimension {partition.dim}: {buffer.name} is stored in "
+                    f"shape {buffer.shape}",
+                    partition.loc,
+                )
+            for dim in [partition.dim - 1] if partition.dim else range(len(buffer.shape)):
+                bankings[dim] = _banking(partition, dim, buffer.shape[dim])
+        kept = tuple(banking for _, banking in sorted(bankings.items()) if banking.factor > 1)
+        buffer = replace(buffer, banking=kept)
+        if buffer.space != "chip":
+            return buffer
+        used.add(stands_for)
+        space = memories.get(stands_for) or default_memory(buffer)
+        return replace(buffer, space=space)
+
+    def bank_local(stmt: Stmt) -> Stmt:
+        return replace(stmt, buffer=bank(stmt.buffer)) if isinstance(stmt, Alloc) else stmt
+
+    params, body = tuple(map(bank, module.params)), rewrite(module.body, bank_local)
+    requests: list[Partition | Memory] = [*partitions, *module.directives_of(Memory)]
+    notes = [
+        f"the {each.keyword} of {module.buffers[each.buffer].name} has no effect: it is "
+        "not on the chip"
+        for each in requests
+        if each.buffer not in used
+    ]
+    return replace(module.without(Partition, Memory), params=params, body=body).with_notes(*notes)
+
+
+def _banking(partition: Partition, dim: int, extent: int) -> Banking:
+    if partition.kind == "complete" or not 0 < partition.factor <= extent:
+        return Banking("complete", dim, extent)
+    return Banking(partition.kind, dim, partition.factor)

@@ -1,0 +1,182 @@
+"""Tries remedies on a copy of the schedule, so that the II which a cure promises is one it got."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeAlias
+
+from hcl.ir.buffer import Buffer
+from hcl.ir.directives import Partition
+from hcl.ir.module import Module
+from hcl.ir.stmt import For, Stage
+from hcl.ir.walk import path_to
+from hcl.passes.analysis.banking import as_registers, named_buffer
+from hcl.passes.analysis.ranges import Ranges
+from hcl.passes.analysis.work import code_size
+from hcl.passes.fpga.banks import assign_banks
+from hcl.passes.fpga.cures.banks import best_banking
+from hcl.passes.fpga.cures.script import Script
+from hcl.passes.fpga.timing.control import analyse_pipeline
+from hcl.passes.fpga.timing.costs import Costs, ports
+from hcl.passes.fpga.timing.design import Design, Pipeline
+from hcl.passes.fpga.timing.interval import Limit
+from hcl.passes.pipeline import HARDWARE, run_passes
+from hcl.support.errors import HCLError
+from hcl.support.source import Location
+
+_MOST_TRIALS_EACH = 12
+# Trials of all loops together go through this many expressions at most: a few seconds.
+_MOST_WORK = 300_000
+_MOST_REGISTERS = 256
+_BRAM_BITS = 18 * 1024
+# Short of the requested II, a cure is worth its cost only if it takes off this much.
+_LEAST_GAIN = 0.2
+
+_Remedy: TypeAlias = Callable[[], Script]
+
+
+@dataclass(frozen=True, slots=True)
+class Cure:
+    calls: tuple[str, ...]
+    # The earlier calls that these take the place of.
+    replaces: tuple[Location, ...]
+    interval: int
+
+
+@dataclass(frozen=True, slots=True)
+class _Trial:
+    script: Script
+    lowered: Module
+    pipeline: Pipeline
+
+
+def find_cures(source: Module, lowered: Module, design: Design, costs: Costs) -> dict[int, Cure]:
+    """For each loop that misses its II and can be helped, by the id of its `LoopTiming`."""
+    missed = {n: x for n, x in design.loops.items() if x.pipeline and x.pipeline.limits}
+    cures = {}
+    for row, loop in missed.items():
+        assert loop.pipeline is not None
+        allowed = _MOST_WORK // (len(missed) * max(code_size(lowered.body), 1))
+        search = _Search(costs, min(max(allowed, 2), _MOST_TRIALS_EACH))
+        start = _Trial(Script(source, loop.loop_ids[-1]), lowered, loop.pipeline)
+        best = search.best_from(start) if loop.loop_ids[-1] in source.loops else start
+        if not best.pipeline.limits or _interval(best) <= _interval(start) * (1 - _LEAST_GAIN):
+            cures[row] = Cure(best.script.calls, best.script.dropped, best.pipeline.interval)
+    return cures
+
+
+class _Search:
+    def __init__(self, costs: Costs, trials: int) -> None:
+        self._costs, self._trials_left = costs, trials
+
+    def best_from(self, trial: _Trial) -> _Trial:
+        """A step may gain nothing by itself, as with a line buffer of one bank."""
+        best = trial
+        for remedies in self._remedies(trial):
+            steps = []
+            for remedy in remedies:
+                if self._trials_left and (tried := self._try(trial, remedy)) is not None:
+                    if not tried.pipeline.limits:
+                        return tried
+                    steps.append(tried)
+            for step in sorted(steps, key=_interval):
+                if not (best := min(best, self.best_from(step), key=_interval)).pipeline.limits:
+                    return best
+        return best
+
+    def _try(self, trial: _Trial, remedy: _Remedy) -> _Trial | None:
+        try:
+            if (script := remedy()) is trial.script:
+                return None
+            self._trials_left -= 1
+            lowered = _lowered(script, trial)
+            pipeline = analyse_pipeline(lowered, self._costs, script.loop)
+        except HCLError:  # The call would be refused.
+            return None
+        return None if pipeline is None else _Trial(script, lowered, pipeline)
+
+    def _remedies(self, trial: _Trial) -> Iterator[Iterable[_Remedy]]:
+        """In groups. All of a group are tried alone before any is tried with further steps."""
+        script, limits = trial.script, trial.pipeline.limits
+        crowded = [x for x in limits if x.accesses and x.buffer.kind != "fifo"]
+        for limit in (each for each in crowded if each.buffer.space in ("dram", "port")):
+            if sliding := _sliding_loops(trial, limit):
+                yield [partial(_with_reuse, script, limit.buffer, sliding)]
+        if crowded:
+            yield [partial(self._with_partitions, trial, crowded)]
+        yield from (_for_recurrence(script, limit) for limit in limits if not limit.accesses)
+
+    def _with_partitions(self, trial: _Trial, limits: Sequence[Limit]) -> Script:
+        script, ranges = trial.script, Ranges(trial.lowered.body)
+        room = self._costs.device.resources.bram_18k * _BRAM_BITS
+        for buffer in {limit.buffer.id: limit.buffer for limit in limits}.values():
+            if buffer.space == "dram" and buffer.size * buffer.dtype.bits > room:
+                continue
+            accesses = [x for limit in limits if limit.buffer is buffer for x in limit.accesses]
+            if banking := best_banking(buffer, accesses, trial.pipeline.requested, ranges):
+                script = script.partition(named_buffer(buffer), banking, buffer.banking)
+        return script
+
+
+def _interval(trial: _Trial) -> int:
+    return trial.pipeline.interval
+
+
+def _for_recurrence(script: Script, limit: Limit) -> Iterator[_Remedy]:
+    loops, buffer = _stage_loops(script.module, script.loop), limit.buffer
+    for at in reversed(range(len(loops) - 1)):
+        if (loops[at].extent or 0) > 1 and not loops[at].reduction:
+            yield partial(script.interchange, [loop.id for loop in (*loops[at + 1 :], loops[at])])
+    # The partial results lie in a RAM, whose read and write lengthen the recurrence.
+    count = 1 << (limit.cycles + 3).bit_length()
+    if (loops[-1].extent or count + 1) > count:
+        yield partial(script.partial_results, count)
+    if buffer.size <= _MOST_REGISTERS and ports(buffer):
+        yield partial(script.partition, named_buffer(buffer), as_registers(buffer), buffer.banking)
+
+
+def _lowered(script: Script, before: _Trial) -> Module:
+    """Banks are the last step of lowering, so more of them on the chip need no other."""
+    earlier = before.script.module
+    added = [each for each in script.module.directives if each not in earlier.directives]
+    on_chip = {b.id for b in before.lowered.buffers.values() if b.space not in ("host", "dram")}
+    # A pass that merged a buffer away might not, once a partition names what it kept.
+    is_intact = earlier.buffers.keys() <= before.lowered.buffers.keys()
+    if is_intact and script.module.body is earlier.body and script.dropped == before.script.dropped:
+        if all(isinstance(each, Partition) and each.buffer in on_chip for each in added):
+            return assign_banks(replace(before.lowered, directives=tuple(added)))
+    return run_passes(script.module, HARDWARE)
+
+
+def _stage_loops(module: Module, loop: int) -> list[For]:
+    """A loop and those around it in its own stage, outermost first."""
+    loops: list[For] = []
+    for stmt in path_to(module.body, loop):
+        if isinstance(stmt, Stage) and stmt.name:
+            loops = []
+        loops += [stmt] if isinstance(stmt, For) else []
+    return loops
+
+
+def _sliding_loops(trial: _Trial, limit: Limit) -> list[int]:
+    """The loops whose next iteration reads again some of what this one reads."""
+    if any(access.is_write for access in limit.accesses):
+        return []
+    sliding = []
+    for loop in _stage_loops(trial.script.module, trial.script.loop):
+        for indices in zip(*(access.address for access in limit.accesses), strict=True):
+            offsets = [index.constant for index in indices]
+            if 0 < abs(indices[0].coefficient(loop.var)) <= max(offsets) - min(offsets):
+                sliding.append(loop.id)
+    return list(dict.fromkeys(sliding))
+
+
+def _with_reuse(script: Script, buffer: Buffer, loops: Sequence[int]) -> Script:
+    source = named_buffer(buffer)
+    stem = buffer.name.removesuffix(".dram")
+    names = ["planes"] * (len(loops) - 2) + ["lines", "window"][-len(loops) :]
+    for loop, name in zip(loops, names, strict=True):
+        source, script = script.module.next_id, script.reuse_at(source, loop, f"{stem}.{name}")
+    return script

@@ -1,0 +1,198 @@
+"""DRAM behind AXI: which accesses form bursts, and how long they keep ports and channels busy."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from hcl.ir.buffer import Buffer
+from hcl.ir.directives import Burst
+from hcl.ir.expr import Const, Expr, Load, Var
+from hcl.ir.module import Module
+from hcl.ir.stmt import Block, For, Pop, Stmt, Store, Transfer
+from hcl.ir.walk import expressions, rewrite, rewrite_expr, subexpressions, variables, walk
+from hcl.passes.analysis.linear import Linear
+from hcl.passes.analysis.ranges import Ranges
+from hcl.passes.fpga.timing.costs import Costs
+from hcl.passes.fpga.timing.graph import Graph
+from hcl.passes.fpga.timing.markers import TICKS_PER_CYCLE, Request
+from hcl.passes.fpga.timing.operations import Operation, flattened
+from hcl.passes.fpga.timing.ports import Channel, by_channel
+from hcl.passes.opt.simplify import simplify_node
+
+# The registers that a request passes in the port's adapter, on top of the memory's latency.
+_ADAPTER_CYCLES = 6
+# To enter a pipelined copy, fill it and leave it.
+_COPY_OVERHEAD = 3
+_SAMPLED_ITERATIONS = 64
+_MOST_BEATS = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Surroundings:
+    """The loops that a burst from some code could span, outermost first."""
+
+    loops: Sequence[For]
+    # How many of them step each time the code runs, and the copies of it in one such step.
+    own: int
+    copies: int
+
+
+def is_mapped(buffer: Buffer) -> bool:
+    """Whether the device addresses a buffer through AXI, as against taking it as a stream."""
+    return buffer.space == "dram" and not buffer.depth
+
+
+class Axi:
+    """Each tensor has a port of its own. The tensors take the device's channels in turn."""
+
+    def __init__(self, module: Module, ranges: Ranges, costs: Costs) -> None:
+        buffers = module.buffers
+        self._longest_bursts = {each.buffer: each.beats for each in module.directives_of(Burst)}
+        self._buffers, self._ranges, self._costs = buffers, ranges, costs
+        self._dram = costs.device.dram
+        mapped = (buffer.id for buffer in buffers.values() if is_mapped(buffer))
+        self._channels = {buffer: at % self._dram.channels for at, buffer in enumerate(mapped)}
+        self.round_trip = self._dram.latency + _ADAPTER_CYCLES
+        # The loops before which a read burst is requested, or after which a write's is answered.
+        self.waits: set[tuple[int, bool]] = set()
+        self.shortest_bursts: dict[Channel, int] = {}
+
+    def find_bursts(
+        self, graph: Graph, operations: Sequence[Operation], block: Block, around: Surroundings
+    ) -> dict[Channel, Counter[str]]:
+        """Gives its latency to each access that no burst of a whole loop covers.
+
+        Returns the cycles for which each channel's accesses keep each resource busy.
+        """
+        demands: dict[Channel, Counter[str]] = {}
+        for channel, accesses in by_channel(operations).items() if self._channels else ():
+            if not is_mapped(buffer := self._buffers[channel[0]]):
+                continue
+            runs = _runs([flattened(each.address, buffer.shape) for each in accesses])
+            tests = (test for access in accesses for test, _ in access.path)
+            spanned, iterations = 0, 1
+            if len(runs) == 1 and not graph.depends_on_data(runs[0][0].expr(), *tests):
+                spanned, iterations = self._reach(runs[0], accesses[0], block, around)
+            if spanned >= max(around.own, 1):
+                self.waits.add((around.loops[-spanned].id, channel[1]))
+            else:
+                for access in accesses:
+                    access.cost = replace(access.cost, cycles=self.round_trip)
+            demands[channel] = Counter()
+            for _, length in runs:
+                demands[channel].update(self._demand(channel, length, length * iterations))
+        return demands
+
+    def _reach(
+        self, run: tuple[Linear, int], access: Operation, block: Block, around: Surroundings
+    ) -> tuple[int, int]:
+        """The loops over which a run of addresses goes on rising by one, and their iterations."""
+        assert access.buffer is not None
+        (start, length), channel = run, (access.buffer.id, access.is_write)
+        own = _count(block, channel)
+        spanned, iterations = 0, 1
+        for loop in reversed(around.loops):
+            copies = around.copies if not spanned else 1
+            steps = {step * copies for step in self._steps(start, loop)}
+            # Under a guard, an address that stays put is one that is skipped.
+            if steps - ({0} if access.path else set()) != {length * iterations}:
+                break
+            if _count(loop.body, channel) > own:
+                break
+            low, high = self._ranges.of(loop.var)
+            spanned, iterations = spanned + 1, iterations * math.ceil((high - low + 1) / copies)
+            if loop.extent is None:
+                break
+        return spanned, iterations
+
+    def _steps(self, address: Linear, loop: For) -> set[int]:
+        """How far an address moves from one iteration to the next; sampled, unless it is linear."""
+        if not any(loop.id in variables(atom) for atom, _ in address.terms if atom != loop.var):
+            return {address.coefficient(loop.var)}
+        low, high = self._ranges.of(loop.var)
+
+        def at(position: int) -> Expr:
+            def fold(node: Expr) -> Expr:
+                if isinstance(node, Var):
+                    return Const(position if node.id == loop.id else self._ranges.of(node)[0])
+                return simplify_node(node, self._ranges)
+
+            return rewrite_expr(address.expr(), fold)
+
+        samples = list(map(at, range(low, min(high + 1, low + _SAMPLED_ITERATIONS))))
+        values = [int(each.value) for each in samples if isinstance(each, Const)]
+        return {b - a for a, b in pairwise(values)} if len(values) == len(samples) else set()
+
+    def _demand(self, channel: Channel, elements: int, burst_elements: int) -> dict[str, float]:
+        dram, buffer = self._dram, self._buffers[channel[0]]
+        beats_each = -(-buffer.dtype.bits // dram.port_bits)
+        longest = min(self._longest_bursts.get(buffer.root, dram.burst_beats), _MOST_BEATS)
+        burst = max(min(burst_elements * beats_each, longest), 1)
+        self.shortest_bursts[channel] = min(burst, self.shortest_bursts.get(channel, burst))
+        requests = elements * beats_each / burst
+        in_flight = (self.round_trip + burst) / dram.outstanding_requests
+        moved = max(burst * -(-buffer.dtype.bits // 8) / beats_each, dram.access_bytes)
+        bytes_per_cycle = dram.gigabytes_per_second * self._costs.clock_ns
+        port = f"the {'write' if channel[1] else 'read'} port of {buffer.name}"
+        return {
+            port: requests * max(burst, in_flight),
+            f"{dram.kind} channel {self._channels[buffer.id]}": requests * moved / bytes_per_cycle,
+        }
+
+    def copy_cycles(self, transfer: Transfer) -> int:
+        cycles = self._buffers[transfer.source].size
+        ends = [(transfer.source, False), (transfer.target, True)]
+        mapped = [end for end in ends if is_mapped(self._buffers[end[0]])]
+        busy = [each for end in mapped for each in self._demand(end, cycles, cycles).values()]
+        return math.ceil(max([cycles, *busy])) + _COPY_OVERHEAD + len(mapped) * self.round_trip
+
+
+def overloaded(demands: Mapping[Channel, Counter[str]], cycles: int) -> list[str]:
+    """The resources that cannot keep up with code that runs every `cycles`."""
+    totals = sum(demands.values(), Counter[str]())
+    return [resource for resource, busy in totals.items() if busy > cycles]
+
+
+def with_requests(
+    block: Block, graph: Graph, demands: Mapping[Channel, Counter[str]], resources: Sequence[str]
+) -> Block:
+    """Shares each demand among the statements that make it, so that a skipped one costs nothing."""
+
+    def mark(stmt: Stmt) -> Block:
+        requests = []
+        for channel, demand in demands.items():
+            share = _own_count(stmt, channel) / max(graph.unmerged[channel], 1)
+            for resource in (each for each in resources if share and each in demand):
+                requests.append(
+                    Request(resource, round(demand[resource] * share * TICKS_PER_CYCLE))
+                )
+        return (*requests, stmt)
+
+    return rewrite(block, mark) if resources else block
+
+
+def _runs(addresses: Sequence[Linear]) -> list[tuple[Linear, int]]:
+    """The start and length of each run of consecutive addresses."""
+    runs: list[tuple[Linear, int]] = []
+    for address in addresses:
+        if runs and address - runs[-1][0] == Linear((), runs[-1][1]):
+            runs[-1] = runs[-1][0], runs[-1][1] + 1
+        else:
+            runs.append((address, 1))
+    return runs
+
+
+def _own_count(stmt: Stmt, channel: Channel) -> int:
+    buffer, is_write = channel
+    if is_write:
+        return isinstance(stmt, (Store, Pop)) and stmt.buffer == buffer
+    loads = (each for each in subexpressions(*expressions(stmt)) if isinstance(each, Load))
+    return sum(load.buffer == buffer for load in loads)
+
+
+def _count(block: Block, channel: Channel) -> int:
+    return sum(_own_count(stmt, channel) for stmt in walk(block))

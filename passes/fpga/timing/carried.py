@@ -1,0 +1,176 @@
+"""The stores of a pipelined loop whose values its later iterations load, and how much later."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from hcl.ir.expr import Var
+from hcl.ir.module import Module
+from hcl.ir.stmt import For
+from hcl.ir.walk import variables
+from hcl.passes.analysis.linear import Linear, variable
+from hcl.passes.fpga.timing.operations import Operation
+from hcl.support.errors import ScheduleError
+
+_FARTHEST = 1 << 40
+# Past this many questions for one loop, the worst is assumed, as synthesis would.
+_MOST_ISL_QUESTIONS = 100
+
+# In each dimension, the index that is stored to and the one that is loaded.
+_Pairs: TypeAlias = tuple[tuple[Linear, Linear], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Carried:
+    """A store whose value a load needs `distance` iterations later."""
+
+    store: Operation
+    load: Operation
+    distance: int
+
+
+def carried_dependences(
+    module: Module,
+    operations: Sequence[Operation],
+    private: Collection[int],
+    loops: Sequence[For],
+    copies: int,
+) -> list[Carried]:
+    """`loops` are flattened into one, and each iteration holds `copies` of the innermost body."""
+    by_buffer = defaultdict(list)
+    for access in operations:
+        if access.address and access.buffer and access.buffer.id not in private:
+            by_buffer[access.buffer.id].append(access)
+    distances, found = _Distances(module, loops, copies), []
+    for accesses in by_buffer.values():
+        for store, load in _candidates(accesses):
+            pairs = tuple(zip(store.address, load.address, strict=True))
+            if (distance := distances.between(pairs)) is not None:
+                found.append(Carried(store, load, distance))
+    return found
+
+
+def _candidates(accesses: Sequence[Operation]) -> Iterator[tuple[Operation, Operation]]:
+    """Stores and loads that agree in the dimensions where every index is a constant."""
+    rank = len(accesses[0].address)
+    constant = [dim for dim in range(rank) if not any(x.address[dim].terms for x in accesses)]
+    groups: defaultdict[Hashable, list[Operation]] = defaultdict(list)
+    for access in accesses:
+        groups[tuple(access.address[dim].constant for dim in constant)].append(access)
+    for group in groups.values():
+        loads = [each for each in group if not each.is_write]
+        yield from ((store, load) for store in group if store.is_write for load in loads)
+
+
+class _Distances:
+    def __init__(self, module: Module, loops: Sequence[For], copies: int) -> None:
+        self._module, self._loops, self._copies = module, loops, copies
+        self._known: dict[_Pairs, int | None] = {}
+        self._questions = 0
+
+    def between(self, pairs: _Pairs) -> int | None:
+        """The fewest iterations from a store to a later load of the same element, if any."""
+        if any(not a.terms and not b.terms and a.constant != b.constant for a, b in pairs):
+            return None
+        # Only the difference of the constants matters.
+        moving = tuple(
+            (Linear(a.terms, a.constant - b.constant), Linear(b.terms))
+            for a, b in pairs
+            if a.terms or b.terms
+        )
+        if moving not in self._known:
+            self._known[moving] = self._distance(moving)
+        return self._known[moving]
+
+    def _distance(self, pairs: _Pairs) -> int | None:
+        if all(map(self._is_uniform, pairs)):
+            return self._uniform(pairs)
+        self._questions += 1
+        try:
+            return self._solve(pairs) if self._questions <= _MOST_ISL_QUESTIONS else 1
+        except ScheduleError:  # Too intricate for isl.
+            return 1
+
+    def _is_uniform(self, pair: tuple[Linear, Linear]) -> bool:
+        """Whether two indices differ by a constant, and one loop of the nest at most moves them."""
+        atoms = [atom for atom, _ in pair[0].terms]
+        return (
+            pair[0].symbolic == pair[1].symbolic
+            and all(isinstance(atom, Var) and atom.id in self._module.loops for atom in atoms)
+            and sum(loop.var in atoms for loop in self._loops) <= 1
+        )
+
+    def _uniform(self, pairs: _Pairs) -> int | None:
+        steps: dict[int, int] = {}
+        for stored, _ in pairs:
+            mover = next((f for f in self._loops if stored.coefficient(f.var)), None)
+            if mover is None:
+                if stored.constant:
+                    return None
+                continue
+            step, rest = divmod(stored.constant, stored.coefficient(mover.var))
+            if rest or steps.setdefault(mover.id, step) != step:
+                return None
+        # For each loop: the least and the most that it may step, and the iterations in a step.
+        ranges, weight = [], 1
+        for loop in reversed(self._loops):
+            copies = self._copies if loop is self._loops[-1] else 1
+            trips = math.ceil((_FARTHEST if loop.extent is None else loop.extent) / copies)
+            step, rest = divmod(steps.get(loop.id, 0), copies)
+            if rest or abs(step) >= trips:
+                return None
+            ranges.append(
+                (step, step, weight) if loop.id in steps else (1 - trips, trips - 1, weight)
+            )
+            weight *= trips
+        return _least_forward(ranges[::-1])
+
+    def _solve(self, pairs: _Pairs) -> int | None:
+        from hcl.passes.analysis import sets
+        from hcl.passes.analysis.affine import Affine, element_names
+        from hcl.passes.analysis.dependences import as_sink
+
+        position = Linear()
+        for loop in self._loops:
+            position = position * (loop.extent or 1) + variable(loop.id)
+        with sets.budget("find the initiation interval"):
+            affine = Affine(self._module)
+            source = sink = affine.iterations(self._loops)
+            for element, pair in zip(element_names(len(pairs)), pairs, strict=True):
+                exprs = [index.expr() for index in pair]
+                if any(var < 0 for var in variables(*exprs)):
+                    continue  # The graph's name for a Let, which may be anything.
+                written, read = (affine.value(expr) for expr in exprs)
+                if written is not None and read is not None:
+                    source = source.intersect(sets.unknown(element).eq_set(written))
+                    sink = sink.intersect(sets.unknown(element).eq_set(read))
+            now = affine.value(position.expr())
+            assert now is not None
+            source = source.intersect(sets.unknown("stored").eq_set(now))
+            sink = as_sink(
+                sink.intersect(sets.unknown("loaded").eq_set(now)), [f.id for f in self._loops]
+            )
+            steps = sets.unknown("loaded").sub(sets.unknown("stored"))
+            both = source.intersect(sink).intersect(sets.between(steps, 1, _FARTHEST))
+            if self._copies > 1:
+                both = both.intersect(
+                    steps.mod_val(sets.scalar(self._copies)).eq_set(sets.number(0))
+                )
+            span = sets.limits(both, steps)
+        return None if span is None else span[0] // self._copies
+
+
+def _least_forward(ranges: Sequence[tuple[int, int, int]]) -> int | None:
+    """The least positive sum of a step times a weight for each loop, outermost first."""
+    best = None
+    for at, (low, high, weight) in enumerate(ranges):
+        if high >= 1:
+            # This is the first loop to step, so those inside it may go as far back as they can.
+            best = max(low, 1) * weight + sum(least * each for least, _, each in ranges[at + 1 :])
+        if not low <= 0 <= high:
+            break
+    return best

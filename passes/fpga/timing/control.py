@@ -1,0 +1,309 @@
+"""Lays the device's statements out as synthesis would: states, loops, pipelines and tasks.
+
+The rules are those that Vivado HLS's reports follow; docs/simulator.md lists them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from hcl.ir import stmt as s
+from hcl.ir.expr import Expr
+from hcl.ir.module import Ids, Module
+from hcl.ir.walk import (
+    buffers_written,
+    expressions,
+    is_pure,
+    map_blocks,
+    path_to,
+    replace_loop,
+    rewrite,
+    walk,
+)
+from hcl.passes.analysis.banking import with_depth
+from hcl.passes.analysis.dataflow import Region, declares_fifo, sink_channels
+from hcl.passes.analysis.lifetimes import shared_storage
+from hcl.passes.fpga.timing.blocks import BlockScheduler, Place, Scheduled
+from hcl.passes.fpga.timing.costs import Costs
+from hcl.passes.fpga.timing.design import Dataflow, Design, LoopTiming, Pipeline, Task
+from hcl.passes.fpga.timing.markers import Spend
+from hcl.passes.fpga.timing.resources import Arithmetic
+from hcl.passes.fpga.timing.unrolling import can_unroll, has_states, unroll_factor
+
+
+def analyse_timing(module: Module, costs: Costs) -> Design:
+    return _Control(module, costs).design()
+
+
+def analyse_pipeline(module: Module, costs: Costs, loop: int) -> Pipeline | None:
+    """Of one loop alone, which is far quicker than timing a large design."""
+    return _Control(module, costs).pipeline(loop)
+
+
+class _Control:
+    def __init__(self, module: Module, costs: Costs) -> None:
+        self._module, self._ids = module, Ids(module.next_id)
+        self._blocks = BlockScheduler(module, costs)
+        self._loops: dict[int, LoopTiming] = {}
+        self._regions: dict[int, Dataflow] = {}
+        self._arithmetic: list[Arithmetic] = []
+        self._notes = self._blocks.notes
+
+    def design(self) -> Design:
+        body = self._on_host(self._module.body, self._module.name)
+        module = replace(self._module, body=rewrite(body, self._finished), next_id=self._ids.next)
+        in_order = (stmt.id for stmt in walk(module.body) if isinstance(stmt, (s.For, s.While)))
+        return Design(
+            module,
+            {loop: self._loops[loop] for loop in in_order if loop in self._loops},
+            self._regions,
+            self._blocks.memories.storage(module.buffers.values(), shared_storage(self._module)),
+            sum(each.dsp for each in self._arithmetic),
+            self._blocks.axi.shortest_bursts,
+            tuple(dict.fromkeys(self._notes)),
+        )
+
+    def pipeline(self, loop: int) -> Pipeline | None:
+        loops = [stmt for stmt in path_to(self._module.body, loop) if isinstance(stmt, s.For)]
+        for at, outer in enumerate(loops):
+            if self._flattened(outer)[-1].id == loop:
+                self._loop(outer, replace(self._task(""), loops=tuple(loops[:at])))
+                return self._loops[outer.id].pipeline
+        return None
+
+    def _finished(self, stmt: s.Stmt) -> s.Stmt | s.Block:
+        """Adds the waits for bursts, and deepens the FIFOs whose ends do not run at once."""
+        if isinstance(stmt, s.For):
+            axi = self._blocks.axi
+            before, after = (
+                (Spend(axi.round_trip),) * ((stmt.id, w) in axi.waits) for w in (False, True)
+            )
+            return (*before, stmt, *after)
+        if isinstance(stmt, s.Alloc) and (fifo := stmt.buffer).kind == "fifo":
+            if fifo.depth < fifo.size and all(
+                fifo.id not in r.fifos for r in self._regions.values()
+            ):
+                self._notes.append(f"{fifo.name} is deepened to {fifo.size:,}, to hold everything")
+                return replace(stmt, buffer=with_depth(fifo, fifo.size))
+        return stmt
+
+    def _on_host(self, block: s.Block, stage: str) -> s.Block:
+        def visit(stmt: s.Stmt) -> s.Stmt:
+            if isinstance(stmt, s.OnDevice):
+                # A function's latency does not count the state in which it returns.
+                return replace(
+                    stmt, body=(*self._function(stmt.body, self._task(stage)), Spend(-1))
+                )
+            if isinstance(stmt, s.For) and stmt.hint("pipeline"):
+                self._notes.append(
+                    f"the pipeline of {stmt.name} has no effect: it runs on the host"
+                )
+            name = stmt.name if isinstance(stmt, s.Stage) and stmt.name else stage
+            return map_blocks(stmt, lambda inner: self._on_host(inner, name))
+
+        return tuple(map(visit, block))
+
+    def _task(self, stage: str) -> Place:
+        """A place for hardware that shares nothing with the rest."""
+        self._arithmetic.append(Arithmetic())
+        return Place(stage, self._arithmetic[-1])
+
+    def _function(self, block: s.Block, place: Place) -> s.Block:
+        if not has_states(block) and not declares_fifo(block):
+            return _spending(self._blocks.body(block, place), is_fresh=True)
+        return self._closed(*self._sequence(block, place, is_fresh=True))
+
+    @staticmethod
+    def _closed(block: s.Block, is_fresh: bool) -> s.Block:
+        return (*block, Spend(1)) if is_fresh else block
+
+    def _sequence(
+        self, block: s.Block, place: Place, *, is_fresh: bool, wants_dataflow: bool = False
+    ) -> tuple[s.Block, bool]:
+        """Code that `is_fresh` starts a new state; other code starts in the last one before it.
+
+        Returns the marked block, and whether the code after it is fresh.
+        """
+        block = sink_channels(block)
+        if tasks := self._dataflow(block, place, wants_dataflow):
+            return tasks, False
+        result: list[s.Stmt] = []
+        straight: list[s.Stmt] = []
+
+        def flush(needed: Sequence[Expr], *, is_forced: bool) -> None:
+            nonlocal is_fresh, place
+            if is_forced or any(not isinstance(each, s.Alloc) for each in straight):
+                code = self._blocks.stretch(tuple(straight), place, needed)
+                result.extend(_spending(code, is_fresh=is_fresh))
+                stored = place.initialized | buffers_written(tuple(straight))
+                is_fresh, place = False, replace(place, initialized=stored)
+            else:
+                result.extend(straight)
+            straight.clear()
+
+        for stmt in block:
+            if not has_states((stmt,)):
+                straight.append(stmt)
+            elif isinstance(stmt, s.Stage) and not stmt.hint("outline"):
+                flush((), is_forced=False)
+                inside = replace(place, stage=stmt.name or place.stage)
+                body, is_fresh = self._sequence(
+                    stmt.body, inside, is_fresh=is_fresh, wants_dataflow=bool(stmt.hint("dataflow"))
+                )
+                result.append(replace(stmt, body=body))
+            else:
+                flush(() if isinstance(stmt, s.While) else expressions(stmt), is_forced=True)
+                marked, is_fresh = self._compound(stmt, place)
+                result += marked
+        flush((), is_forced=False)
+        return tuple(result), is_fresh
+
+    def _compound(self, stmt: s.Stmt, place: Place) -> tuple[s.Block, bool]:
+        match stmt:
+            case s.Transfer():
+                for buffer, is_write in ((stmt.source, False), (stmt.target, True)):
+                    self._blocks.memories.add_copy(self._module.buffers[buffer], is_write=is_write)
+                return (Spend(self._blocks.axi.copy_cycles(stmt)), stmt), True
+            case s.Stage():
+                callee = Place(stmt.name or place.stage, place.arithmetic)
+                body = self._sequence(
+                    stmt.body, callee, is_fresh=True, wants_dataflow=bool(stmt.hint("dataflow"))
+                )
+                return (replace(stmt, body=self._closed(*body)),), False
+            case s.For() if stmt.hint("outline"):
+                call = (Spend(1), *self._loop(stmt, Place(place.stage, place.arithmetic)), Spend(1))
+                return call, False
+            case s.For() | s.While():
+                return self._loop(stmt, place), True
+        is_regular = is_pure(*expressions(stmt))
+        inside = place if is_regular else replace(place, loops=(), counters=())
+        marked = map_blocks(
+            stmt, lambda arm: self._closed(*self._sequence(arm, inside, is_fresh=False))
+        )
+        return (marked,), False
+
+    def _loop(self, loop: s.For | s.While, place: Place) -> s.Block:
+        if isinstance(loop, s.While):
+            return (self._while(loop, replace(place, loops=(), counters=())),)
+        nest = self._flattened(loop)
+        last, copies = nest[-1], unroll_factor(nest[-1])
+        inside = replace(place, loops=(*place.loops, *nest), counters=tuple(nest))
+        hint, pipeline = last.hint("pipeline"), None
+        if hint and can_unroll(last.body, self._blocks.ranges):
+            code = self._blocks.pipeline(inside, copies, hint.amount)
+            pipeline = code.pipeline
+            assert pipeline is not None
+            first = _marker(code, pipeline.interval, pipeline.interval)
+            body = (replace(first, iterates=loop.id, every=copies), *code.block)
+        elif has_states(last.body):
+            if hint:
+                self._notes.append(
+                    f"{last.name} is not pipelined: a loop inside it cannot be unrolled"
+                )
+            tasks = last.hint("dataflow") and self._dataflow(last.body, inside, True, last.id)
+            body = (Spend(0, iterates=loop.id), *(tasks or self._iteration(last.body, inside)))
+        else:
+            code = self._blocks.body(last.body, inside, copies)
+            first = _marker(code, max(code.depth, 1), max(code.depth, 1))
+            body = (replace(first, iterates=loop.id, every=copies), *code.block)
+        name, ids = "_".join(each.name for each in nest), tuple(each.id for each in nest)
+        self._loops[loop.id] = LoopTiming(place.stage, name, ids, _own_cycles(body), pipeline)
+        marked = replace_loop((loop,), last.id, (replace(last, body=body),))
+        return (*marked, Spend(1)) if pipeline else marked
+
+    def _while(self, loop: s.While, place: Place) -> s.While:
+        test = _spending(self._blocks.stretch((), place, [loop.condition]), is_fresh=True)
+        rest = self._closed(*self._sequence(loop.body, place, is_fresh=False))
+        body = (Spend(0, iterates=loop.id), *test, *rest)
+        self._loops[loop.id] = LoopTiming(place.stage, "while", (loop.id,), _own_cycles(body))
+        return replace(loop, body=body)
+
+    def _iteration(self, block: s.Block, place: Place) -> s.Block:
+        """A region of dataflow is a function, which the loop takes a state to call."""
+        call = (Spend(1),) if declares_fifo(block) else ()
+        return (*call, *self._closed(*self._sequence(block, place, is_fresh=not call)))
+
+    def _flattened(self, loop: s.For) -> list[s.For]:
+        """A loop and, where a pipeline lies within, those that are perfectly nested in it."""
+        nest = [loop]
+        while not any(map(nest[-1].hint, ("pipeline", "unroll", "dataflow"))):
+            match list(_significant(nest[-1].body)):
+                case [s.For() as inner] if inner.extent is not None and _joins_its_parent(inner):
+                    nest.append(inner)
+                case _:
+                    break
+        return nest
+
+    def _dataflow(
+        self, block: s.Block, place: Place, is_requested: bool, loop: int | None = None
+    ) -> s.Block | None:
+        """The block as tasks that run at once, if it is meant to and can."""
+        if not is_requested and not declares_fifo(block):
+            return None
+        region = Region(block, self._module.buffers)
+        if (obstacle := region.obstacle()) is not None:
+            self._notes.append(
+                f"the stages of {place.stage} run one after another, since {obstacle}"
+            )
+        if obstacle is not None or len(region.tasks) < 2:
+            return None
+        shared = {
+            buffer.id: (users[0], users[1])
+            for buffer in (x.buffer for x in region.declarations if isinstance(x, s.Alloc))
+            if len(users := region.users.get(buffer.id, [])) == 2 and buffer.data is None
+        }
+        fifos = {n: ends for n, ends in shared.items() if self._module.buffers[n].kind == "fifo"}
+        arrays = [ends for buffer, ends in shared.items() if buffer not in fifos]
+        self._blocks.memories.ping_pong |= shared.keys() - fifos.keys()
+        tasks, stages = [], []
+        for at, statements in enumerate(region.tasks):
+            name = self._task_name(statements[0], place)
+            stages.append(
+                s.Stage(self._ids.fresh(), "", self._function(statements, self._task(name)))
+            )
+            producers = tuple(sorted({source for source, sink in arrays if sink == at}))
+            consumers = tuple(sorted({sink for source, sink in arrays if source == at}))
+            tasks.append(Task(stages[-1].id, name, producers, consumers))
+        whole = s.Stage(self._ids.fresh(), "", tuple(stages))
+        reconverging = frozenset(each.id for each in region.reconverging() if each.id in fifos)
+        self._regions[whole.id] = Dataflow(tuple(tasks), fifos, reconverging, loop)
+        return (*region.declarations, whole)
+
+    def _task_name(self, first: s.Stmt, place: Place) -> str:
+        if isinstance(first, s.Transfer):
+            return f"copy.{self._module.buffers[first.target].name}"
+        return first.name if isinstance(first, s.Stage) and first.name else f"{place.stage}.part"
+
+
+def _marker(code: Scheduled, cycles: int, lead: int) -> Spend:
+    """The code starts `lead` before the end of its cycles. It pops first, and pushes last."""
+    push_at = max(code.depth - code.pushes, 0) - lead
+    return Spend(cycles, -lead, push_at, max(code.pops, code.pushes))
+
+
+def _spending(code: Scheduled, *, is_fresh: bool) -> s.Block:
+    states = max(code.depth, 1)
+    return (_marker(code, states - (not is_fresh), states), *code.block)
+
+
+def _own_cycles(body: s.Block) -> int:
+    return sum(stmt.cycles for stmt in body if isinstance(stmt, Spend))
+
+
+def _significant(block: s.Block) -> Iterator[s.Stmt]:
+    """The statements that take time or divide it, out of the stages that merely group them."""
+    for stmt in block:
+        if isinstance(stmt, s.Stage) and not stmt.hints:
+            yield from _significant(stmt.body)
+        elif isinstance(stmt, s.Alloc):
+            yield from [stmt] if stmt.buffer.kind == "fifo" else []
+        elif not (isinstance(stmt, s.Let) and is_pure(stmt.value)):
+            yield stmt
+
+
+def _joins_its_parent(loop: s.For) -> bool:
+    if loop.hint("outline") or loop.hint("dataflow"):
+        return False
+    inside = (stmt for stmt in walk([loop]) if isinstance(stmt, s.For))
+    return has_states((loop,)) and any(each.hint("pipeline") for each in inside)

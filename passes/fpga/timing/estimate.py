@@ -1,0 +1,116 @@
+"""The cycles of a design without running it, for choosing among schedules."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from hcl.ir import stmt as s
+from hcl.ir.types import INDEX
+from hcl.ir.walk import blocks, is_pure, walk
+from hcl.passes.analysis.linear import linearize
+from hcl.passes.analysis.ranges import Ranges
+from hcl.passes.fpga.timing.design import Design
+from hcl.passes.fpga.timing.markers import TICKS_PER_CYCLE, Request, Spend
+
+# Stands in for a trip count that only the data decides.
+_ASSUMED_TRIPS, _MOST_BELIEVED_TRIPS = 16, 1 << 16
+
+
+def usual_trips(loop: s.For | s.While, ranges: Ranges) -> float:
+    """A triangular loop runs half its longest on average."""
+    if isinstance(loop, s.For) and loop.extent is not None:
+        return loop.extent
+    if isinstance(loop, s.For) and is_pure(loop.start, loop.stop) and loop.stop.dtype == INDEX:
+        low, high = ranges.of((linearize(loop.stop) - linearize(loop.start)).expr())
+        if high <= _MOST_BELIEVED_TRIPS:
+            return (max(low, 0) + max(high, 0)) / 2
+    return _ASSUMED_TRIPS
+
+
+@dataclass
+class Cycles:
+    # Of one call, and of all its tasks if none overlapped another.
+    latency: float = 0
+    busy: float = 0
+    # Of all the runs of each loop.
+    loops: dict[int, float] = field(default_factory=dict)
+
+
+def estimate_cycles(design: Design) -> Cycles:
+    """Each arm of a branch that holds loops is taken half the time, and no FIFO is ever full."""
+    counter = _Counter(design, Ranges(design.module.body))
+    counter.found.latency = counter.block(design.module.body, 1)
+    return counter.found
+
+
+class _Counter:
+    def __init__(self, design: Design, ranges: Ranges) -> None:
+        self._design, self._ranges, self.found = design, ranges, Cycles()
+
+    def block(self, block: s.Block, runs: float) -> float:
+        cycles = sum(self._statement(stmt, runs) for stmt in block)
+        if not any(isinstance(stmt, Spend) for stmt in block):
+            return cycles
+        waiting = max(_requests(block).values(), default=0) * runs / TICKS_PER_CYCLE
+        self.found.busy += max(waiting - cycles, 0)
+        return max(cycles, waiting)
+
+    def _statement(self, stmt: s.Stmt, runs: float) -> float:
+        match stmt:
+            case Spend():
+                self.found.busy += (cycles := runs * stmt.cycles / stmt.every)
+                return cycles
+            case s.For() | s.While():
+                cycles = self.block(stmt.body, runs * usual_trips(stmt, self._ranges))
+                if (row := self._design.loops.get(stmt.id)) and row.pipeline:
+                    self.found.busy += runs * row.pipeline.drain
+                    cycles += runs * row.pipeline.drain
+                self.found.loops[stmt.id] = cycles
+                return cycles
+            case s.Stage() if stmt.id in self._design.regions:
+                return runs * self._region(stmt, runs)
+        share = 0.5 if isinstance(stmt, s.If) else 1
+        return sum(self.block(inner, runs * share) for inner in blocks(stmt))
+
+    def _region(self, stage: s.Stage, runs: float) -> float:
+        """A task pops no element before its push, and ends no sooner than its last pop allows."""
+        region, tasks = self._design.regions[stage.id], [(task,) for task in stage.body]
+        starts, ends = list[float](), list[float]()
+        for at, task in enumerate(region.tasks):
+            start, end = max([0, *(ends[n] for n in task.producers)]), 0.0
+            for fifo, (source, sink) in region.fifos.items():
+                if source < sink == at:
+                    push, pop = (self._until(tasks[n], fifo, 1) for n in (source, sink))
+                    start = max(start, starts[source] + push - pop)
+                    push, pop = (self._until(tasks[n], fifo, -1) for n in (source, sink))
+                    end = max(end, ends[source] - push + pop)
+            starts.append(start)
+            ends.append(max(end, start + self.block(tasks[at], runs) / max(runs, 1e-9)))
+        return max(ends)
+
+    def _until(self, block: s.Block, fifo: int, direction: int) -> float:
+        """The cycles before the first use of a FIFO or, backwards, those after the last."""
+
+        def uses(stmts: s.Block) -> bool:
+            return any(isinstance(x, (s.Push, s.Pop)) and x.fifo == fifo for x in walk(stmts))
+
+        ordered = block[::direction]
+        at = next((at for at, stmt in enumerate(ordered) if uses((stmt,))), None)
+        if at is None:
+            return 0
+        inside = (self._until(each, fifo, direction) for each in blocks(ordered[at]) if uses(each))
+        return _Counter(self._design, self._ranges).block(ordered[:at], 1) + min(inside, default=0)
+
+
+def _requests(block: s.Block) -> Counter[str]:
+    """The ticks that straight code asks of each port and channel."""
+    ticks = Counter[str]()
+    for stmt in block:
+        if isinstance(stmt, Request):
+            ticks[stmt.resource] += stmt.ticks
+        elif not any(isinstance(each, Spend) for each in walk((stmt,))):
+            copies = (stmt.extent or 1) if isinstance(stmt, s.For) else 1
+            for inner in blocks(stmt):
+                ticks += Counter({key: n * copies for key, n in _requests(inner).items()})
+    return ticks

@@ -1,0 +1,179 @@
+"""The DSPs and memory blocks that a schedule of operations needs."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import Flag, auto
+from itertools import product
+
+import numpy as np
+
+from hcl.ir import storage
+from hcl.ir.buffer import Buffer
+from hcl.ir.types import Float, bits_for
+from hcl.passes.analysis.banking import SMALLEST_BLOCK_RAM_BITS, bank_depth, is_block_sized
+from hcl.passes.analysis.ranges import Ranges
+from hcl.passes.fpga.timing.ports import bank_classes
+from hcl.passes.fpga.timing.states import States
+
+# The width of one BRAM18K with two read/write ports, at each depth.
+_BRAM_WIDTHS = {1024: 18, 2048: 9, 4096: 4, 8192: 2, 16384: 1}
+# With one port that only reads and one that only writes, it also has this shape.
+_SIMPLE_DEPTH, _SIMPLE_WIDTH = 512, 36
+_URAM_DEPTH, _URAM_WIDTH = 4096, 72
+_RAMS = ("bram", "uram", "lutram")
+
+
+class Arithmetic:
+    """Counts the DSPs of one task. Its loops take turns, and so share its pipelined cores."""
+
+    def __init__(self) -> None:
+        self._dedicated = 0
+        self._shared: Counter[str] = Counter()
+
+    def add(self, states: States, interval: int | None) -> None:
+        starts: defaultdict[str, Counter[int]] = defaultdict(Counter)
+        sizes = {}
+        for operation, slot in states.slots.items():
+            if (unit := operation.cost.unit) is None:
+                self._dedicated += operation.cost.dsp
+            else:
+                starts[unit][slot] += 1
+                sizes[unit] = operation.cost.dsp
+        for unit, slots in starts.items():
+            cores = math.ceil(slots.total() / interval) if interval else max(slots.values())
+            self._shared[unit] = max(self._shared[unit], cores * sizes[unit])
+
+    @property
+    def dsp(self) -> int:
+        return self._dedicated + self._shared.total()
+
+
+class _Use(Flag):
+    """What the two ports of a bank do. In each cycle, reads are bound to them before writes."""
+
+    NONE = 0
+    FIRST_READS = auto()
+    FIRST_WRITES = auto()
+    SECOND_READS = auto()
+    SECOND_WRITES = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Storage:
+    space: str | None
+    bram_18k: int = 0
+    uram: int = 0
+    # The buffer whose memory this one shares.
+    owner: int | None = None
+
+
+class Memories:
+    def __init__(self, ranges: Ranges) -> None:
+        self._ranges = ranges
+        # By buffer and bank. None stands for every bank of a dimension.
+        self._uses: defaultdict[int, defaultdict[tuple[int | None, ...], _Use]]
+        self._uses = defaultdict(lambda: defaultdict(lambda: _Use.NONE))
+        self._most_reads: Counter[int] = Counter()
+        # The buffers that one task fills while another reads their other half.
+        self.ping_pong: set[int] = set()
+
+    def add(self, states: States) -> None:
+        counts: defaultdict[tuple[int, tuple[int | None, ...], int], Counter[bool]]
+        counts = defaultdict(Counter)
+        for access, slot in states.slots.items():
+            if (buffer := access.buffer) is None or buffer.space not in _RAMS:
+                continue
+            moving, banks = bank_classes(buffer, access.address, self._ranges)
+            for bank in banks:
+                key = tuple(None if moves else at for moves, at in zip(moving, bank, strict=True))
+                # A held element is read before its loop and written after it.
+                when = -1 - access.is_write if access.is_held else slot
+                counts[buffer.id, key, when][access.is_write] += 1
+        for (buffer_id, key, slot), count in counts.items():
+            reads, writes = (
+                min(count[kind], 1) if slot < 0 else count[kind] for kind in (False, True)
+            )
+            if any(part is None for part in key):
+                reads, writes = min(reads, 1), min(writes, 1)
+            use = (_Use.NONE, _Use.FIRST_READS, _Use.FIRST_READS | _Use.SECOND_READS)[min(reads, 2)]
+            use |= _Use.FIRST_WRITES if writes and not reads else _Use.NONE
+            use |= _Use.SECOND_WRITES if writes and reads + writes > 1 else _Use.NONE
+            self._uses[buffer_id][key] |= use
+            self._most_reads[buffer_id] = max(self._most_reads[buffer_id], reads)
+
+    def add_copy(self, buffer: Buffer, *, is_write: bool) -> None:
+        every_bank = (None,) * len(buffer.banking)
+        self._uses[buffer.id][every_bank] |= _Use.FIRST_WRITES if is_write else _Use.FIRST_READS
+
+    def storage(
+        self, buffers: Iterable[Buffer], groups: Iterable[Sequence[Buffer]]
+    ) -> dict[int, Storage]:
+        """The buffers of each group take turns in the memory of its first."""
+        owners = {tenant.id: owner.id for owner, *tenants in groups for tenant in tenants}
+        for tenant, owner in owners.items():
+            for bank, use in self._uses[tenant].items():
+                self._uses[owner][bank] |= use
+        found = {buffer.id: self._storage(buffer) for buffer in buffers}
+        return found | {n: Storage(found[owner].space, owner=owner) for n, owner in owners.items()}
+
+    def _storage(self, buffer: Buffer) -> Storage:
+        """A bank that is never read, as the oldest row of a line buffer is not, is not built."""
+        if buffer.space not in _RAMS:
+            return Storage(buffer.space)
+        if buffer.kind == "fifo":
+            return _blocks(buffer, buffer.dtype.bits, [_Use.FIRST_READS | _Use.SECOND_WRITES])
+        banks = [use for use in self._banks(buffer) if _Use.FIRST_READS in use]
+        if buffer.data is None:
+            return _blocks(buffer, buffer.dtype.bits, banks * (1 + (buffer.id in self.ping_pong)))
+        bits = _constant_bits(buffer)
+        if buffer.space == "bram" and is_block_sized(buffer):
+            if bank_depth(buffer) * bits < SMALLEST_BLOCK_RAM_BITS:
+                return Storage("lutram")
+        return _blocks(buffer, bits, banks * max(-(-self._most_reads[buffer.id] // 2), 1))
+
+    def _banks(self, buffer: Buffer) -> Iterable[_Use]:
+        uses = self._uses[buffer.id]
+        patterns = {tuple(part is None for part in key) for key in uses}
+        for bank in product(*(range(each.factor) for each in buffer.banking)):
+            use = _Use.NONE
+            for pattern in patterns:
+                key = tuple(None if every else at for every, at in zip(pattern, bank, strict=True))
+                use |= uses.get(key, _Use.NONE)
+            yield use
+
+
+def _blocks(buffer: Buffer, bits: int, banks: Iterable[_Use]) -> Storage:
+    depth, uses = bank_depth(buffer), Counter(banks)
+    if buffer.space == "uram":
+        return Storage(
+            "uram", uram=uses.total() * -(-depth // _URAM_DEPTH) * -(-bits // _URAM_WIDTH)
+        )
+    blocks = 0
+    for use, count in uses.items():
+        has_two_writers = _Use.FIRST_WRITES | _Use.SECOND_WRITES in use
+        # LUT RAM has one write port. A large buffer is there only because the schedule says so.
+        if buffer.space == "bram" or (has_two_writers and not is_block_sized(buffer)):
+            is_simple = not has_two_writers and _Use.SECOND_READS not in use
+            blocks += count * bram_blocks(depth, bits, is_simple=is_simple)
+    return Storage("bram" if blocks else buffer.space, bram_18k=blocks)
+
+
+def bram_blocks(depth: int, bits: int, *, is_simple: bool) -> int:
+    if is_simple and depth <= _SIMPLE_DEPTH:
+        return -(-bits // _SIMPLE_WIDTH)
+    rounded, deepest = max(1 << (depth - 1).bit_length(), min(_BRAM_WIDTHS)), max(_BRAM_WIDTHS)
+    return -(-bits // _BRAM_WIDTHS[min(rounded, deepest)]) * max(rounded // deepest, 1)
+
+
+def _constant_bits(buffer: Buffer) -> int:
+    """A ROM is only as wide as its values."""
+    dtype = buffer.dtype
+    if isinstance(dtype, Float) or dtype.bits > 64 or not buffer.data:
+        return dtype.bits
+    values = np.frombuffer(buffer.data, storage.cell_dtype(dtype))
+    low, high = int(values.min()), int(values.max())
+    return min(bits_for(low, high, signed=low < 0), dtype.bits)

@@ -1,0 +1,59 @@
+"""Which loops unrolling removes, and how much code it leaves."""
+
+from __future__ import annotations
+
+from hcl.ir import expr as e
+from hcl.ir import stmt as s
+from hcl.ir.types import INDEX
+from hcl.ir.walk import blocks, expressions, is_pure, subexpressions, walk
+from hcl.passes.analysis.ranges import Ranges
+from hcl.support.limits import MAX_UNROLLED_OPERATIONS
+
+
+def unrolled_range(loop: s.For, ranges: Ranges) -> range | None:
+    """The values at which to copy a loop's body, if its bounds allow unrolling."""
+    low, high = ranges.of(loop.var)
+    if loop.extent is not None:
+        return range(low, low + loop.extent)
+    is_bounded = is_pure(loop.start, loop.stop) and high - low < MAX_UNROLLED_OPERATIONS
+    return range(low, high + 1) if is_bounded else None
+
+
+def unrolled_size(block: s.Block, ranges: Ranges) -> int:
+    """Its statements, loads and operators on data."""
+    size = 0
+    for stmt in block:
+        nodes = (x for x in subexpressions(*expressions(stmt)) if x.operands and x.dtype != INDEX)
+        size += 1 + sum(not isinstance(node, (e.Cast, e.Bitcast)) for node in nodes)
+        copies = len(unrolled_range(stmt, ranges) or ()) if isinstance(stmt, s.For) else 1
+        size += copies * sum(unrolled_size(inner, ranges) for inner in blocks(stmt))
+    return size
+
+
+def can_unroll(block: s.Block, ranges: Ranges) -> bool:
+    """Whether a pipeline around a block can make straight-line code of it."""
+    return not any(
+        isinstance(each, (s.While, s.Transfer))
+        or (isinstance(each, s.For) and unrolled_range(each, ranges) is None)
+        for each in walk(block)
+    )
+
+
+def has_states(block: s.Block) -> bool:
+    """Whether a block holds a loop that unrolling does not remove, or a burst copy."""
+    return any(
+        isinstance(each, (s.While, s.Transfer))
+        or (isinstance(each, s.For) and not _is_unrolled(each))
+        for each in walk(block)
+    )
+
+
+def unroll_factor(loop: s.For) -> int:
+    if (hint := loop.hint("unroll")) is None:
+        return 1
+    return max(1, min(hint.amount or loop.extent or 1, loop.extent or hint.amount))
+
+
+def _is_unrolled(loop: s.For) -> bool:
+    is_whole = loop.extent is not None and unroll_factor(loop) >= loop.extent
+    return is_whole and loop.hint("unroll") is not None
