@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Self
 
 from hcl.support.errors import APIError, DTypeError
 from hcl.support.limits import MAX_DECLARED_BITS, MAX_DECLARED_FRACS
-from hcl.support.signatures import checked
 
 ROUNDINGS = ("down", "toward_zero", "nearest", "nearest_even", "nearest_away")
 OVERFLOWS = ("wrap", "saturate")
@@ -27,7 +26,6 @@ class Type:
     overflow: str
     _spelling: str
 
-    @checked
     def __init__(self, bits: int = 32, fracs: int = 0) -> None:
         self._declare(bits, fracs)
 
@@ -105,7 +103,6 @@ class Int(Type):
     __slots__ = ()
     keyword = "int"
 
-    @checked
     def __init__(self, bits: int = 32) -> None:
         self._declare(bits, 0)
 
@@ -117,7 +114,6 @@ class UInt(Type):
     keyword = "uint"
     signed = False
 
-    @checked
     def __init__(self, bits: int = 32) -> None:
         self._declare(bits, 0)
 
@@ -127,7 +123,6 @@ class Index(Type):
 
     __slots__ = ()
 
-    @checked
     def __init__(self) -> None:
         self._declare(64, 0)
 
@@ -146,7 +141,6 @@ class FixedPoint(Type):
 
     __slots__ = ()
 
-    @checked
     def __init__(
         self, bits: int = 32, fracs: int = 0, rounding: str | None = None, overflow: str = "wrap"
     ) -> None:
@@ -185,7 +179,6 @@ class Float(Type):
     __slots__ = ()
     keyword = "float"
 
-    @checked
     def __init__(self, bits: int = 32) -> None:
         if not isinstance(bits, numbers.Integral):
             raise DTypeError(f"the number of bits must be an integer, not {bits!r}")

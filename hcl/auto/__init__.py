@@ -11,13 +11,11 @@ from hcl.ir.module import Module
 from hcl.passes.npu.context import device_of
 from hcl.schedule.schedule import Schedule
 from hcl.support.errors import APIError
-from hcl.support.signatures import checked
 from hcl.targets.simulators import DeviceLike, simulated_device
 
 _ON_A_CPU = ("cpu", "llvm-ir", "interpreter")
 
 
-@checked
 def autoschedule(
     schedule: Schedule,
     target: str | Platform | None = None,

@@ -10,7 +10,6 @@ from typing import ClassVar
 
 from hcl.support.errors import DeviceError, UnknownMemberError
 from hcl.support.guard import guarded
-from hcl.support.signatures import checked
 from hcl.support.text_files import read_json
 
 _OFF_CHIP = ("HBM", "DRAM", "PLRAM")
@@ -61,13 +60,11 @@ class dev:
     """Makes the devices of a custom platform."""
 
     @staticmethod
-    @checked
     def CPU(vendor: str, model: str = "") -> Device:
         """A host, for `Platform.custom`."""
         return Device("CPU", vendor, model)
 
     @staticmethod
-    @checked
     def FPGA(vendor: str, model: str = "") -> Device:
         """An accelerator, for `Platform.custom`. `model` names a device that hcl knows."""
         return Device("FPGA", vendor, model)
@@ -80,7 +77,6 @@ class Platform:
     xilinx_zc706: ClassVar[Platform]
     intel_vlab: ClassVar[Platform]
 
-    @checked
     def __init__(
         self, name: str, host: Device, accelerators: Sequence[Device], compiler: str = "vitis_hls"
     ) -> None:
@@ -91,7 +87,6 @@ class Platform:
         self.config(compiler)
 
     @staticmethod
-    @checked
     def custom(config: Mapping[str, object]) -> Platform:
         """From `{"host": dev.CPU(...), "xcel": [dev.FPGA(...)]}`."""
         host, xcel = (
@@ -109,7 +104,6 @@ class Platform:
             raise DeviceError('a platform is {"host": dev.CPU(...), "xcel": [dev.FPGA(...)]}')
         return Platform("custom", host, accelerators)
 
-    @checked
     def config(
         self,
         compiler: str,

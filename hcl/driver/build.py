@@ -23,7 +23,6 @@ from hcl.runtime.arguments import Signature
 from hcl.schedule.schedule import Schedule
 from hcl.support.errors import APIError, TargetError
 from hcl.support.guard import guarded
-from hcl.support.signatures import checked
 from hcl.targets.simulators import SIMULATED_TARGETS, DeviceLike, simulated_device
 from hcl.trace.state import checked_name
 
@@ -84,7 +83,6 @@ class Modules:
 
     modules: list[Any]
 
-    @checked
     def __call__(self) -> None:
         """Run each project's tools on its test bench."""
         from hcl.driver.projects import Project
@@ -95,7 +93,6 @@ class Modules:
             module()
 
 
-@checked
 def parse(text: str, file: str = "<text>") -> Module:
     """The module that IR text describes. `file` is for error messages."""
     # Imported here, since it loads lark.

@@ -17,7 +17,6 @@ from hcl.report.views.reuse import reuse_svg
 from hcl.schedule.schedule import Schedule
 from hcl.support.errors import APIError, ArgumentError
 from hcl.support.files import write_whole
-from hcl.support.signatures import checked
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,14 +32,12 @@ class ReusePicture:
     _chain: Chain
     _still: int | None = None
 
-    @checked
     def at(self, step: int) -> ReusePicture:
         """A still picture of one of the steps."""
         if not isinstance(step, Integral) or not -len(self.steps) <= int(step) < len(self.steps):
             raise ArgumentError(f"there are {len(self.steps)} steps, so none is number {step!r}")
         return replace(self, _still=int(step) % len(self.steps))
 
-    @checked
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an `.svg` file."""
         if not isinstance(path, (str, os.PathLike)) or Path(path).suffix.lower() != ".svg":
@@ -56,7 +53,6 @@ class ReusePicture:
         return f"<{self.tensor} through {levels}: {fetches:,} fetches in {len(self.steps):,} steps>"
 
 
-@checked
 def picture_reuse(
     schedule: Schedule | Module,
     buffer: object = None,

@@ -28,7 +28,6 @@ from hcl.runtime.arguments import Signature
 from hcl.schedule.schedule import Schedule
 from hcl.support.errors import HCLError, HCLNotImplementedError, TargetError
 from hcl.support.files import write_folder
-from hcl.support.signatures import checked
 from hcl.targets.simulators import DeviceLike
 
 _IN_SOFTWARE = ("csim", "sw_sim")
@@ -88,7 +87,6 @@ class Project:
             self._run(command)
             self._is_synthesised |= SCRIPT in command
 
-    @checked
     def report(self, mode: str = "csyn") -> dict[str, Any]:
         """The first kernel's synthesis report, as nested dicts. It synthesises if no call has."""
         if mode != "csyn":

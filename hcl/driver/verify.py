@@ -32,7 +32,6 @@ from hcl.support.errors import (
     ScheduleError,
 )
 from hcl.support.limits import physical_memory
-from hcl.support.signatures import checked
 from hcl.support.tolerances import TOLERANCES
 from hcl.trace.state import is_named
 
@@ -44,7 +43,6 @@ _BYTES_TO_DRAW_AN_ELEMENT = 16
 FAULTS = (AssertError, BoundsError, DivisionByZeroError)
 
 
-@checked
 def verify(
     schedule: Schedule | Module,
     target: str = "fpga-sim",

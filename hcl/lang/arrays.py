@@ -14,7 +14,6 @@ from hcl.ir.types import FLOAT64, INT64, FixedPoint, Float, Type
 from hcl.lang.types import TypeLike, dtype_to_hcl, stored_type
 from hcl.support.errors import APIError, ArgumentTypeError, UnsupportedOperationError
 from hcl.support.guard import guarded
-from hcl.support.signatures import checked
 
 _EXACT_IN_FLOAT64 = 2.0**53
 # Adding a half before rounding down would itself round.
@@ -30,7 +29,6 @@ _ROUNDERS: dict[str, Callable[[NDArray[Any]], NDArray[Any]]] = {
 class Array:
     """What `asarray` returns. A built module reads and writes it in place."""
 
-    @checked
     def __init__(self, data: object, dtype: TypeLike | None = None) -> None:
         self.dtype = dtype_to_hcl(dtype)
         self.cells = to_cells(data, stored_type(self.dtype))
@@ -40,7 +38,6 @@ class Array:
         """The extent of each dimension."""
         return tuple(self.cells.shape)
 
-    @checked
     def asnumpy(self) -> NDArray[Any]:
         """A copy: int64, uint64 or float64, or Python integers for more than 64 bits."""
         return from_cells(self.cells, stored_type(self.dtype))
@@ -64,13 +61,11 @@ class Array:
         return str(self.asnumpy())
 
 
-@checked
 def asarray(data: object, dtype: TypeLike | None = None) -> Array:
     """Copy a list or an ndarray into `dtype`, or the default type, as `cast` converts floats."""
     return Array(data, dtype)
 
 
-@checked
 def cast_np(data: object, dtype: TypeLike | None) -> NDArray[Any]:
     """The values that `data` has once it is stored in `dtype`."""
     return asarray(data, dtype).asnumpy()

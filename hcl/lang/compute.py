@@ -17,7 +17,6 @@ from hcl.lang.arrays import to_cells
 from hcl.lang.types import TypeLike, config, dtype_to_hcl, stored_type
 from hcl.support.errors import APIError, LimitError
 from hcl.support.limits import MAX_DIMENSIONS, MAX_ELEMENTS
-from hcl.support.signatures import checked
 from hcl.support.source import user_location
 from hcl.trace import bits, operators
 from hcl.trace.bodies import check_takes, evaluated_now, loop_variable, record_body
@@ -29,7 +28,6 @@ from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value, to_value
 
 
-@checked
 def init(init_dtype: TypeLike = "int32", raise_assert_exception: bool = True) -> None:
     """Set the default type, and drop any statements recorded at top level."""
     config.default_type = dtype_to_hcl(init_dtype)
@@ -60,7 +58,6 @@ def _input_name(name: str | None, kind: str) -> str:
     return f"{kind}_{session.unnamed_inputs - 1}"
 
 
-@checked
 def placeholder(
     shape: Sequence[int], name: str | None = None, dtype: TypeLike | None = None
 ) -> Tensor:
@@ -77,7 +74,6 @@ def placeholder(
     return Tensor(storage, element)
 
 
-@checked
 def const_tensor(values: object, name: str | None = None, dtype: TypeLike | None = None) -> Tensor:
     """A read-only tensor of nested lists or an ndarray, converted as by `asarray`."""
     label, element, trace = _input_name(name, "const"), dtype_to_hcl(dtype), session.function
@@ -178,7 +174,6 @@ def _declare(
     return Tensor(storage, element, stage), stage
 
 
-@checked
 def compute(
     shape: tuple[int, ...],
     fcompute: Callable[..., object],
@@ -210,7 +205,6 @@ def _takes_nothing(function: Callable[..., object]) -> bool:
     return inspect.isfunction(function) and not inspect.signature(function).parameters
 
 
-@checked
 def update(tensor: View, fcompute: Callable[..., object], name: str | None = None) -> View:
     """Overwrite a tensor in place, element by element in row-major order."""
     if not isinstance(tensor, View):
@@ -223,7 +217,6 @@ def update(tensor: View, fcompute: Callable[..., object], name: str | None = Non
     return tensor
 
 
-@checked
 def mutate(
     domain: tuple[Any, ...], fcompute: Callable[..., object], name: str | None = None
 ) -> StageHandle:
@@ -245,7 +238,6 @@ def _sweep(stage: StageHandle, domain: tuple[Any, ...], fcompute: Callable[..., 
         trace.emit(*nest(loops, frame.block))
 
 
-@checked
 def scalar(
     init: object = 0,
     name: str | None = None,
@@ -260,7 +252,6 @@ def scalar(
     return tensor
 
 
-@checked
 def copy(x: object, name: str | None = None, dtype: TypeLike | None = None) -> Tensor:
     """A writable tensor with the elements of a tensor, whose type it keeps, or of an array."""
     source = x if isinstance(x, View) else const_tensor(x, dtype=dtype)
@@ -272,13 +263,11 @@ def copy(x: object, name: str | None = None, dtype: TypeLike | None = None) -> T
     return tensor
 
 
-@checked
 def cast(dtype: TypeLike, expr: object) -> Value:
     """Convert a value. Overflow wraps; floats round toward zero, and fixed point down."""
     return operators.convert(expr, dtype_to_hcl(dtype))
 
 
-@checked
 def bitcast(x: object, dst_dtype: TypeLike, name: str | None = None) -> Any:
     """Read the bits of a value, or of each element of a tensor, as a type of the same width."""
     dtype = dtype_to_hcl(dst_dtype)
@@ -287,7 +276,6 @@ def bitcast(x: object, dst_dtype: TypeLike, name: str | None = None) -> Any:
     return bits.bitcast(to_value(x), dtype)
 
 
-@checked
 def select(cond: object, true_val: object, false_val: object) -> Value:
     """One of two values. Only the chosen one is evaluated."""
     return operators.select(cond, true_val, false_val)

@@ -16,7 +16,6 @@ from hcl.ir.types import Type
 from hcl.lang.types import TypeLike, dtype_to_hcl
 from hcl.passes.analysis.ranges import hull
 from hcl.support.errors import APIError, DSLError, HCLError, StatementError
-from hcl.support.signatures import checked
 from hcl.support.source import user_location
 from hcl.trace import operators
 from hcl.trace.bodies import evaluated_now, loop_variable, recording_loop
@@ -53,8 +52,8 @@ def _block(
     keyword: str, block: AbstractContextManager[T], *, is_conditional: bool = False
 ) -> AbstractContextManager[T]:
     """Outside a `with` it would do nothing, and its body would run as if it were not there."""
-    # Between this and the user's code lie the public function and its `checked`.
-    if not keeps_result(sys._getframe(3)):
+    # The public function lies between this one and the user's code.
+    if not keeps_result(sys._getframe(2)):
         target = " as i" if keyword == "for_" else ""
         raise StatementError(
             f"hcl.{keyword} opens a block; write `with hcl.{keyword}(...){target}:`"
@@ -67,19 +66,16 @@ def _connect(op: str, start: Expr, operands: tuple[object, ...]) -> Value:
     return Value(reduce(lambda a, b: make.logical(op, a, b), conditions, start))
 
 
-@checked
 def and_(*xs: object) -> Value:
     """Whether no operand is zero. They are evaluated from the left, up to the first that is."""
     return _connect("and", TRUE, xs)
 
 
-@checked
 def or_(*xs: object) -> Value:
     """Whether some operand is not zero. They are evaluated from the left, up to the first such."""
     return _connect("or", FALSE, xs)
 
 
-@checked
 def not_(x: object) -> Value:
     """Whether the operand is zero."""
     return Value(make.negate(operators.to_condition(x)))
@@ -112,25 +108,21 @@ def _branch(keyword: str, cond: object = True) -> Iterator[None]:
             entries.append(chain)
 
 
-@checked
 def if_(cond: object) -> AbstractContextManager[None]:
     """`with if_(cond):` runs its block when `cond` is not zero."""
     return _block("if_", _branch("if_", cond), is_conditional=cond is not True)
 
 
-@checked
 def elif_(cond: object) -> AbstractContextManager[None]:
     """Like `if_`, when no earlier branch of the chain was taken."""
     return _block("elif_", _branch("elif_", cond), is_conditional=True)
 
 
-@checked
 def else_() -> AbstractContextManager[None]:
     """Runs its block when no earlier branch of the chain was taken."""
     return _block("else_", _branch("else_"), is_conditional=True)
 
 
-@checked
 def for_(
     begin: object, end: object, step: object = 1, *rest: Any, **options: Any
 ) -> AbstractContextManager[Value]:
@@ -152,7 +144,6 @@ def _spells_a_type(word: object) -> bool:
         return False
 
 
-@checked
 @contextmanager
 def _for(
     begin: object,
@@ -209,7 +200,6 @@ def _counting(
         yield variable
 
 
-@checked
 def while_(cond: object) -> AbstractContextManager[None]:
     """`with while_(cond):` repeats its block while `cond`, evaluated afresh, is not zero."""
     return _block("while_", _while(cond))
@@ -229,7 +219,6 @@ def _while(cond: object) -> Iterator[None]:
     trace.emit(While(loop_id, condition, frame.block, loc=loc))
 
 
-@checked
 def break_() -> None:
     """Leave the innermost loop."""
     trace = current_trace()
@@ -242,7 +231,6 @@ def break_() -> None:
     raise DSLError("break_ must be inside a loop of the same function")
 
 
-@checked
 def return_(value: object = None) -> None:
     """Leave a `def_`, or the body of a compute or reducer, at once and with this value."""
     for frame in reversed(current_trace().frames):
@@ -252,12 +240,11 @@ def return_(value: object = None) -> None:
     raise StatementError("return_ must be inside a def_, or the body of a compute or a reducer")
 
 
-@checked
 @contextmanager
 def Stage(name: str | None = None) -> Iterator[StageHandle]:
     """`with Stage(name) as S:` groups statements into a stage that can be scheduled."""
     message = "hcl.Stage is deprecated; give a loop a tag, as in hcl.for_(0, n, tag='name')"
-    warnings.warn(message, DeprecationWarning, stacklevel=3)
+    warnings.warn(message, DeprecationWarning, stacklevel=2)
     trace = current_trace()
     stage = new_stage(trace, name, "stage")
     with recording_stage(trace, stage):

@@ -16,7 +16,6 @@ from hcl.ir.walk import buffers_written, clone, is_pure, rewrite, subexpressions
 from hcl.lang.compute import scalar
 from hcl.lang.types import TypeLike, dtype_to_hcl, stored_type
 from hcl.support.errors import APIError
-from hcl.support.signatures import checked
 from hcl.support.source import user_location
 from hcl.trace import operators
 from hcl.trace.bodies import record_body
@@ -33,7 +32,6 @@ _LARGEST_REPEATED_ARGUMENT = 8
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
-@checked
 def def_(
     shapes: Sequence[tuple[int, ...]] | None = None,
     dtypes: Sequence[TypeLike] | TypeLike | None = None,
@@ -53,7 +51,6 @@ def def_(
         raise APIError(f"arg_names is a list of names, not {arg_names!r}")
     label = None if name is None else checked_name(name)
 
-    @checked
     def decorate(body: Callable[..., object]) -> Function:
         return Function(body, shapes, dtypes, ret_dtype, label, arg_names)
 

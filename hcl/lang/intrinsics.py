@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 from hcl.ir.expr import Const, Unary
 from hcl.ir.types import FixedPoint, Float, fixed
-from hcl.support.signatures import checked
 from hcl.trace import bits, operators
 from hcl.trace.values import Value, to_value
 from hcl.trace.widening import math_type
@@ -21,52 +20,45 @@ def _real_function(op: str) -> Callable[[object], Value]:
     function.__doc__ = (
         f"{op}(x): Float(32) for integers of up to 32 bits, Float(64) for wider ones."
     )
-    return checked(function)
+    return function
 
 
 exp, log, log2, log10, sqrt = map(_real_function, ("exp", "log", "log2", "log10", "sqrt"))
 sin, cos, tan, tanh, erf = map(_real_function, ("sin", "cos", "tan", "tanh", "erf"))
 
 
-@checked
 def sigmoid(x: object) -> Value:
     """1 / (1 + exp(-x))."""
     value = to_value(x)
     return 1 / (1 + exp(-value.astype(math_type(value.dtype))))
 
 
-@checked
 def power(x: object, y: object) -> Value:
     """x to the power y, as a Float; exact whenever the result can be."""
     return operators.binary("pow", x, y)
 
 
-@checked
 def popcount(x: object) -> Value:
     """The number of bits set, in the type of x."""
     value = to_value(x)
     return bits.count_or_reverse("popcount", value[:]).astype(value.dtype)
 
 
-@checked
 def abs(x: object) -> Value:
     """The magnitude. A signed integer or fixed value gains a bit, so it never overflows."""
     return operators.absolute(to_value(x))
 
 
-@checked
 def minimum(x: object, y: object) -> Value:
     """The lesser of two values, in their common type; NaN if either is."""
     return operators.binary("min", x, y)
 
 
-@checked
 def maximum(x: object, y: object) -> Value:
     """The greater of two values, in their common type; NaN if either is."""
     return operators.binary("max", x, y)
 
 
-@checked
 def clamp(x: object, low: object, high: object) -> Value:
     """x held between `low` and `high`, both included."""
     return minimum(maximum(x, low), high)
@@ -86,13 +78,11 @@ def _to_whole(op: str, x: object) -> Value:
     return whole.astype(fixed(dtype.signed, whole_bits + dtype.fracs, dtype.fracs))
 
 
-@checked
 def floor(x: object) -> Value:
     """The greatest whole number not above x. Exact, and of the same kind of type as x."""
     return _to_whole("floor", x)
 
 
-@checked
 def ceil(x: object) -> Value:
     """The least whole number not below x. Exact, and of the same kind of type as x."""
     return _to_whole("ceil", x)

@@ -11,7 +11,6 @@ from hcl.ir.types import Int, Type, UInt, integer, is_integer
 from hcl.lang.compute import cast, compute
 from hcl.lang.types import TypeLike, dtype_to_hcl, stored_type
 from hcl.support.errors import APIError
-from hcl.support.signatures import checked
 from hcl.trace import bits
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value
@@ -49,7 +48,6 @@ def _replaced(items: Sequence[Any], position: int, item: object) -> tuple[Any, .
     return (*items[:position], item, *items[position + 1 :])
 
 
-@checked
 def pack(
     tensor: View,
     axis: int = 0,
@@ -69,7 +67,6 @@ def pack(
     return compute(_replaced(tensor.shape, axis, tensor.shape[axis] // count), join, name, result)
 
 
-@checked
 def unpack(
     tensor: View,
     axis: int = 0,

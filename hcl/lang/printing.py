@@ -13,7 +13,6 @@ from hcl.ir.types import FixedPoint, Float, Type
 from hcl.lang.control_flow import if_
 from hcl.lang.types import config
 from hcl.support.errors import APIError
-from hcl.support.signatures import checked
 from hcl.support.source import user_location
 from hcl.trace import operators
 from hcl.trace.bodies import loop_variable, recording_loop
@@ -60,7 +59,6 @@ def _print_tensor(tensor: View) -> None:
     _emit("]")
 
 
-@checked
 def print(vals: object = (), format: str = "", *, format_str: str = "") -> None:
     """Print values with a printf format, or a whole tensor, when the program runs."""
     if isinstance(format, (Operand, tuple, list)) and isinstance(vals, (str, Operand)):
@@ -83,7 +81,6 @@ def print(vals: object = (), format: str = "", *, format_str: str = "") -> None:
             _emit(f"{_field(to_value(each).dtype)} \n", each)
 
 
-@checked
 def assert_(cond: object, message: str = "assert error\n", vals: object = 0) -> None:
     """Stop the whole program, with `message` formatted by `vals`, if `cond` is zero."""
     trace, loc = current_trace(), user_location()

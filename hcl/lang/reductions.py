@@ -14,7 +14,6 @@ from hcl.ir.types import INT32, FixedPoint, Float, Type, fixed, is_integer
 from hcl.lang.compute import copy
 from hcl.lang.types import TypeLike, config, dtype_to_hcl, stored_type
 from hcl.support.errors import APIError
-from hcl.support.signatures import checked
 from hcl.support.source import user_location
 from hcl.trace import operators
 from hcl.trace.bodies import check_takes, loop_variable, record_body, recording_loop
@@ -52,7 +51,6 @@ Axes: TypeAlias = ReduceAxis | Sequence[ReduceAxis]
 _Combine: TypeAlias = Callable[[Any, Any], object]
 
 
-@checked
 def reduce_axis(lower: object, upper: object, name: str | None = None) -> ReduceAxis:
     """An axis from `lower` up to `upper`, exclusive, for any number of reductions."""
     label, trace = checked_name(name or "r"), session.function
@@ -154,7 +152,6 @@ def _user_defined(
     return Value(node, start.dtype)
 
 
-@checked
 def reducer(
     init: object = None,
     freduce: _Combine | None = None,
@@ -174,7 +171,6 @@ def reducer(
     check_takes(freduce, 2, "a reducer's function must take a value and the accumulator")
     combine, default_dtype, default_name = freduce, dtype, name
 
-    @checked
     def reduce(
         expr: object,
         axis: Axes,
@@ -209,7 +205,6 @@ def _accumulator_type(value: Value, dtype: TypeLike | None) -> Type:
     return own if isinstance(own, Float) else whole
 
 
-@checked
 def sum(
     expr: object,
     axis: Axes,
@@ -242,7 +237,6 @@ def _extreme(
     return _built_in(start, lambda x, best: operators.binary(op, best, x), value, axis, where, name)
 
 
-@checked
 def max(
     expr: object,
     axis: Axes,
@@ -254,7 +248,6 @@ def max(
     return _extreme("max", expr, axis, where, name or "max", dtype)
 
 
-@checked
 def min(
     expr: object,
     axis: Axes,

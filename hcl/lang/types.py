@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 
 from hcl.ir.types import INT32, Type, integer, parse_type
 from hcl.support.errors import DTypeError
-from hcl.support.signatures import checked
 
 TypeLike: TypeAlias = Type | str
 
@@ -52,7 +51,6 @@ class Struct(Type):
     signed = False
     dtype_dict: dict[str, Type]
 
-    @checked
     def __init__(self, dtype_dict: Mapping[str, TypeLike]) -> None:
         is_named = isinstance(dtype_dict, Mapping) and all(isinstance(n, str) for n in dtype_dict)
         if not is_named or not dtype_dict:
@@ -94,7 +92,6 @@ def stored_type(dtype: Type) -> Type:
     return integer(False, dtype.bits) if isinstance(dtype, Struct) else dtype
 
 
-@checked
 def dtype_to_hcl(dtype: TypeLike | None) -> Type:
     """The type itself, the one that a string spells, or for None the default type."""
     if dtype is None:
@@ -106,19 +103,16 @@ def dtype_to_hcl(dtype: TypeLike | None) -> Type:
     return dtype
 
 
-@checked
 def dtype_to_str(dtype: TypeLike) -> str:
     """A type as a string, such as "fixed8_4"."""
     return str(stored_type(dtype_to_hcl(dtype)))
 
 
-@checked
 def get_bitwidth(dtype: TypeLike) -> int:
     """All the bits of a type."""
     return dtype_to_hcl(dtype).bits
 
 
-@checked
 def get_fractional_bitwidth(dtype: TypeLike) -> int:
     """The bits of a type that follow its binary point."""
     return dtype_to_hcl(dtype).fracs

@@ -17,7 +17,6 @@ from hcl.lang.intrinsics import popcount
 from hcl.lang.reductions import reduce_axis, reducer
 from hcl.lang.types import TypeLike
 from hcl.support.errors import APIError
-from hcl.support.signatures import checked
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value
 
@@ -34,7 +33,6 @@ _Layout: TypeAlias = Literal["nchw", "nhwc"]
 _T = TypeVar("_T")
 
 
-@checked
 def packed_conv2d_nchw(
     Input: View,
     Filter: View,
@@ -53,7 +51,6 @@ def packed_conv2d_nchw(
     return _conv2d("nchw", Input, Filter, strides, padding, dilation, out_dtype, bitwidth, name)
 
 
-@checked
 def packed_conv2d_nhwc(
     Input: View,
     Filter: View,
@@ -68,7 +65,6 @@ def packed_conv2d_nhwc(
     return _conv2d("nhwc", Input, Filter, strides, padding, dilation, out_dtype, bitwidth, name)
 
 
-@checked
 def conv2d_nchw(
     Input: View,
     Filter: View,
@@ -82,7 +78,6 @@ def conv2d_nchw(
     return _conv2d("nchw", Input, Filter, strides, padding, dilation, out_dtype, 1, name)
 
 
-@checked
 def max_pool2d_nchw(
     data: View,
     pooling: Pair = (1, 1),
@@ -94,7 +89,6 @@ def max_pool2d_nchw(
     return _max_pool2d("nchw", data, pooling, stride, padding, name)
 
 
-@checked
 def packed_max_pool2d_nhwc(
     data: View,
     pooling: Pair = (1, 1),

@@ -11,7 +11,6 @@ from hcl.lang.intrinsics import maximum, minimum
 from hcl.ops import arguments
 from hcl.ops.stages import At, exact_sum_type, label, replaced, stage
 from hcl.support.errors import ArgumentError
-from hcl.support.signatures import checked
 from hcl.trace.tensors import Tensor, View
 
 _COMBINERS: dict[str, Callable[[Any, Any], Any]] = {
@@ -36,7 +35,6 @@ def _require_within(places: View, limits: tuple[int, ...], other: View, role: st
         raise ArgumentError(f"index has shape {places.shape}, and {role} only {other.shape}")
 
 
-@checked
 def gather(input: View, dim: int, index: View, *, name: str | None = None) -> Tensor:
     """With dim=0, `out[i, j] = input[index[i, j], j]`."""
     source = arguments.tensor(input, "input")
@@ -48,7 +46,6 @@ def gather(input: View, dim: int, index: View, *, name: str | None = None) -> Te
     return stage(places.shape, element, label(name, "gather"), source.dtype)
 
 
-@checked
 def index_select(input: View, dim: int, index: View, *, name: str | None = None) -> Tensor:
     """With dim=0, `out[i, j] = input[index[i], j]`."""
     source, places = arguments.tensor(input, "input"), arguments.indices(index, 1, 1)
@@ -79,7 +76,6 @@ class _Scatter:
         mutate(self.places.shape, body, f"{name}_update")
 
 
-@checked
 def scatter(
     input: View,
     dim: int,
@@ -109,7 +105,6 @@ def scatter(
     return result
 
 
-@checked
 def scatter_reduce(
     input: View,
     dim: int,

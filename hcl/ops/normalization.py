@@ -15,7 +15,6 @@ from hcl.ops import arguments
 from hcl.ops.arguments import Shape, Sizes
 from hcl.ops.stages import At, axes_over, broadcast, label, replaced, stage, total
 from hcl.support.errors import ArgumentError, HCLNotImplementedError
-from hcl.support.signatures import checked
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value
 from hcl.trace.widening import math_type
@@ -51,7 +50,6 @@ def _affine(value: Value, weight: View | None, bias: View | None, at: At) -> Val
     return value if bias is None else value + bias[at]
 
 
-@checked
 def batch_norm(
     input: View,
     running_mean: View | None,
@@ -103,7 +101,6 @@ def _follow(running: View | None, latest: View, momentum: float, correction: flo
         )
 
 
-@checked
 def layer_norm(
     input: View,
     normalized_shape: Sizes,
@@ -158,7 +155,6 @@ def _exponentials(
     return powers, stage(rows, row_sum, f"{name}_sum", real)
 
 
-@checked
 def softmax(
     input: View, dim: int = -1, dtype: TypeLike | None = None, *, name: str | None = None
 ) -> Tensor:
@@ -170,7 +166,6 @@ def softmax(
     return stage(source.shape, lambda at: powers[at] / sums[replaced(at, along, 0)], name, result)
 
 
-@checked
 def attention(
     query: View,
     key: View,

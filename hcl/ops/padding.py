@@ -12,7 +12,6 @@ from hcl.lang.intrinsics import clamp
 from hcl.ops import arguments
 from hcl.ops.stages import At, Formula, label
 from hcl.support.errors import ArgumentError
-from hcl.support.signatures import checked
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value, to_value
 
@@ -42,7 +41,6 @@ def _folded(index: Any, extent: int, mode: str) -> Any:
     return select(index < 0, before, select(index >= extent, after, index))
 
 
-@checked
 def pad(
     input: View,
     pad: Sequence[int],

@@ -7,12 +7,10 @@ from hcl.lang.types import TypeLike, dtype_to_hcl
 from hcl.ops import arguments
 from hcl.ops.stages import At, Formula, broadcast, label, stage, total
 from hcl.support.errors import ArgumentError
-from hcl.support.signatures import checked
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value
 
 
-@checked
 def matmul(
     input: View, other: View, *, out_dtype: TypeLike | None = None, name: str | None = None
 ) -> Tensor:
@@ -37,7 +35,6 @@ def multiplied(left: View, right: View, out_dtype: TypeLike | None = None) -> Fo
     return Formula((*batch, *rows, *columns), element, dtype)
 
 
-@checked
 def linear(
     input: View,
     weight: View,

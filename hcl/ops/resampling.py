@@ -20,7 +20,6 @@ from hcl.ops import arguments
 from hcl.ops.arguments import Sizes
 from hcl.ops.stages import At, Formula, axes_over, image_loops, label
 from hcl.support.errors import ArgumentError
-from hcl.support.signatures import checked
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value
 from hcl.trace.widening import math_type
@@ -148,7 +147,6 @@ def _blend(source: View, at: At, taps: Sequence[_Taps], real: Type) -> Value:
     return sum(rest, first)
 
 
-@checked
 def interpolate(
     input: View,
     size: Sizes | None = None,

@@ -14,7 +14,6 @@ from hcl.lang.types import TypeLike, dtype_to_hcl
 from hcl.ops import arguments
 from hcl.ops.stages import At, label, replaced
 from hcl.support.errors import ArgumentError, ArgumentTypeError
-from hcl.support.signatures import checked
 from hcl.support.source import user_location
 from hcl.trace import operators
 from hcl.trace.bodies import record_body
@@ -23,7 +22,6 @@ from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Operand, Value
 
 
-@checked
 def scan(
     input: View,
     dim: int = -1,
@@ -97,7 +95,6 @@ def _checked_length(length: object, extent: int) -> Any:
     return Value(Checked(node, extent + 1, what, loc=user_location()), span=(0, extent))
 
 
-@checked
 def cumsum(
     input: View, dim: int, *, dtype: TypeLike | None = None, name: str | None = None
 ) -> Tensor:

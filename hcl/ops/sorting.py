@@ -10,7 +10,6 @@ from hcl.lang.compute import mutate, scalar
 from hcl.lang.control_flow import and_, break_, for_, if_, or_
 from hcl.ops import arguments
 from hcl.ops.stages import At, label, replaced, stage
-from hcl.support.signatures import checked
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value
 
@@ -100,7 +99,6 @@ def _first(source: View, along: int, count: int, descending: bool, name: str) ->
     return result
 
 
-@checked
 def sort(
     input: View,
     dim: int = -1,
@@ -115,7 +113,6 @@ def sort(
     return _first(source, along, source.shape[along], bool(descending), label(name, "sort"))
 
 
-@checked
 def topk(
     input: View,
     k: int,

@@ -21,7 +21,6 @@ from hcl.ops.arguments import Sizes
 from hcl.ops.padding import is_inside, read_or
 from hcl.ops.stages import At, Formula, label, replaced, row_major, total
 from hcl.support.errors import ArgumentError
-from hcl.support.signatures import checked
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value
 
@@ -91,7 +90,6 @@ def _taps(slides: Sequence[_Slide], at: At) -> tuple[list[ReduceAxis], At]:
     return axes, (*at[:-rank], *map(_Slide.index, slides, at[-rank:], axes))
 
 
-@checked
 def conv2d(
     input: View,
     weight: View,
@@ -213,7 +211,6 @@ class Pool:
         return Formula(self._shape, element, self._source.dtype)
 
 
-@checked
 def max_pool2d(
     input: View,
     kernel_size: Sizes,
@@ -234,7 +231,6 @@ def max_pool2d(
     return values, pool.first_place(values).as_stage(f"{name}_indices", _LOOPS)
 
 
-@checked
 def avg_pool2d(
     input: View,
     kernel_size: Sizes,

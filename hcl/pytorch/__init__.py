@@ -9,7 +9,6 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from hcl.support.errors import APIError
-from hcl.support.signatures import checked
 
 if TYPE_CHECKING:
     from hcl.devices.platforms import Platform
@@ -25,7 +24,6 @@ class FallbackWarning(UserWarning):
     """A part of a compiled model runs in PyTorch, and not on hcl's target."""
 
 
-@checked
 def from_torch(
     model: Any,
     example_inputs: object = (),

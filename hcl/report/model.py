@@ -17,7 +17,6 @@ from hcl.report.views.text import comparison_text, report_text
 from hcl.report.views.trace import trace_json
 from hcl.support.errors import APIError
 from hcl.support.files import as_path, write_whole
-from hcl.support.signatures import checked
 
 _PAGES = (".html", ".htm")
 
@@ -28,17 +27,14 @@ class Report:
     def __init__(self, figures: dict[str, Any]) -> None:
         self._figures = {"version": REPORT_VERSION, **figures}
 
-    @checked
     def to_dict(self) -> dict[str, Any]:
         """The figures as plain JSON values."""
         return copy.deepcopy(self._figures)
 
-    @checked
     def to_json(self) -> str:
         """The figures as JSON text."""
         return json.dumps(self._figures, indent=2) + "\n"
 
-    @checked
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an `.html` page that stands alone, or `.json` that `hcl.load_report` opens."""
         file = as_path(path)
@@ -49,7 +45,6 @@ class Report:
         else:
             raise APIError(f"cannot save a report as {file.name}; end the name in .json or .html")
 
-    @checked
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Write the timeline as a JSON trace, which Perfetto opens."""
         if "timeline" not in self._figures:
@@ -71,7 +66,6 @@ class Comparison:
     def __init__(self, reports: Mapping[str, Report]) -> None:
         self._figures = {name: report._figures for name, report in reports.items()}
 
-    @checked
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an `.html` page that stands alone."""
         if (file := as_path(path)).suffix.lower() not in _PAGES:
@@ -93,7 +87,6 @@ def timed(module: Module, target: str, seconds: float) -> Report:
     return Report({"target": target, "seconds": seconds, "graph": graph, "notes": [*module.notes]})
 
 
-@checked
 def compare(*reports: Report, **named: Report) -> Comparison:
     """Put reports side by side, under their keywords or else as A, B and so on.
 
@@ -109,7 +102,6 @@ def compare(*reports: Report, **named: Report) -> Comparison:
     return Comparison(labelled)
 
 
-@checked
 def load_report(path: str | os.PathLike[str]) -> Report:
     """Open a report that was saved as JSON."""
     return Report(read_figures(as_path(path)))

@@ -10,7 +10,6 @@ from typing import Any, TypeAlias
 
 from hcl.lang.reductions import ReduceAxis
 from hcl.support.errors import ArgumentError, ScheduleError
-from hcl.support.signatures import checked
 from hcl.trace.handles import Axis
 
 AxisLike: TypeAlias = Axis | ReduceAxis | int
@@ -38,7 +37,6 @@ class ThreadAxis:
     name: str
 
 
-@checked
 def thread_axis(name: str = "") -> ThreadAxis:
     """A dimension of a grid of threads, such as "blockIdx.x", for `bind`."""
     return ThreadAxis(str(name))

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
 from hcl.support.errors import APIError
-from hcl.support.signatures import checked
 
 
 class Primitive:
@@ -21,7 +20,6 @@ P = TypeVar("P", bound=type[Primitive])
 REGISTERED: dict[str, type[Primitive]] = {}
 
 
-@checked
 def register_primitive(*mistaken: object) -> Callable[[P], P]:
     """Decorate a Primitive, to make `s.<name>(...)` call its `apply(s, ...)`."""
     if mistaken:

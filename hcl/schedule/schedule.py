@@ -30,7 +30,6 @@ from hcl.schedule.state import State
 from hcl.support.errors import APIError, ArgumentError, LayoutError, UnknownMemberError
 from hcl.support.files import as_path, write_whole
 from hcl.support.guard import guarded
-from hcl.support.signatures import checked
 from hcl.support.source import cite, user_location
 from hcl.trace.handles import Axis, BufferHandle, StageHandle
 from hcl.trace.state import checked_name
@@ -39,7 +38,6 @@ from hcl.trace.tensors import Tensor
 _LAYOUTS = {"nhwc": (0, 2, 3, 1)}
 
 
-@checked
 def create_schedule(
     inputs: object, func: Callable[..., object] | None = None, name: str = ""
 ) -> Schedule:
@@ -108,7 +106,6 @@ class Schedule:
     def __str__(self) -> str:
         return saved.as_python(self._state.calls)
 
-    @checked
     def copy(self) -> Schedule:
         """A schedule with the same calls, which takes the same handles and goes its own way."""
         twin = object.__new__(type(self))
@@ -117,12 +114,10 @@ class Schedule:
 
     __copy__ = copy
 
-    @checked
     def stage(self, name: str, index: int = 0) -> StageSchedule:
         """The stage of this name; `index` counts among several that share it."""
         return self[_pick(record.named_stages(self._state, name), "stage", name, index)]
 
-    @checked
     def tensor(self, name: str, index: int = 0, as_of: object = None) -> BufferHandle:
         """The tensor of this name, as of a stage if one is given."""
         state = self._state
@@ -131,7 +126,6 @@ class Schedule:
         version = None if as_of is None else state.stage(as_of)
         return BufferHandle(key, name, version, state.program.module.buffers[buffer].shape)
 
-    @checked
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the calls as JSON, which `replay` reads."""
         write_whole(as_path(path), saved.as_json(self._state.calls))
@@ -304,7 +298,6 @@ class Schedule:
         self._last_sent = tensor
         return self
 
-    @checked
     def subgraph(self) -> list[StageHandle]:
         """The regions on the accelerator. Each has the axes of its first stage, and a `body`."""
         state, lowered, regions = self._state, self.device_module, []

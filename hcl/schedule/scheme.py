@@ -10,7 +10,6 @@ from hcl.lang.program import trace_program
 from hcl.lang.types import TypeLike, dtype_to_hcl
 from hcl.schedule.schedule import Schedule
 from hcl.support.errors import APIError
-from hcl.support.signatures import checked
 from hcl.trace.handles import BufferHandle, StageHandle
 from hcl.trace.keys import Key
 from hcl.trace.nodes import Storage
@@ -21,7 +20,6 @@ from hcl.trace.tensors import Tensor
 class Scheme:
     """A function and its inputs, with other types for some of its tensors."""
 
-    @checked
     def __init__(self, inputs: object, func: Callable[..., object]) -> None:
         if func is None:
             raise APIError("a scheme needs the function to trace again")
@@ -29,14 +27,12 @@ class Scheme:
         self.overrides: dict[Key, Type] = {}
         self._known = trace_program(inputs, func, "").retypeable
 
-    @checked
     def downsize(self, targets: object, dtype: TypeLike) -> None:
         """Give an integer type to tensors, to a `def_`'s result, or to its parameters."""
         if not isinstance(new := dtype_to_hcl(dtype), (Int, UInt)):
             raise APIError(f"downsize takes Int or UInt, not {new}; for fixed point use quantize")
         self._override(targets, new)
 
-    @checked
     def quantize(self, targets: object, dtype: TypeLike) -> None:
         """Give a fixed-point type to tensors, to a `def_`'s result, or to its parameters."""
         if not isinstance(new := dtype_to_hcl(dtype), FixedPoint):
@@ -54,13 +50,11 @@ class Scheme:
         self.overrides |= dict.fromkeys(keys, dtype)
 
 
-@checked
 def create_scheme(inputs: object, func: Callable[..., object]) -> Scheme:
     """Trace `func`, so that its attributes name what `downsize` and `quantize` can change."""
     return Scheme(inputs, func)
 
 
-@checked
 def create_schedule_from_scheme(scheme: Scheme, name: str = "") -> Schedule:
     """Trace the scheme's function again with its types."""
     if not isinstance(scheme, Scheme):

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hcl.support.errors import APIError
-from hcl.support.signatures import checked
 from hcl.trace.handles import StageHandle
 
 
@@ -36,7 +35,6 @@ class DataflowGraph:
         self.leaves = [node for node in self.nodes if not node.children]
 
 
-@checked
 def match(scope: object, regex: str) -> list[Any]:
     """The stages of a traced function, a schedule or a stage whose names start with a match."""
     if isinstance(handle := getattr(scope, "stage", scope), StageHandle):

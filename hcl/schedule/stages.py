@@ -29,7 +29,6 @@ from hcl.support.errors import (
     ScheduleError,
     UnknownMemberError,
 )
-from hcl.support.signatures import checked
 from hcl.support.source import user_location
 from hcl.trace.handles import Axis, BufferHandle, StageHandle
 
@@ -78,7 +77,6 @@ class StageSchedule:
     def __repr__(self) -> str:
         return f"<schedule of stage {self.name}>"
 
-    @checked
     def axis_at(self, position: int) -> Axis:
         """One of `axis`."""
         count = len(self.axis)
@@ -86,7 +84,6 @@ class StageSchedule:
             raise ArgumentError(f"the stage {self.name} has {count} axes, and no axis {position!r}")
         return self.axis[position]
 
-    @checked
     def loops(self, axis: AxisLike) -> list[int]:
         """The ids of the loops that an axis of this stage stands for."""
         state, module = self._state, self._state.module

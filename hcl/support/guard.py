@@ -10,7 +10,6 @@ from typing import ParamSpec, TypeVar
 
 from hcl.support.errors import HCLError, LimitError, OutOfMemoryError
 from hcl.support.limits import MAX_EXPRESSION_DEPTH, MAX_IR_NESTING
-from hcl.support.signatures import checked
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -46,7 +45,6 @@ _HEADROOM = _Headroom()
 
 def guarded(function: Callable[P, R]) -> Callable[P, R]:
     """For the functions through which users reach a pass or a back end."""
-    function = checked(function)
 
     @functools.wraps(function)
     def call(*arguments: P.args, **keywords: P.kwargs) -> R:

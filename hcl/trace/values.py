@@ -15,7 +15,6 @@ from hcl.ir.types import BOOL, FLOAT64, INDEX, Float, Type, bits_for, integer
 from hcl.lang.types import Struct, TypeLike, dtype_to_hcl
 from hcl.passes.analysis.ranges import Span, span_of
 from hcl.support.errors import APIError, UnknownMemberError, UnsupportedOperationError
-from hcl.support.signatures import checked
 from hcl.trace.checks.call_sites import searches_numbers
 from hcl.trace.checks.unsupported import NO_SEQUENCE, UNKNOWN, Unknowable, Verdict
 from hcl.trace.handles import Axis
@@ -88,11 +87,9 @@ class Operand(Unknowable):
     def __abs__(self) -> Value:
         return operators.absolute(self.as_value())
 
-    @checked
     def astype(self, dtype: TypeLike) -> Value:
         return operators.convert(self, dtype_to_hcl(dtype))
 
-    @checked
     def reverse(self) -> Value:
         """The same bits in the opposite order."""
         return bits.count_or_reverse("reverse", self.as_value())

@@ -14,7 +14,6 @@ from hcl.driver.build import target_name
 from hcl.schedule.schedule import Schedule
 from hcl.support.cores import usable_cores
 from hcl.support.errors import APIError, ArgumentError, TargetError
-from hcl.support.signatures import checked
 from hcl.targets.simulators import DeviceLike
 from hcl.tuning.extras import optional
 from hcl.tuning.trials import GOALS
@@ -26,7 +25,6 @@ if TYPE_CHECKING:
 DEFAULT_SECONDS = 30
 
 
-@checked
 def tune(
     schedule: Schedule | Callable[..., Schedule],
     target: str = "fpga-sim",

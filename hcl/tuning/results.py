@@ -13,7 +13,6 @@ from hcl.report.views.tables import Table, cell
 from hcl.report.views.text import table_text
 from hcl.schedule.schedule import Schedule
 from hcl.support.errors import APIError, HCLError
-from hcl.support.signatures import checked
 from hcl.tuning.job import Job
 from hcl.tuning.trials import GOALS, Trial, pareto_front
 
@@ -51,7 +50,6 @@ class Tuning:
             )
         return self.schedule(self.front[0])
 
-    @checked
     def schedule(self, trial: Trial | int) -> Schedule:
         """That of any trial, given it or its number."""
         found = self._trial(trial)
@@ -62,7 +60,6 @@ class Tuning:
             raise APIError(f"trial {found.number} made no schedule: {found.message}")
         return self._job.schedule_of(found)
 
-    @checked
     def knobs(self, trial: Trial | int | None = None) -> dict[str, object]:
         """The values that the function was given in a trial, by default the best."""
         if trial is None and not self.front:
@@ -75,7 +72,6 @@ class Tuning:
                 return each
         raise APIError(f"this search has no trial {trial!r}")
 
-    @checked
     def to_dict(self) -> dict[str, Any]:
         """JSON values. `front` and `best` are the numbers of trials."""
 
@@ -92,7 +88,6 @@ class Tuning:
             "best": numbers[0] if numbers else None,
         }
 
-    @checked
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
         """A Matplotlib figure of time against each resource, saved if a path is given."""
         from hcl.tuning.plots import draw, save

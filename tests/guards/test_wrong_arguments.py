@@ -1,10 +1,16 @@
-"""Each public call, with each argument in turn wrong, either works or raises an `HCLError`."""
+"""Each public call, with each argument in turn wrong, either works or raises an `HCLError`.
+
+Python's own error is allowed only for an argument of a class that the signature does not take.
+"""
 
 import ast
 import contextlib
 import inspect
 import re
+import typing
+from collections.abc import Callable
 from functools import cache
+from types import UnionType
 
 import numpy as np
 import pytest
@@ -97,11 +103,32 @@ def miscalls(call):
     function, given = ast.unparse(node.func), list(map(ast.unparse, node.args))
     rest = list(inspect.signature(evaluate(function)).parameters.values())[len(given) :]
     names = [each.name for each in rest if each.default is not each.empty]
-    lists = [given[:-1], given + ["1"] * 9, [*given, "nmae=1"]]
+    lists = []
     for wrong in items(WRONG):
         lists += [[*given[:at], wrong, *given[at + 1 :]] for at in range(len(given))]
         lists += [[*given, f"{name}={wrong}"] for name in names]
     return (f"{function}({', '.join(each)})" for each in lists)
+
+
+def is_instance(value, hint):
+    if typing.get_origin(hint) in (typing.Union, UnionType):
+        return any(is_instance(value, each) for each in typing.get_args(hint))
+    kind = typing.get_origin(hint) or hint
+    if kind is Callable and value is hcl.Int:
+        return False  # It can be called, but not with the operands that a callback is given.
+    if kind is float:
+        return isinstance(value, int | float)
+    return kind is typing.Any or not isinstance(kind, type) or isinstance(value, kind)
+
+
+def matches_signature(call):
+    node = ast.parse(call, mode="eval").body
+    function = evaluate(ast.unparse(node.func))
+    node.func = ast.Name("(lambda *args, **kwargs: (args, kwargs))")
+    args, kwargs = evaluate(ast.unparse(node))
+    bound = inspect.signature(function).bind(*args, **kwargs)
+    hints = typing.get_type_hints(function.__init__ if isinstance(function, type) else function)
+    return all(is_instance(value, hints.get(name)) for name, value in bound.arguments.items())
 
 
 @pytest.mark.filterwarnings("ignore:hcl.Stage is deprecated")
@@ -116,17 +143,14 @@ def test_python_raises_none_of_its_own_errors(call, tmp_path, monkeypatch):
         except hcl.HCLError:
             pass
         except Exception as error:
-            raw[miscall] = error
+            if matches_signature(miscall):
+                raw[miscall] = error
     assert not raw
 
 
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        ("hcl.sum(A[0, 0])", r"sum: missing .* 'axis'; it takes \(expr, axis, where=True"),
-        ("hcl.for_(0, 2, nmae='i')", r"for: .* 'nmae'; it takes \(begin, end, step, tag=None"),
-        ("hcl.verify(s, 'interpreter', seed='1')", "verify: seed takes int, not str"),
-        ("hcl.Int(8, 4)", r"Int: too many .* \(bits=32\)"),
         ("hcl.reducer(0, lambda x: x)", "a value and the accumulator"),
         ("hcl.print('%d', A[0, 0])", "values and then one format"),
         ("s[B].axis_at('x')", "has 2 axes, and no axis 'x'"),
@@ -141,7 +165,7 @@ def test_the_error_says_what_is_taken(call, message):
         evaluate(call)
 
 
-def test_a_wrong_count_is_still_a_type_error():
+def test_a_wrong_count_is_a_type_error():
     with pytest.raises(TypeError):
         hcl.select(1, 2)
 
