@@ -244,7 +244,7 @@ def return_(value: object = None) -> None:
 def Stage(name: str | None = None) -> Iterator[StageHandle]:
     """`with Stage(name) as S:` groups statements into a stage that can be scheduled."""
     message = "hcl.Stage is deprecated; give a loop a tag, as in hcl.for_(0, n, tag='name')"
-    warnings.warn(message, DeprecationWarning, stacklevel=2)
+    warnings.warn(message, DeprecationWarning, stacklevel=3)
     trace = current_trace()
     stage = new_stage(trace, name, "stage")
     with recording_stage(trace, stage):
