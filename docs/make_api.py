@@ -22,7 +22,7 @@ TOPICS = {
     "Types, arrays and schemes": "lang.types ir.types lang.arrays schedule.scheme",
     "Schedules": "schedule",
     "Autoscheduling and tuning": "auto tuning",
-    "Building": "driver.build driver.verify devices ir.module",
+    "Building": "driver.build driver.verify runtime devices ir.module",
     "Reports": "report driver.pictures",
     "PyTorch": "pytorch",
     "Binary networks": "ops.bnn",

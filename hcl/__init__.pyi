@@ -4,7 +4,7 @@ from . import ir, ops, pytorch, schedule
 from . import debug, dsl, op, operation, platforms, types  # type: ignore[attr-defined]  # isort: skip
 from .auto import autoschedule
 from .devices.platforms import Platform, dev
-from .driver.build import Executable, build, lower, parse
+from .driver.build import build, lower, parse
 from .driver.pictures import ReusePicture, picture_reuse
 from .driver.verify import verify
 from .ir.module import Module
@@ -71,6 +71,7 @@ from .lang.types import (
 )
 from .pytorch import from_torch
 from .report.model import Comparison, Report, compare, load_report
+from .runtime.executable import Executable
 from .schedule.arguments import IO, Partition, thread_axis
 from .schedule.custom import Primitive, register_primitive
 from .schedule.schedule import Schedule, create_schedule, customize

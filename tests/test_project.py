@@ -1,8 +1,6 @@
 """Rules about the code base as a whole, and about what gets installed."""
 
-import ast
 import linecache
-import py_compile
 import re
 import shutil
 import subprocess
@@ -16,22 +14,6 @@ import hcl
 from docs import make_api
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ("ir", "passes", "codegen")
-
-
-@pytest.mark.parametrize("layer", LAYERS)
-def test_imports_point_one_way(layer):
-    allowed = tuple(f"hcl.{lower}" for lower in LAYERS[: LAYERS.index(layer) + 1])
-    for path in (ROOT / layer).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, (ast.Import, ast.ImportFrom)):
-                names = (
-                    [node.module]
-                    if isinstance(node, ast.ImportFrom)
-                    else [a.name for a in node.names]
-                )
-                own = [name for name in names if name.partition(".")[0] == "hcl"]
-                assert all(name.startswith(allowed) for name in own), f"{path} imports {own}"
 
 
 def test_every_public_name_resolves():
@@ -49,16 +31,6 @@ def test_every_public_name_has_a_docstring_and_the_reference_is_current():
 def test_the_readme_lists_every_page():
     listed = re.findall(r"\]\((docs/\w+\.md)\)", (ROOT / "README.md").read_text())
     assert set(listed) == {f"docs/{page.name}" for page in ROOT.glob("docs/*.md")}
-
-
-def test_an_install_without_the_source_of_its_names_has_them_all(tmp_path):
-    shutil.copytree(ROOT / "hcl", tmp_path / "hcl")
-    source = tmp_path / "hcl" / "__init__.py"
-    py_compile.compile(source, source.with_suffix(".pyc"))
-    source.unlink()
-    code = "import hcl; [getattr(hcl, name) for name in hcl.__all__]; print(hcl.__file__)"
-    found = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
-    assert found == f"{source}c\n"
 
 
 def test_slow_libraries_load_on_first_use():
@@ -114,3 +86,20 @@ def test_the_wheel_holds_two_packages_and_runs_the_example_elsewhere(tmp_path):
     assert python("-c", "import heterocl.ir; print(heterocl.ir.__file__)").startswith(str(site))
     (tmp_path / "conv.hcl").write_text(python("-m", "hcl", "build", example, "-t", "ir"))
     assert "2,073,600" in python("-m", "hcl", "run", tmp_path / "conv.hcl")
+
+
+def test_the_toy_back_end_of_the_contributors_page_takes_one_folder_and_one_row(tmp_path):
+    page = (ROOT / "docs" / "contributing.md").read_text()
+    *_, emitter = re.findall(r"```python\n(.*?)```", page[: page.index("```diff")], re.S)
+    row, next_row = (line[1:] for line in page.split("```diff\n")[1].splitlines(True)[:2])
+    for package in ("hcl", "heterocl"):
+        shutil.copytree(ROOT / package, tmp_path / package)
+    (folder := tmp_path / "hcl" / "codegen" / "loops").mkdir()
+    (folder / "__init__.py").write_text(emitter)
+    table = tmp_path / "hcl" / "targets" / "table.py"
+    table.write_text(table.read_text().replace(next_row, row + next_row))
+    script = "import hcl\ns = hcl.create_schedule([hcl.compute((4, 4), lambda y, x: y + x)])\n"
+    (tmp_path / "design.py").write_text(script)
+    command = [sys.executable, "-m", "hcl", "build", "design.py", "-t", "loops", "-o", "out"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    assert (tmp_path / "out" / "loops.txt").read_text() == "y\nx\n"

@@ -5,15 +5,12 @@ from __future__ import annotations
 from hcl.auto.draft import Chooser, Draft, first_option
 from hcl.auto.handles import tag_loose_loops
 from hcl.devices.npu import Npu
-from hcl.devices.platforms import Platform
-from hcl.driver.build import target_name
+from hcl.devices.platforms import DeviceLike, Platform
 from hcl.ir.module import Module
 from hcl.passes.npu.context import device_of
 from hcl.schedule.schedule import Schedule
 from hcl.support.errors import APIError
-from hcl.targets.simulators import DeviceLike, simulated_device
-
-_ON_A_CPU = ("cpu", "llvm-ir", "interpreter")
+from hcl.targets.table import find_target
 
 
 def autoschedule(
@@ -32,9 +29,8 @@ def autoschedule(
 
 def simulated_npu(device: DeviceLike | None, clock_ns: float | None) -> Npu:
     """Found as `build` finds it."""
-    simulated = simulated_device("npu-sim", device, clock_ns)
-    assert simulated is not None
-    return device_of(simulated.lower(Module("empty", (), (), 1)))
+    row = find_target("npu-sim")
+    return device_of(row.lower(Module("empty", (), (), 1), row.machine(device, clock_ns)))
 
 
 def planned(
@@ -49,14 +45,14 @@ def planned(
         raise APIError(
             f"expected a schedule from hcl.create_schedule, not a {type(schedule).__name__}"
         )
-    kind, draft = target_name(target), Draft(schedule, chooser)
-    if kind in _ON_A_CPU:
+    row, draft = find_target(target), Draft(schedule, chooser)
+    if row.hardware == "cpu":
         from hcl.auto import cpu
 
-        simulated_device(kind, device, clock_ns)
+        row.machine(device, clock_ns)
         tag_loose_loops(draft)
         cpu.plan(draft)
-    elif kind == "npu-sim":
+    elif row.hardware == "npu":
         from hcl.auto import npu
 
         npu.plan(draft, simulated_npu(device, clock_ns))

@@ -22,9 +22,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hcl.driver.build import Executable
 from hcl.ir.module import Module
 from hcl.ir.text.printer import VERSION_LINE
+from hcl.runtime.executable import Executable
 from hcl.schedule.schedule import Schedule
 from hcl.support.errors import HCLError, IRError
 from hcl.support.limits import MAX_IR_BYTES, MAX_SOURCE_BYTES, physical_memory

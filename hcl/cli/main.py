@@ -17,14 +17,16 @@ from hcl.cli.loading import UsageError, as_wrong_call, load_inputs, load_program
 from hcl.cli.opt import add_opt_arguments
 from hcl.cli.report import add_report_arguments
 from hcl.cli.tune import add_tune_arguments
-from hcl.driver.build import RUNNABLE_TARGETS, lower, module_of, named
-from hcl.driver.export import EXPORT_TARGETS, hls_project, project_fpga, target_files
-from hcl.driver.verify import named_arrays
+from hcl.driver.build import lower
+from hcl.driver.export import hls_project, project_fpga
+from hcl.driver.inputs import named_arrays
+from hcl.driver.modules import module_of
 from hcl.support.errors import HCLError
 from hcl.support.files import write_folder
 from hcl.support.guard import guarded
 from hcl.support.source import user_location
-from hcl.targets.simulators import simulated_device
+from hcl.targets import fpga
+from hcl.targets.table import EXPORT_TARGETS, RUNNABLE_TARGETS, find_target
 
 
 class _Parser(argparse.ArgumentParser):
@@ -84,19 +86,19 @@ def _build(options: argparse.Namespace) -> None:
     if not is_project and (options.input or (options.device, options.clock_ns) != (None, None)):
         raise UsageError("--device, --clock-ns and --input are for a project: -t vhls -o DIR")
     with as_wrong_call():
-        fpga, settings = project_fpga(options.device, options.clock_ns)
+        costs, settings = project_fpga(options.device, options.clock_ns)
     inputs = load_inputs(options.input)
     program = load_program(options.program)
     name = options.name or ("top" if target == "cpu" else None)
-    lowered = fpga.lower(module_of(program)) if is_project else lower(program, target)
-    module = named(lowered, target, name)
+    lowered = fpga.lower(module_of(program), costs) if is_project else lower(program, target)
+    module = find_target(target).named(lowered, name)
     notes = list(module.notes)
     if is_project:
         with as_wrong_call():
             given = named_arrays(module.params, inputs)
         files = hls_project(program, module, settings, given, notes.append)
     else:
-        files = target_files(module, target)
+        files = find_target(target).files(module)
     for note in notes:
         shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in note)
         print(f"note: {shown}", file=sys.stderr)
@@ -111,7 +113,7 @@ def _run(options: argparse.Namespace) -> None:
     if options.report and Path(options.report).suffix.lower() not in (".html", ".htm", ".json"):
         raise UsageError("the name after --report ends in .html or .json")
     with as_wrong_call():
-        simulated_device(options.target, options.device, options.clock_ns)
+        find_target(options.target).machine(options.device, options.clock_ns)
     inputs = load_inputs(options.input)
     program = load_program(options.program)
     params = lower(program, options.target, device=options.device).params if inputs else ()

@@ -6,7 +6,7 @@ import argparse
 import sys
 
 from hcl.cli.loading import UsageError, load_program
-from hcl.driver.build import module_of
+from hcl.driver.modules import module_of
 from hcl.ir.verifier import verify_module
 from hcl.passes.pipeline import PASSES, SUMMARIES
 from hcl.support.errors import IRError

@@ -20,12 +20,11 @@ from hcl.cli.loading import (
     load_program,
     refuse_overwriting,
 )
-from hcl.driver.verify import named_arrays
+from hcl.driver.inputs import named_arrays
 from hcl.ir.module import Module
 from hcl.schedule.schedule import Schedule
-from hcl.targets.simulators import simulated_device
+from hcl.targets.table import GOALS, find_target
 from hcl.tuning import DEFAULT_SECONDS, tune
-from hcl.tuning.trials import GOALS
 
 
 def add_tune_arguments(command: argparse.ArgumentParser) -> None:
@@ -85,7 +84,7 @@ def _tune(options: argparse.Namespace) -> None:
     refuse_overwriting((options.program, options.device, options.store), (options.output,))
     reference = options.reference and {k: v[-1] for k, v in map(_knob, options.reference) if v}
     with as_wrong_call():
-        simulated_device(options.target, options.device, options.clock_ns)
+        find_target(options.target).machine(options.device, options.clock_ns)
         for name in ("seconds", "trials", "timeout", "workers"):
             arguments.positive(getattr(options, name), f"--{name}")
         if options.plot is not None:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, TypeAlias
 
 from hcl.support.errors import DeviceError, UnknownMemberError
 from hcl.support.guard import guarded
@@ -82,7 +82,8 @@ class Platform:
     ) -> None:
         if not isinstance(accelerators, (list, tuple)) or not accelerators:
             raise DeviceError(f"accelerators is a list of dev.FPGA(...), not {accelerators!r}")
-        self.name, self.host, self.xcel = name, host, accelerators[0]
+        self.name, self.host = name, host
+        self.xcel: Device = accelerators[0]
         self.devs = [host, *accelerators]
         self.config(compiler)
 
@@ -147,6 +148,16 @@ Platform.xilinx_zc706 = Platform(
 Platform.intel_vlab = Platform(
     "intel_vlab", dev.CPU("intel", "e5"), [dev.FPGA("intel", "arria10")], "aocl"
 )
+
+
+DeviceLike: TypeAlias = str | os.PathLike[str] | Platform
+
+
+def device_name(device: DeviceLike | None) -> str | None:
+    """The name, part number or file that `device=` stands for."""
+    if isinstance(device, Platform):
+        return device.xcel.model
+    return os.fspath(device) if isinstance(device, os.PathLike) else device
 
 
 @guarded

@@ -3,78 +3,21 @@
 from __future__ import annotations
 
 import copy
-import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hcl.codegen.names import Names
-from hcl.devices.platforms import Platform
-from hcl.ir.directives import Stream
+from hcl.devices.platforms import DeviceLike, Platform
+from hcl.driver.modules import module_of
 from hcl.ir.module import Module
 from hcl.ir.nesting import check_nesting
-from hcl.ir.storage import Cells
-from hcl.ir.verifier import verify_module
 from hcl.passes.lower.extract import extract_stage
-from hcl.passes.pipeline import CPU, HARDWARE, run_passes
-from hcl.runtime.arguments import Signature
 from hcl.schedule.schedule import Schedule
-from hcl.support.errors import APIError, TargetError
+from hcl.support.errors import APIError
 from hcl.support.guard import guarded
-from hcl.targets.simulators import SIMULATED_TARGETS, DeviceLike, simulated_device
+from hcl.targets.table import find_target
 from hcl.trace.state import checked_name
-
-if TYPE_CHECKING:
-    from hcl.report.model import Report
-
-RUNNABLE_TARGETS = ("cpu", *SIMULATED_TARGETS, "interpreter")
-TEXT_TARGETS = ("vhls", "mlir", "llvm-ir", "ir")
-_PASSES = {"cpu": CPU, "llvm-ir": CPU}
-_OTHER_COMPILERS = ("ihls", "aocl", "xocl", "shls", "soda")
-
-
-class Executable:
-    """A built program. Call it with one array for each parameter, in order or by name.
-
-    Results are written in place.
-    """
-
-    def __init__(
-        self,
-        module: Module,
-        target: str,
-        run: Callable[[Sequence[Cells]], None],
-        report: Callable[[], Report | None] | None = None,
-    ) -> None:
-        self.module, self.target = module, target
-        self._signature, self._run, self._report = Signature(module), run, report
-        self._seconds: float | None = None
-
-    @guarded
-    def __call__(self, /, *arguments: object, **named: object) -> None:
-        if named:
-            arguments = self._signature.in_order(arguments, named)
-        self._seconds, start = None, time.perf_counter()
-        self._signature.call(self._run, arguments)
-        self._seconds = time.perf_counter() - start
-
-    @guarded
-    def report(self) -> Report:
-        """Of the last call: traffic and cycles from a simulator, and otherwise the time it took."""
-        from hcl.report.layers import with_layers
-        from hcl.report.model import timed
-
-        if self._seconds is None:
-            raise APIError("there is no report yet; call the built module first")
-        report = (self._report and self._report()) or timed(self.module, self.target, self._seconds)
-        return with_layers(report, self.module.layers)
-
-    def __repr__(self) -> str:
-        free = (param for param in self.module.params if param.bound is None)
-        params = ", ".join(f"{p.name}: {p.dtype}{list(p.shape)}" for p in free)
-        return f"<{self.module.name}({params}) built for {self.target}>"
 
 
 @dataclass(frozen=True)
@@ -101,26 +44,6 @@ def parse(text: str, file: str = "<text>") -> Module:
     return parser.parse(text, file)
 
 
-def module_of(program: Schedule | Module) -> Module:
-    if isinstance(program, Schedule):
-        return program.module
-    if not isinstance(program, Module):
-        raise APIError(f"expected a schedule from hcl.create_schedule, not {program!r}")
-    verify_module(program)
-    return program
-
-
-def target_name(target: object) -> str:
-    if isinstance(target, Platform):
-        return "vhls"
-    name = "cpu" if target is None or target == "llvm" else target
-    known = (*RUNNABLE_TARGETS, *TEXT_TARGETS)
-    if not isinstance(name, str) or name not in known:
-        problem = "hcl has no back end for" if name in _OTHER_COMPILERS else "unknown target"
-        raise TargetError(f"{problem} {name!r}; choose from {', '.join(known)}")
-    return name
-
-
 @guarded
 def lower(
     schedule: Schedule | Module,
@@ -129,21 +52,11 @@ def lower(
     device: DeviceLike | None = None,
 ) -> Module:
     """Carry out the schedule's directives. The result prints, and builds for any target."""
-    lowered = _lowered(schedule, "ir" if target is None else target_name(target), device)
+    row = find_target("ir" if target is None else target)
+    machine = row.machine(device, None)
+    lowered = row.lower(module_of(schedule), machine)
     check_nesting(lowered.body)
     return lowered
-
-
-def _lowered(schedule: Schedule | Module, kind: str, device: DeviceLike | None) -> Module:
-    if simulated := simulated_device(kind, device, None):
-        return simulated.lower(module_of(schedule))
-    module = module_of(schedule)
-    if kind not in _PASSES and module.directives_of(Stream):
-        from hcl.targets.fpga_sim import FpgaTarget
-
-        # FIFOs that were given no depth get the one that the simulator would give them.
-        return FpgaTarget(None, None).lower(module)
-    return run_passes(module, _PASSES.get(kind, HARDWARE))
 
 
 @guarded
@@ -163,7 +76,7 @@ def build(
     function. With outlined stages in `top`, each is built alone, and they are listed in `.modules`.
     `stmt`, a result of `lower`, is built in the schedule's place.
     """
-    kind = target_name(target)
+    row = find_target(target)
     schedule = schedule if stmt is None else stmt
     name = None if name is None else checked_name(name)
     if top is not None:
@@ -172,49 +85,10 @@ def build(
         from hcl.driver.projects import build_for_platform
 
         return build_for_platform(schedule, target, name, device, clock_ns)
-    simulated = simulated_device(kind, device, clock_ns)
-    if kind == "cpu":
-        from hcl.runtime.native import NativeExecutable
-
-        return NativeExecutable(named(module_of(schedule), kind, name))
-    module = simulated.lower(module_of(schedule)) if simulated else lower(schedule, kind)
-    module = named(module, kind, name)
-    if kind in TEXT_TARGETS:
-        return source_text(module, kind)
-    # Each back end is imported when asked for, since some are slow to load.
-    if simulated:
-        simulator = simulated.simulator(module)
-        return Executable(module, kind, simulator.run, simulator.report)
-    return Executable(module, kind, partial(_interpret, module))
-
-
-def _interpret(module: Module, cells: Sequence[Cells]) -> None:
-    from hcl.ir.interp.interpreter import Interpreter
-
-    Interpreter(module).run(cells)
-
-
-def named(module: Module, target: str, name: str | None) -> Module:
-    """Source for another compiler defines `top`, whatever the schedule is called."""
-    if target in ("vhls", "mlir"):
-        name = name or "top"
-    return module if name is None else replace(module, name=name)
-
-
-def source_text(lowered: Module, target: str) -> str:
-    if target == "vhls":
-        from hcl.codegen.hls import emit_hls
-
-        return emit_hls(lowered)
-    if target == "mlir":
-        from hcl.codegen.mlir import emit_mlir
-
-        return emit_mlir(lowered)
-    if target == "llvm-ir":
-        from hcl.codegen.cpu.emitter import emit_program
-
-        return emit_program(lowered).text
-    return str(lowered)
+    machine = row.machine(device, clock_ns)
+    if row.runner is not None:
+        return row.runner(row.named(module_of(schedule), name), machine)
+    return row.emit(row.named(lower(schedule, row.name), name))
 
 
 def _build_stages(

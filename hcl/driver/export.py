@@ -1,4 +1,4 @@
-"""The files that `hcl build` writes for each target."""
+"""The files of an HLS project, with the data of its test bench."""
 
 from __future__ import annotations
 
@@ -11,57 +11,41 @@ from pathlib import Path
 
 from hcl.codegen.hls.project import Settings, project_files
 from hcl.codegen.hls.testbench import EXPECTED, INPUTS
-from hcl.devices.platforms import Platform
-from hcl.driver.build import build, source_text
-from hcl.driver.verify import FAULTS, example_run, unscheduled
+from hcl.devices.platforms import DeviceLike, Platform, device_name
+from hcl.driver.inputs import FAULTS, example_run
+from hcl.driver.modules import unscheduled
 from hcl.ir.module import Module
 from hcl.ir.storage import cell_bytes
 from hcl.ir.types import Float
 from hcl.ir.walk import all_expressions, buffers_written
 from hcl.lang.arrays import Array
+from hcl.passes.fpga.timing.costs import Costs
 from hcl.passes.lower.trial import for_trial
 from hcl.schedule.schedule import Schedule
 from hcl.support.errors import DeviceError
 from hcl.support.files import Files
-from hcl.targets.fpga_sim import FpgaTarget
-from hcl.targets.simulators import DeviceLike
+from hcl.targets import cpu, fpga
 
-_TEXT_FILES = {
-    "vhls": "kernel.cpp",
-    "mlir": "kernel.mlir",
-    "llvm-ir": "kernel.ll",
-    "ir": "kernel.hcl",
-}
-EXPORT_TARGETS = (*_TEXT_FILES, "cpu")
 _FULL_PART = re.compile(r"x[acq][a-z0-9]+(-[a-z0-9]+)+", re.IGNORECASE)
 _MOST_TEST_BYTES = 1 << 30
 
 
-def target_files(lowered: Module, target: str) -> Files:
-    if target != "cpu":
-        return {_TEXT_FILES[target]: source_text(lowered, target)}
-    from hcl.codegen.cpu.library import library_files
-
-    return library_files(lowered)
-
-
-def project_fpga(device: DeviceLike | None, clock_ns: float | None) -> tuple[FpgaTarget, Settings]:
-    """What lowers a project's kernel, and its settings.
+def project_fpga(device: DeviceLike | None, clock_ns: float | None) -> tuple[Costs, Settings]:
+    """The FPGA that a project's kernel is lowered for, and the project's settings.
 
     `device` is one that the simulator knows, a platform, or a full part number. The last two may be
     strange to the simulator, and then FIFOs are sized for its default device.
     """
-    given = device.xcel.model if isinstance(device, Platform) else device
-    name = os.fspath(given) if isinstance(given, os.PathLike) else given
+    name = device_name(device)
     is_part = isinstance(device, Platform) or bool(_FULL_PART.fullmatch(str(name)))
     try:
-        fpga = FpgaTarget(name, clock_ns)
+        costs = fpga.load_costs(name, clock_ns)
     except DeviceError:
         if not is_part:
             raise
-        fpga = FpgaTarget(None, clock_ns)
-    part = name if is_part and name else fpga.device.name
-    return fpga, Settings(part, fpga.clock_ns, include=hls_headers())
+        costs = fpga.load_costs(None, clock_ns)
+    part = name if is_part and name else costs.device.name
+    return costs, Settings(part, costs.clock_ns, include=hls_headers())
 
 
 def hls_headers() -> str | None:
@@ -96,7 +80,7 @@ def hls_project(
     # Large values would drown the small ones in a float's tolerance.
     has_floats = any(isinstance(expr.dtype, Float) for expr in all_expressions(lowered.body))
     try:
-        reference = build(for_trial(unscheduled(program)))
+        reference = cpu.executable(for_trial(unscheduled(program)))
         before, after = example_run(reference, given, every_bit=not has_floats)
     except FAULTS as fault:
         if given:

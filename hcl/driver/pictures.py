@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
 
-from hcl.driver.build import build, lower, module_of
-from hcl.driver.verify import example_run, named_arrays
+from hcl.driver.build import build, lower
+from hcl.driver.inputs import example_run, named_arrays
+from hcl.driver.modules import module_of
 from hcl.ir.directives import CacheRead, Layout, Stream
 from hcl.ir.module import Module
 from hcl.report.reuse_steps import Chain, ReuseStep, find_chains, follow

@@ -19,16 +19,16 @@ from hcl.codegen.hls.project import (
     Settings,
 )
 from hcl.codegen.names import identifier
-from hcl.devices.platforms import Platform
-from hcl.driver.build import module_of
+from hcl.devices.platforms import DeviceLike, Platform
 from hcl.driver.csim import CSimulation, run_tool
 from hcl.driver.export import hls_project, project_fpga
+from hcl.driver.modules import module_of
 from hcl.ir.module import Module
 from hcl.runtime.arguments import Signature
 from hcl.schedule.schedule import Schedule
 from hcl.support.errors import HCLError, HCLNotImplementedError, TargetError
 from hcl.support.files import write_folder
-from hcl.targets.simulators import DeviceLike
+from hcl.targets import fpga
 
 _IN_SOFTWARE = ("csim", "sw_sim")
 _LINES_OF_LOG = 20
@@ -41,8 +41,8 @@ def build_for_platform(
     device: DeviceLike | None,
     clock_ns: float | None,
 ) -> Project | str:
-    fpga, settings = project_fpga(platform if device is None else device, clock_ns)
-    lowered = replace(fpga.lower(module_of(program)), name=name or platform.top)
+    costs, settings = project_fpga(platform if device is None else device, clock_ns)
+    lowered = replace(fpga.lower(module_of(program), costs), name=name or platform.top)
     if platform.compiler in TOOLS:
         steps = tuple(mode for mode in platform.modes if mode in HLS_STEPS) or settings.steps
         settings = replace(settings, compiler=platform.compiler, steps=steps)

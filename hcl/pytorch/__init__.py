@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING, Any
 from hcl.support.errors import APIError
 
 if TYPE_CHECKING:
-    from hcl.devices.platforms import Platform
-    from hcl.driver.build import Executable
+    from hcl.devices.platforms import DeviceLike, Platform
     from hcl.report.model import Report
+    from hcl.runtime.executable import Executable
     from hcl.schedule.schedule import Schedule
-    from hcl.targets.simulators import DeviceLike
 
 __all__ = ["FallbackWarning", "from_torch", "last_report", "reports"]
 

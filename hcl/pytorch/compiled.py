@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from hcl.driver.build import RUNNABLE_TARGETS, Executable, build
+from hcl.devices.platforms import DeviceLike
+from hcl.driver.build import build
 from hcl.pytorch import capture, runs
 from hcl.pytorch.elements import require_on_cpu
 from hcl.pytorch.memory import cells_of
@@ -17,8 +18,9 @@ from hcl.pytorch.origins import target_name
 from hcl.pytorch.programs import Argument, arguments_of, import_program, mutations
 from hcl.pytorch.sharing import apart, laid_out, memory_of, overlap, view_like
 from hcl.pytorch.weights import Weights
+from hcl.runtime.executable import Executable
 from hcl.support.errors import APIError, HCLNotImplementedError, TargetError
-from hcl.targets.simulators import DeviceLike, simulated_device
+from hcl.targets.table import RUNNABLE_TARGETS, find_target
 
 _MOST_BUILDS_KEPT = 32
 # Where these copy nothing, they give their operand itself, and not a view of it.
@@ -44,7 +46,7 @@ class Options:
                 f"torch.compile cannot run {options.target!r}; choose from "
                 f"{', '.join(RUNNABLE_TARGETS)}, or take hcl.from_torch for source text"
             )
-        simulated_device(options.target, options.device, options.clock_ns)
+        find_target(options.target).machine(options.device, options.clock_ns)
         return options
 
 

@@ -10,13 +10,12 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from hcl.devices.platforms import Platform
+from hcl.devices.platforms import DeviceLike, Platform
 from hcl.pytorch import capture
 from hcl.pytorch.origins import NotingLines
 from hcl.pytorch.programs import Argument, arguments_of, import_program, mutations
 from hcl.schedule.schedule import Schedule
 from hcl.support.errors import APIError, ArgumentTypeError
-from hcl.targets.simulators import DeviceLike
 
 
 class _Function(torch.nn.Module):  # type: ignore[misc]

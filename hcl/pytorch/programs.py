@@ -9,8 +9,7 @@ from typing import Any
 import torch
 
 from hcl.auto import autoschedule
-from hcl.devices.platforms import Platform
-from hcl.driver.build import target_name
+from hcl.devices.platforms import DeviceLike, Platform
 from hcl.ir.module import Layer, Module
 from hcl.ir.stmt import Stage
 from hcl.ir.walk import buffers_read, buffers_written
@@ -21,12 +20,10 @@ from hcl.pytorch.memory import Bound, Memory, cells_of
 from hcl.pytorch.origins import origin_of
 from hcl.pytorch.values import Constant, Lazy, Recipe, Work
 from hcl.schedule.schedule import Schedule
-from hcl.targets.simulators import DeviceLike
+from hcl.targets.table import find_target
 from hcl.trace.keys import unique_key
 from hcl.trace.state import Trace, tracing
 from hcl.trace.tensors import Tensor
-
-_ON_A_CPU = ("cpu", "llvm-ir")
 
 
 @dataclass(frozen=True)
@@ -77,7 +74,7 @@ def import_program(
 ) -> Imported:
     """The nodes in `outputs` become parameters; `updates` are written to placeholders."""
     trace = Trace(unique_key())
-    for_cpu = target is None or target_name(target) in _ON_A_CPU
+    for_cpu = find_target(target).hardware == "cpu"
     memory = Memory(trace, [each.value for each in arguments], for_cpu=for_cpu)
     nodes = program.graph.find_nodes(op="placeholder")
     changed = set(mutations(program).values())

@@ -15,13 +15,13 @@ from hcl.codegen.llvm import cache
 from hcl.codegen.llvm.abi import Program
 from hcl.codegen.llvm.image import Image
 from hcl.codegen.llvm.jit import runnable_processor
-from hcl.driver.build import Executable
 from hcl.ir.buffer import Buffer
 from hcl.ir.directives import Layout
 from hcl.ir.module import Module
 from hcl.lang.arrays import Array
 from hcl.passes.pipeline import CPU, run_passes
 from hcl.runtime.arguments import Signature, is_converted
+from hcl.runtime.executable import Executable
 
 if TYPE_CHECKING:
     from hcl.report.model import Report

@@ -10,13 +10,12 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
-from hcl.driver.build import target_name
+from hcl.devices.platforms import DeviceLike
 from hcl.schedule.schedule import Schedule
 from hcl.support.cores import usable_cores
 from hcl.support.errors import APIError, ArgumentError, TargetError
-from hcl.targets.simulators import DeviceLike
+from hcl.targets.table import GOALS, find_target
 from hcl.tuning.extras import optional
-from hcl.tuning.trials import GOALS
 
 if TYPE_CHECKING:
     from hcl.tuning.measuring import Metric
@@ -57,7 +56,7 @@ def tune(
     from hcl.tuning.store import kept_trials
 
     start = time.monotonic()
-    if (kind := target_name(target)) not in GOALS:
+    if (kind := find_target(target).name) not in GOALS:
         raise TargetError(f"cannot measure trials on {kind}; choose from {', '.join(GOALS)}")
     trials = arguments.positive(trials, "trials", is_whole=True)
     seconds = arguments.positive(seconds, "seconds") or (math.inf if trials else DEFAULT_SECONDS)

@@ -14,9 +14,10 @@ from typing import Any
 from hcl.auto import simulated_npu
 from hcl.ir.types import FLOAT64, Type
 from hcl.lang.arrays import Array
+from hcl.passes.fpga.timing.costs import Costs
 from hcl.schedule.schedule import Schedule
 from hcl.support.errors import APIError, ArgumentError
-from hcl.targets.simulators import simulated_device
+from hcl.targets.table import find_target
 from hcl.tuning.job import Bound, Job, digest_of
 from hcl.tuning.measuring import Metric, largest_difference
 from hcl.tuning.trials import labels
@@ -127,12 +128,12 @@ def subject_of(job: Job) -> dict[str, Any]:
 def _device(job: Job) -> str:
     from hcl.codegen.cpu.kernel import thread_count
     from hcl.codegen.llvm.jit import runnable_processor
-    from hcl.targets.fpga_sim import FpgaTarget
 
-    simulated = simulated_device(job.target, job.device, job.clock_ns)
-    if simulated is None:
+    row = find_target(job.target)
+    simulated = row.machine(job.device, job.clock_ns)
+    if row.hardware == "cpu":
         return f"{runnable_processor().name}, {thread_count()} threads"
-    if isinstance(simulated, FpgaTarget):
+    if isinstance(simulated, Costs):
         name, described = (
             f"{simulated.device.name} at {simulated.clock_ns:g} ns",
             repr(simulated.device),

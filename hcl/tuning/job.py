@@ -15,15 +15,18 @@ from importlib import import_module
 from typing import Any
 
 from hcl.auto import planned
-from hcl.driver.build import Executable, build
-from hcl.driver.verify import check_same, example_run, unscheduled
+from hcl.devices.platforms import DeviceLike
+from hcl.driver.build import build
+from hcl.driver.inputs import example_run
+from hcl.driver.modules import unscheduled
+from hcl.driver.verify import check_same
 from hcl.ir.module import Module
 from hcl.lang.types import config
+from hcl.runtime.executable import Executable
 from hcl.schedule import saved
 from hcl.schedule.schedule import Schedule
 from hcl.support.errors import APIError, HCLError
 from hcl.support.source import Location
-from hcl.targets.simulators import DeviceLike
 from hcl.tuning import measuring
 from hcl.tuning.measuring import Example, Metric, Stopwatch
 from hcl.tuning.trials import Decision, Trial, Wishes, decide, labels

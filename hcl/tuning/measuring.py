@@ -12,11 +12,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from hcl.driver.build import Executable, build
-from hcl.driver.verify import example_run, named_arrays
+from hcl.driver.build import build
+from hcl.driver.inputs import example_run, named_arrays
 from hcl.ir.module import Module
 from hcl.ir.walk import buffers_read, buffers_written
 from hcl.lang.arrays import Array
+from hcl.runtime.executable import Executable
 from hcl.support.errors import APIError
 
 # Takes the values of one output, and those that count as exact.

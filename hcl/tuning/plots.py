@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from hcl.support.errors import APIError
 from hcl.support.files import write_folder
+from hcl.targets.table import GOALS
 from hcl.tuning.extras import optional
 from hcl.tuning.results import HEADINGS
-from hcl.tuning.trials import GOALS, MEASURED, Trial
+from hcl.tuning.trials import MEASURED, Trial
 
 if TYPE_CHECKING:
     from hcl.tuning.results import Tuning

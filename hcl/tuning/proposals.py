@@ -14,8 +14,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from hcl.targets.table import GOALS
 from hcl.tuning.extras import optional
-from hcl.tuning.trials import GOALS, MEASURED, Decision, Trial, Wishes, decide, pareto_front
+from hcl.tuning.trials import MEASURED, Decision, Trial, Wishes, decide, pareto_front
 
 # Of every so many trials, one is Optuna's. A user's knobs come with no good first guess.
 _PERIOD_FOR_PLANNERS, _PERIOD_FOR_KNOBS = 4, 2

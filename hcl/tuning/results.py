@@ -13,8 +13,9 @@ from hcl.report.views.tables import Table, cell
 from hcl.report.views.text import table_text
 from hcl.schedule.schedule import Schedule
 from hcl.support.errors import APIError, HCLError
+from hcl.targets.table import GOALS
 from hcl.tuning.job import Job
-from hcl.tuning.trials import GOALS, Trial, pareto_front
+from hcl.tuning.trials import Trial, pareto_front
 
 HEADINGS = {
     "seconds": "time",

@@ -11,13 +11,14 @@ from itertools import count
 from typing import Any
 
 from hcl.support.errors import HCLError
+from hcl.targets.table import GOALS
 from hcl.tuning.isolation import Lost
 from hcl.tuning.job import Job, Outcome, Task
 from hcl.tuning.proposals import Proposals
 from hcl.tuning.results import Tuning, time_text
 from hcl.tuning.runners import Runner
 from hcl.tuning.store import Store
-from hcl.tuning.trials import GOALS, MEASURED, Trial
+from hcl.tuning.trials import MEASURED, Trial
 
 # With no timeout given, a trial gets this long at first, and then a multiple of the usual time.
 _FIRST_TIMEOUT, _TIMEOUT_FACTOR = 300.0, 10

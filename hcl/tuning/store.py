@@ -17,7 +17,8 @@ from typing import Any
 from hcl.codegen.llvm import cache
 from hcl.support.errors import APIError, HCLError
 from hcl.support.source import Location
-from hcl.tuning.trials import GOALS, MEASURED, STATUSES, Decision, Trial, decide
+from hcl.targets.table import GOALS
+from hcl.tuning.trials import MEASURED, STATUSES, Decision, Trial, decide
 
 FORMAT, VERSION = "hcl-tuning", 1
 _ELSEWHERE = "name another file to start a new search"

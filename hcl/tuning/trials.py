@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from hcl.targets.table import GOALS
+
 # The option to take at each decision that is not left at its first, both by name.
 Wishes: TypeAlias = Mapping[str, str]
 
@@ -14,12 +16,6 @@ Wishes: TypeAlias = Mapping[str, str]
 MEASURED = ("ok", "too large", "too inexact")
 STATUSES = (*MEASURED, "repeat", "failed", "crashed", "timed out")
 
-# For each target, what a search minimises: first the time, then the resources.
-GOALS = {
-    "cpu": ("seconds",),
-    "fpga-sim": ("cycles", "bram_18k", "uram", "dsp"),
-    "npu-sim": ("cycles", "scratchpad_bytes", "dram_bytes"),
-}
 _TIE_BREAKERS = ("bytes", "error")
 
 

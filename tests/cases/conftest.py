@@ -11,5 +11,5 @@ def target(target, monkeypatch):
     if target != "small-npu":
         return target
     small = replace(load_npu("gemmini"), scratchpad=Scratchpad(512))
-    monkeypatch.setattr("hcl.targets.npu_sim.load_npu", lambda: small)
+    monkeypatch.setattr("hcl.targets.npu.load_npu", lambda: small)
     return "npu-sim"

@@ -13,7 +13,8 @@ import numpy as np
 import hcl
 from benchmarks.polybench import KERNELS
 from examples.conv3x3 import convolution
-from hcl.driver.verify import example_run, unscheduled
+from hcl.driver.inputs import example_run
+from hcl.driver.modules import unscheduled
 from hcl.ir import storage
 from hcl.ir.interp.interpreter import Interpreter
 from hcl.passes.analysis.ranges import Ranges

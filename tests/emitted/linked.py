@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 import hcl
-from hcl.driver.export import target_files
 from hcl.ir.storage import cell_bytes
 from hcl.support.files import write_folder
+from hcl.targets.table import find_target
 from tests.emitted.runner import Runner, need, process, split_output, succeed
 
 C_FLAGS = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"]
@@ -18,7 +18,9 @@ class Linked(Runner):
         super().__init__([hcl.lower(program, "cpu") for program in programs])
         lines, cases = ["#include <stdio.h>", "#include <stdlib.h>"], []
         for at, module in enumerate(self.modules):
-            write_folder(self.folder / str(at), target_files(replace(module, name=f"f{at}"), "cpu"))
+            write_folder(
+                self.folder / str(at), find_target("cpu").files(replace(module, name=f"f{at}"))
+            )
             lines.append(f'#include "{at}/kernel.h"')
             sizes = [param.size * cell_bytes(param.dtype) for param in module.params]
             loads = "".join(f"p[{n}] = load({size}); " for n, size in enumerate(sizes))

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import hcl
 from hcl.cli.main import _parser
-from hcl.driver.build import RUNNABLE_TARGETS, TEXT_TARGETS
 from hcl.ops import bnn
 from hcl.passes.pipeline import PASSES
 from hcl.schedule.stages import StageSchedule
+from hcl.targets.table import TARGETS
 from hcl.trace.handles import Axis, BufferHandle, StageHandle
 from hcl.trace.values import Value
 
@@ -103,7 +103,7 @@ def facts():
     return {
         *(fact for name, thing in named.items() for fact in _named(name, thing)),
         *_command("hcl", _parser()),
-        *(f"target {name}" for name in (*RUNNABLE_TARGETS, *TEXT_TARGETS)),
+        *(f"target {name}" for name in TARGETS),
         *(f"pass {name}" for name in PASSES),
     }
 

@@ -19,9 +19,9 @@ from hcl.auto.fpga.recipes import Recipe
 from hcl.auto.fpga.stages import Stream, inline_formulas, inline_padding, possible_streams
 from hcl.auto.handles import tag_loose_loops
 from hcl.ir.directives import Stream as Asked
+from hcl.passes.fpga.timing.costs import Costs
 from hcl.passes.pipeline import BEFORE_ATTACHING, run_passes
 from hcl.support.errors import HCLError
-from hcl.targets.fpga_sim import FpgaTarget
 
 _MOST_SHRINKINGS = 6
 # Stages that overlap cannot share their cores, so FIFOs must gain this much.
@@ -39,9 +39,9 @@ class _Design:
     price: Price
 
 
-def plan(draft: Draft, fpga: FpgaTarget) -> None:
+def plan(draft: Draft, costs: Costs) -> None:
     """Never more cycles by its estimate, nor further over the device, than the given schedule."""
-    pricer, refusal = Pricer(fpga), None
+    pricer, refusal = Pricer(costs), None
     try:
         given = pricer.of(draft.module)
     except HCLError as error:

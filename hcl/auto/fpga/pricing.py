@@ -18,7 +18,7 @@ from hcl.passes.fpga.timing.design import Design
 from hcl.passes.fpga.timing.estimate import Cycles, estimate_cycles
 from hcl.passes.pipeline import BUFFERS, HARDWARE, run_passes
 from hcl.support.errors import HCLError
-from hcl.targets.fpga_sim import FpgaTarget
+from hcl.targets import fpga
 
 # In a part of a program, nothing may go just because its readers are not there.
 _FOR_A_PART = tuple(name for name in HARDWARE if name not in ("dead-code", *BUFFERS))
@@ -35,9 +35,9 @@ class Price:
 
 
 class Pricer:
-    def __init__(self, fpga: FpgaTarget) -> None:
-        self._fpga, self._costs = fpga, Costs(fpga.device, fpga.clock_ns)
-        self.totals: dict[str, int] = asdict(fpga.device.resources)
+    def __init__(self, costs: Costs) -> None:
+        self._costs = costs
+        self.totals: dict[str, int] = asdict(costs.device.resources)
 
     def excess(self, price: Price) -> float:
         """By what share of the device it is too large."""
@@ -58,7 +58,7 @@ class Pricer:
         """Where two paths rejoin, FIFOs may be deep, and only a simulation says how deep."""
         if not any(region.reconverging for region in price.design.regions.values()):
             return price
-        sized = self._of_lowered(self._fpga.lower(module), module.without(Stream))
+        sized = self._of_lowered(fpga.lower(module, self._costs), module.without(Stream))
         return replace(sized, banks=price.banks)
 
     def _of_lowered(self, lowered: Module, source: Module) -> Price:

@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 
 import hcl
-from hcl.driver.export import target_files
 from hcl.support.files import write_folder
+from hcl.targets.table import find_target
 from tests.emitted.linked import C_FLAGS, Linked
 from tests.emitted.runner import need, succeed
 from tests.support import draw
 
 
 def export(s, folder, name="top"):
-    write_folder(folder, target_files(replace(hcl.lower(s, "cpu"), name=name), "cpu"))
+    write_folder(folder, find_target("cpu").files(replace(hcl.lower(s, "cpu"), name=name)))
     return (folder / "kernel.h").read_text()
 
 

@@ -1,0 +1,24 @@
+"""Lowering for the CPU, and running the result as native code."""
+
+from __future__ import annotations
+
+from hcl.ir.module import Module
+from hcl.passes.pipeline import CPU, run_passes
+from hcl.runtime.executable import Executable
+
+
+def lower(module: Module, machine: None = None) -> Module:
+    return run_passes(module, CPU)
+
+
+def executable(module: Module, machine: None = None) -> Executable:
+    # Back ends are imported on first use, since LLVM is slow to load.
+    from hcl.runtime.native import NativeExecutable
+
+    return NativeExecutable(module)
+
+
+def llvm_text(lowered: Module) -> str:
+    from hcl.codegen.cpu.emitter import emit_program
+
+    return emit_program(lowered).text

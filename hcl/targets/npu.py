@@ -1,0 +1,39 @@
+"""Lowering for an NPU, and running the result in its simulator."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from hcl.devices.npu import Npu, load_npu
+from hcl.ir.module import Module
+from hcl.ir.npu_commands import has_commands
+from hcl.passes.npu.pipeline import NPU_FIRST, NPU_LAST
+from hcl.passes.pipeline import LOOP_NESTS, run_passes
+from hcl.runtime.executable import Executable
+from hcl.support.errors import APIError
+
+
+def load_device(device: str | None, clock_ns: float | None) -> Npu | None:
+    if clock_ns is not None:
+        raise APIError("npu-sim counts cycles; leave out clock_ns (--clock-ns)")
+    return None if device is None else load_npu(device)
+
+
+def lower(module: Module, device: Npu | None = None) -> Module:
+    """A module that names its NPU keeps it, unless another was asked for."""
+    module = replace(module, npu=device or module.npu or load_npu())
+    if has_commands(module):
+        return run_passes(module, NPU_LAST[-1:])
+    module = run_passes(module, (*NPU_FIRST, *LOOP_NESTS))
+    # FIFOs and streams are only checked, as on the CPU, so that one schedule suits all targets.
+    run_passes(module, ("one-memory",))
+    return run_passes(module, NPU_LAST)
+
+
+def executable(module: Module, device: Npu | None = None) -> Executable:
+    from hcl.runtime.npu_simulator import NpuSimulator
+
+    lowered = lower(module, device)
+    # A module that arrives tiled may have been edited as text, so its indices are unproven.
+    simulator = NpuSimulator(run_passes(lowered, ("bounds",)) if has_commands(module) else lowered)
+    return Executable(lowered, "npu-sim", simulator.run, simulator.report)

@@ -1,0 +1,73 @@
+"""Every target, one row each."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from hcl.devices.platforms import Platform
+from hcl.support.errors import TargetError
+from hcl.targets import cpu, fpga, interpreter, npu
+from hcl.targets.target import Target
+
+_ROWS: tuple[Target[Any], ...] = (
+    Target(
+        "cpu",
+        "cpu",
+        cpu.lower,
+        runner=cpu.executable,
+        goals=("seconds",),
+        exporter="hcl.codegen.cpu.library:library_files",
+    ),
+    Target(
+        "fpga-sim",
+        "fpga",
+        fpga.lower,
+        fpga.load_costs,
+        runner=fpga.executable,
+        goals=("cycles", "bram_18k", "uram", "dsp"),
+    ),
+    Target(
+        "npu-sim",
+        "npu",
+        npu.lower,
+        npu.load_device,
+        runner=npu.executable,
+        goals=("cycles", "scratchpad_bytes", "dram_bytes"),
+    ),
+    Target("interpreter", "cpu", fpga.lower, runner=interpreter.executable),
+    Target(
+        "vhls",
+        "fpga",
+        fpga.lower,
+        emitter="hcl.codegen.hls.program:emit_hls",
+        file="kernel.cpp",
+        function_name="top",
+    ),
+    Target(
+        "mlir",
+        "fpga",
+        fpga.lower,
+        emitter="hcl.codegen.mlir.program:emit_mlir",
+        file="kernel.mlir",
+        function_name="top",
+    ),
+    Target("llvm-ir", "cpu", cpu.lower, emitter="hcl.targets.cpu:llvm_text", file="kernel.ll"),
+    Target("ir", "fpga", fpga.lower, emitter="builtins:str", file="kernel.hcl"),
+)
+TARGETS = {target.name: target for target in _ROWS}
+RUNNABLE_TARGETS = tuple(target.name for target in _ROWS if target.runner)
+EXPORT_TARGETS = tuple(target.name for target in _ROWS if target.emitter or target.exporter)
+GOALS = {target.name: target.goals for target in _ROWS if target.goals}
+# HeteroCL has these, so the error says that they are missing and not misspelled.
+_OTHER_COMPILERS = ("ihls", "aocl", "xocl", "shls", "soda")
+
+
+def find_target(target: object) -> Target[Any]:
+    """The row for what a user passed as `target`: a name, a platform, or None for the CPU."""
+    if isinstance(target, Platform):
+        return TARGETS["vhls"]
+    name = "cpu" if target is None or target == "llvm" else target
+    if not isinstance(name, str) or name not in TARGETS:
+        problem = "hcl has no back end for" if name in _OTHER_COMPILERS else "unknown target"
+        raise TargetError(f"{problem} {name!r}; choose from {', '.join(TARGETS)}")
+    return TARGETS[name]

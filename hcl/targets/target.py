@@ -1,0 +1,61 @@
+"""The record that describes one back end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pkgutil import resolve_name
+from typing import Generic, Literal, TypeVar
+
+from hcl.devices.platforms import DeviceLike, device_name
+from hcl.ir.module import Module
+from hcl.runtime.executable import Executable
+from hcl.support.errors import APIError
+from hcl.support.files import Files
+
+# What `device=` and `clock_ns=` describe. Passes and runners are given None for the default.
+Machine = TypeVar("Machine")
+
+
+@dataclass(frozen=True)
+class Target(Generic[Machine]):
+    """A target has an `emitter` of source text, or a `runner`."""
+
+    name: str
+    # The kind of hardware that `autoschedule` plans for.
+    hardware: Literal["cpu", "fpga", "npu"]
+    lower: Callable[[Module, Machine | None], Module]
+    # Reads `device=` and `clock_ns=`. A target without it takes neither.
+    load_machine: Callable[[str | None, float | None], Machine] | None = None
+    # Takes the scheduled module and lowers it itself, so that a cache can skip the passes.
+    runner: Callable[[Module, Machine | None], Executable] | None = None
+    # The figures that `tune` minimises: first the time, then the resources.
+    goals: tuple[str, ...] = ()
+    # "module:function", from a lowered module to text. It is imported when first used.
+    emitter: str | None = None
+    # The file that `hcl build -o` writes the emitter's text to.
+    file: str = "kernel.txt"
+    # "module:function", from a lowered module to several files, for a target with no emitter.
+    exporter: str | None = None
+    # The name of the emitted function, if the schedule's own name is not the default.
+    function_name: str | None = None
+
+    def machine(self, device: DeviceLike | None, clock_ns: float | None) -> Machine | None:
+        if self.load_machine is not None:
+            return self.load_machine(device_name(device), clock_ns)
+        if device is not None or clock_ns is not None:
+            raise APIError(f"a device and a clock are for a simulator, not for {self.name}")
+        return None
+
+    def named(self, module: Module, name: str | None) -> Module:
+        return replace(module, name=name) if (name := name or self.function_name) else module
+
+    def emit(self, lowered: Module) -> str:
+        text: str = resolve_name(str(self.emitter))(lowered)
+        return text
+
+    def files(self, lowered: Module) -> Files:
+        if self.exporter is None:
+            return {self.file: self.emit(lowered)}
+        files: Files = resolve_name(self.exporter)(lowered)
+        return files
