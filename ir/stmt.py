@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeAlias
 
 from hcl.ir.buffer import Buffer
 from hcl.ir.expr import Const, Expr, Node, Var
+from hcl.support.errors import IRError
 
 # The units of an NPU, and the parts that loops play in its tiles and commands.
 UNITS = ("array", "dma", "vector")
@@ -66,10 +68,31 @@ class For(Stmt, _Hinted):
 
     @property
     def extent(self) -> int | None:
-        """The trip count, where both bounds are constants."""
+        """The trip count if both bounds are constants, and None if only the run decides it."""
         if isinstance(self.start, Const) and isinstance(self.stop, Const):
             return max(0, int(self.stop.value - self.start.value))
         return None
+
+    @property
+    def static_extent(self) -> int:
+        """The trip count of a loop that the caller knows to have constant bounds."""
+        if (extent := self.extent) is None:
+            raise IRError(f"the trip count of {self.name} is not a constant", self.loc)
+        return extent
+
+    def has_extent(self, least: int = 1, most: float = math.inf) -> bool:
+        """Whether the trip count is a constant from `least` to `most`."""
+        return (extent := self.extent) is not None and least <= extent <= most
+
+    @property
+    def unroll_factor(self) -> int:
+        """The copies of the body that its `unroll` hint asks for, or 1 without one."""
+        if (hint := self.hint("unroll")) is None:
+            return 1
+        if (extent := self.extent) is None:
+            # Without a constant trip count, only an explicit factor can unroll a loop.
+            return max(hint.amount, 1)
+        return max(min(hint.amount or extent, extent), 1)
 
 
 @dataclass(frozen=True, slots=True)

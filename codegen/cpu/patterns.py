@@ -88,7 +88,7 @@ def is_written_out(loop: s.For) -> bool:
     rows = [stmt for stmt in loop.body if isinstance(stmt, s.For) and stmt.hint("vectorize")]
     if len(loop.body) != 1 or not rows or loop.extent > _MOST_TILE_ROWS:
         return False
-    is_tile = 0 < (rows[0].extent or 0) <= MOST_LANES
+    is_tile = rows[0].has_extent(1, MOST_LANES)
     return is_tile and loop.extent * _unrolled_size(loop.body) <= _LARGEST_WRITTEN_OUT // 4
 
 
@@ -101,7 +101,7 @@ def steps_a_tile(loop: s.For) -> bool:
 def _unrolled_size(block: s.Block) -> int:
     size = 0
     for stmt in block:
-        copies = (stmt.extent or 1) if isinstance(stmt, s.For) and stmt.hint("unroll") else 1
+        copies = stmt.unroll_factor if isinstance(stmt, s.For) else 1
         own = sum(1 for _ in subexpressions(*expressions(stmt)))
         size += copies * (own + sum(map(_unrolled_size, blocks(stmt))))
     return size
@@ -177,18 +177,16 @@ def adjacent_stores(block: s.Block, module: Module) -> list[s.Store]:
 def adjacent_iterations(loop: s.For, module: Module) -> list[tuple[int, s.Store]]:
     """The same for the steps of a short loop."""
     match loop.start, loop.body:
-        case e.Const(int(start)), (s.Store() as store,) if (
-            0 < (loop.extent or 0) <= _MOST_INTERLEAVED
-        ):
+        case e.Const(int(start)), (s.Store() as store,) if loop.has_extent(1, _MOST_INTERLEAVED):
             if _is_plain(store) and moves_by_one(store, loop, module):
-                return [(start + step, store) for step in range(loop.extent or 0)]
+                return [(start + step, store) for step in range(loop.static_extent)]
     return []
 
 
 def narrow_product(loop: s.For, ranges: Ranges) -> tuple[s.Store, list[e.Expr]] | None:
     """The store and factors of a loop that adds an even number of 16-bit products to a word."""
     store = loop.body[0] if len(loop.body) == 1 else None
-    if not isinstance(store, s.Store) or (loop.extent or 1) % 2:
+    if not isinstance(store, s.Store) or not loop.has_extent() or loop.static_extent % 2:
         return None
     factors = None if loop.id in variables(*store.indices) else narrow_factors(store, ranges)
     return None if factors is None else (store, factors)

@@ -27,7 +27,7 @@ class DesignEmitter(ProbeEmitter):
         can_copy = self._is_long and not self.is_concurrent(loop.body)
         if can_copy and is_worth_unrolling(loop, self.unit.ranges):
             first = self.unit.ranges.of(loop.var)[0]
-            for position in range(first, first + (loop.extent or 0)):
+            for position in range(first, first + loop.static_extent):
                 self.values[loop.id] = constant(position, INDEX)
                 self.iteration(loop)
         elif can_copy and (steady := steady_state(loop, self.unit.ranges)):

@@ -44,8 +44,8 @@ def is_worth_unrolling(loop: s.For, ranges: Ranges) -> bool:
 
 def steady_state(loop: s.For, ranges: Ranges) -> Steady | None:
     inner = [stmt for stmt in walk(loop.body) if isinstance(stmt, (s.For, s.While))]
-    is_short = (isinstance(x, s.For) and (x.extent or _SHORTEST) < _SHORTEST for x in inner)
-    if (loop.extent or 0) < _SHORTEST or not all(is_short):
+    is_short = (isinstance(x, s.For) and x.has_extent(1, _SHORTEST - 1) for x in inner)
+    if not loop.has_extent(_SHORTEST) or not all(is_short):
         return None
     if any(isinstance(stmt, s.Break) and stmt.target == loop.id for stmt in walk(loop.body)):
         return None

@@ -10,16 +10,18 @@ from hcl.codegen.sharing import Alias
 from hcl.ir.module import Module
 from hcl.ir.stmt import Alloc, Block, For, If, Pop, Push, Stmt, Store
 from hcl.ir.walk import blocks, rewrite, walk
+from hcl.passes.analysis.ranges import Ranges
 
 
 def mark_ports(module: Module) -> Module:
     homes = {stmt.buffer.id: stmt.home for stmt in walk(module.body) if isinstance(stmt, Alias)}
     pipelined = [loop for loop in module.loops.values() if loop.hint("pipeline")]
+    ranges = Ranges(module.body)
     busy = {
         homes.get(buffer, buffer)
         for loop in pipelined
-        for buffer, count in _writes(loop.body).items()
-        if count * _copies(loop) > module.buffers[buffer].banks
+        for buffer, count in _writes(loop.body, ranges).items()
+        if count * loop.unroll_factor > module.buffers[buffer].banks
     }
 
     def mark(stmt: Stmt) -> Stmt:
@@ -33,22 +35,17 @@ def mark_ports(module: Module) -> Module:
     return replace(module, body=rewrite(module.body, mark))
 
 
-def _copies(loop: For) -> int:
-    unroll = loop.hint("unroll")
-    return (unroll.amount or loop.extent or 1) if unroll else 1
-
-
-def _writes(body: Block) -> Counter[int]:
+def _writes(body: Block, ranges: Ranges) -> Counter[int]:
     """The elements of each buffer that one iteration of a pipeline writes, at most."""
     total: Counter[int] = Counter()
     for stmt in body:
         if isinstance(stmt, (Store, Pop)):
             total[stmt.buffer] += 1
         elif isinstance(stmt, If):
-            total += _writes(stmt.then) | _writes(stmt.otherwise)
+            total += _writes(stmt.then, ranges) | _writes(stmt.otherwise, ranges)
         else:
             # A pipeline unrolls the loops inside it.
-            trips = (stmt.extent or 1) if isinstance(stmt, For) else 1
+            trips = ranges.max_extent(stmt) if isinstance(stmt, For) else 1
             for inner in blocks(stmt):
-                total.update({buffer: count * trips for buffer, count in _writes(inner).items()})
+                total.update({buffer: n * trips for buffer, n in _writes(inner, ranges).items()})
     return total

@@ -21,7 +21,6 @@ from hcl.ir import stmt as s
 from hcl.ir.expr import Expr, Var
 from hcl.ir.module import Module
 from hcl.ir.walk import is_pure, walk
-from hcl.passes.analysis.linear import linearize
 from hcl.passes.analysis.ranges import Ranges
 
 # A larger bound comes from the type of some value, and says nothing about the loop.
@@ -338,9 +337,9 @@ class Statements:
 def _loop_pragmas(loop: s.For, ranges: Ranges) -> Iterator[str]:
     if loop.extent is None:
         # Without this, a synthesis report gives no latency for the loop or for anything around it.
-        least, most = ranges.of((linearize(loop.stop) - linearize(loop.start)).expr())
+        least, most = ranges.extent(loop)
         if 0 < most <= _MOST_COUNTED_TRIPS:
-            yield f"loop_tripcount min={max(least, 0)} max={most}"
+            yield f"loop_tripcount min={least} max={most}"
     if pipeline := loop.hint("pipeline"):
         yield f"pipeline II={pipeline.amount}" + " style=flp" * (FLUSH in loop.hints)
     if unroll := loop.hint("unroll"):

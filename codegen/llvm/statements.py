@@ -232,7 +232,7 @@ def _unrolled(stmt: s.Stmt) -> tuple[int, int]:
     """How many copies of its body a statement gets, and their size. Inner loops come first."""
     size = 1 + sum(1 for _ in subexpressions(*expressions(stmt)))
     size += sum(_unrolled(inner)[1] for block in blocks(stmt) for inner in block)
-    if not isinstance(stmt, s.For) or (hint := stmt.hint("unroll")) is None:
+    if not isinstance(stmt, s.For):
         return 1, size
-    copies = min(hint.amount or stmt.extent or 1, _MOST_UNROLLED, _LARGEST_UNROLLED // size or 1)
+    copies = min(stmt.unroll_factor, _MOST_UNROLLED, _LARGEST_UNROLLED // size or 1)
     return copies, copies * size

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import TypeAlias
 
 from hcl.ir import stmt as s
-from hcl.ir.expr import Expr, Load, lazy_condition
+from hcl.ir.expr import Const, Expr, Load, lazy_condition
 from hcl.ir.module import Module
 from hcl.ir.walk import escaping_breaks, expressions, path_to
 from hcl.passes.analysis.accumulation import accumulation
@@ -88,6 +88,20 @@ def accesses_in(module: Module, loop_id: int) -> list[Access]:
 def shared_loops(accesses: Sequence[Access]) -> list[Loop]:
     """The loops that are around all of some accesses."""
     return [f for f in accesses[0].context.loops if all(f.id in a.loop_ids for a in accesses)]
+
+
+def covers_buffer(indices: Sequence[Expr], shape: Sequence[int], loops: Sequence[Loop]) -> bool:
+    """Whether `indices` name each element of `shape` exactly once as `loops` run.
+
+    This recognises a plain nest, in any order, without isl: each dimension has a loop of its own
+    from 0 to its size, or has one element. Guards and breaks are for the caller to consider.
+    `coverage.py` answers the same question for any affine indices.
+    """
+    counters = {(f.var, f.extent) for f in loops if isinstance(f, s.For) and f.start == Const(0)}
+    if len(indices) != len(shape) or len(counters) != len(loops):
+        return False
+    walked = [each for each in zip(indices, shape, strict=True) if each != (Const(0), 1)]
+    return len(walked) == len(loops) and set(walked) == counters
 
 
 class _Collector:

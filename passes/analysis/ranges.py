@@ -6,8 +6,9 @@ from typing import TypeAlias
 
 from hcl.ir import expr as e
 from hcl.ir.stmt import Block, For, Let
-from hcl.ir.types import Float, Type, bits_for
+from hcl.ir.types import INDEX, Float, Type, bits_for
 from hcl.ir.walk import walk
+from hcl.passes.analysis.linear import linearize
 
 Span: TypeAlias = tuple[int, int]
 
@@ -87,6 +88,18 @@ class Ranges:
             span, limits = self.before_wrapping(expr), span_of(expr.dtype)
             known = self._known[id(expr)] = expr, span if within(span, limits) else limits
         return known[1]
+
+    def extent(self, loop: For) -> Span:
+        """The fewest and the most iterations of a loop, unless a Break ends it early."""
+        if loop.extent is not None:
+            return loop.extent, loop.extent
+        apart = binary_span("sub", self.of(loop.stop), self.of(loop.start), INDEX.bits)
+        # Bounds that move together, as `i` and `i + 3` do, cancel in their difference.
+        together = self.of((linearize(loop.stop) - linearize(loop.start)).expr())
+        return max(apart[0], together[0], 0), max(min(apart[1], together[1]), 0)
+
+    def max_extent(self, loop: For) -> int:
+        return self.extent(loop)[1]
 
     def wraps(self, expr: e.Expr) -> bool:
         return not within(self.before_wrapping(expr), span_of(expr.dtype))

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer
-from hcl.ir.expr import Const, Expr, Load, Var
+from hcl.ir.expr import Expr, Load, Var
 from hcl.ir.module import Module
 from hcl.ir.walk import subexpressions, walk
-from hcl.passes.analysis.accesses import Access, collect_accesses
+from hcl.passes.analysis.accesses import Access, collect_accesses, covers_buffer
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,12 +80,8 @@ def _is_filled_first(buffer: Buffer, accesses: Sequence[Access]) -> bool:
     loops, guards = first.context.loops[depth:], first.context.guards
     if not first.is_write or first.context.may_be_skipped:
         return False
-    counting: dict[Expr, int | None] = {Const(0): 1}
-    counting |= {f.var: f.extent for f in loops if isinstance(f, s.For) and f.start == Const(0)}
-    moving = {index for index in first.indices if isinstance(index, Var)}
-    if len(moving) != len(loops) or len(moving) != sum(x != Const(0) for x in first.indices):
-        return False
-    if first.indices and tuple(map(counting.get, first.indices)) != buffer.shape:
+    # A transfer has no indices, and writes the whole buffer.
+    if not (covers_buffer(first.indices, buffer.shape, loops) if first.indices else not loops):
         return False
     return all(
         other.context.guards[: len(guards)] == guards

@@ -1,4 +1,4 @@
-"""A rough upper bound on how much a block computes, for choosing how hard to try."""
+"""Estimates how much a block computes, to decide which optimisations are worth their time."""
 
 from __future__ import annotations
 
@@ -16,6 +16,22 @@ _SMALLEST_PROGRAM = 400
 LEAST_PARALLEL_WORK = 200_000
 # The longest vectorized loop that is one vector.
 MOST_LANES = 64
+# A loop that may run longer than this has no useful bound, and is ranked as a short one.
+_LARGEST_USEFUL_BOUND, _TRIPS_WITHOUT_A_BOUND = 1 << 16, 16
+
+
+def expected_trips(ranges: Ranges, *loops: For | While) -> float:
+    """Estimates the iterations of a nest, to rank schedules that are all correct.
+
+    A loop with varying bounds counts as halfway between its shortest and its longest run. No
+    proof and no reported figure may rest on this.
+    """
+    total = 1.0
+    for loop in loops:
+        least, most = ranges.extent(loop) if isinstance(loop, For) else (0, math.inf)
+        is_bounded = least == most or most <= _LARGEST_USEFUL_BOUND
+        total *= (least + most) / 2 if is_bounded else _TRIPS_WITHOUT_A_BOUND
+    return total
 
 
 def estimate_work(block: Block, ranges: Ranges) -> float:
@@ -25,8 +41,7 @@ def estimate_work(block: Block, ranges: Ranges) -> float:
         work = 1.0 + sum(1 for _ in subexpressions(*expressions(stmt)))
         work += sum(estimate_work(inner, ranges) for inner in blocks(stmt))
         if isinstance(stmt, For):
-            low, high = ranges.of(stmt.var)
-            work *= high - low + 1
+            work *= ranges.max_extent(stmt)
         total += math.inf if isinstance(stmt, While) else work
     return total
 

@@ -21,7 +21,7 @@ from hcl.ir.walk import (
     substitute,
     variables,
 )
-from hcl.passes.analysis.accesses import Access, collect_accesses
+from hcl.passes.analysis.accesses import Access, collect_accesses, covers_buffer
 from hcl.passes.analysis.linear import linearize
 from hcl.passes.analysis.products import INT16, narrow_factors
 from hcl.passes.analysis.ranges import Ranges
@@ -96,13 +96,10 @@ def _only_write(fill: Stmt, tile: Buffer) -> Access | None:
     if len(writes) != 1 or writes[0].buffer != tile.id or not tile.size:
         return None
     (write,) = writes
-    counters = [f for f in write.context.loops if isinstance(f, For) and f.start == Const(0)]
-    swept = zip(write.indices, tile.shape, strict=True)
-    is_sweep = [(f.var, f.extent) for f in counters] == [s for s in swept if s != (Const(0), 1)]
+    is_whole = covers_buffer(write.indices, tile.shape, write.context.loops)
     is_plain = isinstance(write.statement, Store) and isinstance(write.statement.value, Load)
     guards = (test for test, _ in write.context.guards)
-    is_whole = len(counters) == len(write.context.loops) and is_pure(*guards)
-    return write if is_sweep and is_plain and is_whole else None
+    return write if is_whole and is_plain and is_pure(*guards) else None
 
 
 def _packing_for(read: Access, ranges: Ranges) -> _Packing | None:

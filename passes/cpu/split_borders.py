@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, TypeAlias
 
 from hcl.ir import expr as e
@@ -33,7 +32,7 @@ from hcl.ir.walk import (
 )
 from hcl.passes.analysis.linear import conjuncts
 from hcl.passes.analysis.ranges import Ranges
-from hcl.passes.analysis.work import MOST_LANES, code_size, is_hot
+from hcl.passes.analysis.work import MOST_LANES, code_size, expected_trips, is_hot
 
 if TYPE_CHECKING:
     from hcl.passes.analysis.affine import Affine
@@ -90,10 +89,6 @@ def _placed(block: Block, loops: _Loops) -> Iterator[tuple[Stmt, _Loops]]:
         yield stmt, loops
         for body in blocks(stmt):
             yield from _placed(body, (*loops, stmt) if isinstance(stmt, For) else loops)
-
-
-def _trips(loops: _Loops) -> int:
-    return math.prod(loop.extent or _FEWEST_ITERATIONS for loop in loops)
 
 
 def _tests_in(block: Block, around: _Loops) -> dict[e.Compare, list[_Loops]]:
@@ -183,7 +178,7 @@ class _Splitter:
         """A long sum that a split left a remainder is worth cutting even on a border."""
 
         def statement(stmt: Stmt) -> Block:
-            if isinstance(stmt, For) and stmt.reduction and (stmt.extent or 0) > _RAREST:
+            if isinstance(stmt, For) and stmt.reduction and stmt.has_extent(_RAREST + 1):
                 outer = {loop.id for loop in around}
                 tests = _tests_in(stmt.body, (*around, stmt))
                 if any(
@@ -210,7 +205,7 @@ class _Splitter:
                 break
         self._branching.add(loops[-1].id)
         slow = clone(loops[-1].body, self.ids.fresh)[0]
-        if len(loops) == 1 and core.extent == (loop.extent or 0) - 1:
+        if len(loops) == 1 and core.extent == loop.static_extent - 1:
             slow = substitute(
                 slow, {loop.id: core.stop if core.start == loop.start else loop.start}
             )
@@ -246,18 +241,19 @@ class _Splitter:
     def _interior(self, loop: For, around: _Loops) -> Interior | None:
         # Masks serve a single vector better than a cut does.
         shortest = MOST_LANES + 1 if loop.hint("vectorize") else _FEWEST_ITERATIONS
-        if (loop.extent or 0) < shortest or loop.hint("unroll"):
+        if not loop.has_extent(shortest) or loop.hint("unroll"):
             return None
         tests = _tests_in(loop.body, (*around, loop))
         others = self._module.loops.keys() - {loop.id}
         depth = len(around) + 1
-        busiest = max((_trips(inner) for _, inner in _placed(loop.body, ())), default=0)
+        trips = partial(expected_trips, self._ranges)
+        busiest = max((trips(*inner) for _, inner in _placed(loop.body, ())), default=0)
         masks = _masks_around_loops(loop.body)
         tests = {
             test: places
             for test, places in tests.items()
             if variables(test) - others
-            if test in masks or any(_RAREST * _trips(at[depth:]) >= busiest for at in places)
+            if test in masks or any(_RAREST * trips(*at[depth:]) >= busiest for at in places)
         }
         if not tests or code_size(loop.body) > _LARGEST_COPIED:
             return None

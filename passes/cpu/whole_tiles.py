@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TypeGuard
 
 from hcl.ir import make
-from hcl.ir.expr import Const, Expr, Load, Var
+from hcl.ir.expr import Expr, Load, Var
 from hcl.ir.module import Module
 from hcl.ir.stmt import Block, For, If, Stmt, Store
 from hcl.ir.walk import (
@@ -20,7 +20,7 @@ from hcl.ir.walk import (
     variables,
     walk,
 )
-from hcl.passes.analysis.accesses import Access, collect_accesses
+from hcl.passes.analysis.accesses import Access, collect_accesses, covers_buffer
 from hcl.passes.analysis.linear import conjuncts
 from hcl.passes.analysis.ranges import Ranges
 
@@ -83,12 +83,10 @@ def _written_whole(module: Module, accesses: Sequence[Access]) -> set[int]:
     def sweeps(write: Access) -> bool:
         context = write.context
         inner = context.loops[write.private_depth :]
-        counters = {(f.var, f.extent) for f in inner if isinstance(f, For) and f.start == Const(0)}
-        places = set(zip(write.indices, module.buffers[write.buffer].shape, strict=True))
         reads = (a for a in accesses if a.buffer == write.buffer and not a.is_write)
         return (
-            len(counters) == len(inner) == len(write.indices)
-            and counters == places
+            bool(inner)
+            and covers_buffer(write.indices, module.buffers[write.buffer].shape, inner)
             and not (context.guards or context.may_be_skipped)
             and not any(inner[0].id in read.loop_ids for read in reads)
         )
@@ -111,13 +109,12 @@ def _has_one_edge(accesses: Sequence[Access], shape: Sequence[int], guarded: set
     edges = set()
     for access in accesses:
         inner = access.context.loops[access.private_depth :]
-        counters = (f for f in inner if isinstance(f, For) and f.start == Const(0))
-        whole = {(loop.var, loop.extent) for loop in counters} | {(Const(0), 1)}
+        counters = [f for f in inner if isinstance(f, For) and f.var in access.indices]
         if not (access.indices and access.context.guards) or (
             access.is_write and access.statement not in guarded
         ):
             return False
-        if not whole.issuperset(zip(access.indices, shape, strict=True)):
+        if not covers_buffer(access.indices, shape, counters):
             return False
         (guard, holds), places = access.context.guards[-1], enumerate(access.indices)
         names = {index.id: Var(-1 - dim) for dim, index in places if isinstance(index, Var)}

@@ -31,7 +31,7 @@ def split_into_digits(module: Module) -> Module:
         low = replace(stmt, id=ids.fresh(), name=f"{stmt.name}.digit", stop=Const(base))
         body = substitute(stmt.body, {stmt.id: make.add(make.mul(stmt.var, base), low.var)})
         return replace(
-            stmt, stop=Const((stmt.extent or 0) // base), body=(replace(low, body=body),)
+            stmt, stop=Const(stmt.static_extent // base), body=(replace(low, body=body),)
         )
 
     while True:

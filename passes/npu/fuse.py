@@ -125,7 +125,7 @@ class _Fuser:
         while any((a.start, a.stop) != (b.start, b.stop) for a, b in pairs):
             pairs.pop()
         loops = [ours for ours, _ in pairs]
-        if math.prod(loop.extent or 0 for loop in loops) <= 1:
+        if not all(f.has_extent() for f in loops) or not any(f.has_extent(2) for f in loops):
             return None
         renamed = {b.id: a.var for a, b in pairs}
         body = (*loops[-1].body, *substitute(pairs[-1][1].body, renamed))

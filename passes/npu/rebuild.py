@@ -63,7 +63,7 @@ class _Builder:
             outer = replace(outer, start=Const(0), stop=make.binary("floordiv", trips, size))
             start = make.add(make.mul(outer.var, size), loop.start)
             stop = make.add(start, size)
-            if not loop.extent or loop.extent % size:
+            if not loop.has_extent() or loop.static_extent % size:
                 stop = make.binary("min", stop, loop.stop)
             self._outer[loop.id] = outer
             self._points[loop.id] = replace(loop, start=start, stop=stop)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from hcl.ir.buffer import Buffer
 from hcl.ir.directives import ComputeAt, Inline
-from hcl.ir.expr import Const, Load
+from hcl.ir.expr import Load
 from hcl.ir.module import Module
 from hcl.ir.stmt import Alloc, Assert, Block, For, OnDevice, Stage, Stmt, Store
 from hcl.ir.walk import (
@@ -21,6 +21,7 @@ from hcl.ir.walk import (
     unnest,
     walk,
 )
+from hcl.passes.analysis.accesses import covers_buffer
 from hcl.passes.analysis.lifetimes import named_by_directives, stages_overlap
 
 
@@ -50,9 +51,8 @@ def whole_copies(module: Module) -> Iterator[Copy]:
         match body:
             case (Store(target_id, indices, Load(source_id) as load),) if load.indices == indices:
                 source, target = module.buffers[source_id], module.buffers[target_id]
-                sweep = [(loop.var, loop.start, loop.extent) for loop in loops]
-                whole = [(i, Const(0), n) for i, n in zip(indices, target.shape, strict=True)]
-                if sweep == whole and (source.shape, source.dtype) == (target.shape, target.dtype):
+                is_alike = (source.shape, source.dtype) == (target.shape, target.dtype)
+                if is_alike and covers_buffer(indices, target.shape, loops):
                     yield Copy(stage, source, target)
 
 

@@ -54,7 +54,7 @@ def fuse(
     positions: dict[int, Expr] = {}
     inside = 1
     for layer in reversed(layers):
-        loop, extent = layer.loop, layer.loop.extent or 1
+        loop, extent = layer.loop, layer.loop.static_extent
         steps = make.binary("mod", make.binary("floordiv", fused, inside), extent)
         positions[loop.id] = make.add(steps, loop.start)
         inside *= extent

@@ -13,8 +13,9 @@ from hcl.ir.expr import Load
 from hcl.ir.stmt import For, Store
 from hcl.ir.types import INDEX
 from hcl.ir.walk import all_expressions, walk
+from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.strides import Strides
-from hcl.passes.analysis.work import MOST_LANES
+from hcl.passes.analysis.work import MOST_LANES, expected_trips
 
 _FEWEST_LANES = 4
 _TRANSPOSED_ROWS = 16
@@ -48,7 +49,7 @@ class Formula:
 
     def plain(self) -> Shape | None:
         """Lanes along the rows of the result, if it has any."""
-        long = [f for f in self._loops if (f.extent or _FEWEST_LANES) >= _FEWEST_LANES]
+        long = [f for f in self._loops if not f.has_extent(1, _FEWEST_LANES - 1)]
         if not self._stores or not long:
             return None
         steps = {f.id: self._strides.of(self._stores[-1], f.id) or math.inf for f in long}
@@ -96,7 +97,7 @@ class Formula:
         )
         if not overlaps or any(strides.of(x, down.id) % 1 != 0 for x in moving):
             return [1]
-        size = len(self._loads) * trips(*self._window)
+        size = len(self._loads) * expected_trips(Ranges(), *self._window)
         options = [6, 4, 8, 2, 1, 3] if size <= 32 else [2, 1, 4] if size <= 100 else [1, 2]
         return [rows for rows in options if rows <= trips(down)]
 
@@ -120,7 +121,7 @@ class Formula:
         rows, columns = [], []
         # A strip holds whole groups of rows.
         strip = -(-strip // shape.rows) * shape.rows
-        if order and 1 < strip < trips(shape.outer[-1]):
+        if order and strip > 1 and shape.outer[-1].has_extent(strip + 1):
             order += draft.split(order.pop(), strip)
         if shape.down is not None and shape.rows > 1:
             at = -1 if shape.down is shape.outer[-1] else shape.outer.index(shape.down)

@@ -18,6 +18,8 @@ from hcl.ir.walk import all_expressions, unnest, variables, walk
 from hcl.passes.analysis.accesses import Access, collect_accesses
 from hcl.passes.analysis.lifetimes import named_by_directives
 from hcl.passes.analysis.linear import linearize
+from hcl.passes.analysis.ranges import Ranges
+from hcl.passes.analysis.work import expected_trips
 
 # In operations: to store an element and load it again, and to call a function such as exp.
 _COST_OF_KEEPING, _COST_OF_A_FUNCTION = 6, 20
@@ -54,6 +56,7 @@ class Sweeps:
         for stage in module.stages.values():
             loops, body = unnest(stage.body)
             is_free = draft.has_handle(stage.id) and stage.id not in draft.scheduled_by_user
+            is_free = is_free and all(loop.has_extent() for loop in loops)
             if is_free and loops and body and isinstance(store := body[-1], Store):
                 if writes[store.buffer] == 1 and store.indices == tuple(f.var for f in loops):
                     has_sums = any(isinstance(stmt, For) for stmt in walk(body))
@@ -93,6 +96,7 @@ def merge_followers(draft: Draft) -> None:
 def inline_formulas(draft: Draft) -> None:
     """Wherever computing an element again costs less than keeping it."""
     sweeps = Sweeps(draft, draft.module)
+    ranges = Ranges(draft.module.body)
     costs: dict[int, int] = {}
     moves = []
     for sweep in sweeps.by_tensor.values():
@@ -102,7 +106,7 @@ def inline_formulas(draft: Draft) -> None:
         nodes = list(all_expressions(body))
         cost = sum(costs.get(n.buffer, 1) if isinstance(n, e.Load) else _cost(n) for n in nodes)
         reads = sweeps.reads[sweep.tensor]
-        times = _evaluations(reads) / max(trips(*sweep.loops), 1)
+        times = _evaluations(reads, ranges) / trips(*sweep.loops)
         if times > _MOST_REREAD_THROUGH_GUARDS and any(isinstance(n, e.Select) for n in nodes):
             # Lowering would fuse such padding, but a copy spares the tiles of a sum their guards.
             if draft.choose(f"copy {sweep.stage.name}", [True, False]):
@@ -124,16 +128,16 @@ def _cost(node: e.Expr) -> int:
     return _COST_OF_A_FUNCTION if is_function else 1
 
 
-def _evaluations(reads: list[Access]) -> float:
+def _evaluations(reads: list[Access], ranges: Ranges) -> float:
     """Reads that differ only by a few rows are mostly shared, once rows are computed together."""
     rows: dict[object, set[int]] = defaultdict(set)
-    runs: dict[object, int] = {}
+    runs: dict[object, float] = {}
     for read in reads:
         *outer, last = read.indices
         row = linearize(outer.pop()) if outer and outer[-1].dtype == INDEX else None
         key = tuple(read.loop_ids), tuple(outer), row and row.symbolic, last
         rows[key].add(row.constant if row else 0)
-        runs[key] = trips(*(loop for loop in read.context.loops if isinstance(loop, For)))
+        runs[key] = expected_trips(ranges, *read.context.loops)
     return sum(runs[key] * (1 + (len(rows[key]) - 1) / _JAMMED_ROWS) for key in rows)
 
 
@@ -190,7 +194,9 @@ def _halo(sweep: Sweep, reads: list[Access]) -> int | None:
                 own = variables(read.indices[dim]) - {f.id for f in loops if f.reduction}
                 if dim >= len(loops) or own != {loops[dim].id}:
                     return None
-                taps = (f for f in loops if f.reduction and f.id in variables(read.indices[dim]))
+                taps = [f for f in loops if f.reduction and f.id in variables(read.indices[dim])]
+                if any(loop.extent is None for loop in taps):
+                    return None
                 halo = max(halo, trips(*taps) - 1)
             halo = max(halo, len({read.indices[dim] for read in reads}) - 1)
     return halo

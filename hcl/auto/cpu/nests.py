@@ -10,14 +10,14 @@ from hcl.auto.cpu.fusion import Strips
 from hcl.auto.cpu.machine import Machine
 from hcl.auto.cpu.sums import find_sum, tile_sum
 from hcl.auto.cpu.threads import share
-from hcl.auto.cpu.tiles import Sum, TileModel, trips
+from hcl.auto.cpu.tiles import Sum, TileModel
 from hcl.auto.draft import Draft
 from hcl.ir.module import Module
 from hcl.ir.stmt import Block, For, Stage
 from hcl.ir.walk import blocks, unnest, walk
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.strides import Strides
-from hcl.passes.analysis.work import estimate_work
+from hcl.passes.analysis.work import estimate_work, expected_trips
 
 # In operations. Less is not worth a line of schedule.
 _LEAST_WORK = 2_000
@@ -42,7 +42,12 @@ class NestPlanner:
         self.sites: dict[int, int] = {}
 
     def block(
-        self, block: Block, stage: int | None = None, repeats: int = 1, *, in_threads: bool = False
+        self,
+        block: Block,
+        stage: int | None = None,
+        repeats: float = 1,
+        *,
+        in_threads: bool = False,
     ) -> None:
         for stmt in block:
             if isinstance(stmt, For) and stage is not None:
@@ -50,11 +55,11 @@ class NestPlanner:
                 continue
             is_named = isinstance(stmt, Stage) and self._draft.has_handle(stmt.id)
             owner = stmt.id if isinstance(stmt, Stage) and is_named else stage
-            times = repeats * (trips(stmt) if isinstance(stmt, For) else 1)
+            times = repeats * (expected_trips(self._ranges, stmt) if isinstance(stmt, For) else 1)
             for inner in blocks(stmt):
                 self.block(inner, owner, times, in_threads=in_threads)
 
-    def _nest(self, root: For, stage: int, repeats: int, in_threads: bool) -> None:
+    def _nest(self, root: For, stage: int, repeats: float, in_threads: bool) -> None:
         if (work := estimate_work((root,), self._ranges)) * repeats < _LEAST_WORK:
             return
         loops, body = unnest((root,))
@@ -74,7 +79,9 @@ class NestPlanner:
             cores = self._machine.cores
             in_threads = share(self._draft, outer, work, self._ranges, cores, may_split=is_ours)
         if is_ours and holds_nests:
-            self.block(body, stage, repeats * trips(*loops), in_threads=in_threads)
+            self.block(
+                body, stage, repeats * expected_trips(self._ranges, *loops), in_threads=in_threads
+            )
 
     def _tried(self, calls: Callable[[], list[int]]) -> list[int] | None:
         """The loops that some calls leave around their vectors, or None if one is refused."""

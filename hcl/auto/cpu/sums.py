@@ -14,17 +14,14 @@ from hcl.passes.analysis.accumulation import accumulation
 from hcl.passes.analysis.products import narrow_factors
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.strides import Strides
+from hcl.passes.analysis.work import expected_trips
 
 
 def find_sum(root: For, module: Module, strides: Strides, ranges: Ranges) -> Sum | None:
     """None unless one accumulation runs more often than all other stores of its depth."""
 
-    def span(loop: For) -> int:
-        low, high = ranges.of(loop.var)
-        return high - low + 1
-
-    def runs(access: Access) -> int:
-        return trips(*(f for f in access.context.loops if isinstance(f, For)))
+    def runs(access: Access) -> float:
+        return expected_trips(ranges, *access.context.loops)
 
     writes = [access for access in collect_accesses((root,)) if access.is_write]
     deepest = max(writes, key=lambda a: (len(a.context.loops), runs(a)), default=None)
@@ -44,8 +41,8 @@ def find_sum(root: For, module: Module, strides: Strides, ranges: Ranges) -> Sum
     if deepest.private_depth:
         results = [a.statement for a in writes if not a.private_depth]
         result = next((each for each in reversed(results) if isinstance(each, Store)), store)
-    depth = math.prod(map(span, steps))
-    is_paired = narrow_factors(store, ranges) is not None and (steps[-1].extent or 0) >= 2
+    depth = math.prod(max(ranges.max_extent(loop), 1) for loop in steps)
+    is_paired = narrow_factors(store, ranges) is not None and steps[-1].has_extent(2)
     formulas = (*(s.value for s in walk(loops[-1].body) if isinstance(s, Let)), update.term)
     single = tuple(loop for loop in loops if loop.id not in own and loop.extent == 1)
     fixed = frozenset(strides.loops_in(test for test, _ in deepest.context.guards))

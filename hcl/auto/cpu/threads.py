@@ -26,14 +26,14 @@ def share(
         return True
     options = []
     for loop in present:
-        low, high = ranges.of(loop.var) if loop.extent is None else (1, loop.extent)
-        count = high - low + 1
         # Threads take whole vectors of a loop that lowering will vectorize.
         lanes = lanes_given_to(loop)
-        parts = -(-(loop.extent or 1) // lanes) if lanes else count
+        count = ranges.max_extent(loop)
+        parts = -(-count // lanes) if lanes else count
+        may_share = not lanes or (may_split and loop.extent is not None)
         # Vectors finish the same work sooner, and leave less to repay each wake-up.
         least = LEAST_PARALLEL_WORK * max(lanes, 1)
-        if parts > 1 and work >= least and not loop.hints and (may_split or not lanes):
+        if parts > 1 and work >= least and not loop.hints and may_share:
             share_of_slowest = math.ceil(parts / cores) / parts + least / work / 4
             options.append((round(1 / share_of_slowest / cores, 1), loop.id, lanes))
         work /= max(count, 1)

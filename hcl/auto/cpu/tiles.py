@@ -67,7 +67,8 @@ class Tile:
 
 
 def trips(*loops: For) -> int:
-    return math.prod(loop.extent or 1 for loop in loops)
+    """The iterations of a nest with constant bounds. An empty loop is planned as one of 1."""
+    return math.prod(max(loop.static_extent, 1) for loop in loops)
 
 
 class TileModel:
@@ -103,8 +104,10 @@ class TileModel:
                                 yield Tile(across, width, down, rows, packed)
         for step in self._sum.steps:
             is_dense = all(self._strides.of(load, step.id) <= 2 for load in self.loads)
-            if is_dense and (step.extent or lanes) >= lanes:
-                yield Tile(step, step.extent or self._sum.depth, None, 1, ())
+            if is_dense and not step.has_extent(0, lanes - 1):
+                yield Tile(
+                    step, self._sum.depth if step.extent is None else step.extent, None, 1, ()
+                )
 
     def _worth_packing(self, across: For) -> tuple[int, ...]:
         """Each is read without guards, at regular steps, by a loop that repeats those reads."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -29,7 +28,7 @@ from hcl.ir.walk import (
 from hcl.passes.analysis.accesses import collect_accesses
 from hcl.passes.analysis.linear import linearize
 from hcl.passes.analysis.ranges import Ranges, hull
-from hcl.passes.fpga.timing.estimate import usual_trips
+from hcl.passes.analysis.work import expected_trips
 from hcl.passes.schedule.directives import tensor_behind
 from hcl.support.errors import ScheduleError
 
@@ -57,7 +56,7 @@ class Program:
         return rewrite_expr(index, substitution(self._lets))
 
     def trips(self, *loops: For | While) -> float:
-        return math.prod(usual_trips(loop, self.ranges) for loop in loops)
+        return expected_trips(self.ranges, *loops)
 
     def nests_in(self, block: Block, runs: float) -> Iterator[Nest]:
         for loop in _outermost_loops(block):

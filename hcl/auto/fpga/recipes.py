@@ -12,6 +12,7 @@ from hcl.ir.expr import Binary, Expr, Load
 from hcl.ir.stmt import For, Store, While
 from hcl.ir.types import INDEX, Float
 from hcl.ir.walk import all_expressions, escaping_breaks, is_pure, subexpressions, walk
+from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.work import code_size
 
 _LANES = (16, 8, 4, 2)
@@ -63,7 +64,9 @@ class Recipe:
     def copies(self) -> float:
         """Of the innermost body, in one iteration of the pipeline."""
         loops = self.loops
-        return self.lanes * _copies(loops[self.level + 1 :], self.nest.loops[-1])
+        return self.lanes * _copies(
+            loops[self.level + 1 :], self.nest.loops[-1], self.nest.program.ranges
+        )
 
     @property
     def products(self) -> float:
@@ -134,14 +137,14 @@ class Recipe:
                 source = draft.schedule.reuse_at(source, *place, f"{tensor.name}.{name}")
 
 
-def _copies(unrolled: Sequence[For], last: For) -> float:
+def _copies(unrolled: Sequence[For], last: For, ranges: Ranges) -> float:
     """Of the statements in the innermost loops, if these and all inside `last` are unrolled."""
 
     def below(loop: For) -> float:
         inner = [stmt for stmt in walk(loop.body) if isinstance(stmt, For)]
-        return max([1, *((each.extent or 1) * below(each) for each in inner)])
+        return max([1, *(ranges.max_extent(each) * below(each) for each in inner)])
 
-    return math.prod(loop.extent or 1 for loop in unrolled) * below(last)
+    return math.prod(map(ranges.max_extent, unrolled)) * below(last)
 
 
 def recipes_for(nest: Nest) -> list[Recipe]:
@@ -169,10 +172,7 @@ def _is_buildable(recipe: Recipe) -> bool:
     if is_gone or pipelined.hint("dataflow") or nest.program.trips(pipelined) <= 1:
         return False
     free = [loop for loop in unrolled if not loop.hint("unroll")]
-    if (
-        max((loop.extent or 0 for loop in free if not nest.carries(loop)), default=0)
-        > _MOST_RESULTS
-    ):
+    if any(loop.static_extent > _MOST_RESULTS for loop in free if not nest.carries(loop)):
         return False
     most = _MOST_WINDOW_COPIES if recipe.windows or len(free) < len(unrolled) else _MOST_COPIES
     return recipe.copies <= most and recipe.copies * code_size(last.body) <= _MOST_NODES
@@ -236,7 +236,7 @@ def _jammed(recipe: Recipe) -> Iterator[Recipe]:
     """An outer loop that reads the same window again, as that over filters does, goes inside."""
     nest, outer = recipe.nest, recipe.loops[: recipe.level]
     tensor = recipe.windows[0].tensor
-    again = [f for f in outer if (f.extent or 0) > 1 and not nest.moves(f, tensor)]
+    again = [f for f in outer if f.has_extent(2) and not nest.moves(f, tensor)]
     for loop in [each for each in again if not nest.carries(each)][-1:]:
         assert loop.extent is not None
         for lanes in (loop.extent, *(n for n in _LANES if n < loop.extent)):

@@ -71,8 +71,8 @@ def _exact(
 def _chosen(draft: Draft, name: str, tiling: Tiling) -> Tiling:
     sizes, loops = dict(tiling.sizes), draft.module.loops
     for loop in (loops[n] for n in tiling.sizes if n in loops):
-        if (extent := loop.extent or 0) > 3:
-            size = sizes[loop.id]
+        if loop.has_extent(4):
+            size, extent = sizes[loop.id], loop.static_extent
             options = [min(n, extent) for n in (size, size // 2, 2 * size, size // 4) if n]
             sizes[loop.id] = draft.choose(f"tile of {name}.{loop.name}", options)
     # Lowering may have narrowed a loop, so a whole one can have fewer iterations than here.
@@ -88,7 +88,7 @@ def _chosen(draft: Draft, name: str, tiling: Tiling) -> Tiling:
 def _spell_out(draft: Draft, stage: int, tiling: Tiling) -> None:
     band = [loop.id for loop in unnest(draft.module.stages[stage].body)[0]]
     loops = draft.module.loops
-    cut = [n for n in tiling.order if n in loops and tiling.sizes[n] < (loops[n].extent or 0)]
+    cut = [n for n in tiling.order if n in loops and loops[n].has_extent(tiling.sizes[n] + 1)]
     halves = {loop: draft.split(draft.axis(loop), tiling.sizes[loop]) for loop in cut}
     if outer := [halves[loop][0] for loop in cut if loop in band]:
         draft.reorder([*outer, *(halves[n][1] if n in halves else draft.axis(n) for n in band)])

@@ -127,11 +127,11 @@ def _interval(trial: _Trial) -> int:
 def _for_recurrence(script: Script, limit: Limit) -> Iterator[_Remedy]:
     loops, buffer = _stage_loops(script.module, script.loop), limit.buffer
     for at in reversed(range(len(loops) - 1)):
-        if (loops[at].extent or 0) > 1 and not loops[at].reduction:
+        if loops[at].has_extent(2) and not loops[at].reduction:
             yield partial(script.interchange, [loop.id for loop in (*loops[at + 1 :], loops[at])])
     # The partial results lie in a RAM, whose read and write lengthen the recurrence.
     count = 1 << (limit.cycles + 3).bit_length()
-    if (loops[-1].extent or count + 1) > count:
+    if not loops[-1].has_extent(0, count):
         yield partial(script.partial_results, count)
     if buffer.size <= _MOST_REGISTERS and ports(buffer):
         yield partial(script.partition, named_buffer(buffer), as_registers(buffer), buffer.banking)

@@ -134,9 +134,10 @@ class _Distances:
         from hcl.passes.analysis.affine import Affine, element_names
         from hcl.passes.analysis.dependences import as_sink
 
-        position = Linear()
-        for loop in self._loops:
-            position = position * (loop.extent or 1) + variable(loop.id)
+        # Only the outermost loop of a flattened nest may have varying bounds.
+        position = variable(self._loops[0].id)
+        for loop in self._loops[1:]:
+            position = position * loop.static_extent + variable(loop.id)
         with sets.budget("find the initiation interval"):
             affine = Affine(self._module)
             source = sink = affine.iterations(self._loops)

@@ -29,7 +29,7 @@ from hcl.passes.fpga.timing.costs import Costs
 from hcl.passes.fpga.timing.design import Dataflow, Design, LoopTiming, Pipeline, Task
 from hcl.passes.fpga.timing.markers import Spend
 from hcl.passes.fpga.timing.resources import Arithmetic
-from hcl.passes.fpga.timing.unrolling import can_unroll, has_states, unroll_factor
+from hcl.passes.fpga.timing.unrolling import can_unroll, has_states
 
 
 def analyse_timing(module: Module, costs: Costs) -> Design:
@@ -187,7 +187,7 @@ class _Control:
         if isinstance(loop, s.While):
             return (self._while(loop, replace(place, loops=(), counters=())),)
         nest = self._flattened(loop)
-        last, copies = nest[-1], unroll_factor(nest[-1])
+        last, copies = nest[-1], nest[-1].unroll_factor
         inside = replace(place, loops=(*place.loops, *nest), counters=tuple(nest))
         hint, pipeline = last.hint("pipeline"), None
         if hint and can_unroll(last.body, self._blocks.ranges):

@@ -6,26 +6,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from hcl.ir import stmt as s
-from hcl.ir.types import INDEX
-from hcl.ir.walk import blocks, is_pure, walk
-from hcl.passes.analysis.linear import linearize
+from hcl.ir.walk import blocks, walk
 from hcl.passes.analysis.ranges import Ranges
+from hcl.passes.analysis.work import expected_trips
 from hcl.passes.fpga.timing.design import Design
 from hcl.passes.fpga.timing.markers import TICKS_PER_CYCLE, Request, Spend
-
-# Stands in for a trip count that only the data decides.
-_ASSUMED_TRIPS, _MOST_BELIEVED_TRIPS = 16, 1 << 16
-
-
-def usual_trips(loop: s.For | s.While, ranges: Ranges) -> float:
-    """A triangular loop runs half its longest on average."""
-    if isinstance(loop, s.For) and loop.extent is not None:
-        return loop.extent
-    if isinstance(loop, s.For) and is_pure(loop.start, loop.stop) and loop.stop.dtype == INDEX:
-        low, high = ranges.of((linearize(loop.stop) - linearize(loop.start)).expr())
-        if high <= _MOST_BELIEVED_TRIPS:
-            return (max(low, 0) + max(high, 0)) / 2
-    return _ASSUMED_TRIPS
 
 
 @dataclass
@@ -52,7 +37,7 @@ class _Counter:
         cycles = sum(self._statement(stmt, runs) for stmt in block)
         if not any(isinstance(stmt, Spend) for stmt in block):
             return cycles
-        waiting = max(_requests(block).values(), default=0) * runs / TICKS_PER_CYCLE
+        waiting = max(_requests(block, self._ranges).values(), default=0) * runs / TICKS_PER_CYCLE
         self.found.busy += max(waiting - cycles, 0)
         return max(cycles, waiting)
 
@@ -62,7 +47,7 @@ class _Counter:
                 self.found.busy += (cycles := runs * stmt.cycles / stmt.every)
                 return cycles
             case s.For() | s.While():
-                cycles = self.block(stmt.body, runs * usual_trips(stmt, self._ranges))
+                cycles = self.block(stmt.body, runs * expected_trips(self._ranges, stmt))
                 if (row := self._design.loops.get(stmt.id)) and row.pipeline:
                     self.found.busy += runs * row.pipeline.drain
                     cycles += runs * row.pipeline.drain
@@ -103,14 +88,14 @@ class _Counter:
         return _Counter(self._design, self._ranges).block(ordered[:at], 1) + min(inside, default=0)
 
 
-def _requests(block: s.Block) -> Counter[str]:
+def _requests(block: s.Block, ranges: Ranges) -> Counter[str]:
     """The ticks that straight code asks of each port and channel."""
     ticks = Counter[str]()
     for stmt in block:
         if isinstance(stmt, Request):
             ticks[stmt.resource] += stmt.ticks
         elif not any(isinstance(each, Spend) for each in walk((stmt,))):
-            copies = (stmt.extent or 1) if isinstance(stmt, s.For) else 1
+            copies = ranges.max_extent(stmt) if isinstance(stmt, s.For) else 1
             for inner in blocks(stmt):
-                ticks += Counter({key: n * copies for key, n in _requests(inner).items()})
+                ticks += Counter({key: n * copies for key, n in _requests(inner, ranges).items()})
     return ticks

@@ -48,12 +48,5 @@ def has_states(block: s.Block) -> bool:
     )
 
 
-def unroll_factor(loop: s.For) -> int:
-    if (hint := loop.hint("unroll")) is None:
-        return 1
-    return max(1, min(hint.amount or loop.extent or 1, loop.extent or hint.amount))
-
-
 def _is_unrolled(loop: s.For) -> bool:
-    is_whole = loop.extent is not None and unroll_factor(loop) >= loop.extent
-    return is_whole and loop.hint("unroll") is not None
+    return loop.hint("unroll") is not None and loop.has_extent(0, loop.unroll_factor)

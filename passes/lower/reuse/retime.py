@@ -109,7 +109,7 @@ def _retime_loop(loop: For, guard: Expr, timings: dict[int, _Timing], spines: se
             in_step = make.compare("eq", make.binary("mod", elapsed.expr(), timing.step), 0)
             on_time = make.logical("and", on_time, in_step)
         guard = make.logical("and", guard, on_time)
-        stop = Const(timing.lead + ((loop.extent or 1) - 1) * timing.step + 1)
+        stop = Const(timing.lead + (loop.static_extent - 1) * timing.step + 1)
         loop = replace(loop, start=Const(0), stop=stop, body=body)
     return replace(loop, body=_guard_block(loop.body, guard, timings, spines))
 
