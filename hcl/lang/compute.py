@@ -19,8 +19,16 @@ from hcl.support.errors import APIError, LimitError
 from hcl.support.limits import MAX_DIMENSIONS, MAX_ELEMENTS
 from hcl.support.source import user_location
 from hcl.trace import bits, operators
-from hcl.trace.bodies import check_takes, evaluated_now, loop_variable, record_body
-from hcl.trace.handles import StageHandle, new_axis, new_stage, recording_stage
+from hcl.trace.bodies import (
+    check_takes,
+    evaluated_now,
+    loop_variable,
+    new_axis,
+    new_stage,
+    record_body,
+    recording_stage,
+)
+from hcl.trace.handles import StageHandle
 from hcl.trace.keys import unique_key
 from hcl.trace.nodes import Storage, Symbol
 from hcl.trace.state import Frame, Trace, current_trace, given_name, session

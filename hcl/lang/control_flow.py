@@ -18,12 +18,19 @@ from hcl.passes.analysis.ranges import hull
 from hcl.support.errors import APIError, DSLError, HCLError, StatementError
 from hcl.support.source import user_location
 from hcl.trace import operators
-from hcl.trace.bodies import evaluated_now, loop_variable, recording_loop
+from hcl.trace.bodies import (
+    evaluated_now,
+    loop_variable,
+    new_axis,
+    new_stage,
+    recording_loop,
+    recording_stage,
+)
 from hcl.trace.branches import Branch, Branches
 from hcl.trace.checks.call_sites import keeps_result
 from hcl.trace.checks.jumps import refuse_jumps
 from hcl.trace.flatten import flatten
-from hcl.trace.handles import Axis, StageHandle, new_axis, new_stage, recording_stage
+from hcl.trace.handles import Axis, StageHandle
 from hcl.trace.nodes import Symbol
 from hcl.trace.state import Frame, Trace, current_trace, given_name
 from hcl.trace.values import Value

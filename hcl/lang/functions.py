@@ -18,9 +18,9 @@ from hcl.lang.types import TypeLike, dtype_to_hcl, stored_type
 from hcl.support.errors import APIError
 from hcl.support.source import user_location
 from hcl.trace import operators
-from hcl.trace.bodies import record_body
+from hcl.trace.bodies import record_body, recording_stage
 from hcl.trace.flatten import flatten
-from hcl.trace.handles import BufferHandle, StageHandle, recording_stage
+from hcl.trace.handles import BufferHandle, StageHandle
 from hcl.trace.keys import Keys, unique_key
 from hcl.trace.nodes import Computed, Storage, Symbol
 from hcl.trace.state import Frame, Trace, checked_name, current_trace, session

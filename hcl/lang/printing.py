@@ -15,9 +15,8 @@ from hcl.lang.types import config
 from hcl.support.errors import APIError
 from hcl.support.source import user_location
 from hcl.trace import operators
-from hcl.trace.bodies import loop_variable, recording_loop
+from hcl.trace.bodies import loop_variable, new_axis, recording_loop
 from hcl.trace.flatten import flatten
-from hcl.trace.handles import new_axis
 from hcl.trace.state import current_trace
 from hcl.trace.tensors import View
 from hcl.trace.values import Operand, to_value

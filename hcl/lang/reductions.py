@@ -16,9 +16,8 @@ from hcl.lang.types import TypeLike, config, dtype_to_hcl, stored_type
 from hcl.support.errors import APIError
 from hcl.support.source import user_location
 from hcl.trace import operators
-from hcl.trace.bodies import check_takes, loop_variable, record_body, recording_loop
+from hcl.trace.bodies import check_takes, loop_variable, new_axis, record_body, recording_loop
 from hcl.trace.flatten import flatten
-from hcl.trace.handles import new_axis
 from hcl.trace.invariants import has_effects, lift_invariants, symbols_used
 from hcl.trace.keys import Key, unique_key
 from hcl.trace.nodes import Computed, Storage, Symbol

@@ -152,7 +152,7 @@ def read_bits(value: Value, key: object) -> Value:
     return _extract(value, low, width, integer(False, max(int(width.value), 1)))
 
 
-def write_bits(value: Value, key: object, new: object) -> None:
+def write_bits(value: Value, key: object, new: object) -> Value:
     low, width = _locate(value, key)
     if width == Const(0):
         raise APIError(
@@ -162,6 +162,7 @@ def write_bits(value: Value, key: object, new: object) -> None:
     if isinstance(source.dtype, Float):
         source = operators.convert(source, integer(False, value.dtype.bits))
     _insert(value, low, width, source)
+    return value
 
 
 def read_field(value: Value, name: str) -> Value:

@@ -1,9 +1,9 @@
-"""Recording loops, and bodies that `return_` can leave."""
+"""Recording stages, loops, and bodies that `return_` can leave."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
@@ -11,13 +11,15 @@ from hcl.ir.expr import Expr
 from hcl.ir.stmt import Block, Break, For, If, Let, Stage
 from hcl.ir.walk import blocks, escaping_breaks, is_pure
 from hcl.passes.analysis.ranges import Span
-from hcl.support.errors import APIError
+from hcl.support.errors import APIError, LimitError
+from hcl.support.limits import MAX_STAGES
 from hcl.support.source import user_location
+from hcl.trace import overloads  # noqa: F401
 from hcl.trace.flatten import flatten
-from hcl.trace.handles import Axis
+from hcl.trace.handles import Axis, StageHandle
 from hcl.trace.keys import Key
 from hcl.trace.nodes import Symbol
-from hcl.trace.state import Frame, Trace
+from hcl.trace.state import USE_LOOPS, Frame, Trace
 from hcl.trace.values import Value
 
 # Each one nests the rest of its block a level deeper.
@@ -126,3 +128,38 @@ def _without_final_breaks(block: Block, target: int) -> Block:
         return block
     then, otherwise = (_without_final_breaks(arm, target) for arm in arms)
     return (*block[:at], replace(stmt, then=then, otherwise=otherwise))
+
+
+def new_stage(trace: Trace, name: str | None, kind: str) -> StageHandle:
+    label = trace.name(name, kind)
+    return StageHandle(trace.keys.next("stage", label), label, is_named=bool(name))
+
+
+@contextmanager
+def recording_stage(trace: Trace, handle: StageHandle) -> Iterator[int]:
+    """Wraps what is recorded inside in a Stage, whose id it yields."""
+    if len(trace.stages) >= MAX_STAGES:
+        raise LimitError(f"a program has at most {MAX_STAGES:,} stages; {USE_LOOPS}")
+    loc, stage_id = user_location(), trace.new_id(handle.key)
+    handle.enclosing_stages = tuple(trace.open_stages)
+    trace.open_stages.append(handle)
+    try:
+        with trace.record() as frame:
+            yield stage_id
+    finally:
+        trace.open_stages.pop()
+    trace.emit(Stage(stage_id, handle.name, frame.block, loc=loc))
+    trace.stages.append(handle)
+    if trace.open_stages:
+        trace.open_stages[-1].substages.append(handle)
+    trace.last_writers |= {used: handle for used, wrote in handle.tensors_used.items() if wrote}
+
+
+def new_axis(trace: Trace, name: str, *, owners: Iterable[StageHandle] | None = None) -> Axis:
+    """A loop of `owners`, or else of every stage around it in the same function."""
+    axis = Axis(trace.keys.next("loop", name), name)
+    for stage in reversed(trace.open_stages) if owners is None else owners:
+        stage.axis.append(axis)
+        if stage.is_function:
+            break
+    return axis

@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from hcl.ir.stmt import Stage
-from hcl.support.errors import LimitError, NoSuchAxisError, UnknownMemberError
-from hcl.support.limits import MAX_STAGES
-from hcl.support.source import user_location
+from hcl.support.errors import NoSuchAxisError, UnknownMemberError
 from hcl.trace.keys import Key
 from hcl.trace.nodes import Storage
-from hcl.trace.state import USE_LOOPS, Trace
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -101,13 +96,6 @@ class StageHandle:
             found.extend(stage.substages)
         return found
 
-    def note_access(self, storage: Storage, trace: Trace, *, is_write: bool) -> None:
-        if storage not in self.tensors_used:
-            writer = trace.last_writers.get(storage) or storage.first_writer
-            if writer is not None and self not in (writer, *writer.enclosing_stages):
-                self.writers_of_inputs[writer] = None
-        self.tensors_used[storage] = is_write or self.tensors_used.get(storage, False)
-
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or "tensors_used" not in self.__dict__:
             raise AttributeError(name)
@@ -130,38 +118,3 @@ def by_name(stages: Iterable[StageHandle]) -> dict[str, Any]:
     """Of several stages with one name, the least nested has it, and of those the last."""
     deepest_first = sorted(stages, key=lambda stage: -len(stage.enclosing_stages))
     return {stage.name: stage.public for stage in deepest_first}
-
-
-def new_stage(trace: Trace, name: str | None, kind: str) -> StageHandle:
-    label = trace.name(name, kind)
-    return StageHandle(trace.keys.next("stage", label), label, is_named=bool(name))
-
-
-@contextmanager
-def recording_stage(trace: Trace, handle: StageHandle) -> Iterator[int]:
-    """Wraps what is recorded inside in a Stage, whose id it yields."""
-    if len(trace.stages) >= MAX_STAGES:
-        raise LimitError(f"a program has at most {MAX_STAGES:,} stages; {USE_LOOPS}")
-    loc, stage_id = user_location(), trace.new_id(handle.key)
-    handle.enclosing_stages = tuple(trace.open_stages)
-    trace.open_stages.append(handle)
-    try:
-        with trace.record() as frame:
-            yield stage_id
-    finally:
-        trace.open_stages.pop()
-    trace.emit(Stage(stage_id, handle.name, frame.block, loc=loc))
-    trace.stages.append(handle)
-    if trace.open_stages:
-        trace.open_stages[-1].substages.append(handle)
-    trace.last_writers |= {used: handle for used, wrote in handle.tensors_used.items() if wrote}
-
-
-def new_axis(trace: Trace, name: str, *, owners: Iterable[StageHandle] | None = None) -> Axis:
-    """A loop of `owners`, or else of every stage around it in the same function."""
-    axis = Axis(trace.keys.next("loop", name), name)
-    for stage in reversed(trace.open_stages) if owners is None else owners:
-        stage.axis.append(axis)
-        if stage.is_function:
-            break
-    return axis

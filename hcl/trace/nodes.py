@@ -8,16 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import Any
 
 from hcl.ir.buffer import Buffer
 from hcl.ir.expr import Expr
 from hcl.ir.types import INDEX, Type
 from hcl.support.source import Location
 from hcl.trace.keys import Key
-
-if TYPE_CHECKING:
-    from hcl.trace.handles import StageHandle
 
 
 @dataclass(eq=False, slots=True)
@@ -31,8 +28,8 @@ class Storage:
     loc: Location | None
     data: bytes | None = None
     is_placeholder: bool = False
-    # For the stage graph: what stands for the caller, or for the constant.
-    first_writer: StageHandle | None = None
+    # For the stage graph: the StageHandle that stands for the caller, or for the constant.
+    first_writer: Any = None
 
     def buffer(self, buffer_id: int) -> Buffer:
         return Buffer(buffer_id, self.name, self.dtype, self.shape, data=self.data, loc=self.loc)

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
-from typing import TYPE_CHECKING
 
 from hcl.ir.expr import Expr
 from hcl.ir.module import Ids
@@ -21,11 +20,9 @@ from hcl.support.source import Location, cite
 from hcl.trace.branches import Branches
 from hcl.trace.checks.reruns import Reruns
 from hcl.trace.checks.unsupported import advise
+from hcl.trace.handles import StageHandle
 from hcl.trace.keys import Key, Keys, unique_key
 from hcl.trace.nodes import Storage, Symbol
-
-if TYPE_CHECKING:
-    from hcl.trace.handles import StageHandle
 
 USE_LOOPS = (
     "Python's own loops repeat what is in them, so write hcl.for_, hcl.compute or hcl.sum instead"
@@ -176,7 +173,11 @@ class Trace:
         if self is session.top_level:
             self._reruns.note_access(storage, is_write=is_write)
         for stage in self.open_stages:
-            stage.note_access(storage, self, is_write=is_write)
+            if storage not in stage.tensors_used:
+                writer = self.last_writers.get(storage) or storage.first_writer
+                if writer is not None and stage not in (writer, *writer.enclosing_stages):
+                    stage.writers_of_inputs[writer] = None
+            stage.tensors_used[storage] = is_write or stage.tensors_used.get(storage, False)
 
 
 def checked_name(name: object) -> str:

@@ -22,13 +22,17 @@ from hcl.trace.state import count_operator
 
 _Method: TypeAlias = Callable[["Operand", Any], "Value"]
 
+# The functions behind Python's operators. They build Values, so they are defined in the modules
+# above this one, and `overloads` enters them here.
+OPERATIONS: dict[str, Callable[..., Value]] = {}
+
 
 def _operator(op: str, *, reflected: bool = False) -> _Method:
     def method(self: Operand, other: Any, modulus: object = None) -> Value:
         if modulus is not None:
             raise APIError("pow takes no modulus with a traced value; write x ** y % z")
         count_operator()
-        return operators.binary(op, *((other, self) if reflected else (self, other)))
+        return OPERATIONS["binary"](op, *((other, self) if reflected else (self, other)))
 
     return method
 
@@ -61,7 +65,7 @@ class Operand(Unknowable):
 
     def _equality(self, op: str, other: object) -> Any:
         if self._is_comparable(other):
-            return operators.binary(op, self, other)
+            return OPERATIONS["binary"](op, self, other)
         if isinstance(other, (Operand, str, bytes, list, tuple)):
             return Verdict((self is other) == (op == "eq"))
         return NotImplemented
@@ -76,23 +80,23 @@ class Operand(Unknowable):
         return object.__hash__(self)
 
     def __neg__(self) -> Value:
-        return operators.negative(self.as_value())
+        return OPERATIONS["negative"](self.as_value())
 
     def __pos__(self) -> Value:
         return self.as_value()
 
     def __invert__(self) -> Value:
-        return operators.invert(self.as_value())
+        return OPERATIONS["invert"](self.as_value())
 
     def __abs__(self) -> Value:
-        return operators.absolute(self.as_value())
+        return OPERATIONS["absolute"](self.as_value())
 
     def astype(self, dtype: TypeLike) -> Value:
-        return operators.convert(self, dtype_to_hcl(dtype))
+        return OPERATIONS["convert"](self, dtype_to_hcl(dtype))
 
     def reverse(self) -> Value:
         """The same bits in the opposite order."""
-        return bits.count_or_reverse("reverse", self.as_value())
+        return OPERATIONS["count_or_reverse"]("reverse", self.as_value())
 
 
 class Value(Operand):
@@ -168,17 +172,17 @@ class Value(Operand):
             ) from error
 
     def __getitem__(self, key: object) -> Value:
-        return bits.read_bits(self, key)
+        return OPERATIONS["read_bits"](self, key)
 
     def __setitem__(self, key: object, new: object) -> None:
-        bits.write_bits(self, key, new)
+        OPERATIONS["write_bits"](self, key, new)
 
     def __getattr__(self, name: str) -> Any:
         dtype = self.dtype
         if name == "v" and not (isinstance(dtype, Struct) and name in dtype.dtype_dict):
             return self
         if isinstance(dtype, Struct) and not name.startswith("__"):
-            return bits.read_field(self, name)
+            return OPERATIONS["read_field"](self, name)
         if name.startswith("__"):
             raise AttributeError(name)
         raise UnknownMemberError(
@@ -220,7 +224,3 @@ def to_value(operand: object, beside: object = None) -> Value:
     if isinstance(operand, Axis):
         what = "an axis, which is for schedules; use the body's own index, or an hcl.reduce_axis"
     raise APIError(f"expected a number or a traced value, not {what}")
-
-
-# These build Values, and Value's operators call them.
-from hcl.trace import bits, operators  # noqa: E402
