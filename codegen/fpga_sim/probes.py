@@ -17,8 +17,8 @@ from hcl.codegen.llvm.unit import Unit
 from hcl.ir import stmt as s
 from hcl.ir.walk import blocks, buffers_read, buffers_written, walk
 from hcl.passes.analysis.ranges import Ranges
+from hcl.passes.analysis.work import count_operations
 from hcl.passes.fpga.timing.design import Design
-from hcl.report.roofline import count_operations
 
 _MOST_STARTS = 1 << 16
 

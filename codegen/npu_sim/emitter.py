@@ -24,9 +24,9 @@ from hcl.ir.storage import cell_bytes
 from hcl.ir.types import integer
 from hcl.ir.walk import buffers_read, buffers_written, map_blocks, walk
 from hcl.passes.analysis.ranges import Ranges
+from hcl.passes.analysis.work import count_operations
 from hcl.passes.npu import costs
 from hcl.passes.npu.context import device_of
-from hcl.report.roofline import count_operations
 
 HOST = -1
 

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from hcl.ir.types import Type
 from hcl.ops.arguments import Shape
@@ -15,9 +15,6 @@ from hcl.pytorch.elements import converted, element_type
 from hcl.pytorch.origins import Origin
 from hcl.trace.tensors import Tensor
 from hcl.trace.values import Value, to_value
-
-if TYPE_CHECKING:
-    from hcl.pytorch.memory import Memory
 
 Order: TypeAlias = tuple[int, ...]
 
@@ -52,10 +49,18 @@ class Work:
     depth: int = 0
 
 
+class Allocator(Protocol):
+    """Gives a value memory, when it turns out to need some."""
+
+    def store(self, value: Lazy, order: Order | None = None) -> Lazy: ...
+
+    def bind(self, recipe: Recipe) -> Callable[[At], object]: ...
+
+
 class Lazy(Formula):
     def __init__(
         self,
-        memory: Memory,
+        memory: Allocator,
         shape: Shape,
         body: Callable[[At], object],
         dtype: Type,
@@ -132,12 +137,14 @@ def evaluate(recipes: Sequence[Recipe], arguments: Sequence[Any]) -> list[Any]:
 class Constant(Lazy):
     """It becomes a bound parameter when it is first read, and a literal if it is one number."""
 
-    def __init__(self, memory: Memory, recipe: Recipe, shape: Sequence[int], dtype: Type) -> None:
+    def __init__(
+        self, memory: Allocator, recipe: Recipe, shape: Sequence[int], dtype: Type
+    ) -> None:
         super().__init__(memory, tuple(shape), lambda at: self._reader(at), dtype)
         self.recipe = recipe
 
     @staticmethod
-    def like(memory: Memory, recipe: Recipe, example: Any) -> Constant:
+    def like(memory: Allocator, recipe: Recipe, example: Any) -> Constant:
         return Constant(memory, recipe, example.shape, element_type(example.dtype))
 
     @cached_property

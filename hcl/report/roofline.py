@@ -5,10 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from hcl.ir import expr as e
-from hcl.ir import stmt as s
-from hcl.ir.types import INDEX
-from hcl.ir.walk import subexpressions
 from hcl.report.rows import Row
 
 
@@ -16,14 +12,6 @@ class Work(NamedTuple):
     operations: int
     bytes: int
     cycles: int
-
-
-def count_operations(stmt: s.Stmt) -> int:
-    """The arithmetic on data in a statement's own value. Both arms of a `select` count."""
-    if not isinstance(stmt, (s.Store, s.Let, s.Push)):
-        return 0
-    nodes = subexpressions(stmt.value)
-    return sum(isinstance(x, (e.Binary, e.Unary)) and x.dtype != INDEX for x in nodes)
 
 
 def roofline(work: Work, bytes_per_cycle: float, peaks: Mapping[str, int]) -> Row:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 
-from hcl.ir.stmt import Block, For, While
+from hcl.ir.expr import Binary, Unary
+from hcl.ir.stmt import Block, For, Let, Push, Stmt, Store, While
+from hcl.ir.types import INDEX
 from hcl.ir.walk import all_expressions, blocks, expressions, subexpressions
 from hcl.passes.analysis.ranges import Ranges
 
@@ -59,3 +61,11 @@ def is_heavy(block: Block) -> bool:
 
 def code_size(block: Block) -> int:
     return sum(1 for _ in all_expressions(block))
+
+
+def count_operations(stmt: Stmt) -> int:
+    """The arithmetic on data in a statement's own value. Both arms of a `select` count."""
+    if not isinstance(stmt, (Store, Let, Push)):
+        return 0
+    nodes = subexpressions(stmt.value)
+    return sum(isinstance(x, (Binary, Unary)) and x.dtype != INDEX for x in nodes)
