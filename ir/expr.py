@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from hcl.ir.types import BOOL, INDEX, FixedPoint, Type, fixed
 from hcl.support.source import Location
@@ -210,6 +210,19 @@ class Select(Expr):
 
     def with_operands(self, operands: Sequence[Expr]) -> Expr:
         return Select(operands[0], operands[1], operands[2], loc=self.loc)
+
+
+AnyExpr: TypeAlias = (
+    Const | Var | Load | Checked | Cast | Bitcast | Unary | Binary | Compare | Logical | Select
+)
+
+
+def closed(expr: Expr) -> AnyExpr:
+    """An expression as a closed union, so that mypy checks a `match` on it for missing cases.
+
+    `Expr` itself is open, because the tracer has nodes of its own. They never reach a module.
+    """
+    return expr  # type: ignore[return-value]
 
 
 TRUE = Const(1, BOOL)

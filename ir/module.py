@@ -7,9 +7,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from hcl.ir.buffer import Buffer
-from hcl.ir.directives import Directive
+from hcl.ir.directives import Derive, Directive
 from hcl.ir.expr import Node
 from hcl.ir.stmt import Alloc, Block, For, Stage
+from hcl.ir.text.printer import FORMAT_VERSION, Printer, npu_lines, quote
 from hcl.ir.walk import walk
 
 if TYPE_CHECKING:
@@ -120,10 +121,27 @@ class Module:
         state = {name: getattr(self, name) for name in self.__dataclass_fields__}
         return state | {"_contents": _Contents(self.params, self.body)}
 
-    def __str__(self) -> str:
-        from hcl.ir.text.printer import format_module
+    @cached_property
+    def labels(self) -> dict[int, str]:
+        """The name of everything that has one, by id."""
+        named = (self.buffers.values(), self.loops.values(), self.stages.values())
+        groups = (*named, self.directives_of(Derive), self.replaced)
+        return {node.id: node.name for group in groups for node in group}
 
-        return format_module(self)
+    def __str__(self) -> str:
+        printer = Printer(self.labels)
+        lines = [
+            f"hcl {FORMAT_VERSION}",
+            f"module {quote(self.name)} next @{self.next_id}" + " placed" * self.placed,
+            *(npu_lines(self.npu) if self.npu else ()),
+            *(f"param {printer.buffer(param)}" for param in self.params),
+            *printer.block(self.body, ""),
+            *map(printer.directive, self.directives),
+        ]
+        for old in self.replaced:
+            successors = ", ".join(map(printer.ref, old.successors))
+            lines.append(f"replaced {printer.ref(old.id)} by {old.primitive} with {successors}")
+        return "\n".join([*lines, *(f"note {quote(note)}" for note in self.notes), "end\n"])
 
     __repr__ = __str__
 

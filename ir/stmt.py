@@ -19,14 +19,6 @@ STAGE_HINTS = ("dataflow", "outline", "root", "stencil", "systolic", *UNITS)
 
 
 @dataclass(frozen=True, slots=True)
-class Stmt(Node):
-    pass
-
-
-Block: TypeAlias = tuple[Stmt, ...]
-
-
-@dataclass(frozen=True, slots=True)
 class Hint(Node):
     """How to run a loop or a stage. `amount` is an II, or an unroll factor (0 is full)."""
 
@@ -51,7 +43,7 @@ class _Hinted:
 
 
 @dataclass(frozen=True, slots=True)
-class For(Stmt, _Hinted):
+class For(Node, _Hinted):
     """Counts from `start` up to `stop`, exclusive. Both are evaluated once, on entry."""
 
     id: int
@@ -96,21 +88,21 @@ class For(Stmt, _Hinted):
 
 
 @dataclass(frozen=True, slots=True)
-class While(Stmt):
+class While(Node):
     id: int
     condition: Expr
     body: Block
 
 
 @dataclass(frozen=True, slots=True)
-class If(Stmt):
+class If(Node):
     condition: Expr
     then: Block
     otherwise: Block = ()
 
 
 @dataclass(frozen=True, slots=True)
-class Let(Stmt):
+class Let(Node):
     id: int
     value: Expr
 
@@ -120,21 +112,21 @@ class Let(Stmt):
 
 
 @dataclass(frozen=True, slots=True)
-class Store(Stmt):
+class Store(Node):
     buffer: int
     indices: tuple[Expr, ...]
     value: Expr
 
 
 @dataclass(frozen=True, slots=True)
-class Alloc(Stmt):
+class Alloc(Node):
     """A buffer whose contents are undefined each time control reaches it, unless it has data."""
 
     buffer: Buffer
 
 
 @dataclass(frozen=True, slots=True)
-class Stage(Stmt, _Hinted):
+class Stage(Node, _Hinted):
     """A group of statements that a schedule can name. Unnamed ones only give a Break a target."""
 
     id: int
@@ -144,21 +136,21 @@ class Stage(Stmt, _Hinted):
 
 
 @dataclass(frozen=True, slots=True)
-class Break(Stmt):
+class Break(Node):
     """Leaves the enclosing For, While or Stage with this id."""
 
     target: int
 
 
 @dataclass(frozen=True, slots=True)
-class OnDevice(Stmt):
+class OnDevice(Node):
     """Statements that run on the accelerator."""
 
     body: Block
 
 
 @dataclass(frozen=True, slots=True)
-class Transfer(Stmt):
+class Transfer(Node):
     """Copies a whole buffer. No other statement may cross between host and device memory."""
 
     source: int
@@ -166,13 +158,13 @@ class Transfer(Stmt):
 
 
 @dataclass(frozen=True, slots=True)
-class Push(Stmt):
+class Push(Node):
     fifo: int
     value: Expr
 
 
 @dataclass(frozen=True, slots=True)
-class Pop(Stmt):
+class Pop(Node):
     """Takes the oldest element of a FIFO, which its Alloc left empty, into a buffer."""
 
     fifo: int
@@ -181,16 +173,28 @@ class Pop(Stmt):
 
 
 @dataclass(frozen=True, slots=True)
-class Print(Stmt):
+class Print(Node):
     format: str
     values: tuple[Expr, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
-class Assert(Stmt):
+class Assert(Node):
     """If `condition` fails, stops the program: with an error, or quietly after printing."""
 
     condition: Expr
     format: str
     values: tuple[Expr, ...] = ()
     raises: bool = field(default=True, kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Marker(Node):
+    """The base of a back end's annotations. They compute nothing and have no text form."""
+
+
+# `Stmt` is a closed union, so mypy reports each `match` that lacks a new kind of statement.
+WithBody: TypeAlias = For | While | Stage | OnDevice
+Simple: TypeAlias = Store | Let | Alloc | Break | Transfer | Push | Pop | Print | Assert | Marker
+Stmt: TypeAlias = WithBody | If | Simple
+Block: TypeAlias = tuple[Stmt, ...]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import fields
+from typing import assert_never
 
 from hcl.ir import expr as e
 from hcl.ir import stmt as s
@@ -187,6 +188,10 @@ class _Verifier:
                 self._need(not self._on_device, "a device scope cannot hold another")
                 self._need(not escaping_breaks(stmt.body), "a break cannot leave the device")
                 self._on_device = True
+            case s.If() | s.While() | s.Marker():
+                pass
+            case _:
+                assert_never(stmt)
         if isinstance(stmt, (s.For, s.While, s.Stage)):
             self._define(stmt.id)
             self._exits.add(stmt.id)
@@ -217,7 +222,7 @@ class _Verifier:
         dtype = expr.dtype
         self._type(dtype)
         is_float = isinstance(dtype, Float)
-        match expr:
+        match expr := e.closed(expr):
             case e.Const(value):
                 fits = is_float or dtype.lowest <= value <= dtype.highest
                 self._need(fits and isinstance(value, float) == is_float, f"not a {dtype} value")
@@ -244,6 +249,10 @@ class _Verifier:
             case e.Select():
                 self._need_type(expr.condition, BOOL, "a condition")
                 self._need_type(expr.if_false, dtype, "the second arm")
+            case e.Cast():
+                pass
+            case _:
+                assert_never(expr)
 
     def _binary(self, expr: e.Binary) -> None:
         op, left, right = expr.op, expr.lhs.dtype, expr.rhs.dtype

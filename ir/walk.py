@@ -1,10 +1,11 @@
-"""Visiting and rebuilding nodes. Nothing here changes a node in place, or copies one in vain."""
+"""Visiting and rebuilding nodes. A node that does not change is returned as is, and not copied."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from operator import is_
+from typing import assert_never
 
 from hcl.ir.expr import DIVISIONS, Binary, Checked, Const, Expr, Load, Var
 from hcl.ir.stmt import (
@@ -15,26 +16,27 @@ from hcl.ir.stmt import (
     For,
     If,
     Let,
+    Marker,
     OnDevice,
     Pop,
     Print,
     Push,
+    Simple,
     Stage,
     Stmt,
     Store,
     Transfer,
     While,
+    WithBody,
 )
 from hcl.ir.types import Float
-
-_WITH_BODY = (For, Stage, While, OnDevice)
 
 
 def blocks(stmt: Stmt) -> tuple[Block, ...]:
     """The blocks directly inside a statement."""
-    if isinstance(stmt, _WITH_BODY):
-        return (stmt.body,)
-    return (stmt.then, stmt.otherwise) if isinstance(stmt, If) else ()
+    if isinstance(stmt, Simple):
+        return ()
+    return (stmt.then, stmt.otherwise) if isinstance(stmt, If) else (stmt.body,)
 
 
 def expressions(stmt: Stmt) -> tuple[Expr, ...]:
@@ -46,6 +48,8 @@ def expressions(stmt: Stmt) -> tuple[Expr, ...]:
             return (stmt.start, stmt.stop)
         case Let() | Push():
             return (stmt.value,)
+        case Stage() | Alloc() | OnDevice() | Break() | Transfer() | Marker():
+            return ()
         case Pop():
             return stmt.indices
         case If() | While():
@@ -54,7 +58,7 @@ def expressions(stmt: Stmt) -> tuple[Expr, ...]:
             return stmt.values
         case Assert():
             return (stmt.condition, *stmt.values)
-    return ()
+    assert_never(stmt)
 
 
 def walk(block: Iterable[Stmt]) -> Iterator[Stmt]:
@@ -63,7 +67,7 @@ def walk(block: Iterable[Stmt]) -> Iterator[Stmt]:
     while pending:
         stmt = pending.pop()
         yield stmt
-        if isinstance(stmt, _WITH_BODY):
+        if isinstance(stmt, WithBody):
             pending += stmt.body[::-1]
         elif isinstance(stmt, If):
             pending += (stmt.then + stmt.otherwise)[::-1]
@@ -96,8 +100,7 @@ def free_variables(block: Block) -> dict[int, Var]:
 
 def buffers_read(block: Block) -> set[int]:
     loaded = {expr.buffer for expr in all_expressions(block) if isinstance(expr, Load)}
-    readers = (stmt for stmt in walk(block) if isinstance(stmt, (Transfer, Pop)))
-    return loaded | {stmt.fifo if isinstance(stmt, Pop) else stmt.source for stmt in readers}
+    return loaded.union(*map(sources, walk(block)))
 
 
 def buffers_written(block: Block) -> set[int]:
@@ -113,14 +116,30 @@ def buffers_declared(block: Block) -> set[int]:
     return {stmt.buffer.id for stmt in walk(block) if isinstance(stmt, Alloc)}
 
 
+def sources(stmt: Stmt) -> tuple[int, ...]:
+    """The buffers that a statement itself reads, other than through its expressions."""
+    match stmt:
+        case Store() | For() | Let() | If() | Stage() | Alloc() | While() | OnDevice() | Break():
+            return ()
+        case Transfer(source=buffer) | Pop(fifo=buffer):
+            return (buffer,)
+        case Push() | Print() | Assert() | Marker():
+            return ()
+    assert_never(stmt)
+
+
 def targets(stmt: Stmt) -> tuple[int, ...]:
     """The buffers that a statement itself changes."""
     match stmt:
         case Store(buffer=buffer) | Transfer(target=buffer) | Push(fifo=buffer):
             return (buffer,)
+        case For() | Let() | If() | Stage() | Alloc() | While() | OnDevice() | Break():
+            return ()
         case Pop():
             return (stmt.fifo, stmt.buffer)
-    return ()
+        case Print() | Assert() | Marker():
+            return ()
+    assert_never(stmt)
 
 
 def escaping_breaks(block: Block) -> list[Break]:
@@ -172,14 +191,15 @@ def _are_same(new: Sequence[object], old: Sequence[object]) -> bool:
 
 
 def map_blocks(stmt: Stmt, change: Callable[[Block], Block]) -> Stmt:
-    if isinstance(stmt, _WITH_BODY):
-        body = change(stmt.body)
-        return stmt if _are_same(body, stmt.body) else replace(stmt, body=body)
+    """Apply `change` to the blocks directly inside a statement."""
+    if isinstance(stmt, Simple):
+        return stmt
     if isinstance(stmt, If):
         then, otherwise = change(stmt.then), change(stmt.otherwise)
-        if not (_are_same(then, stmt.then) and _are_same(otherwise, stmt.otherwise)):
-            return If(stmt.condition, then, otherwise, loc=stmt.loc)
-    return stmt
+        is_same = _are_same(then, stmt.then) and _are_same(otherwise, stmt.otherwise)
+        return stmt if is_same else If(stmt.condition, then, otherwise, loc=stmt.loc)
+    body = change(stmt.body)
+    return stmt if _are_same(body, stmt.body) else replace(stmt, body=body)
 
 
 def map_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
@@ -202,7 +222,9 @@ def map_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
             return replace(stmt, values=new)
         case Assert():
             return replace(stmt, condition=new[0], values=new[1:])
-    return stmt
+        case Stage() | Alloc() | OnDevice() | Break() | Transfer() | Marker():
+            return stmt
+    assert_never(stmt)
 
 
 def map_operands(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:

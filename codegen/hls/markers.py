@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from hcl.ir.stmt import Alloc, Hint, Stage, Stmt
+from hcl.ir.stmt import Alloc, Hint, Marker, Stage
 
 # A stage that is a function for the sake of dataflow. Unlike an outlined one, it is never shared.
 TASK = Hint("task")
@@ -19,17 +19,17 @@ class TwoWriters(Alloc):
 
 
 @dataclass(frozen=True, slots=True)
-class Dataflow(Stmt):
+class Dataflow(Marker):
     """Overlaps the calls in the rest of its block."""
 
 
 @dataclass(frozen=True, slots=True)
-class Remark(Stmt):
+class Remark(Marker):
     text: str
 
 
 @dataclass(frozen=True, slots=True)
-class Unused(Stmt):
+class Unused(Marker):
     """Follows the Alloc or Let with this id, which nothing reads: compilers would warn of it."""
 
     id: int

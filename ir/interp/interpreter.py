@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import assert_never
 
 from hcl.ir import arithmetic, storage
 from hcl.ir import expr as e
@@ -100,9 +101,14 @@ class Interpreter:
                 self.writes[copy] += len(self._memory[source])
             case s.Print():
                 sys.stdout.write(self._format(stmt))
-            case s.Assert() if not self._eval(stmt.condition):
-                faults.fail_assertion(stmt, self._format(stmt))
-                raise _StopError
+            case s.Assert():
+                if not self._eval(stmt.condition):
+                    faults.fail_assertion(stmt, self._format(stmt))
+                    raise _StopError
+            case s.Marker():
+                pass
+            case _:
+                assert_never(stmt)
         arrived = isinstance(stmt, (s.For, s.While, s.Stage)) and stmt.id == target
         return None if arrived else target
 
@@ -114,7 +120,7 @@ class Interpreter:
         return cursors[end] - 1
 
     def _eval(self, expr: e.Expr) -> Number:
-        match expr:
+        match expr := e.closed(expr):
             case e.Var():
                 return self._values[expr.id]
             case e.Const():
@@ -144,7 +150,7 @@ class Interpreter:
                 if not 0 <= (index := int(self._eval(value))) < extent:
                     raise faults.out_of_range(index, extent, label, expr.loc)
                 return index
-        raise TypeError(f"not an expression: {expr!r}")
+        assert_never(expr)
 
     def _load(self, load: e.Expr) -> Number | None:
         assert isinstance(load, e.Load)

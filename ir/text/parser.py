@@ -134,7 +134,7 @@ class _Builder(Transformer_InPlaceRecursive[Token, Any]):
     def module(
         self, name: Token, next_id: Token, placed: Token | None, npu: Npu | None, *parts: Any
     ) -> Module:
-        def all_of(kind: type) -> tuple[Any, ...]:
+        def all_of(kind: Any) -> tuple[Any, ...]:
             return tuple(part for part in parts if isinstance(part, kind))
 
         return Module(

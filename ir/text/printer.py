@@ -6,14 +6,14 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, fields
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol, assert_never
 
 from hcl.ir import expr as e
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer
-from hcl.ir.directives import Derive, Directive
-from hcl.ir.module import Module
+from hcl.ir.directives import Directive
 from hcl.ir.types import INDEX
+from hcl.ir.walk import blocks
 
 if TYPE_CHECKING:
     from hcl.devices.npu import Npu
@@ -43,33 +43,29 @@ _PLAIN_LABEL = re.compile(r"[A-Za-z_][A-Za-z0-9_.]*")
 _LONGEST_DECIMAL_BITS = 128
 
 
-def labels(module: Module) -> dict[int, str]:
-    """The name of everything that has one, by id."""
-    named = (module.buffers.values(), module.loops.values(), module.stages.values())
-    reserved = module.directives_of(Derive)
-    return {node.id: node.name for group in (*named, reserved, module.replaced) for node in group}
+class Labelled(Protocol):
+    """A module, as far as printing its parts needs it."""
+
+    @property
+    def labels(self) -> Mapping[int, str]: ...
 
 
-def format_module(module: Module) -> str:
-    return "\n".join(_Printer(labels(module)).module(module)) + "\n"
+def format_block(module: Labelled, block: s.Block) -> str:
+    return "\n".join(Printer(module.labels).block(block, "")) + "\n"
 
 
-def format_block(module: Module, block: s.Block) -> str:
-    return "\n".join(_Printer(labels(module)).block(block, "")) + "\n"
-
-
-def format_access(module: Module, buffer: int, indices: Iterable[e.Expr]) -> str:
+def format_access(module: Labelled, buffer: int, indices: Iterable[e.Expr]) -> str:
     """An access as a user would write it, for messages."""
-    return _Printer(labels(module), ids=False).access(buffer, indices)
+    return Printer(module.labels, ids=False).access(buffer, indices)
 
 
-def _quote(text: str) -> str:
+def quote(text: str) -> str:
     return json.dumps(text, ensure_ascii=not text.isprintable())
 
 
-def _npu(npu: Npu) -> Iterator[str]:
+def npu_lines(npu: Npu) -> Iterator[str]:
     tables = asdict(npu)
-    yield f"npu {_quote(tables.pop('name'))} {{"
+    yield f"npu {quote(tables.pop('name'))} {{"
     for name, table in tables.items():
         settings = (f"{key}={str(value).lower()}" for key, value in table.items())
         yield f"  {name}({', '.join(settings)})"
@@ -80,7 +76,7 @@ def _hints(stmt: s.For | s.Stage) -> list[str]:
     return [f"{hint.kind}({hint.amount})" if hint.amount else hint.kind for hint in stmt.hints]
 
 
-class _Printer:
+class Printer:
     def __init__(self, names: Mapping[int, str], *, ids: bool = True) -> None:
         self._names = names
         self._ids = ids
@@ -89,23 +85,7 @@ class _Printer:
         name = self._names.get(node_id, "t")
         if not self._ids:
             return name
-        return f"{name if _PLAIN_LABEL.fullmatch(name) else _quote(name)}@{node_id}"
-
-    def module(self, module: Module) -> Iterator[str]:
-        yield f"hcl {FORMAT_VERSION}"
-        yield f"module {_quote(module.name)} next @{module.next_id}" + " placed" * module.placed
-        if module.npu is not None:
-            yield from _npu(module.npu)
-        for param in module.params:
-            yield f"param {self.buffer(param)}"
-        yield from self.block(module.body, "")
-        yield from map(self.directive, module.directives)
-        for old in module.replaced:
-            successors = ", ".join(map(self.ref, old.successors))
-            yield f"replaced {self.ref(old.id)} by {old.primitive} with {successors}"
-        for note in module.notes:
-            yield f"note {_quote(note)}"
-        yield "end"
+        return f"{name if _PLAIN_LABEL.fullmatch(name) else quote(name)}@{node_id}"
 
     def directive(self, directive: Directive) -> str:
         words = [directive.keyword]
@@ -140,19 +120,19 @@ class _Printer:
         return " ".join(words)
 
     def block(self, block: s.Block, indent: str) -> Iterator[str]:
-        inner = indent + "  "
         for stmt in block:
-            if isinstance(stmt, (s.For, s.While, s.Stage, s.OnDevice, s.If)):
-                yield f"{indent}{self.heading(stmt)} {{"
-                yield from self.block(stmt.then if isinstance(stmt, s.If) else stmt.body, inner)
-                if isinstance(stmt, s.If) and stmt.otherwise:
-                    yield indent + "} else {"
-                    yield from self.block(stmt.otherwise, inner)
-                yield indent + "}"
-            else:
+            if isinstance(stmt, s.Simple):
                 yield indent + self.simple(stmt)
+                continue
+            body, *others = blocks(stmt)
+            yield f"{indent}{self.heading(stmt)} {{"
+            yield from self.block(body, indent + "  ")
+            for otherwise in filter(None, others):
+                yield indent + "} else {"
+                yield from self.block(otherwise, indent + "  ")
+            yield indent + "}"
 
-    def heading(self, stmt: s.Stmt) -> str:
+    def heading(self, stmt: s.WithBody | s.If) -> str:
         match stmt:
             case s.For():
                 bounds = f"range({self.expr(stmt.start)}, {self.expr(stmt.stop)})"
@@ -164,9 +144,11 @@ class _Printer:
                 return " ".join(["stage", self.ref(stmt.id), *_hints(stmt)])
             case s.If():
                 return f"if {self.expr(stmt.condition)}"
-        return "device"
+            case s.OnDevice():
+                return "device"
+        assert_never(stmt)
 
-    def simple(self, stmt: s.Stmt) -> str:
+    def simple(self, stmt: s.Simple) -> str:
         match stmt:
             case s.Store(buffer, indices, value):
                 return f"{self.access(buffer, indices)} = {self.expr(value)}"
@@ -183,11 +165,13 @@ class _Printer:
             case s.Pop(fifo, buffer, indices):
                 return f"pop {self.ref(fifo)} to {self.access(buffer, indices)}"
             case s.Print(format, values):
-                return f"print({', '.join([_quote(format), *map(self.expr, values)])})"
+                return f"print({', '.join([quote(format), *map(self.expr, values)])})"
             case s.Assert(condition, format, values):
-                parts = [self.expr(condition), _quote(format), *map(self.expr, values)]
+                parts = [self.expr(condition), quote(format), *map(self.expr, values)]
                 return f"{'assert' if stmt.raises else 'require'}({', '.join(parts)})"
-        raise TypeError(f"not a statement: {stmt!r}")
+            case s.Marker():
+                return f"# {stmt!r}"
+        assert_never(stmt)
 
     def access(self, buffer: int, indices: Iterable[e.Expr]) -> str:
         return f"{self.ref(buffer)}[{', '.join(map(self.expr, indices))}]"
@@ -210,7 +194,7 @@ class _Printer:
         return f"({text})" if strength < context else text
 
     def atom(self, expr: e.Expr) -> str:
-        match expr:
+        match expr := e.closed(expr):
             case e.Var():
                 return self.ref(expr.id)
             case e.Const(value, dtype):
@@ -222,13 +206,15 @@ class _Printer:
             case e.Cast(value) | e.Checked(value) if not self._ids:
                 return self.expr(value, _COMPARISON_STRENGTH + 1)
             case e.Checked(value, extent, label):
-                return f"checked({self.expr(value)}, {extent}, {_quote(label)})"
+                return f"checked({self.expr(value)}, {extent}, {quote(label)})"
             case e.Bitcast(value, dtype):
                 return f"bitcast({self.expr(value)}, {dtype})"
             case e.Cast():
                 function = str(expr.dtype)
-            case e.Unary() | e.Binary():
+            case e.Unary() | e.Binary() | e.Compare() | e.Logical():
                 function = expr.op
-            case _:
+            case e.Select():
                 function = "select"
+            case _:
+                assert_never(expr)
         return f"{function}({', '.join(map(self.expr, expr.operands))})"

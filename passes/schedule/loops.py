@@ -158,8 +158,7 @@ def peel(block: Block, loop_id: int, ids: Ids) -> Layers:
     """Take a block apart around a loop that only Ifs and Stages separate from it."""
     position = next(at for at, stmt in enumerate(block) if path_to((stmt,), loop_id))
     allocs = [stmt for stmt in block if isinstance(stmt, Alloc)]
-    holder, *after = (stmt for stmt in block[position:] if not isinstance(stmt, Alloc))
-    rest: Block = (holder, *after)
+    rest: Block = tuple(stmt for stmt in block[position:] if not isinstance(stmt, Alloc))
     used_later = free_variables(rest)
     before: list[Stmt] = []
     moved: dict[int, Expr] = {}

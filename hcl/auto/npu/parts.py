@@ -63,7 +63,7 @@ def _outline(block: Block, ranges: Ranges) -> Iterator[Hashable]:
         elif isinstance(stmt, Stage):
             yield stmt.hints, *inner
         else:
-            yield type(stmt), *inner
+            yield type(stmt).__name__, *inner
 
 
 def _most_trips(start: Expr, stop: Expr, ranges: Ranges) -> int:

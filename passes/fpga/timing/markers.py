@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from hcl.ir.stmt import Stmt
+from hcl.ir.stmt import Marker
 
 # A `Request` is timed in these parts of a cycle.
 TICKS_PER_CYCLE = 256
 
 
 @dataclass(frozen=True, slots=True)
-class Spend(Stmt):
+class Spend(Marker):
     """The straight-line code that follows takes `cycles`, if nothing stalls it."""
 
     cycles: int
@@ -27,7 +27,7 @@ class Spend(Stmt):
 
 
 @dataclass(frozen=True, slots=True)
-class Request(Stmt):
+class Request(Marker):
     """The next statement keeps an AXI port or a memory channel busy for `ticks`."""
 
     resource: str
