@@ -1,11 +1,12 @@
-"""python -m tests.guards.public_names: adds what is newly public to the record beside this file.
+"""python -m tests.guards.public_names: records the names that the manual and tutorials show.
 
-The record is a set of facts, one a line. Whatever is added to hcl leaves them all true.
+The record is a set of facts, one on each line. Whatever is added to hcl leaves them all true.
 """
 
 import argparse
 import enum
 import inspect
+import re
 from pathlib import Path
 
 import hcl
@@ -21,19 +22,8 @@ RECORD = Path(__file__).with_name("stored") / "public_names.txt"
 # Users hold these, though they never name their classes.
 _HELD = (StageSchedule, StageHandle, Axis, BufferHandle, Value)
 _MADE_BY_HCL = (hcl.Executable, hcl.Module, hcl.Schedule, hcl.Tensor)
-# Members that only hcl's own modules use.
-_INNER = {
-    "as_value",
-    "derived",
-    "extents",
-    "ir_node",
-    "key",
-    "note_access",
-    "prefix",
-    "raw_span",
-    "storage",
-    "write_back",
-}
+# The manual uses these words, but not for the members that have their names.
+_OTHER_SENSES = {"derived", "key", "storage"}
 _PLAIN = (type(None), bool, int, float, str, tuple, enum.Enum)
 
 
@@ -64,7 +54,7 @@ def _class(name, kind):
     makes = any("__init__" in vars(base) for base in own) and kind not in (*_HELD, *_MADE_BY_HCL)
     yield from _call(name, kind) if makes else [name]
     members = {key for base in own for key in (*vars(base), *inspect.get_annotations(base))}
-    for key in (key for key in members if not key.startswith("_") and key not in _INNER):
+    for key in (key for key in members if not key.startswith("_")):
         member = getattr(kind, key, None)
         yield from (
             _call(f"{name}.{key}", member) if inspect.isfunction(member) else [f"{name}.{key}"]
@@ -108,9 +98,26 @@ def facts():
     }
 
 
+def shown(facts, root=Path(__file__).parents[2]):
+    """The facts about names that the manual or a tutorial spells as code."""
+    pages = (root / "README.md", *root.glob("docs/*.md"), *root.glob("tutorials/*.ipynb"))
+    text = "\n".join(page.read_text() for page in pages if page.name != "architecture.md")
+    attributes = set(re.findall(r"[.`](\w+)", text)) - _OTHER_SENSES
+    words = {*re.findall(r"\w+", text), *re.findall(r"[\w-]+", text)}
+
+    def is_shown(fact):
+        first, *rest = re.split(r"[ (=]", fact)
+        if first in ("hcl", "pass", "target"):
+            return rest[0] in words or rest[0].startswith("-")
+        is_optional = rest[:1] == ["takes"] and not rest[1].startswith("*")
+        return first.rpartition(".")[2] in attributes and (not is_optional or rest[1] in words)
+
+    return set(filter(is_shown, facts))
+
+
 def recorded():
     return set(RECORD.read_text().splitlines())
 
 
 if __name__ == "__main__":
-    RECORD.write_text("".join(f"{fact}\n" for fact in sorted(recorded() | facts())))
+    RECORD.write_text("".join(f"{fact}\n" for fact in sorted(recorded() | shown(facts()))))
