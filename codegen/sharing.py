@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from hcl.ir.buffer import Space
 from hcl.ir.module import Module
 from hcl.ir.stmt import Alloc, Block, For, OnDevice, Stage, Stmt
 from hcl.ir.walk import buffers_used, rewrite, walk, without_allocs
@@ -23,7 +24,7 @@ def share_memories(module: Module) -> Module:
     taken_together = [buffers_used((stmt,)) for stmt in outlined]
     groups: dict[int, int] = {}
     for at, group in enumerate(shared_storage(module)):
-        members = {buffer.id for buffer in group if buffer.space not in (None, "host")}
+        members = {buffer.id for buffer in group if buffer.space not in (None, Space.HOST)}
         # A function takes its parameters to be apart.
         if all(len(members & used) < 2 for used in taken_together):
             groups |= dict.fromkeys(members, at)

@@ -1,22 +1,50 @@
-"""Buffers: arrays known by id. A name is a label for people and may repeat."""
+"""Arrays, FIFOs and ports. Each is known by its id; a name is only a label and may repeat."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, fields, replace
+from enum import StrEnum, auto
+from typing import Any, TypeVar
 
 from hcl.ir.expr import Node
+from hcl.ir.storage import Cells
 from hcl.ir.types import Type
 from hcl.support.source import Location
 
-if TYPE_CHECKING:
-    from hcl.ir.storage import Cells
-
-KINDS = ("tensor", "copy", "reuse", "write", "tile", "fifo", "temporary")
-# "chip" is on-chip memory whose kind the banks have yet to decide.
-SPACES = ("host", "dram", "port", "chip", "bram", "uram", "lutram", "register", "scratchpad")
 BANKINGS = ("complete", "block", "cyclic")
+
+
+class Kind(StrEnum):
+    """Why a buffer exists: the user declared it, or a pass made it for this purpose."""
+
+    TENSOR = auto()
+    COPY = auto()
+    REUSE = auto()
+    WRITE = auto()
+    TILE = auto()
+    FIFO = auto()
+    TEMPORARY = auto()
+
+
+class Space(StrEnum):
+    """The memory that a buffer lies in."""
+
+    HOST = auto()
+    DRAM = auto()
+    # A RAM outside the design, which is wired to its top level.
+    PORT = auto()
+    # On the chip, in a kind of memory that is yet to be chosen.
+    CHIP = auto()
+    BRAM = auto()
+    URAM = auto()
+    LUTRAM = auto()
+    REGISTER = auto()
+    SCRATCHPAD = auto()
+
+
+PORT_SPACES = (Space.DRAM, Space.PORT)
+RAMS = (Space.BRAM, Space.URAM, Space.LUTRAM)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,30 +56,33 @@ class Banking:
     factor: int
 
 
+B = TypeVar("B", bound="Buffer")
+
+
 @dataclass(frozen=True, slots=True)
 class Buffer(Node):
+    """An array. Its subclasses are the buffers that hardware reaches in another way."""
+
     id: int
     name: str
     dtype: Type
     shape: tuple[int, ...]
-    kind: str = "tensor"
+    kind: Kind = Kind.TENSOR
     # For a copy or a reuse buffer, the user's tensor that it stands for.
     origin: int | None = None
     # None until placement has run.
-    space: str | None = None
+    space: Space | None = None
     banking: tuple[Banking, ...] = ()
     # The elements of a read-only buffer, laid out as `storage` describes.
     data: bytes | None = field(default=None, repr=False)
     # A parameter that repeats an earlier one, so that callers may leave it out.
     optional: bool = False
-    # For a FIFO, the elements that it holds at once; its shape bounds all that pass through.
-    # For a buffer in DRAM, 1 if the device reaches it as a stream, in order.
-    # In a scratchpad, the slots that its Alloc takes in turn: 2 for double buffering.
-    depth: int = 0
+    # The copies that its Alloc takes in turn. Two is double buffering.
+    slots: int = 1
     # The byte of the scratchpad at which it starts, once that is allocated.
     address: int | None = None
-    # What a call passes for a parameter that it leaves out: a network's weights. They are no part
-    # of the program's text, in which this is a parameter like any other.
+    # What a call passes for a parameter that it leaves out, such as a network's weights. It is not
+    # printed: in the program's text, this is a parameter like any other.
     bound: Cells | None = field(default=None, compare=False, repr=False)
 
     @property
@@ -73,8 +104,42 @@ class Buffer(Node):
         return tuple(-(-extent // factors.get(dim, 1)) for dim, extent in enumerate(self.shape))
 
     def derived(
-        self, new_id: int, name: str, kind: str, shape: tuple[int, ...], loc: Location | None
+        self, new_id: int, name: str, kind: Kind, shape: tuple[int, ...], loc: Location | None
     ) -> Buffer:
-        """A buffer for some of these elements, close to the statements that use this one."""
-        space = self.space and ("host" if self.space == "host" else "chip")
+        """An array for some of these elements, close to the statements that use this one."""
+        space = self.space and (Space.HOST if self.space == Space.HOST else Space.CHIP)
         return Buffer(new_id, name, self.dtype, shape, kind, self.root, space, loc=loc)
+
+    def as_a(self, cls: type[B], **changes: Any) -> B:
+        """This buffer as an array, a FIFO or a port."""
+        return cls(**{each.name: getattr(self, each.name) for each in fields(Buffer)} | changes)
+
+    def in_space(self, space: Space | None) -> Buffer:
+        """This buffer in another memory. An array that leaves the chip becomes a port."""
+        if isinstance(self, Fifo) or isinstance(self, Port) == (space in PORT_SPACES):
+            return replace(self, space=space)
+        return self.as_a(Port if space in PORT_SPACES else Buffer, space=space)
+
+
+@dataclass(frozen=True, slots=True)
+class Fifo(Buffer):
+    """A queue, which only Push and Pop reach. Its shape bounds the elements that pass through."""
+
+    kind: Kind = Kind.FIFO
+    # The entries that it holds at once.
+    depth: int = 0
+    # The elements in one entry.
+    lanes: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Port(Buffer):
+    """An array outside the chip: in DRAM, which is reached through AXI, or behind a RAM port."""
+
+    # The elements that one transfer moves.
+    lanes: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class StreamPort(Port):
+    """A port without addresses. The device touches each element once, in row-major order."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Fifo
 from hcl.ir.directives import Derive, Directive
 from hcl.ir.expr import Node
 from hcl.ir.stmt import Alloc, Block, For, Stage
@@ -103,6 +103,10 @@ class Module:
     @cached_property
     def stages(self) -> dict[int, Stage]:
         return self._contents.stages
+
+    @cached_property
+    def fifos(self) -> dict[int, Fifo]:
+        return {n: buffer for n, buffer in self.buffers.items() if isinstance(buffer, Fifo)}
 
     def directives_of(self, kind: type[D]) -> list[D]:
         """The requests of one kind that lowering has yet to carry out."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Space
 from hcl.ir.expr import Load
 from hcl.ir.module import Module
 from hcl.ir.stmt import (
@@ -112,7 +112,7 @@ def _check_on_chip(stmt: Stmt, buffers: Mapping[int, Buffer]) -> None:
         raise IRError("on an NPU, a dma stage takes the place of a transfer", stmt.loc)
     loads = (each for each in subexpressions(*expressions(stmt)) if isinstance(each, Load))
     for buffer in (buffers[n] for n in (*targets(stmt), *(load.buffer for load in loads))):
-        if buffer.space != "scratchpad":
+        if buffer.space != Space.SCRATCHPAD:
             raise IRError(f"only a dma stage reaches {buffer.name} in {buffer.space}", stmt.loc)
 
 
@@ -132,9 +132,9 @@ def _check_copy(command: Stage, buffers: Mapping[int, Buffer], gathered: set[int
     source, target = buffers[copy.load.buffer], buffers[copy.store.buffer]
     loads = [each for each in all_expressions(command.body) if isinstance(each, Load)]
     loads.remove(copy.load)
-    if "scratchpad" not in (source.space, target.space):
+    if Space.SCRATCHPAD not in (source.space, target.space):
         raise IRError("one end of a dma stage lies in the scratchpad", command.loc)
-    if any(buffers[load.buffer].space != "scratchpad" for load in loads):
+    if any(buffers[load.buffer].space != Space.SCRATCHPAD for load in loads):
         raise IRError("an indirect dma stage takes its indices from the scratchpad", command.loc)
     if copy.is_gather:
         if target.id in gathered:

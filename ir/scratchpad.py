@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Space
 from hcl.ir.expr import Load
 from hcl.ir.npu_commands import unit_of
 from hcl.ir.stmt import Alloc, Block, For, Stmt, While
@@ -25,7 +25,7 @@ def slot_bytes(buffer: Buffer) -> int:
 
 
 def occupied_bytes(buffer: Buffer) -> int:
-    return slot_bytes(buffer) * max(buffer.depth, 1)
+    return slot_bytes(buffer) * buffer.slots
 
 
 @dataclass(slots=True)
@@ -51,7 +51,7 @@ class Lifetime:
     @property
     def live(self) -> Stretch:
         """With two slots, one is being filled or drained all through the loop."""
-        return self.loops[-1] if self.buffer.depth > 1 and self.loops else self.used
+        return self.loops[-1] if self.buffer.slots > 1 and self.loops else self.used
 
     def meets(self, other: Lifetime) -> bool:
         return self.live.meets(other.live)
@@ -82,7 +82,7 @@ class _Finder:
             self._position += 1
             here = Stretch(self._position, self._position)
             is_whole = isinstance(stmt, (For, While)) or unit_of(stmt) is not None
-            if isinstance(stmt, Alloc) and stmt.buffer.space == "scratchpad":
+            if isinstance(stmt, Alloc) and stmt.buffer.space == Space.SCRATCHPAD:
                 self.found[stmt.buffer.id] = stmt.buffer, tuple(self._open), []
             for _, loops, uses in (self.found[n] for n in _touched(stmt) if n in self.found):
                 uses.append(self._open[len(loops)] if len(self._open) > len(loops) else here)

@@ -8,7 +8,7 @@ from typing import assert_never
 
 from hcl.ir import expr as e
 from hcl.ir import stmt as s
-from hcl.ir.buffer import BANKINGS, KINDS, SPACES, Buffer
+from hcl.ir.buffer import BANKINGS, PORT_SPACES, Buffer, Fifo, Kind, Port, Space
 from hcl.ir.directives import ComputeAt, Derive, Inline, Move, Offload, StoreAt
 from hcl.ir.module import Module
 from hcl.ir.npu_commands import check_commands, has_commands
@@ -47,7 +47,7 @@ class _Verifier:
         for param in self._module.params:
             self._declare(param)
             self._need(param.data is None, "a parameter cannot have data")
-            self._need(param.kind == "tensor", "a parameter is a tensor")
+            self._need(param.kind == Kind.TENSOR, "a parameter is a tensor")
         self._block(self._module.body, 0)
         self._directives()
         for buffer in self._module.buffers.values():
@@ -89,9 +89,8 @@ class _Verifier:
         self._need(len(buffer.shape) <= MAX_DIMENSIONS, f"{buffer.name} has too many dimensions")
         spanned = math.prod(max(extent, 1) for extent in buffer.shape)
         self._need(spanned <= MAX_ELEMENTS, f"{buffer.name} has too many elements")
-        self._need(buffer.kind in KINDS, f"{buffer.kind} is not a kind of buffer")
         if self._module.placed:
-            self._need(buffer.space in SPACES, f"{buffer.name} needs a space: {', '.join(SPACES)}")
+            self._need(buffer.space is not None, f"{buffer.name} needs a space: {', '.join(Space)}")
         else:
             self._need(buffer.space is None, f"{buffer.name} has a space before placement")
         dims = [banking.dim for banking in buffer.banking]
@@ -103,11 +102,18 @@ class _Verifier:
             least = extent if banking.kind == "complete" else 1
             self._need(max(1, least) <= banking.factor <= extent, "the bank count does not fit")
         is_plain = not buffer.banking and buffer.data is None
-        self._need(buffer.kind != "fifo" or is_plain, "a FIFO has no banks and no data")
-        if buffer.space == "scratchpad":
-            is_local = buffer not in self._module.params and buffer.kind != "fifo"
+        self._need(isinstance(buffer, Fifo) == (buffer.kind == Kind.FIFO), "a FIFO has kind fifo")
+        if isinstance(buffer, Fifo):
+            self._need(is_plain, "a FIFO has no banks and no data")
+        else:
+            is_port = isinstance(buffer, Port)
+            self._need(is_port == (buffer.space in PORT_SPACES), "a port lies in dram or port")
+        if isinstance(buffer, (Fifo, Port)):
+            self._need(buffer.lanes >= 1, f"{buffer.name} needs at least one lane")
+        self._need(buffer.slots in (1, 2), "a buffer has one slot or two")
+        if buffer.space == Space.SCRATCHPAD:
+            is_local = buffer not in self._module.params and not isinstance(buffer, Fifo)
             self._need(is_plain and is_local, "a scratchpad holds plain, local buffers only")
-            self._need(buffer.depth <= 2, "a buffer in the scratchpad has one slot or two")
         else:
             self._need(buffer.address is None, f"{buffer.name} has an address outside a scratchpad")
         size = buffer.size * cell_bytes(buffer.dtype)
@@ -118,7 +124,7 @@ class _Verifier:
         self._need(buffer_id in self._buffers, f"buffer @{buffer_id} is not in scope")
         buffer = self._buffers[buffer_id]
         self._need(not written or buffer.data is None, f"{buffer.name} is read-only")
-        self._need((buffer.kind == "fifo") == fifo, "push and pop, and nothing else, reach a FIFO")
+        self._need(isinstance(buffer, Fifo) == fifo, "push and pop, and nothing else, reach a FIFO")
         return buffer
 
     def _access(self, buffer: Buffer, indices: tuple[e.Expr, ...], dtype: Type) -> None:
@@ -130,7 +136,7 @@ class _Verifier:
 
     def _reach(self, buffer: Buffer, dtype: Type) -> None:
         self._need(dtype == buffer.dtype, f"{buffer.name} holds {buffer.dtype}, not {dtype}")
-        if self._module.placed and (buffer.space == "host") == self._on_device:
+        if self._module.placed and (buffer.space == Space.HOST) == self._on_device:
             side = "device" if self._on_device else "host"
             self._need(
                 False, f"the {side} reaches {buffer.name} in {buffer.space} with no transfer"

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TypeAlias
 
 from hcl.ir import directives as d
+from hcl.ir.buffer import StreamPort
 from hcl.ir.module import Module
 from hcl.passes.analysis.effort import bounded_effort
 from hcl.passes.analysis.work import is_heavy
@@ -34,7 +35,7 @@ def _has(*kinds: type[d.Directive]) -> Callable[[Module], bool]:
 
 
 def _has_streamed_copy(module: Module) -> bool:
-    return any(buffer.space == "dram" and buffer.depth for buffer in module.buffers.values())
+    return any(isinstance(buffer, StreamPort) for buffer in module.buffers.values())
 
 
 def _one_memory(module: Module) -> Module:

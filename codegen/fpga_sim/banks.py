@@ -11,7 +11,7 @@ from hcl.codegen.llvm import memory
 from hcl.codegen.llvm.builder import Val, constant
 from hcl.ir import make
 from hcl.ir import stmt as s
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Kind, Space
 from hcl.ir.expr import Expr, Var
 from hcl.ir.types import INDEX
 from hcl.passes.analysis.banking import bank_and_offset
@@ -44,7 +44,7 @@ class BankEmitter(FifoEmitter):
         bank, within = bank_and_offset(buffer, self._as_variables(indices))
         number = self.emit(bank)
         # The report leaves out the compiler's own scalars.
-        event = None if (buffer.kind, buffer.space) == ("temporary", "register") else event
+        event = None if (buffer.kind, buffer.space) == (Kind.TEMPORARY, Space.REGISTER) else event
         if event is not None and 1 < buffer.banks <= MOST_COUNTED_BANKS:
             self.tally(event, buffer.id, width=buffer.banks, at=number).add(1)
         elif event is not None:
@@ -77,9 +77,9 @@ class BankEmitter(FifoEmitter):
             memory.store(self.b, *target, memory.load(self.b, *source, buffer.dtype, None), None)
 
     def transfer(self, source: Buffer, target: Buffer) -> None:
-        if source.space == "host":
+        if source.space == Space.HOST:
             self.tally("host write", target.id).add(1)
-        if target.space == "host":
+        if target.space == Space.HOST:
             self.tally("host read", source.id).add(1)
         with self.each_element(source) as indices:
             offsets = self.locate(source, indices, "read"), self.locate(target, indices, "write")

@@ -122,7 +122,7 @@ def size_fifos(
 
     Those in `placed` stay in their memory. Also returns the smallest depths, if they were found.
     """
-    skeleton, buffers = Skeleton(design), module.buffers
+    skeleton, buffers = Skeleton(design), module.fifos
     fixed = {fifo: buffers[fifo].depth for fifo in design.channels if fifo not in unsized}
     found = None
     if skeleton.keeps_moves and len(fixed) < len(design.channels):
@@ -137,8 +137,9 @@ def size_fifos(
                 depths[fifo] = max(found.depths[fifo], _USUAL_DEPTH) + spare
 
     def resize(stmt: s.Stmt) -> s.Stmt:
-        if not isinstance(stmt, s.Alloc) or (fifo := stmt.buffer).id not in depths:
+        if not isinstance(stmt, s.Alloc) or stmt.buffer.id not in depths:
             return stmt
+        fifo = buffers[stmt.buffer.id]
         sized = with_depth(fifo, min(depths[fifo.id], fifo.depth))
         return replace(
             stmt, buffer=replace(sized, space=fifo.space) if fifo.root in placed else sized

@@ -19,7 +19,7 @@ from hcl.support.source import cite
 def deadlock(
     design: Design, waits: Sequence[Push | Pop | None], tallies: Tallies, cure: Smallest | None
 ) -> DeadlockError:
-    buffers, lines, full = design.module.buffers, [], []
+    buffers, lines, full = design.module.fifos, [], []
     for region in design.regions.values():
         states = [tallies("state", task.id) for task in region.tasks]
         if max(states) <= NOT_STARTED:

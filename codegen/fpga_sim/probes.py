@@ -15,6 +15,7 @@ from hcl.codegen.llvm.builder import Val
 from hcl.codegen.llvm.span_log import MOST_LANES, define_record, record
 from hcl.codegen.llvm.unit import Unit
 from hcl.ir import stmt as s
+from hcl.ir.buffer import Space
 from hcl.ir.walk import blocks, buffers_read, buffers_written, walk
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.work import count_operations
@@ -144,7 +145,9 @@ class _LaneFinder:
     def _ports(self, stmt: s.Stmt) -> set[tuple[str, int]]:
         buffers = self._design.module.buffers
         used = {"read": buffers_read((stmt,)), "write": buffers_written((stmt,))}
-        found = {(event, n) for event in used for n in used[event] if buffers[n].space == "dram"}
+        found = {
+            (event, n) for event in used for n in used[event] if buffers[n].space == Space.DRAM
+        }
         # A burst copy has a lane of its own.
         copies = (each for each in walk((stmt,)) if isinstance(each, s.Transfer))
         copied = {end for copy in copies for end in (copy.source, copy.target)}

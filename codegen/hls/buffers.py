@@ -8,14 +8,13 @@ from collections.abc import Mapping, Sequence
 from hcl.codegen.hls.literals import initializer
 from hcl.codegen.hls.types import ctype_of
 from hcl.ir import storage
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import RAMS, Buffer, Fifo, Kind, Space, StreamPort
 from hcl.ir.expr import Load
 from hcl.ir.stmt import Alloc, Block, Pop, Store
 from hcl.ir.walk import all_expressions, is_pure, walk
 
 _LARGEST_STACK_BYTES = 1 << 14
 _DATA_COLUMNS = 88
-_MEMORIES = ("bram", "lutram", "uram")
 # `textwrap` breaks at spaces, so those inside one element hide as this character meanwhile.
 _GLUE = "\0"
 
@@ -27,11 +26,13 @@ def scalar_buffers(body: Block) -> set[int]:
     accesses = (node for node in nodes if isinstance(node, (Load, Store, Pop)))
     checked = {access.buffer for access in accesses if not is_pure(*access.indices)}
     local = (stmt.buffer for stmt in statements if isinstance(stmt, Alloc))
-    return {b.id for b in local if b.size == 1 and b.space != "dram" and b.kind != "fifo"} - checked
+    return {
+        b.id for b in local if b.size == 1 and b.space != Space.DRAM and not isinstance(b, Fifo)
+    } - checked
 
 
 def _declarator(buffer: Buffer, name: str, is_scalar: bool) -> str:
-    if buffer.kind == "fifo":
+    if isinstance(buffer, Fifo):
         return f"hls::stream<{ctype_of(buffer.dtype)}> {name}"
     # C++ has no arrays of no elements.
     extents = "" if is_scalar else "".join(f"[{max(extent, 1)}]" for extent in buffer.shape)
@@ -39,7 +40,7 @@ def _declarator(buffer: Buffer, name: str, is_scalar: bool) -> str:
 
 
 def parameter(buffer: Buffer, name: str, is_scalar: bool, is_written: bool) -> str:
-    if buffer.kind == "fifo" or (is_scalar and is_written):
+    if isinstance(buffer, Fifo) or (is_scalar and is_written):
         return _declarator(buffer, f"&{name}", is_scalar)
     return ("" if is_written else "const ") + _declarator(buffer, name, is_scalar)
 
@@ -47,7 +48,7 @@ def parameter(buffer: Buffer, name: str, is_scalar: bool, is_written: bool) -> s
 def declaration(buffer: Buffer, name: str, is_scalar: bool) -> list[str]:
     """Without the `static` that `is_static` asks for."""
     head = _declarator(buffer, name, is_scalar)
-    if buffer.kind == "fifo":
+    if isinstance(buffer, Fifo):
         # C simulation's warnings call a stream by this name.
         return [f'{head}("{name}");']
     if buffer.data is None:
@@ -61,12 +62,12 @@ def declaration(buffer: Buffer, name: str, is_scalar: bool) -> list[str]:
 
 def is_static(buffer: Buffer) -> bool:
     """Whether a writable array is kept off the stack."""
-    if buffer.kind == "fifo" or buffer.data is not None:
+    if isinstance(buffer, Fifo) or buffer.data is not None:
         return False
     # Shifts and transfers copy elements that nothing wrote; static ones are defined at no cost.
-    copies_unwritten = buffer.kind == "reuse" or buffer.space in ("host", "dram")
+    copies_unwritten = buffer.kind == Kind.REUSE or buffer.space in (Space.HOST, Space.DRAM)
     is_large = buffer.size * storage.cell_bytes(buffer.dtype) > _LARGEST_STACK_BYTES
-    return is_large or (copies_unwritten and buffer.kind != "temporary")
+    return is_large or (copies_unwritten and buffer.kind != Kind.TEMPORARY)
 
 
 def _braced(values: Sequence[str], shape: Sequence[int]) -> list[str]:
@@ -93,12 +94,12 @@ def partition_pragmas(buffer: Buffer, name: str) -> list[str]:
 
 
 def storage_pragmas(buffer: Buffer, name: str, has_two_writers: bool) -> list[str]:
-    if buffer.kind == "fifo":
+    if isinstance(buffer, Fifo):
         return [f"stream variable={name} depth={max(buffer.depth, 1)}"]
-    if buffer.space not in _MEMORIES:
+    if buffer.space not in RAMS:
         return []
     # LUT RAM has no second port that writes.
-    ram = "ram_t2p" if has_two_writers and buffer.space != "lutram" else "ram_2p"
+    ram = "ram_t2p" if has_two_writers and buffer.space != Space.LUTRAM else "ram_2p"
     kind = ram if buffer.data is None else "rom_2p"
     return [f"bind_storage variable={name} type={kind} impl={buffer.space}"]
 
@@ -111,8 +112,8 @@ def interface_pragmas(
     buffers: Mapping[str, Buffer], scalars: Sequence[str], bursts: Mapping[int, int]
 ) -> list[str]:
     """For a kernel's parameters, by name. With a bundle each, their bursts can overlap."""
-    streams = [name for name, buffer in buffers.items() if buffer.depth]
-    mapped = [name for name, b in buffers.items() if b.space == "dram" and not b.depth]
+    streams = [name for name, buffer in buffers.items() if isinstance(buffer, StreamPort)]
+    mapped = [name for name, b in buffers.items() if b.space == Space.DRAM and name not in streams]
     ports = [
         *(
             f"m_axi port={name} offset=slave bundle=gmem{at}"

@@ -12,6 +12,7 @@ from hcl.codegen.hls.function import Function
 from hcl.codegen.hls.statements import Statements, spelled, variable_type
 from hcl.codegen.hls.wrapping import COLUMNS, wrapped
 from hcl.codegen.names import Names, Positions
+from hcl.ir.buffer import Space
 from hcl.ir.directives import Burst
 from hcl.ir.module import Module
 from hcl.ir.stmt import Stmt
@@ -63,7 +64,7 @@ def _fill(
     written = buffers_written(function.body)
     parameters, ports, scalars, partitions = [], {}, [], []
     for buffer in function.buffers:
-        shown = module.buffers[buffer.root] if buffer.space == "dram" else buffer
+        shown = module.buffers[buffer.root] if buffer.space == Space.DRAM else buffer
         name = expressions.buffers[buffer.id] = names.declare(shown.name)
         is_scalar = buffer.id in expressions.scalars
         parameters.append(parameter(buffer, name, is_scalar, buffer.id in written))

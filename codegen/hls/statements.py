@@ -18,6 +18,7 @@ from hcl.codegen.names import Names
 from hcl.codegen.sharing import Alias
 from hcl.ir import make, types
 from hcl.ir import stmt as s
+from hcl.ir.buffer import Fifo
 from hcl.ir.expr import Expr, Var
 from hcl.ir.module import Module
 from hcl.ir.walk import is_pure, walk
@@ -219,7 +220,7 @@ class Statements:
         if not is_scalar:
             self.pragmas(buffers.partition_pragmas(buffer, name))
             self.pragmas(buffers.storage_pragmas(buffer, name, isinstance(alloc, TwoWriters)))
-        if buffer.kind == "fifo":
+        if isinstance(buffer, Fifo):
             self._fifos.append(name)
 
     def _for(self, loop: s.For) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from hcl.codegen.hls.markers import TASK, Dataflow, Remark
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Fifo
 from hcl.ir.module import Ids, Module
 from hcl.ir.stmt import Alloc, Block, For, OnDevice, Pop, Push, Stage, Stmt, Transfer
 from hcl.ir.walk import blocks, buffers_used, escaping_breaks, map_blocks, without_allocs
@@ -128,11 +128,11 @@ def _moves_elements(block: Block) -> bool:
 
 
 def _is_shallow(buffer: Buffer) -> bool:
-    return buffer.kind == "fifo" and buffer.depth < buffer.size
+    return isinstance(buffer, Fifo) and buffer.depth < buffer.size
 
 
 def _deepened(stmt: Stmt, why: str) -> Block:
-    if not (isinstance(stmt, Alloc) and stmt.buffer.kind == "fifo"):
+    if not (isinstance(stmt, Alloc) and isinstance(stmt.buffer, Fifo)):
         return (stmt,)
     fifo = replace(stmt.buffer, depth=max(stmt.buffer.depth, stmt.buffer.size))
     return Remark(f"Deep enough for every element: {why}."), replace(stmt, buffer=fifo)
@@ -141,7 +141,7 @@ def _deepened(stmt: Stmt, why: str) -> Block:
 def _channel(alloc: Alloc, reconverging: list[Buffer]) -> Block:
     if alloc.buffer not in reconverging or not _is_shallow(alloc.buffer):
         return (alloc,)
-    if array := next((each for each in reconverging if each.kind != "fifo"), None):
+    if array := next((each for each in reconverging if not isinstance(each, Fifo)), None):
         return _deepened(alloc, f"a stage waits until all of {array.name} is written")
     return Remark(
         "Another path joins these stages, so too small a depth can deadlock; fpga-sim checks."

@@ -12,7 +12,7 @@ from hcl.codegen.llvm.expressions import EXIT, ExpressionEmitter
 from hcl.codegen.llvm.unit import Unit
 from hcl.ir import expr as e
 from hcl.ir import stmt as s
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Fifo
 from hcl.ir.storage import cell_bytes
 from hcl.ir.types import BOOL, INDEX, INT32, Float
 from hcl.ir.walk import blocks, expressions, subexpressions
@@ -58,7 +58,7 @@ class StatementEmitter(ExpressionEmitter):
                 self.values[stmt.id] = self._value_of_let(stmt.value)
             case s.Alloc(buffer) if buffer.data is None:
                 self.declare(buffer)
-                if buffer.kind == "fifo":
+                if isinstance(buffer, Fifo):
                     self._cursors[buffer.id] = b.stack(16)
                     b.line(f"store i128 0, ptr {self._cursors[buffer.id]}, align 8")
             case s.Push():

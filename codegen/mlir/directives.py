@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from hcl.codegen.mlir.syntax import attribute
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Fifo, Kind, Space, StreamPort
 from hcl.ir.directives import Burst
 from hcl.ir.module import Module
 from hcl.ir.stmt import For, Hint
@@ -32,20 +32,20 @@ def of_loop(loop: For) -> dict[str, object]:
 
 def of_buffer(module: Module, buffer: Buffer) -> dict[str, object]:
     found: dict[str, object] = {"name": buffer.name, "type": str(buffer.dtype)}
-    if buffer.kind != "tensor":
-        found["kind"] = buffer.kind
+    if buffer.kind != Kind.TENSOR:
+        found["kind"] = str(buffer.kind)
     if buffer.space is not None:
-        found["space"] = buffer.space
+        found["space"] = str(buffer.space)
     if buffer.banking:
         found["partition"] = [
             {"kind": banks.kind, "dim": banks.dim + 1, "factor": banks.factor}
             for banks in buffer.banking
         ]
-    if buffer.depth:
-        found["stream_depth" if buffer.kind == "fifo" or buffer.space == "dram" else "slots"] = (
-            buffer.depth
-        )
+    if isinstance(buffer, (Fifo, StreamPort)):
+        found["stream_depth"] = buffer.depth if isinstance(buffer, Fifo) else 1
+    if buffer.slots > 1:
+        found["slots"] = buffer.slots
     for burst in module.directives_of(Burst):
-        if burst.buffer == buffer.root and buffer.space == "dram":
+        if burst.buffer == buffer.root and buffer.space == Space.DRAM:
             found["burst_length"] = burst.beats
     return found

@@ -6,7 +6,7 @@ from hcl.codegen.mlir import directives
 from hcl.codegen.mlir.expressions import Expressions, Memref
 from hcl.codegen.mlir.symbols import Symbols
 from hcl.codegen.mlir.syntax import memref_type
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Fifo
 from hcl.ir.interp import faults
 from hcl.ir.module import Module
 from hcl.ir.stmt import Pop, Push
@@ -29,14 +29,14 @@ class Memories:
     def declare(self, buffer: Buffer) -> list[Memref]:
         name = self._b.named(buffer.name)
         self._expressions.buffers[buffer.id] = Memref(name, memref_type(buffer.shape, buffer.dtype))
-        if buffer.kind == "fifo":
+        if isinstance(buffer, Fifo):
             cursors = self._b.named(f"{buffer.name}.cursors")
             self._cursors[buffer.id] = Memref(cursors, memref_type((2,), INDEX))
         return self.memrefs(buffer)
 
     def memrefs(self, buffer: Buffer) -> list[Memref]:
         """What stands for a buffer in a call."""
-        cursors = [self._cursors[buffer.id]] if buffer.kind == "fifo" else []
+        cursors = [self._cursors[buffer.id]] if isinstance(buffer, Fifo) else []
         return [self._expressions.buffers[buffer.id], *cursors]
 
     def allocate(self, buffer: Buffer) -> None:

@@ -72,7 +72,7 @@ class Clocks:
     def _over(self, function: str, kind: str, buffer: Buffer, time: Count) -> Count:
         b, ends = self._b, [bisect_left(self._cuts, cut) for cut in _slot_edges(buffer)]
         first, last = Count.of(b, ends[0]), Count.of(b, ends[1])
-        if buffer.depth > 1:
+        if buffer.slots > 1:
             slot = self._words["slot", buffer.id].get()
             first, last = slot * (ends[1] - ends[0]) + first, slot * (ends[2] - ends[1]) + last
         times = self._words.array((self._stage, kind), len(self._cuts))
@@ -132,7 +132,7 @@ class Clocks:
 
 def _slot_edges(buffer: Buffer) -> list[int]:
     start, size = addresses(buffer).start, max(slot_bytes(buffer), 1)
-    return [start + slot * size for slot in range(max(buffer.depth, 1) + 1)]
+    return [start + slot * size for slot in range(buffer.slots + 1)]
 
 
 def runtime(declarations: set[str]) -> list[str]:

@@ -14,7 +14,7 @@ from hcl.codegen.llvm.builder import Val
 from hcl.codegen.llvm.expressions import EXIT
 from hcl.codegen.llvm.unit import Unit
 from hcl.codegen.npu_sim.state import Cell, Count
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Space
 from hcl.ir.expr import Expr
 from hcl.ir.stmt import For, Stage
 from hcl.ir.storage import cell_bytes
@@ -58,7 +58,7 @@ class _CommandEmitter(Emitter):
         variables = sorted(free_variables(body))
         self.pointers = {buffer: f"%p{at}" for at, buffer in enumerate(buffers)}
         self.values = {n: replace(outside[n], ref=f"%x{at}") for at, n in enumerate(variables)}
-        if any(self.module.buffers[buffer].space == "dram" for buffer in buffers):
+        if any(self.module.buffers[buffer].space == Space.DRAM for buffer in buffers):
             for event, first in _FIRST_VALUES.items():
                 self._cell(event).set(first)
         self.statement(command)
@@ -85,7 +85,7 @@ class _CommandEmitter(Emitter):
     def offset(self, buffer: Buffer, indices: Sequence[Expr], *, is_write: bool) -> Val:
         offset = super().offset(buffer, indices, is_write=is_write)
         self._cell(("write" if is_write else "read", buffer.id)).add(1)
-        if buffer.space == "dram":
+        if buffer.space == Space.DRAM:
             self._request(Count(self.b, offset), cell_bytes(buffer.dtype))
         return offset
 

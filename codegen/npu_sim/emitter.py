@@ -15,7 +15,7 @@ from hcl.codegen.npu_sim.clocks import Clocks, Operands, runtime
 from hcl.codegen.npu_sim.commands import HIGHEST, LOWEST, REQUESTS, Event, emit_command
 from hcl.codegen.npu_sim.state import Cell, Count, Words
 from hcl.ir import stmt as s
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Space
 from hcl.ir.expr import Expr
 from hcl.ir.module import Module
 from hcl.ir.npu_commands import command_nest, copy_of, unit_of
@@ -47,7 +47,7 @@ def emit_timed_program(module: Module) -> Instrumented:
 
 
 def peak_bytes(module: Module) -> int:
-    tiles = (buffer for buffer in module.buffers.values() if buffer.space == "scratchpad")
+    tiles = (buffer for buffer in module.buffers.values() if buffer.space == Space.SCRATCHPAD)
     return max((addresses(buffer).stop for buffer in tiles), default=0)
 
 
@@ -81,11 +81,11 @@ class _NpuEmitter(Emitter):
         super().emit_body()
 
     def declare(self, buffer: Buffer) -> None:
-        if buffer.space != "scratchpad":
+        if buffer.space != Space.SCRATCHPAD:
             super().declare(buffer)
             return
         address = Count.of(self.b, addresses(buffer).start)
-        if buffer.depth > 1:
+        if buffer.slots > 1:
             slot = self.words["slot", buffer.id]
             slot.set(taken := slot.get().flag("eq", 0))
             address += taken * slot_bytes(buffer)
@@ -126,7 +126,7 @@ class _NpuEmitter(Emitter):
     def _operands(self, block: s.Block) -> Operands:
         def tiles(buffers: set[int]) -> list[Buffer]:
             found = (self.module.buffers[buffer] for buffer in sorted(buffers))
-            return [buffer for buffer in found if buffer.space == "scratchpad"]
+            return [buffer for buffer in found if buffer.space == Space.SCRATCHPAD]
 
         written = buffers_written(block)
         return Operands(tiles(buffers_read(block) - written), tiles(written))
@@ -180,12 +180,12 @@ class _NpuEmitter(Emitter):
     def _dma(self, command: s.Stage, clocks: Clocks) -> None:
         npu, copy, operands = self._npu, copy_of(command), self._operands(command.body)
         source, target = (self.module.buffers[end.buffer] for end in (copy.load, copy.store))
-        is_load, is_indirect = target.space == "scratchpad", copy.is_gather or copy.is_scatter
+        is_load, is_indirect = target.space == Space.SCRATCHPAD, copy.is_gather or copy.is_scatter
         tensor = source if is_load else target
-        is_revisited = tensor.space == "dram" and tensor.id in self._revisited
+        is_revisited = tensor.space == Space.DRAM and tensor.id in self._revisited
         results = self._call(command, with_range=is_revisited)
         ready, elements = clocks.ready(operands), results["write", target.id]
-        if tensor.space != "dram":
+        if tensor.space != Space.DRAM:
             size, rate = elements * cell_bytes(tensor.dtype), npu.scratchpad.bytes_per_cycle
             cycles = costs.ceiling(*((elements, npu.vector.lanes) if is_indirect else (size, rate)))
             clocks.finish(clocks.occupy("copy", ready, cycles), operands)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
+from hcl.ir.buffer import Kind
 from hcl.ir.module import Module
 from hcl.ir.stmt import For, Stage
 from hcl.ir.walk import path_to
@@ -121,7 +122,7 @@ class Draft:
         """A tensor of the program, or a buffer that a call returned."""
         state = self._state
         tensor = self.schedule.unscheduled.buffers.get(buffer)
-        is_tensor = tensor is not None and tensor.kind in ("tensor", "temporary")
+        is_tensor = tensor is not None and tensor.kind in (Kind.TENSOR, Kind.TEMPORARY)
         for key in state.program.symbols if is_tensor else state.results:
             if buffer in state.symbols[key]:
                 return BufferHandle(key, tensor.name if tensor else state.results[key])

@@ -11,6 +11,7 @@ from pathlib import Path
 from hcl.driver.build import build, lower
 from hcl.driver.inputs import example_run, named_arrays
 from hcl.driver.modules import module_of
+from hcl.ir.buffer import Kind
 from hcl.ir.directives import CacheRead, Layout, Stream
 from hcl.ir.module import Module
 from hcl.report.reuse_steps import Chain, ReuseStep, find_chains, follow
@@ -69,7 +70,7 @@ def picture_reuse(
     module = lower(module_of(schedule).without(Stream, Layout, CacheRead))
     chain = _chosen(module, schedule, buffer)
     name, loc = module.buffers.get(chain.source.root, chain.source).name, chain.levels[0].loc
-    if chain.source.kind == "temporary":
+    if chain.source.kind == Kind.TEMPORARY:
         raise APIError(f"{name} comes through a FIFO here; picture the schedule, not its lowering")
     arguments, _ = example_run(build(module), named_arrays(module.params, inputs or {}))
     if not (steps := follow(module, chain, [each.cells for each in arguments])):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Kind
 from hcl.ir.module import Module
 from hcl.ir.stmt import Alloc
 from hcl.ir.types import Type
@@ -46,8 +46,8 @@ class Program:
     def tensors_by_name(self) -> dict[str, list[Buffer]]:
         """The program's tensors, then the accumulators of its reductions."""
         held, buffers = {ids[0] for ids in self.symbols.values()}, self.module.buffers.values()
-        accumulators = (each for each in buffers if each.kind == "temporary" and each.id in held)
-        return _grouped([*(each for each in buffers if each.kind == "tensor"), *accumulators])
+        accumulators = (each for each in buffers if each.kind == Kind.TEMPORARY and each.id in held)
+        return _grouped([*(each for each in buffers if each.kind == Kind.TENSOR), *accumulators])
 
 
 def _grouped(items: Sequence[Named]) -> dict[str, list[Named]]:

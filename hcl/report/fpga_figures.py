@@ -10,7 +10,7 @@ from hcl.codegen.fpga_sim.banks import MOST_COUNTED_BANKS
 from hcl.codegen.fpga_sim.counters import Tallies
 from hcl.codegen.fpga_sim.depths import Smallest
 from hcl.ir import stmt as s
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Fifo, Kind, Space
 from hcl.ir.walk import blocks
 from hcl.passes.fpga.cures.search import Cure
 from hcl.passes.fpga.timing.costs import Costs, ports
@@ -43,7 +43,9 @@ class Figures:
         if design.channels and (smallest is None or not smallest.is_least):
             notes.append("the run is too long to finish the search for the best FIFO depths")
         host, dram = self._traffic()
-        shown = (b for b in self._buffers.values() if b.kind != "temporary" or self._has_blocks(b))
+        shown = (
+            b for b in self._buffers.values() if b.kind != Kind.TEMPORARY or self._has_blocks(b)
+        )
         return {
             "target": "fpga-sim",
             "device": device.name,
@@ -56,7 +58,9 @@ class Figures:
                 for loop, level in self._levels(design.module.body, 0)
             ],
             "tasks": list(self._tasks()),
-            "fifos": [self._fifo(b, smallest) for b in self._buffers.values() if b.kind == "fifo"],
+            "fifos": [
+                self._fifo(b, smallest) for b in self._buffers.values() if isinstance(b, Fifo)
+            ],
             "resources": {**used, "total": asdict(device.resources), "fits": not shortages},
             "dram": dram,
             "host": host,
@@ -71,7 +75,7 @@ class Figures:
 
     def _shortages(self, used: Mapping[str, int]) -> Iterator[str]:
         device = self._costs.device
-        off_chip = sum(_bytes(b, b.size) for b in self._buffers.values() if b.space == "dram")
+        off_chip = sum(_bytes(b, b.size) for b in self._buffers.values() if b.space == Space.DRAM)
         dram = f"bytes of {device.dram.kind}"
         totals = {**asdict(device.resources), dram: device.dram.bytes}
         for resource, count in {**used, dram: off_chip}.items():
@@ -97,7 +101,7 @@ class Figures:
         """Arguments on RAM ports count as if they lay in DRAM, and each DSP multiplies and adds."""
         tallies, device = self._tallies, self._costs.device
         on_ports = []
-        for buffer in (each for each in self._buffers.values() if each.space == "port"):
+        for buffer in (each for each in self._buffers.values() if each.space == Space.PORT):
             moved = tallies("read", buffer.id), tallies("write", buffer.id)
             # An argument that is partitioned into registers comes in once.
             most = buffer.size if ports(buffer) is None else max(moved)
@@ -107,14 +111,14 @@ class Figures:
         return roofline(work, bandwidth, {"DSPs": 2 * device.resources.dsp})
 
     def _buffer(self, buffer: Buffer) -> Row:
-        shape = (buffer.depth,) if buffer.kind == "fifo" else buffer.shape
+        shape = (buffer.depth,) if isinstance(buffer, Fifo) else buffer.shape
         storage = self._design.storage[buffer.id]
         row = {
             "id": buffer.id,
             "name": buffer.name,
             "origin": self._buffers[buffer.root].name,
-            "kind": buffer.kind,
-            "space": storage.space,
+            "kind": str(buffer.kind),
+            "space": str(storage.space),
             "shape": list(shape),
             "bytes": _bytes(buffer, math.prod(shape)),
             "banks": buffer.banks,
@@ -179,7 +183,7 @@ class Figures:
                 **{k: self._tallies(what, task.id) for k, what in keys.items()},
             }
 
-    def _fifo(self, fifo: Buffer, smallest: Smallest | None) -> Row:
+    def _fifo(self, fifo: Fifo, smallest: Smallest | None) -> Row:
         full, empty, peak = (self._tallies(what, fifo.id) for what in ("full", "empty", "peak"))
         best = (
             smallest and smallest.depths.get(fifo.id) if fifo.id in self._design.channels else peak
@@ -199,7 +203,7 @@ class Figures:
         tallies, link = self._tallies, self._costs.device.host
         dram = {"read_bytes": 0, "write_bytes": 0}
         host: Row = {"transfers": 0, "to_device_bytes": 0, "from_device_bytes": 0}
-        for buffer in (each for each in self._buffers.values() if each.space == "dram"):
+        for buffer in (each for each in self._buffers.values() if each.space == Space.DRAM):
             for event, direction in (("read", "from"), ("write", "to")):
                 count = tallies(f"host {event}", buffer.id)
                 host["transfers"] += count

@@ -10,6 +10,7 @@ import numpy as np
 from hcl.codegen.fpga_sim.counters import Tallies
 from hcl.codegen.fpga_sim.probes import Lane, ProbeEmitter
 from hcl.codegen.llvm.span_log import Log, Span, step_at
+from hcl.ir.buffer import Fifo
 from hcl.report.rows import Row
 from hcl.report.timeline import span_lane, thinned
 
@@ -62,6 +63,7 @@ class _Timeline:
                 if levels[-1][1] != came - went:
                     levels.append([min(time - 1, end), came - went])
             buffer = self._buffers[fifo]
+            assert isinstance(buffer, Fifo)
             yield {"name": buffer.name, "kind": "fifo", "depth": buffer.depth, "levels": levels}
 
     def _moves_before(self, times: Sequence[int], event: str, fifo: int, total: int) -> list[int]:

@@ -13,7 +13,7 @@ import numpy as np
 from hcl.ir import expr as e
 from hcl.ir import stmt as s
 from hcl.ir.arithmetic import Number
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Kind
 from hcl.ir.interp.interpreter import Interpreter
 from hcl.ir.module import Module
 from hcl.ir.storage import Cells
@@ -56,7 +56,7 @@ def find_chains(module: Module) -> list[Chain]:
     for stmt in walk(module.body):
         if isinstance(stmt, s.Store) and isinstance(stmt.value, e.Load):
             level, source = buffers[stmt.buffer], buffers[stmt.value.buffer]
-            if level.kind != "reuse" or any(level in each.levels for each in chains.values()):
+            if level.kind != Kind.REUSE or any(level in each.levels for each in chains.values()):
                 continue
             if level != source:
                 outer = chains.pop(source.id, Chain(source, ()))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from hcl.ir import stmt as s
+from hcl.ir.buffer import Fifo
 from hcl.ir.module import Module
 from hcl.ir.npu_commands import unit_of
 from hcl.ir.walk import blocks, buffers_read, map_blocks, targets, walk
@@ -98,7 +99,7 @@ class _Graph:
         buffers, edges = self._module.buffers, {}
         for source, number in node.inputs:
             buffer = buffers[number]
-            through = "fifo" if buffer.kind == "fifo" else buffer.space or "host"
+            through = "fifo" if isinstance(buffer, Fifo) else str(buffer.space or "host")
             through = "dram" if through == "host" and number in self._copied else through
             edges[order[source], buffers.get(buffer.root, buffer).name] = through
         return {

@@ -46,7 +46,7 @@ class FpgaSimulator:
         self._emitter = DesignEmitter(design)
         self._kernel = Kernel(self._emitter.module, self._emitter.emit_module())
         self._skeleton = Skeleton(design) if design.channels else None
-        self._depths = {fifo: design.module.buffers[fifo].depth for fifo in design.channels}
+        self._depths = {fifo: design.module.fifos[fifo].depth for fifo in design.channels}
         self._last: _Run | None = None
 
     def run(self, arguments: Sequence[Cells]) -> None:

@@ -12,7 +12,7 @@ from hcl.codegen.cpu.kernel import Kernel
 from hcl.codegen.llvm.span_log import MOST_LANES, Log
 from hcl.codegen.npu_sim.clocks import FIRST_STAGE_TRACK
 from hcl.codegen.npu_sim.emitter import HOST, emit_timed_program, peak_bytes
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Kind, Space
 from hcl.ir.module import Module
 from hcl.ir.storage import Cells, cell_bytes
 from hcl.passes.npu.context import device_of
@@ -76,7 +76,7 @@ class _Figures:
                 case (int(stage), "read" | "write" as event, int(number)):
                     buffer = module.buffers[number]
                     self._elements[event, number] += count
-                    if stage != HOST and buffer.space == "dram" and count:
+                    if stage != HOST and buffer.space == Space.DRAM and count:
                         size = count * cell_bytes(buffer.dtype)
                         self._stage_bytes[stage, event] += size
                         self._tensor_bytes[number, event] += size
@@ -85,7 +85,9 @@ class _Figures:
     def all(self) -> dict[str, Any]:
         module, npu = self._module, self._npu
         stages = [self._stage_row(*pair) for pair in enumerate(self._stages)]
-        shown = (b for b in module.buffers.values() if b.kind != "temporary" or b.space != "host")
+        shown = (
+            b for b in module.buffers.values() if b.kind != Kind.TEMPORARY or b.space != Space.HOST
+        )
         dram = {
             key: sum(row[key] for row in stages)
             for key in ("read_bytes", "write_bytes", "requests")
@@ -148,14 +150,16 @@ class _Figures:
         return total
 
     def _buffer_row(self, buffer: Buffer) -> dict[str, Any]:
-        slots, is_tile = max(buffer.depth, 1), buffer.space == "scratchpad"
-        kind = ("tile" if is_tile else "tensor") if buffer.kind == "temporary" else buffer.kind
+        slots, is_tile = buffer.slots, buffer.space == Space.SCRATCHPAD
+        kind = (
+            ("tile" if is_tile else "tensor") if buffer.kind == Kind.TEMPORARY else str(buffer.kind)
+        )
         return {
             "id": buffer.id,
             "name": buffer.name,
             "origin": self._module.buffers[buffer.root].name,
             "kind": kind,
-            "space": buffer.space,
+            "space": str(buffer.space),
             "shape": list(buffer.shape),
             "bytes": slots * buffer.size * cell_bytes(buffer.dtype),
             "banks": 1,

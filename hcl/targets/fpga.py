@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from hcl.devices.fpga import DEFAULT_FPGA, load_fpga
+from hcl.ir.buffer import Fifo
 from hcl.ir.directives import Memory, Stream
 from hcl.ir.module import Module
 from hcl.passes.fpga.timing.costs import Costs
@@ -68,6 +69,6 @@ def _unsized_fifos(source: Module, lowered: Module) -> set[int]:
     return {
         fifo.id
         for fifo in (lowered.buffers.values() if asked else ())
-        if fifo.kind == "fifo" and fifo.depth == fifo.size
+        if isinstance(fifo, Fifo) and fifo.depth == fifo.size
         if (fifo.root, 0) in asked and (fifo.root, fifo.depth) not in asked
     }

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
+from hcl.ir.buffer import Kind
 from hcl.ir.expr import Expr
 from hcl.ir.module import Ids
 from hcl.ir.stmt import Alloc, Block, Hint, Stmt
@@ -132,7 +133,7 @@ class Trace:
         frame = next(f for f in reversed(self.frames) if temporary or f.owns_tensors)
         buffer = storage.buffer(self.new_id(storage.key))
         if temporary:
-            buffer = replace(buffer, kind="temporary")
+            buffer = replace(buffer, kind=Kind.TEMPORARY)
         frame.entries.append(Alloc(buffer, loc=storage.loc))
         self._buffers[storage] = buffer.id, frame
         return buffer.id

@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable
-from dataclasses import MISSING, Field, fields
+from dataclasses import MISSING, Field, fields, replace
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from typing import Any, TypeVar
 
 import lark
 from lark import Token
@@ -18,7 +18,7 @@ from hcl.devices.npu import Npu, npu_from_tables
 from hcl.ir import expr as e
 from hcl.ir import stmt as s
 from hcl.ir.arithmetic import round_float
-from hcl.ir.buffer import Banking, Buffer
+from hcl.ir.buffer import Banking, Buffer, Fifo, Kind, Port, Space, StreamPort
 from hcl.ir.directives import DIRECTIVES, Directive
 from hcl.ir.module import Module, Replaced
 from hcl.ir.text.printer import COMPARISON_SYMBOLS, FORMAT_VERSION, INFIX, VERSION_LINE
@@ -30,6 +30,7 @@ from hcl.support.limits import MAX_EXPRESSION_DEPTH, MAX_IR_NESTING, MAX_SOURCE_
 from hcl.support.source import Location
 from hcl.support.text_files import location_of, version_problem, with_plain_lines
 
+_Choice = TypeVar("_Choice", Kind, Space)
 _DATA = re.compile(r'data\s*"[0-9a-fA-F]*"')
 _BINARY_OPS = {symbol: op for op, (symbol, _) in INFIX.items()}
 _COMPARISONS = {symbol: op for op, symbol in COMPARISON_SYMBOLS.items()}
@@ -52,7 +53,7 @@ def parse(text: str, file: str = "<text>") -> Module:
     tree = _parse_tree(re.sub(r"[^\n]", " ", version[0]) + text[version.end() :], file)
     _check_depth(tree, file)
     try:
-        module: Module = _Builder(file).transform(tree)
+        module: Module = _Builder(file, int(version[1])).transform(tree)
     except lark.exceptions.VisitError as error:
         raise error.orig_exc from None
     verify_module(module, Location(file, 1, 1))
@@ -104,9 +105,9 @@ def _terminal(setting: Field[Any]) -> str:
 class _Builder(Transformer_InPlaceRecursive[Token, Any]):
     """Builds nodes in the order of the text, so a use finds the type of its declaration."""
 
-    def __init__(self, file: str) -> None:
+    def __init__(self, file: str, version: int) -> None:
         super().__init__(visit_tokens=False)
-        self._file = file
+        self._file, self._version = file, version
         self._types: dict[int, Type] = {}
 
     def _at(self, token: Token) -> Location:
@@ -166,26 +167,63 @@ class _Builder(Transformer_InPlaceRecursive[Token, Any]):
         return buffer
 
     def buffer(self, ref: Token, dtype: Token, *rest: Any) -> Buffer:
-        *shape, kind, origin, space, banking, depth, address, optional, data = rest
+        (
+            *shape,
+            kind,
+            origin,
+            space,
+            banking,
+            stream,
+            depth,
+            lanes,
+            slots,
+            address,
+            optional,
+            data,
+        ) = rest
         self._types[self._id(ref)] = self._type(dtype)
         try:
             contents = None if data is None else bytes.fromhex(self._string(data))
         except ValueError:
             raise IRError("data is written as pairs of hex digits", self._at(data)) from None
-        return Buffer(
+        buffer = Buffer(
             *self._named(ref),
             dtype=self._type(dtype),
             shape=tuple(map(int, shape)),
-            kind=str(kind or "tensor"),
+            kind=self._member(Kind, kind) or Kind.TENSOR,
             origin=origin and self._id(origin),
-            space=space and str(space),
             banking=banking,
-            depth=int(depth or 0),
+            slots=int(slots or 1),
             address=None if address is None else int(address),
             data=contents,
             optional=optional is not None,
             loc=self._at(ref),
-        )
+        ).in_space(self._member(Space, space))
+        if buffer.kind == Kind.FIFO:
+            buffer, depth = buffer.as_a(Fifo, depth=int(depth or 0)), None
+        elif self._version == 1 and depth is not None:
+            # Version 1 also wrote `depth` for a stream port and for the slots in a scratchpad.
+            stream = isinstance(buffer, Port) and int(depth) > 0
+            if buffer.space == Space.SCRATCHPAD:
+                buffer = replace(buffer, slots=max(int(depth), 1))
+            depth = None
+        if depth is not None:
+            raise IRError("only a FIFO has a depth", self._at(depth))
+        if stream and not isinstance(buffer, Port):
+            raise IRError("only a buffer in dram or port can be a stream", self._at(ref))
+        buffer = buffer.as_a(StreamPort) if stream else buffer
+        if lanes is None:
+            return buffer
+        if not isinstance(buffer, (Fifo, Port)):
+            raise IRError("only FIFOs and ports have lanes", self._at(lanes))
+        return replace(buffer, lanes=int(lanes))
+
+    def _member(self, choices: type[_Choice], word: Token | None) -> _Choice | None:
+        try:
+            return None if word is None else choices(str(word))
+        except ValueError:
+            assert word is not None
+            raise IRError(f"{word} is not one of {', '.join(choices)}", self._at(word)) from None
 
     def block(self, *items: Any) -> tuple[Any, ...]:
         return items

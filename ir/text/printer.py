@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Protocol, assert_never
 
 from hcl.ir import expr as e
 from hcl.ir import stmt as s
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Fifo, Kind, Port, StreamPort
 from hcl.ir.directives import Directive
 from hcl.ir.types import INDEX
 from hcl.ir.walk import blocks
@@ -18,7 +18,7 @@ from hcl.ir.walk import blocks
 if TYPE_CHECKING:
     from hcl.devices.npu import Npu
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 VERSION_LINE = re.compile(r"(?:\s++|#[^\n]*+)*+hcl[^\S\n]+([0-9]{1,9})\b", re.IGNORECASE)
 
 # Symbol and binding strength. Other operators are written as calls.
@@ -102,15 +102,21 @@ class Printer:
 
     def buffer(self, buffer: Buffer) -> str:
         words = [f"{self.ref(buffer.id)}: {buffer.dtype}[{', '.join(map(str, buffer.shape))}]"]
-        if buffer.kind != "tensor":
+        if buffer.kind != Kind.TENSOR:
             words.append(f"kind {buffer.kind}")
         if buffer.origin is not None:
             words.append(f"of {self.ref(buffer.origin)}")
         if buffer.space is not None:
             words.append(f"in {buffer.space}")
         words += [f"banks {each.kind}({each.dim}, {each.factor})" for each in buffer.banking]
-        if buffer.depth:
+        if isinstance(buffer, StreamPort):
+            words.append("stream")
+        if isinstance(buffer, Fifo) and buffer.depth:
             words.append(f"depth {buffer.depth}")
+        if isinstance(buffer, (Fifo, Port)) and buffer.lanes > 1:
+            words.append(f"lanes {buffer.lanes}")
+        if buffer.slots > 1:
+            words.append(f"slots {buffer.slots}")
         if buffer.address is not None:
             words.append(f"at {buffer.address}")
         if buffer.optional:

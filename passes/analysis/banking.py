@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hcl.ir import make
-from hcl.ir.buffer import Banking, Buffer
+from hcl.ir.buffer import Banking, Buffer, Fifo, Kind, Space
 from hcl.ir.expr import Const, Expr
 
 SMALLEST_BLOCK_RAM_BITS = 1024
@@ -15,7 +15,7 @@ SMALLEST_BLOCK_RAM_BITS = 1024
 
 def named_buffer(buffer: Buffer) -> int:
     """The buffer that a schedule names for this one."""
-    return buffer.root if buffer.kind == "copy" else buffer.id
+    return buffer.root if buffer.kind == Kind.COPY else buffer.id
 
 
 def as_registers(buffer: Buffer) -> tuple[Banking, ...]:
@@ -24,20 +24,20 @@ def as_registers(buffer: Buffer) -> tuple[Banking, ...]:
 
 def bank_depth(buffer: Buffer) -> int:
     """The elements that one bank holds."""
-    return buffer.depth if buffer.kind == "fifo" else math.prod(buffer.bank_shape)
+    return buffer.depth if isinstance(buffer, Fifo) else math.prod(buffer.bank_shape)
 
 
 def is_block_sized(buffer: Buffer) -> bool:
     return bank_depth(buffer) * buffer.dtype.bits >= SMALLEST_BLOCK_RAM_BITS
 
 
-def default_memory(buffer: Buffer) -> str:
+def default_memory(buffer: Buffer) -> Space:
     if bank_depth(buffer) <= 1:
-        return "register"
-    return "bram" if is_block_sized(buffer) else "lutram"
+        return Space.REGISTER
+    return Space.BRAM if is_block_sized(buffer) else Space.LUTRAM
 
 
-def with_depth(fifo: Buffer, depth: int) -> Buffer:
+def with_depth(fifo: Fifo, depth: int) -> Fifo:
     """It moves to the memory that suits the new depth, unless its memory was chosen for it."""
     resized = replace(fifo, depth=depth)
     is_default = fifo.space == default_memory(fifo)

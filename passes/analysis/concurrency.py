@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from hcl.ir.buffer import Kind
 from hcl.ir.expr import Load
 from hcl.ir.module import Module
 from hcl.ir.stmt import Assert, Break, For, Let, Pop, Print, Push, Transfer, While
@@ -73,7 +74,7 @@ def obstacle(module: Module, loop_id: int, kind: str) -> str | None:
 
 def _origin(module: Module, access: Access) -> str:
     buffer = module.buffers.get(access.buffer)
-    if buffer is None or buffer.kind != "reuse":
+    if buffer is None or buffer.kind != Kind.REUSE:
         return ""
     return f", a reuse buffer{cite(buffer.loc)} that hands values from one iteration to the next"
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Fifo
 from hcl.ir.stmt import Alloc, Assert, Block, Let, Stage, Transfer
 from hcl.ir.walk import (
     buffers_declared,
@@ -78,7 +78,7 @@ class Region:
         buffer, users = self._buffers[buffer_id], self.users[buffer_id]
         name = self._buffers[buffer.root].name
         is_local = buffer_id in self._local
-        if buffer.kind == "fifo" and is_local:
+        if isinstance(buffer, Fifo) and is_local:
             return None if len(users) == 2 else f"{name} does not go from one stage to one other"
         if len(users) == 1 or buffer.data is not None:
             return None
@@ -111,7 +111,7 @@ def _are_joined(ends: _Ends, channels: Sequence[_Ends]) -> bool:
 
 
 def declares_fifo(block: Block) -> bool:
-    return any(isinstance(stmt, Alloc) and stmt.buffer.kind == "fifo" for stmt in block)
+    return any(isinstance(stmt, Alloc) and isinstance(stmt.buffer, Fifo) for stmt in block)
 
 
 def sink_channels(block: Block) -> Block:

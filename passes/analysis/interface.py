@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Space
 from hcl.ir.expr import Load
 from hcl.ir.module import Module
 from hcl.ir.stmt import Block, Transfer
@@ -23,4 +23,4 @@ def outer_buffers(module: Module, body: Block) -> tuple[Buffer, ...]:
 
 def has_host_part(module: Module) -> bool:
     """Whether a lowered module starts on a host, as opposed to being one kernel."""
-    return any(buffer.space in ("host", "dram") for buffer in module.buffers.values())
+    return any(buffer.space in (Space.HOST, Space.DRAM) for buffer in module.buffers.values())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Fifo, Kind, Space
 from hcl.ir.module import Module
 from hcl.ir.stmt import Alloc, Block, For, OnDevice, Stage, Stmt, Transfer
 from hcl.ir.walk import buffers_used, walk
@@ -37,7 +37,7 @@ def lifetimes(block: Block) -> dict[int, tuple[int, int]]:
 def stages_overlap(module: Module) -> bool:
     """Whether hardware may run a stage before an earlier one has finished."""
     hinted = (stmt for stmt in walk(module.body) if isinstance(stmt, (For, Stage)))
-    has_fifos = any(buffer.kind == "fifo" for buffer in module.buffers.values())
+    has_fifos = any(isinstance(buffer, Fifo) for buffer in module.buffers.values())
     return has_fifos or any(stmt.hint("dataflow") for stmt in hinted)
 
 
@@ -84,7 +84,7 @@ def shared_storage(module: Module) -> list[tuple[Buffer, ...]]:
 
 
 def _is_hardware(buffer: Buffer) -> bool:
-    return buffer.space not in (None, "host")
+    return buffer.space not in (None, Space.HOST)
 
 
 def _pays(group: Sequence[Buffer]) -> bool:
@@ -99,8 +99,12 @@ def _intermediates(block: Block, scope: object) -> Iterator[tuple[object, Buffer
             yield from _intermediates(stmt.body, object() if isinstance(stmt, OnDevice) else scope)
         elif isinstance(stmt, Alloc):
             buffer = stmt.buffer
-            is_plain = buffer.kind == "tensor" and buffer.data is None and not buffer.depth
-            if is_plain and buffer.space != "register" and buffer.size >= _FEWEST_SHARED_ELEMENTS:
+            is_plain = buffer.kind == Kind.TENSOR and buffer.data is None and buffer.slots == 1
+            if (
+                is_plain
+                and buffer.space != Space.REGISTER
+                and buffer.size >= _FEWEST_SHARED_ELEMENTS
+            ):
                 yield scope, buffer
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from hcl.ir import stmt as s
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Fifo, Kind
 from hcl.ir.expr import Expr, Load, Var
 from hcl.ir.module import Module
 from hcl.ir.walk import subexpressions, walk
@@ -56,8 +56,8 @@ def _flows(block: s.Block) -> Iterator[tuple[int, int]]:
 
 def _may_expose(module: Module, buffer: Buffer, accesses: Sequence[Access]) -> bool:
     # The passes that derive a buffer prove that only its filled slots are used.
-    is_derived = buffer.origin is not None and buffer.kind != "copy"
-    if is_derived or buffer.kind == "fifo" or buffer.data is not None:
+    is_derived = buffer.origin is not None and buffer.kind != Kind.COPY
+    if is_derived or isinstance(buffer, Fifo) or buffer.data is not None:
         return False
     if all(access.is_write for access in accesses) or _is_filled_first(buffer, accesses):
         return False

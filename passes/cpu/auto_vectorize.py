@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from hcl.ir import expr as e
 from hcl.ir import make
+from hcl.ir.buffer import Fifo
 from hcl.ir.module import Ids, Module
 from hcl.ir.stmt import Alloc, Block, For, Hint, If, Let, Stage, Stmt, Store
 from hcl.ir.storage import cell_bytes
@@ -100,7 +101,7 @@ def _suits_lanes(stmt: Stmt) -> bool:
     if isinstance(stmt, Alloc):
         return (
             stmt.buffer.size <= _LARGEST_PRIVATE
-            and stmt.buffer.kind != "fifo"
+            and not isinstance(stmt.buffer, Fifo)
             and not stmt.buffer.data
         )
     return isinstance(stmt, (If, Let, Stage, Store))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from hcl.ir import make
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Kind
 from hcl.ir.expr import Const, Expr, Load, Var
 from hcl.ir.module import Ids, Module
 from hcl.ir.stmt import Alloc, Block, For, Hint, Stmt, Store
@@ -50,14 +50,14 @@ def pack_tiles(module: Module) -> Module:
 
     Factors of pairwise dot products are also widened to 16 bits, and lie in pairs.
     """
-    if not any(buffer.kind == "tile" for buffer in module.buffers.values()):
+    if not any(buffer.kind == Kind.TILE for buffer in module.buffers.values()):
         return module
     ids, ranges = Ids(module.next_id), Ranges(module.body)
 
     def block(body: Block) -> Block:
         body = tuple(map_blocks(stmt, block) for stmt in body)
         for at in reversed(range(len(body) - 1)):
-            if isinstance(alloc := body[at], Alloc) and alloc.buffer.kind == "tile":
+            if isinstance(alloc := body[at], Alloc) and alloc.buffer.kind == Kind.TILE:
                 packed = _packed(alloc, body[at + 1], body[at + 2 :], ranges, ids)
                 body = body if packed is None else (*body[:at], *packed)
         return body

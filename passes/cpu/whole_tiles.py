@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TypeGuard
 
 from hcl.ir import make
+from hcl.ir.buffer import Kind
 from hcl.ir.expr import Expr, Load, Var
 from hcl.ir.module import Module
 from hcl.ir.stmt import Block, For, If, Stmt, Store
@@ -32,7 +33,7 @@ def compute_whole_tiles(module: Module) -> Module:
     ->  for k: for j vectorize: sum[j] += select(8 * o + j < 20, B[k, 8 * o + j], 0)
     """
     lanes = {loop.id for loop in module.loops.values() if loop.hint("vectorize")}
-    tiles = [b for b in module.buffers.values() if b.kind == "temporary" and b.size > 1]
+    tiles = [b for b in module.buffers.values() if b.kind == Kind.TEMPORARY and b.size > 1]
     if not lanes or not tiles or not all(b.size for b in module.buffers.values()):
         return module
     accesses, ranges = collect_accesses(module.body), Ranges(module.body)

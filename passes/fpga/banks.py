@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from hcl.ir.buffer import Banking, Buffer
+from hcl.ir.buffer import Banking, Buffer, Fifo, Space
 from hcl.ir.directives import Memory, Partition
 from hcl.ir.module import Module
 from hcl.ir.stmt import Alloc, Stmt
@@ -16,15 +16,15 @@ from hcl.support.errors import ScheduleError
 def assign_banks(module: Module) -> Module:
     """`partition A cyclic dim 2 factor 4` becomes `banks cyclic(1, 4)` on A's on-chip buffers."""
     partitions = module.directives_of(Partition)
-    memories = {each.buffer: each.kind for each in module.directives_of(Memory)}
+    memories = {each.buffer: Space(each.kind) for each in module.directives_of(Memory)}
     used: set[int] = set()
 
     def bank(buffer: Buffer) -> Buffer:
-        if buffer.space in ("host", "dram"):
+        if buffer.space in (Space.HOST, Space.DRAM):
             return buffer
         stands_for = named_buffer(buffer)
-        if buffer.kind == "fifo":
-            is_undecided = buffer.space == "chip"
+        if isinstance(buffer, Fifo):
+            is_undecided = buffer.space == Space.CHIP
             used.add(buffer.id)
             space = memories.get(buffer.id) or default_memory(buffer)
             return replace(buffer, space=space) if is_undecided else buffer
@@ -41,7 +41,7 @@ def assign_banks(module: Module) -> Module:
                 bankings[dim] = _banking(partition, dim, buffer.shape[dim])
         kept = tuple(banking for _, banking in sorted(bankings.items()) if banking.factor > 1)
         buffer = replace(buffer, banking=kept)
-        if buffer.space != "chip":
+        if buffer.space != Space.CHIP:
             return buffer
         used.add(stands_for)
         space = memories.get(stands_for) or default_memory(buffer)

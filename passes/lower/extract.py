@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from hcl.ir import directives as d
+from hcl.ir.buffer import Kind
 from hcl.ir.module import Module
 from hcl.ir.stmt import Alloc
 from hcl.ir.walk import buffers_written, escaping_breaks, free_variables
@@ -30,7 +31,7 @@ def extract_stage(module: Module, stage_id: int) -> Module:
         )
     buffers = outer_buffers(module, body)
     params = tuple(
-        replace(buffer, kind="tensor", origin=None, optional=False)
+        replace(buffer, kind=Kind.TENSOR, origin=None, optional=False)
         for buffer in buffers
         if buffer.data is None
     )

@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from hcl.ir import make
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Fifo, Kind
 from hcl.ir.directives import Memory, Stream
 from hcl.ir.expr import Const, Expr, Load
 from hcl.ir.module import Ids, Module
@@ -125,7 +125,7 @@ class _Fifo:
             for access in collect_accesses(self._consumer.body, self._outside)
             if access.indices and access.buffer not in declared
             if buffers[access.buffer].root == self._tensor.id
-            if buffers[access.buffer].kind in ("tensor", "copy")
+            if buffers[access.buffer].kind in (Kind.TENSOR, Kind.COPY)
         ]
         reads = [access for access in accesses if not access.is_write]
         if not reads or any(read.buffer != reads[0].buffer for read in reads):
@@ -251,9 +251,9 @@ class _Fifo:
         producer = self._find_producer(needed)
         pops = self._find_pops(producer)
         name = f"{self._tensor.name}.to.{self._consumer.name}"
-        fifo = source.derived(ids.fresh(), name, "fifo", (source.size,), loc)
+        fifo = source.derived(ids.fresh(), name, Kind.FIFO, (source.size,), loc)
         # With room for everything, it cannot deadlock.
-        fifo = replace(fifo, depth=self._stream.depth or max(source.size, 1))
+        fifo = fifo.as_a(Fifo, depth=self._stream.depth or max(source.size, 1))
         body = replace_stage(
             self._module.body, self._consumer.id, self._popping(fifo, pops, producer, needed)
         )
@@ -265,7 +265,7 @@ class _Fifo:
         source, consumer, loc = self._source, self._consumer, self._stream.loc
         slots = [Slots(size, None) for size in sets.spreads(pops.elements, self._elements)]
         name = f"{self._tensor.name}.held"
-        held = source.derived(self._ids.fresh(), name, "temporary", folded_shape(slots), loc)
+        held = source.derived(self._ids.fresh(), name, Kind.TEMPORARY, folded_shape(slots), loc)
         if held.size <= _MOST_REGISTERS:
             # No schedule can name it to give it banks, and a pipeline may read it all at once.
             held = replace(held, banking=as_registers(held))
@@ -370,7 +370,7 @@ def _pipelined(stmt: Stmt) -> Stmt:
 def _without_tensors(module: Module, streamed: Collection[int]) -> Module:
     """A tensor's first FIFO takes its id and name, so that what derives from it keeps an origin."""
     buffers = module.buffers
-    copied = {buffer.origin for buffer in buffers.values() if buffer.kind == "copy"}
+    copied = {b.origin for b in buffers.values() if b.kind == Kind.COPY}
     gone = set(streamed) - copied - buffers_read(module.body) - {p.id for p in module.params}
     kept, notes = [], []
     for directive in module.directives:
@@ -380,7 +380,7 @@ def _without_tensors(module: Module, streamed: Collection[int]) -> Module:
             notes.append(f"the {directive.keyword} of {name} has no effect: FIFOs replace it")
         else:
             kept.append(directive)
-    firsts = {b.origin: b.id for b in reversed(buffers.values()) if b.kind == "fifo"}
+    firsts = {b.origin: b.id for b in reversed(buffers.values()) if isinstance(b, Fifo)}
     heirs = {firsts[tensor]: buffers[tensor] for tensor in gone}
 
     def change(stmt: Stmt) -> Stmt | Block:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from hcl.ir import make
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Kind
 from hcl.ir.directives import Inline
 from hcl.ir.expr import TRUE, Const, Expr, Load, Var
 from hcl.ir.module import Ids, Module
@@ -220,7 +220,7 @@ class _Inliner:
         if in_place:
             return rewrite_expr(formula.value, substitution(values))
         buffer = formula.buffer
-        cell = Buffer(ids.fresh(), buffer.name, buffer.dtype, (1,), "temporary", loc=buffer.loc)
+        cell = Buffer(ids.fresh(), buffer.name, buffer.dtype, (1,), Kind.TEMPORARY, loc=buffer.loc)
         steps, _ = clone((*formula.setup, Store(cell.id, (Const(0),), formula.value)), ids.fresh)
         self._before += [
             Alloc(cell),

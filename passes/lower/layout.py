@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from hcl.ir import make
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Kind
 from hcl.ir.directives import Layout
 from hcl.ir.expr import Expr
 from hcl.ir.module import Ids, Module
@@ -48,7 +48,7 @@ def _apply(module: Module, layout: Layout) -> Module:
         buffer.id
         for buffer in module.buffers.values()
         if buffer.root == tensor.id
-        and buffer.kind in ("tensor", "copy")
+        and buffer.kind in (Kind.TENSOR, Kind.COPY)
         and buffer.shape == tensor.shape
     }
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Kind
 from hcl.ir.directives import BufferAt, CacheRead, Derive
 from hcl.ir.expr import Expr, Load
 from hcl.ir.module import Ids, Module
@@ -56,7 +56,7 @@ def _ring_serving(module: Module, request: Derive) -> Buffer | None:
     root = module.buffers[request.source].root if request.source in module.buffers else None
     read = [module.buffers[each] for each in sorted(buffers_read(module.loops[request.loop].body))]
     holders = [buffer for buffer in read if buffer.root == root]
-    is_served = isinstance(request, CacheRead) and all(each.kind == "reuse" for each in holders)
+    is_served = isinstance(request, CacheRead) and all(each.kind == Kind.REUSE for each in holders)
     return holders[0] if holders and is_served else None
 
 
@@ -75,7 +75,7 @@ def served_accesses(module: Module, request: Derive) -> tuple[Buffer, list[Acces
         for access in accesses_in(module, loop.id)
         if access.indices and access.buffer not in declared
         if module.buffers[access.buffer].root == tensor.root
-        if module.buffers[access.buffer].kind != "reuse"
+        if module.buffers[access.buffer].kind != Kind.REUSE
     ]
     wanted = [access for access in accesses if access.is_write == is_write]
     if not wanted:
@@ -100,7 +100,7 @@ def _localize(module: Module, request: Derive) -> Module:
     needed = written.subtract(surely_written(affine, accesses, depth))
     needed = needed.union(exposed_reads(affine, accesses, depth)).coalesce()
     slots = fold(affine.footprint(accesses, depth), rank, (), loop_variables(context.loops))
-    kind = "write" if isinstance(request, BufferAt) else "tile"
+    kind = Kind.WRITE if isinstance(request, BufferAt) else Kind.TILE
     local = source.derived(request.id, request.name, kind, folded_shape(slots), request.loc)
 
     def copy_in(at: list[Expr]) -> Block:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Kind, Space, StreamPort
 from hcl.ir.directives import Derive, Memory, Move, Offload, Partition
 from hcl.ir.module import Ids, Module
 from hcl.ir.stmt import Alloc, Block, OnDevice, Stmt, Transfer
@@ -40,22 +40,23 @@ def place(module: Module) -> Module:
     if any(isinstance(each, (Move, Offload)) for each in module.directives):
         params, body, next_id = _Copies(module, allocs, units, choose_places(module, units)).build()
     else:
-        params, next_id = tuple(_in(param, "port") for param in module.params), module.next_id
+        params, next_id = (
+            tuple(param.in_space(Space.PORT) for param in module.params),
+            module.next_id,
+        )
         statements = (*allocs, *(stmt for unit in units for stmt in unit.body))
-        body = (OnDevice(_locals_in(statements, "chip")),)
+        body = (OnDevice(_locals_in(statements, Space.CHIP)),)
     module = module.without(Move, Offload)
     return replace(module, params=params, body=body, next_id=next_id, placed=True)
 
 
-def _in(buffer: Buffer, space: str) -> Buffer:
-    return replace(buffer, space=space)
-
-
-def _locals_in(block: Block, space: str) -> Block:
+def _locals_in(block: Block, space: Space) -> Block:
     def change(stmt: Stmt) -> Stmt | Block:
         if isinstance(stmt, OnDevice):
             return stmt.body
-        return replace(stmt, buffer=_in(stmt.buffer, space)) if isinstance(stmt, Alloc) else stmt
+        return (
+            replace(stmt, buffer=stmt.buffer.in_space(space)) if isinstance(stmt, Alloc) else stmt
+        )
 
     return rewrite(block, change)
 
@@ -97,15 +98,17 @@ class _Copies:
                 and is_kernel_local
                 and not self._offload(self._regions[users[0]][1][0])
             ):
-                on_chip.setdefault(users[0], []).append(Alloc(_in(buffer, "chip"), loc=buffer.loc))
+                on_chip.setdefault(users[0], []).append(
+                    Alloc(buffer.in_space(Space.CHIP), loc=buffer.loc)
+                )
                 continue
             if not is_param:
-                body.append(Alloc(_in(buffer, "host"), loc=buffer.loc))
+                body.append(Alloc(buffer.in_space(Space.HOST), loc=buffer.loc))
                 self._fresh[buffer.id] = set() if buffer.data is None else {"host"}
             if devices:
-                copy = self._copy(buffer, "dram")
+                copy = self._copy(buffer, Space.DRAM)
                 if move := self._streamed.get(buffer.id):
-                    copy = replace(copy, depth=1, loc=move.loc)
+                    copy = copy.as_a(StreamPort, loc=move.loc)
                 self._in_dram[buffer.id] = copy
                 body.append(Alloc(self._in_dram[buffer.id], loc=buffer.loc))
 
@@ -116,15 +119,15 @@ class _Copies:
             written = [b for b in shared if any(b in unit.writes for unit in units)]
             body += [transfer for buffer in needed for transfer in self._bring(buffer, side)]
             if side == "host":
-                body += _locals_in(statements, "host")
+                body += _locals_in(statements, Space.HOST)
             elif offload := self._offload(units[0]):
                 body += self._host_driven(statements, offload, shared)
             else:
-                kernel = self._kernel(_locals_in(statements, "chip"), shared, needed, written)
+                kernel = self._kernel(_locals_in(statements, Space.CHIP), shared, needed, written)
                 body.append(OnDevice((*on_chip.get(at, ()), *kernel)))
             self._fresh |= {buffer: {side} for buffer in written}
         body += [transfer for param in params for transfer in self._bring(param.id, "host")]
-        return tuple(_in(param, "host") for param in params), tuple(body), self._ids.next
+        return tuple(param.in_space(Space.HOST) for param in params), tuple(body), self._ids.next
 
     def _offload(self, unit: Unit) -> Offload | None:
         return next((each for each in self._offloads if path_to(unit.body, each.loop or 0)), None)
@@ -148,15 +151,15 @@ class _Copies:
                     offload.loc,
                 )
         dram = {buffer: self._in_dram[buffer].id for buffer in shared}
-        kernel = rewrite_accesses(_locals_in(loop.body, "chip"), lambda b, at: (dram.get(b, b), at))
+        kernel = rewrite_accesses(
+            _locals_in(loop.body, Space.CHIP), lambda b, at: (dram.get(b, b), at)
+        )
         return replace_loop(body, loop.id, (replace(loop, body=(OnDevice(kernel),)),))
 
-    def _copy(self, buffer: Buffer, space: str) -> Buffer:
-        name = f"{buffer.name}.{'dram' if space == 'dram' else 'local'}"
-        shape, dtype = buffer.shape, buffer.dtype
-        return Buffer(
-            self._ids.fresh(), name, dtype, shape, "copy", buffer.id, space, loc=buffer.loc
-        )
+    def _copy(self, buffer: Buffer, space: Space) -> Buffer:
+        name = f"{buffer.name}.{'dram' if space == Space.DRAM else 'local'}"
+        copy = buffer.derived(self._ids.fresh(), name, Kind.COPY, buffer.shape, buffer.loc)
+        return replace(copy, origin=buffer.id).in_space(space)
 
     def _bring(self, buffer: int, side: str) -> list[Stmt]:
         fresh = self._fresh[buffer]
@@ -178,7 +181,7 @@ class _Copies:
         """Redirects accesses to DRAM or, for a partitioned buffer, to an on-chip copy of that."""
         dram = {buffer: self._in_dram[buffer].id for buffer in shared}
         banked = [self._module.buffers[buffer] for buffer in shared if buffer in self._banked]
-        local = {buffer.id: self._copy(buffer, "chip") for buffer in banked}
+        local = {buffer.id: self._copy(buffer, Space.CHIP) for buffer in banked}
         target = dram | {buffer: copy.id for buffer, copy in local.items()}
         return (
             *(Alloc(copy, loc=copy.loc) for copy in local.values()),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from hcl.ir.buffer import StreamPort
 from hcl.ir.module import Module
 from hcl.ir.stmt import Transfer
 from hcl.passes.analysis import sets
@@ -17,7 +18,7 @@ def check_streamed(module: Module) -> Module:
     """The device must touch every element of such a tensor once, in row-major order."""
     kernels = tuple(stmt for stmt in module.body if not isinstance(stmt, Transfer))
     accesses = collect_accesses(kernels)
-    for buffer in (each for each in module.buffers.values() if each.space == "dram" and each.depth):
+    for buffer in (each for each in module.buffers.values() if isinstance(each, StreamPort)):
         with sets.budget("prove the order of this stream", buffer.loc):
             problem = _problem(Affine(module), [a for a in accesses if a.buffer == buffer.id])
         if problem is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from hcl.ir import make
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Kind
 from hcl.ir.expr import FLOAT_FUNCTIONS, TRUE, Cast, Compare, Const, Expr, Load, Logical, Unary
 from hcl.ir.module import Module
 from hcl.ir.stmt import Alloc, Assert, Block, For, OnDevice, Print, Stmt, Store, While
@@ -24,7 +24,7 @@ def for_trial(module: Module) -> Module:
 
     while c { ... }    ->    while c { left -= 1; assert(left > 0); ... }
     """
-    counter = Buffer(module.next_id, "iterations", INT64, (1,), "temporary")
+    counter = Buffer(module.next_id, "iterations", INT64, (1,), Kind.TEMPORARY)
     left = Load(counter.id, (Const(0),), INT64)
     is_counted = estimate_work(module.body, Ranges(module.body)) > _MOST_UNCOUNTED_WORK
     problem = f"the program is still running after {_MOST_ITERATIONS:,} iterations\n"
@@ -41,12 +41,12 @@ def for_trial(module: Module) -> Module:
             tests = (Logical("or", Compare("eq", value, value), TRUE) for value in stmt.values)
             return tuple(Assert(test, "") for test in tests)
         if isinstance(stmt, Alloc):
-            return replace(stmt, buffer=replace(stmt.buffer, space=None))
+            return replace(stmt, buffer=stmt.buffer.in_space(None))
         return stmt.body if isinstance(stmt, OnDevice) else stmt
 
     start = Alloc(counter), Store(counter.id, left.indices, Const(_MOST_ITERATIONS, INT64))
     # Host and device share the counter, so they become one.
-    params = tuple(replace(param, space=None) for param in module.params)
+    params = tuple(param.in_space(None) for param in module.params)
     body = (*start, *rewrite(rewrite_expressions(module.body, _precise), change))
     return replace(module, params=params, body=body, next_id=counter.id + 1, placed=False)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Space
 from hcl.ir.module import Module
 from hcl.ir.scratchpad import Lifetime, addresses, fullest, lifetimes, occupied_bytes
 from hcl.ir.stmt import Alloc, Stmt
@@ -24,7 +24,7 @@ def allocate(module: Module) -> Module:
     found = {life.buffer.id: life.buffer for life in lives}
 
     def placed(buffer: Buffer) -> Buffer:
-        is_unused = buffer.space == "scratchpad" and buffer.id not in found
+        is_unused = buffer.space == Space.SCRATCHPAD and buffer.id not in found
         return replace(buffer, address=0) if is_unused else found.get(buffer.id, buffer)
 
     return with_buffers(module, placed)

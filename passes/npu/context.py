@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from hcl.devices.npu import Npu, load_npu
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Kind, Space
 from hcl.ir.module import Ids, Module
 from hcl.ir.scratchpad import occupied_bytes
 from hcl.ir.stmt import Block, For, Hint, Stage
@@ -51,22 +51,24 @@ class Context:
         return Context(device_of(module), ids, ranges, dict(module.buffers))
 
     def in_dram(self, buffer: int) -> bool:
-        return buffer in self.buffers and self.buffers[buffer].space == "dram"
+        return buffer in self.buffers and self.buffers[buffer].space == Space.DRAM
 
     def declared(self, buffer: Buffer) -> Buffer:
         self.buffers[buffer.id] = buffer
         return buffer
 
-    def tile(self, of: Buffer, role: str, shape: Sequence[int], kind: str = "tile") -> Buffer:
+    def tile(self, of: Buffer, role: str, shape: Sequence[int], kind: Kind = Kind.TILE) -> Buffer:
         name, sizes = f"{self.buffers[of.root].name}.{role}", tuple(shape) or (1,)
         return self.declared(
-            Buffer(self.ids.fresh(), name, of.dtype, sizes, kind, of.root, "scratchpad", loc=of.loc)
+            Buffer(
+                self.ids.fresh(), name, of.dtype, sizes, kind, of.root, Space.SCRATCHPAD, loc=of.loc
+            )
         )
 
     def temporary(self, name: str, dtype: Type, shape: Sequence[int] = ()) -> Buffer:
         sizes = tuple(shape) or (1,)
         return self.declared(
-            Buffer(self.ids.fresh(), name, dtype, sizes, "temporary", space="scratchpad")
+            Buffer(self.ids.fresh(), name, dtype, sizes, Kind.TEMPORARY, space=Space.SCRATCHPAD)
         )
 
     def command(

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
+from hcl.ir.buffer import Kind
 from hcl.ir.module import Module
 from hcl.ir.npu_commands import unit_of
 from hcl.ir.scratchpad import Lifetime, lifetimes
@@ -35,11 +36,11 @@ def double_buffer(module: Module) -> Module:
         around = [life for life in outside if life.live.meets(loop)]
         for at in _by_gain(group, units):
             trial = list(group)
-            trial[at] = replace(group[at], buffer=replace(group[at].buffer, depth=2))
+            trial[at] = replace(group[at], buffer=replace(group[at].buffer, slots=2))
             if highest(placed_in_order([*around, *trial])) <= scratchpad.bytes:
                 group = trial
                 doubled.add(group[at].buffer.id)
-    return with_buffers(module, lambda b: replace(b, depth=2) if b.id in doubled else b)
+    return with_buffers(module, lambda b: replace(b, slots=2) if b.id in doubled else b)
 
 
 def _by_gain(group: Sequence[Lifetime], units: dict[int, set[str]]) -> list[int]:
@@ -56,7 +57,7 @@ def _by_gain(group: Sequence[Lifetime], units: dict[int, set[str]]) -> list[int]
         at
         for at, life in enumerate(group)
         if len(units[life.buffer.id]) > 1 and "scalar" not in units[life.buffer.id]
-        if life.buffer.kind != "reuse" and life.buffer.address is None
+        if life.buffer.kind != Kind.REUSE and life.buffer.address is None
     )
     return sorted(shared, key=rank)
 

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import TypeGuard
 
 from hcl.devices.npu import Npu
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Kind, Space
 from hcl.ir.expr import Const, Expr
 from hcl.ir.module import Module
 from hcl.ir.npu_commands import command_nest, has_commands
@@ -78,7 +78,7 @@ def _is_free(stmt: Stmt) -> TypeGuard[Stage]:
     return all(
         isinstance(each, (Store, Let, If))
         or (isinstance(each, For) and not each.hints and bool(each.extent))
-        or (isinstance(each, Alloc) and each.buffer.kind in ("tensor", "temporary"))
+        or (isinstance(each, Alloc) and each.buffer.kind in (Kind.TENSOR, Kind.TEMPORARY))
         for each in walk(stmt.body)
     )
 
@@ -89,12 +89,12 @@ class _Fuser:
         self._local = {
             stmt.buffer.id: stmt.buffer
             for stmt in block
-            if isinstance(stmt, Alloc) and stmt.buffer.space == "chip"
-            if stmt.buffer.kind == "tensor"
+            if isinstance(stmt, Alloc) and stmt.buffer.space == Space.CHIP
+            if stmt.buffer.kind == Kind.TENSOR
         }
         self._users = Counter(buffer for stmt in block for buffer in _touched(stmt))
         for buffer in self._local.values():
-            context.declared(replace(buffer, space="dram"))
+            context.declared(buffer.in_space(Space.DRAM))
 
     def fused(self) -> Block:
         result: list[Stmt] = []

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from hcl.ir import make
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Kind, Space
 from hcl.ir.expr import TRUE, Const, Expr, Load, Var
 from hcl.ir.stmt import Alloc, Block, For, Hint, If, Let, Stmt, Store
 from hcl.ir.types import INDEX
@@ -84,7 +84,7 @@ class _Builder:
             return None
         shape = tile.shape(self._plan.sizes)
         shape[tile.slide[0]] = slices
-        return self._context.tile(tile.buffer, "halo", shape, "reuse")
+        return self._context.tile(tile.buffer, "halo", shape, Kind.REUSE)
 
     def children(self, nodes: Sequence[Node], steps: tuple[int, ...]) -> Block:
         nodes = list(self._opened(nodes))
@@ -184,7 +184,7 @@ class _Builder:
             if isinstance(stmt, Store):
                 return Store(*site(stmt.buffer, stmt.indices), expression(stmt.value), loc=stmt.loc)
             if isinstance(stmt, Alloc):
-                on_chip = self._context.declared(replace(stmt.buffer, space="scratchpad"))
+                on_chip = self._context.declared(stmt.buffer.in_space(Space.SCRATCHPAD))
                 return replace(stmt, buffer=on_chip)
             return map_expressions(stmt, expression)
 

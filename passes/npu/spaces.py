@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from hcl.ir import make
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Fifo, Kind, Port, Space
 from hcl.ir.directives import Stream
 from hcl.ir.expr import Const, Expr, Load
 from hcl.ir.module import Ids, Module
@@ -32,12 +32,13 @@ def use_npu_memories(module: Module) -> Module:
     ids, cursors = Ids(module.next_id), dict[int, int]()
 
     def moved(buffer: Buffer) -> Buffer:
-        if buffer.space in ("host", "scratchpad"):
+        if buffer.space in (Space.HOST, Space.SCRATCHPAD):
             return buffer
-        in_dram = buffer.space in ("port", "dram") or buffer.data is not None
-        if buffer.kind == "fifo":
-            buffer = replace(buffer, kind="copy", shape=(buffer.size,))
-        return replace(buffer, space="dram" if in_dram else "chip", banking=(), depth=0)
+        in_dram = isinstance(buffer, Port) or buffer.data is not None
+        array = buffer.as_a(Buffer, banking=(), slots=1)
+        if isinstance(buffer, Fifo):
+            array = replace(array, kind=Kind.COPY, shape=(buffer.size,))
+        return array.in_space(Space.DRAM if in_dram else Space.CHIP)
 
     def step(fifo: int, end: int) -> tuple[tuple[Expr, ...], Stmt]:
         cursor = Load(cursors[fifo], (Const(end),))
@@ -45,11 +46,11 @@ def use_npu_memories(module: Module) -> Module:
 
     def as_arrays(stmt: Stmt) -> Stmt | Block:
         match stmt:
-            case Alloc(buffer) if buffer.kind == "fifo":
+            case Alloc(buffer) if isinstance(buffer, Fifo):
                 cursors[buffer.id] = ids.fresh()
                 name = f"{buffer.name}.cursors"
                 ends = Buffer(
-                    cursors[buffer.id], name, INDEX, (2,), "temporary", None, buffer.space
+                    cursors[buffer.id], name, INDEX, (2,), Kind.TEMPORARY, None, buffer.space
                 )
                 starts = (Store(ends.id, (Const(end),), Const(0)) for end in range(2))
                 return (stmt, Alloc(ends), *starts)
@@ -86,9 +87,11 @@ def keep_small_tensors(module: Module) -> Module:
     scopes = (stmt for stmt in walk(module.body) if isinstance(stmt, OnDevice))
     declared = (stmt.buffer for scope in scopes for stmt in scope.body if isinstance(stmt, Alloc))
     shared = {
-        b.id for b in declared if b.space == "chip" and b.kind in ("tensor", "temporary", "copy")
+        b.id
+        for b in declared
+        if b.space == Space.CHIP and b.kind in (Kind.TENSOR, Kind.TEMPORARY, Kind.COPY)
     }
-    trial = with_buffers(module, lambda b: replace(b, space="scratchpad") if b.id in shared else b)
+    trial = with_buffers(module, lambda b: b.in_space(Space.SCRATCHPAD) if b.id in shared else b)
     kept: list[Lifetime] = []
     for life in (each for each in lifetimes(trial.body) if each.buffer.id in shared):
         placed = lowest_free(life, kept)
@@ -98,7 +101,7 @@ def keep_small_tensors(module: Module) -> Module:
 
     def decided(buffer: Buffer) -> Buffer:
         return resident.get(
-            buffer.id, replace(buffer, space="dram") if buffer.id in shared else buffer
+            buffer.id, buffer.in_space(Space.DRAM) if buffer.id in shared else buffer
         )
 
     return with_buffers(module, decided)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from hcl.ir import make
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Kind, Space
 from hcl.ir.expr import TRUE, Expr
 from hcl.ir.module import Module
 from hcl.ir.npu_commands import has_commands
@@ -40,7 +40,7 @@ from hcl.support.errors import ScheduleError
 from hcl.support.source import Location
 
 # The buffers that a schedule asked for, to be near the statements that use them.
-_ASKED_FOR = ("reuse", "write", "tile")
+_ASKED_FOR = (Kind.REUSE, Kind.WRITE, Kind.TILE)
 _LARGER_DEVICE = "Use a device with a larger scratchpad"
 # What the DMA of a single element costs, besides its latency.
 _ELEMENT_CYCLES = 8
@@ -129,9 +129,9 @@ class _Tiler:
                 here = place.holding(*(r.buffer for r in self._resident if r.live.meets(span)))
             if _is_simple(stmt := run[0]):
                 result += self._straight(run, here)
-            elif isinstance(stmt, Alloc) and stmt.buffer.space == "chip":
+            elif isinstance(stmt, Alloc) and stmt.buffer.space == Space.CHIP:
                 result.append(replace(stmt, buffer=(buffer := self._placed(stmt.buffer, here))))
-                place = place if buffer.space == "dram" else place.holding(buffer)
+                place = place if buffer.space == Space.DRAM else place.holding(buffer)
             else:
                 result += self._statement(stmt, here)
         return tuple(result)
@@ -175,7 +175,7 @@ class _Tiler:
         stays = buffer.kind in _ASKED_FOR or 2 * size <= place.room
         if not stays and buffer.size > 1:
             self._context.notes.append(f"{buffer.name} lies in DRAM: the scratchpad has no room")
-        return self._context.declared(replace(buffer, space="scratchpad" if stays else "dram"))
+        return self._context.declared(buffer.in_space(Space.SCRATCHPAD if stays else Space.DRAM))
 
     def _refusal(
         self, what: str, place: _Place, more: list[Buffer], advice: str, loc: Location | None
@@ -258,7 +258,7 @@ class _Tiler:
         """A tile is cut further to make room for indices, and refused if its data is too much."""
         built = rebuild(footprints, replace(plan, keeps_halos=False), lambda body, _: body)
         tiles = [stmt.buffer for stmt in walk(built) if isinstance(stmt, Alloc)]
-        data = (b for b in tiles if b.kind != "temporary" or b.id in footprints.tree.privates)
+        data = (b for b in tiles if b.kind != Kind.TEMPORARY or b.id in footprints.tree.privates)
         if sum(map(occupied_bytes, data)) > place.room:
             loops = [axis.loop for axis in footprints.tree.axes.values() if axis.loop.hint("tile")]
             advice = f"Give {' or '.join(dict.fromkeys(f.name for f in loops))} a smaller factor"

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from hcl.ir.buffer import Kind, StreamPort
 from hcl.ir.expr import Load
 from hcl.ir.module import Module
 from hcl.ir.stmt import Assert, Block, Stmt, Store
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 # Looking further from each store would make a long unrolled program quadratic.
 _MOST_ACCESSES_SEARCHED = 64
-_KINDS = ("tensor", "temporary", "copy")
+_KINDS = (Kind.TENSOR, Kind.TEMPORARY, Kind.COPY)
 
 
 def remove_dead_stores(module: Module) -> Module:
@@ -70,7 +71,7 @@ class _Finder:
 
     def is_dead(self, store: Store, write: Access) -> bool:
         buffer, is_param = self._module.buffers[store.buffer], store.buffer in self._params
-        if buffer.kind not in _KINDS or buffer.depth:
+        if buffer.kind not in _KINDS or buffer.slots > 1 or isinstance(buffer, StreamPort):
             return False
         accesses = self._accesses[buffer.id]
         at = bisect_left(accesses, write.order, key=lambda access: access.order)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Kind, Space
 from hcl.ir.directives import ComputeAt, Inline
 from hcl.ir.expr import Load
 from hcl.ir.module import Module
@@ -89,10 +89,10 @@ def _is_unscheduled(module: Module, copy: Copy) -> bool:
     source, target = copy.source, copy.target
     parts = [stmt for stmt in walk([copy.stage]) if isinstance(stmt, (For, Stage))]
     involved = {source.id, target.id, *(part.id for part in parts)}
-    spaces = source.space, "chip" if target.space == "port" else target.space
+    spaces = source.space, Space.CHIP if target.space == Space.PORT else target.space
     return (
-        spaces in ((None, None), ("host", "host"), ("chip", "chip"))
-        and source.kind == target.kind == "tensor"
+        spaces in ((None, None), (Space.HOST, Space.HOST), (Space.CHIP, Space.CHIP))
+        and source.kind == target.kind == Kind.TENSOR
         and not any(part.hints for part in parts)
         and not involved & named_by_directives(module)
         and not any(isinstance(each, (ComputeAt, Inline)) for each in module.directives)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from hcl.ir import make
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Kind
 from hcl.ir.directives import Directive, Reuse
 from hcl.ir.expr import TRUE, Const, Expr, Load
 from hcl.ir.module import Ids, Module, Replaced
@@ -203,7 +203,7 @@ def _keep(value: Expr, allocs: list[Alloc], before: list[Stmt], ids: Ids) -> Exp
     uses_local = bool(local_lets & free_variables((Let(0, value),)).keys())
     if value.dtype in (INDEX, BOOL) and is_small and is_pure(value) and not uses_local:
         return value
-    cell = Buffer(ids.fresh(), "kept", value.dtype, (1,), "temporary")
+    cell = Buffer(ids.fresh(), "kept", value.dtype, (1,), Kind.TEMPORARY)
     allocs.append(Alloc(cell))
     before.append(Store(cell.id, (make.zero(INDEX),), value))
     return Load(cell.id, (make.zero(INDEX),), value.dtype)

@@ -20,7 +20,44 @@ def module_text(*lines):
 
 
 def test_version_1_prints_as_it_was_read():
-    assert str(hcl.parse(VERSION_1)) == VERSION_1
+    assert str(hcl.parse(VERSION_1)) == VERSION_1.replace("hcl 1", "hcl 2")
+
+
+def placed_text(version, buffer):
+    return f'hcl {version}\nmodule "m" next @9 placed\nalloc A@1: int8[4] {buffer}\nend\n'
+
+
+@pytest.mark.parametrize(
+    "old, new",
+    [
+        ("in dram depth 1", "in dram stream"),
+        ("in scratchpad depth 2", "in scratchpad slots 2"),
+        ("in scratchpad depth 1", "in scratchpad"),
+        ("kind fifo in lutram depth 3", "kind fifo in lutram depth 3"),
+    ],
+)
+def test_each_meaning_of_depth_in_version_1_is_kept(old, new):
+    assert str(hcl.parse(placed_text(1, old))) == placed_text(2, new)
+
+
+@pytest.mark.parametrize("buffer", ["in dram stream lanes 4", "kind fifo in bram depth 2 lanes 8"])
+def test_fifos_and_ports_have_lanes(buffer):
+    assert str(hcl.parse(placed_text(2, buffer))) == placed_text(2, buffer)
+
+
+@pytest.mark.parametrize(
+    "buffer, message",
+    [
+        ("in dram depth 1", "only a FIFO has a depth"),
+        ("in bram stream", "can be a stream"),
+        ("in bram lanes 2", "only FIFOs and ports have lanes"),
+        ("in port lanes 0", "at least one lane"),
+        ("in bram slots 3", "one slot or two"),
+    ],
+)
+def test_a_buffer_takes_only_the_attributes_of_its_type(buffer, message):
+    with pytest.raises(hcl.IRError, match=message):
+        hcl.parse(placed_text(2, buffer))
 
 
 def test_version_1_runs(target, capsys):
@@ -120,8 +157,8 @@ def test_no_access_crosses_between_host_and_device():
 @pytest.mark.parametrize(
     "text, message",
     [
-        ("", "starts with the line 'hcl 1'"),
-        (VERSION_1.replace("hcl 1", "hcl 2"), "version 2.*upgrade hcl"),
+        ("", "starts with the line 'hcl 2'"),
+        (VERSION_1.replace("hcl 1", "hcl 3"), "version 3.*upgrade hcl"),
         (VERSION_1.removesuffix("end\n"), "stops before the module's 'end'"),
     ],
     ids=["empty", "newer", "cut short"],

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TypeAlias
 
 from hcl.auto.draft import Draft
-from hcl.ir.buffer import Banking, Buffer
+from hcl.ir.buffer import Banking, Buffer, Fifo, Kind, Space, StreamPort
 from hcl.ir.directives import Partition as Asked
 from hcl.passes.analysis.banking import as_registers, named_buffer
 from hcl.passes.analysis.ranges import Ranges
@@ -50,7 +50,7 @@ def more_banks(draft: Draft, design: Design, cycles: Cycles, had: Banks, *, in_d
 
 def _can_bank(draft: Draft, limit: Limit, in_dram: bool) -> bool:
     buffer = limit.buffer
-    if buffer.kind == "fifo" or buffer.depth or (buffer.space == "dram" and not in_dram):
+    if isinstance(buffer, (Fifo, StreamPort)) or (buffer.space == Space.DRAM and not in_dram):
         return False
     if not limit.accesses and not 1 < buffer.size <= _MOST_REGISTERS_IN_A_RECURRENCE:
         return False
@@ -58,7 +58,7 @@ def _can_bank(draft: Draft, limit: Limit, in_dram: bool) -> bool:
         draft.buffer(named_buffer(buffer))
     except ScheduleError:
         return False
-    return bool(limit.accesses) or (buffer.banks < buffer.size and buffer.space != "port")
+    return bool(limit.accesses) or (buffer.banks < buffer.size and buffer.space != Space.PORT)
 
 
 def _wanted(limit: Limit, goal: int, ranges: Ranges) -> tuple[Banking, ...] | None:
@@ -69,7 +69,7 @@ def _wanted(limit: Limit, goal: int, ranges: Ranges) -> tuple[Banking, ...] | No
         return as_registers(buffer)
     # Each row of a line buffer gets a RAM of its own.
     rows = replace(buffer, banking=_merged(buffer, tuple(fixed)))
-    if buffer.kind == "reuse" and fixed and _is_affordable(rows):
+    if buffer.kind == Kind.REUSE and fixed and _is_affordable(rows):
         return best_banking(rows, limit.accesses, goal, ranges) or rows.banking
     return best_banking(buffer, limit.accesses, goal, ranges)
 

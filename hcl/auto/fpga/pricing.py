@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, replace
 
 from hcl.auto.draft import Draft
 from hcl.auto.fpga.banks import Banks, more_banks, partition
+from hcl.ir.buffer import Space
 from hcl.ir.directives import Derive, Inline, Memory, Partition, Stream
 from hcl.ir.module import Module
 from hcl.ir.stmt import Block, For, Stage, Stmt
@@ -97,7 +98,9 @@ class Pricer:
     ) -> Price:
         """Banks are the last step of lowering, so more of them on the chip need no other."""
         added = tuple(each for each in module.directives if each not in draft.module.directives)
-        on_chip = {n for n, x in before.lowered.buffers.items() if x.space not in ("host", "dram")}
+        on_chip = {
+            n for n, x in before.lowered.buffers.items() if x.space not in (Space.HOST, Space.DRAM)
+        }
         is_on_chip = all(isinstance(x, Partition) and x.buffer in on_chip for x in added)
         # A pass that merged a buffer away might not, once a partition names what it kept.
         is_intact = part is not None or module.buffers.keys() <= before.lowered.buffers.keys()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 
-from hcl.ir.buffer import Banking, Buffer
+from hcl.ir.buffer import Banking, Buffer, Space
 from hcl.passes.analysis.banking import as_registers
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.fpga.timing.costs import ports
@@ -26,7 +26,7 @@ def best_banking(
     """One that allows an II of `goal` or, failing that, the lowest. None if none helps."""
 
     def interval(banking: tuple[Banking, ...]) -> int:
-        banked = replace(buffer, banking=banking, space="chip")
+        banked = replace(buffer, banking=banking).in_space(Space.CHIP)
         limit = ports(banked)
         return (
             goal
@@ -44,7 +44,7 @@ def best_banking(
     candidates.append(as_registers(buffer))
     affordable = sorted((x for x in candidates if x and expense(x)[2] <= _MOST_BANKS), key=expense)
     best = None
-    lowest = math.inf if buffer.space == "dram" else interval(buffer.banking)
+    lowest = math.inf if buffer.space == Space.DRAM else interval(buffer.banking)
     for banking in affordable[: max(_MOST_ACCESSES_TRIED // len(accesses), 1)]:
         if (reached := interval(banking)) < lowest:
             best, lowest = banking, reached

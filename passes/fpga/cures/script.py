@@ -6,7 +6,7 @@ import keyword
 import re
 from dataclasses import dataclass, replace
 
-from hcl.ir.buffer import Banking
+from hcl.ir.buffer import Banking, Kind
 from hcl.ir.directives import Derive, Partition, Reuse
 from hcl.ir.module import Module
 from hcl.ir.stmt import For, Hint, Stage
@@ -136,12 +136,14 @@ class Script:
             if derived.id == buffer:
                 return _variable(derived.name)
         tensor = self.module.buffers.get(buffer)
-        if tensor is None or tensor.kind != "tensor":
+        if tensor is None or tensor.kind != Kind.TENSOR:
             raise ScheduleError("no handle names this buffer")
         if tensor.name.endswith(".partial"):
             return _variable(tensor.name)
         buffers = self.module.buffers.values()
-        alike = [each.id for each in buffers if (each.name, each.kind) == (tensor.name, "tensor")]
+        alike = [
+            each.id for each in buffers if (each.name, each.kind) == (tensor.name, Kind.TENSOR)
+        ]
         return _lookup("tensor", tensor.name, alike.index(buffer))
 
 

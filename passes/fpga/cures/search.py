@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
 
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Fifo, Port, Space
 from hcl.ir.directives import Partition
 from hcl.ir.module import Module
 from hcl.ir.stmt import For, Stage
@@ -100,8 +100,8 @@ class _Search:
     def _remedies(self, trial: _Trial) -> Iterator[Iterable[_Remedy]]:
         """In groups. All of a group are tried alone before any is tried with further steps."""
         script, limits = trial.script, trial.pipeline.limits
-        crowded = [x for x in limits if x.accesses and x.buffer.kind != "fifo"]
-        for limit in (each for each in crowded if each.buffer.space in ("dram", "port")):
+        crowded = [x for x in limits if x.accesses and not isinstance(x.buffer, Fifo)]
+        for limit in (each for each in crowded if isinstance(each.buffer, Port)):
             if sliding := _sliding_loops(trial, limit):
                 yield [partial(_with_reuse, script, limit.buffer, sliding)]
         if crowded:
@@ -112,7 +112,7 @@ class _Search:
         script, ranges = trial.script, Ranges(trial.lowered.body)
         room = self._costs.device.resources.bram_18k * _BRAM_BITS
         for buffer in {limit.buffer.id: limit.buffer for limit in limits}.values():
-            if buffer.space == "dram" and buffer.size * buffer.dtype.bits > room:
+            if buffer.space == Space.DRAM and buffer.size * buffer.dtype.bits > room:
                 continue
             accesses = [x for limit in limits if limit.buffer is buffer for x in limit.accesses]
             if banking := best_banking(buffer, accesses, trial.pipeline.requested, ranges):
@@ -141,7 +141,9 @@ def _lowered(script: Script, before: _Trial) -> Module:
     """Banks are the last step of lowering, so more of them on the chip need no other."""
     earlier = before.script.module
     added = [each for each in script.module.directives if each not in earlier.directives]
-    on_chip = {b.id for b in before.lowered.buffers.values() if b.space not in ("host", "dram")}
+    on_chip = {
+        b.id for b in before.lowered.buffers.values() if b.space not in (Space.HOST, Space.DRAM)
+    }
     # A pass that merged a buffer away might not, once a partition names what it kept.
     is_intact = earlier.buffers.keys() <= before.lowered.buffers.keys()
     if is_intact and script.module.body is earlier.body and script.dropped == before.script.dropped:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Space, StreamPort
 from hcl.ir.directives import Burst
 from hcl.ir.expr import Const, Expr, Load, Var
 from hcl.ir.module import Module
@@ -43,7 +43,7 @@ class Surroundings:
 
 def is_mapped(buffer: Buffer) -> bool:
     """Whether the device addresses a buffer through AXI, as against taking it as a stream."""
-    return buffer.space == "dram" and not buffer.depth
+    return buffer.space == Space.DRAM and not isinstance(buffer, StreamPort)
 
 
 class Axi:

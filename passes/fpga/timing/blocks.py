@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from hcl.ir import make
 from hcl.ir import stmt as s
+from hcl.ir.buffer import Fifo
 from hcl.ir.expr import Expr
 from hcl.ir.module import Module
 from hcl.ir.walk import expressions
@@ -155,7 +156,7 @@ class BlockScheduler:
     def _fifo_traffic(self, operations: Collection[Operation]) -> tuple[int, int]:
         """The most elements that are popped from one FIFO, and the most that are pushed to one."""
         most = [0, 0]
-        fifos = [each for each in operations if each.buffer and each.buffer.kind == "fifo"]
+        fifos = [each for each in operations if each.buffer and isinstance(each.buffer, Fifo)]
         for (fifo, is_push), accesses in by_channel(fifos).items():
             count = busiest_bank(self._module.buffers[fifo], accesses, self.ranges)
             most[is_push] = max(most[is_push], count)

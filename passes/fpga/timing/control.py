@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from hcl.ir import stmt as s
+from hcl.ir.buffer import Fifo
 from hcl.ir.expr import Expr
 from hcl.ir.module import Ids, Module
 from hcl.ir.walk import (
@@ -80,7 +81,7 @@ class _Control:
                 (Spend(axi.round_trip),) * ((stmt.id, w) in axi.waits) for w in (False, True)
             )
             return (*before, stmt, *after)
-        if isinstance(stmt, s.Alloc) and (fifo := stmt.buffer).kind == "fifo":
+        if isinstance(stmt, s.Alloc) and isinstance(fifo := stmt.buffer, Fifo):
             if fifo.depth < fifo.size and all(
                 fifo.id not in r.fifos for r in self._regions.values()
             ):
@@ -253,7 +254,7 @@ class _Control:
             for buffer in (x.buffer for x in region.declarations if isinstance(x, s.Alloc))
             if len(users := region.users.get(buffer.id, [])) == 2 and buffer.data is None
         }
-        fifos = {n: ends for n, ends in shared.items() if self._module.buffers[n].kind == "fifo"}
+        fifos = {n: ends for n, ends in shared.items() if isinstance(self._module.buffers[n], Fifo)}
         arrays = [ends for buffer, ends in shared.items() if buffer not in fifos]
         self._blocks.memories.ping_pong |= shared.keys() - fifos.keys()
         tasks, stages = [], []
@@ -297,7 +298,7 @@ def _significant(block: s.Block) -> Iterator[s.Stmt]:
         if isinstance(stmt, s.Stage) and not stmt.hints:
             yield from _significant(stmt.body)
         elif isinstance(stmt, s.Alloc):
-            yield from [stmt] if stmt.buffer.kind == "fifo" else []
+            yield from [stmt] if isinstance(stmt.buffer, Fifo) else []
         elif not (isinstance(stmt, s.Let) and is_pure(stmt.value)):
             yield stmt
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from hcl.devices.fpga import Core, Fpga
 from hcl.ir import expr as e
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Fifo, Space, StreamPort
 from hcl.ir.types import Float
 from hcl.passes.analysis.banking import is_block_sized
 
@@ -83,9 +83,9 @@ class Costs:
     def access(self, buffer: Buffer, *, is_write: bool) -> Cost:
         """Of a RAM, a FIFO, a stream, or one beat of a burst."""
         delays = self.device.delay
-        if buffer.kind == "fifo" or buffer.depth:
+        if isinstance(buffer, (Fifo, StreamPort)):
             return Cost(0, min(delays.fifo, self.budget))
-        if buffer.space == "dram":
+        if buffer.space == Space.DRAM:
             # An AXI port's handshake takes a cycle to itself.
             return Cost(0, self.budget)
         if ports(buffer) is None and buffer.data is None:
@@ -196,6 +196,6 @@ def ports(buffer: Buffer) -> int | None:
     Registers do, and so do constants, which synthesis splits or copies as it needs. DRAM and FIFOs
     have one port for reads and another for writes.
     """
-    if buffer.space == "dram" or buffer.kind == "fifo":
+    if buffer.space == Space.DRAM or isinstance(buffer, Fifo):
         return 1
     return None if math.prod(buffer.bank_shape) <= 1 or buffer.data is not None else 2

@@ -12,7 +12,7 @@ from itertools import product
 import numpy as np
 
 from hcl.ir import storage
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import RAMS, Buffer, Fifo, Space
 from hcl.ir.types import Float, bits_for
 from hcl.passes.analysis.banking import SMALLEST_BLOCK_RAM_BITS, bank_depth, is_block_sized
 from hcl.passes.analysis.ranges import Ranges
@@ -24,7 +24,6 @@ _BRAM_WIDTHS = {1024: 18, 2048: 9, 4096: 4, 8192: 2, 16384: 1}
 # With one port that only reads and one that only writes, it also has this shape.
 _SIMPLE_DEPTH, _SIMPLE_WIDTH = 512, 36
 _URAM_DEPTH, _URAM_WIDTH = 4096, 72
-_RAMS = ("bram", "uram", "lutram")
 
 
 class Arithmetic:
@@ -64,7 +63,7 @@ class _Use(Flag):
 
 @dataclass(frozen=True, slots=True)
 class Storage:
-    space: str | None
+    space: Space | None
     bram_18k: int = 0
     uram: int = 0
     # The buffer whose memory this one shares.
@@ -85,7 +84,7 @@ class Memories:
         counts: defaultdict[tuple[int, tuple[int | None, ...], int], Counter[bool]]
         counts = defaultdict(Counter)
         for access, slot in states.slots.items():
-            if (buffer := access.buffer) is None or buffer.space not in _RAMS:
+            if (buffer := access.buffer) is None or buffer.space not in RAMS:
                 continue
             moving, banks = bank_classes(buffer, access.address, self._ranges)
             for bank in banks:
@@ -122,17 +121,17 @@ class Memories:
 
     def _storage(self, buffer: Buffer) -> Storage:
         """A bank that is never read, as the oldest row of a line buffer is not, is not built."""
-        if buffer.space not in _RAMS:
+        if buffer.space not in RAMS:
             return Storage(buffer.space)
-        if buffer.kind == "fifo":
+        if isinstance(buffer, Fifo):
             return _blocks(buffer, buffer.dtype.bits, [_Use.FIRST_READS | _Use.SECOND_WRITES])
         banks = [use for use in self._banks(buffer) if _Use.FIRST_READS in use]
         if buffer.data is None:
             return _blocks(buffer, buffer.dtype.bits, banks * (1 + (buffer.id in self.ping_pong)))
         bits = _constant_bits(buffer)
-        if buffer.space == "bram" and is_block_sized(buffer):
+        if buffer.space == Space.BRAM and is_block_sized(buffer):
             if bank_depth(buffer) * bits < SMALLEST_BLOCK_RAM_BITS:
-                return Storage("lutram")
+                return Storage(Space.LUTRAM)
         return _blocks(buffer, bits, banks * max(-(-self._most_reads[buffer.id] // 2), 1))
 
     def _banks(self, buffer: Buffer) -> Iterable[_Use]:
@@ -148,18 +147,18 @@ class Memories:
 
 def _blocks(buffer: Buffer, bits: int, banks: Iterable[_Use]) -> Storage:
     depth, uses = bank_depth(buffer), Counter(banks)
-    if buffer.space == "uram":
+    if buffer.space == Space.URAM:
         return Storage(
-            "uram", uram=uses.total() * -(-depth // _URAM_DEPTH) * -(-bits // _URAM_WIDTH)
+            Space.URAM, uram=uses.total() * -(-depth // _URAM_DEPTH) * -(-bits // _URAM_WIDTH)
         )
     blocks = 0
     for use, count in uses.items():
         has_two_writers = _Use.FIRST_WRITES | _Use.SECOND_WRITES in use
         # LUT RAM has one write port. A large buffer is there only because the schedule says so.
-        if buffer.space == "bram" or (has_two_writers and not is_block_sized(buffer)):
+        if buffer.space == Space.BRAM or (has_two_writers and not is_block_sized(buffer)):
             is_simple = not has_two_writers and _Use.SECOND_READS not in use
             blocks += count * bram_blocks(depth, bits, is_simple=is_simple)
-    return Storage("bram" if blocks else buffer.space, bram_18k=blocks)
+    return Storage(Space.BRAM if blocks else buffer.space, bram_18k=blocks)
 
 
 def bram_blocks(depth: int, bits: int, *, is_simple: bool) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from hcl.ir.buffer import Kind
 from hcl.ir.directives import ComputeAt, StoreAt
 from hcl.ir.expr import Const, Expr
 from hcl.ir.module import Ids, Module
@@ -112,7 +113,7 @@ class _Mover:
         module, site = self._module, self._site
         declared = {alloc.buffer.id for alloc in site.allocs}
         buffers = [module.buffers[each] for each in site.written if each not in declared]
-        allocs = [Alloc(replace(b, kind="copy", origin=b.root, optional=False)) for b in buffers]
+        allocs = [Alloc(replace(b, kind=Kind.COPY, origin=b.root, optional=False)) for b in buffers]
         copy, fresh = clone((*allocs, site.stage), self._ids.fresh)
         reading = rewrite_accesses(site.loop.body, lambda b, at: (fresh.get(b, b), at))
         body = replace_loop(module.body, site.loop.id, (replace(site.loop, body=reading),))

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, pairwise
 
-from hcl.ir.buffer import Buffer
+from hcl.ir.buffer import Buffer, Kind
 from hcl.ir.directives import Reuse
 from hcl.ir.module import Module
 from hcl.ir.stmt import For, If, Stage, Stmt
@@ -50,7 +50,7 @@ def served_reads(affine: Affine, accesses: Sequence[Access], root: int, loop: in
         access
         for access in accesses
         if not access.is_write and access.indices and loop in access.loop_ids
-        if buffers[access.buffer].root == root and buffers[access.buffer].kind != "reuse"
+        if buffers[access.buffer].root == root and buffers[access.buffer].kind != Kind.REUSE
         if affine.is_affine(*access.indices)
     ]
     # compute_at may have given an inner loop a copy of its own, which is indexed differently.

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hcl.ir import make
+from hcl.ir.buffer import Kind
 from hcl.ir.directives import Reuse
 from hcl.ir.expr import Const, Expr, Load
 from hcl.ir.module import Ids, Module
@@ -80,7 +81,9 @@ class _Builder:
     def _alloc(self, level: Level) -> Alloc:
         reuse, source = level.reuse, self._source
         shape = folded_shape(level.slots)
-        return Alloc(source.derived(reuse.id, reuse.name, "reuse", shape, reuse.loc), loc=reuse.loc)
+        return Alloc(
+            source.derived(reuse.id, reuse.name, Kind.REUSE, shape, reuse.loc), loc=reuse.loc
+        )
 
     def _load(self, level: Level | None, element: Sequence[Expr]) -> Load:
         if level is None:

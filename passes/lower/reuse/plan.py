@@ -16,6 +16,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from hcl.ir.buffer import StreamPort
 from hcl.ir.directives import Reuse
 from hcl.ir.expr import Var
 from hcl.passes.analysis import sets
@@ -69,7 +70,7 @@ def plan_chain(affine: Affine, chain: Chain, largest_shift_register: float) -> P
     else:
         touches = iterations.intersect(box_of(affine, chain.window))
         # A stream cannot skip the corners that a sparse window leaves unread.
-        if len(reads) <= _MOST_EXACT_READS and not chain.source.depth:
+        if len(reads) <= _MOST_EXACT_READS and not isinstance(chain.source, StreamPort):
             served = affine.footprint(reads, len(loops))
         else:
             guards = [

@@ -17,8 +17,8 @@ device {
 end
 # CHECK: alloc A.halo@{{[0-9]+}}: int32[2] kind reuse of A@1 in scratchpad at 0
 # CHECK-NEXT: for t@3 in range(0, 8) {
-# CHECK-NEXT: alloc A.tile@{{[0-9]+}}: int32[10] kind tile of A@1 in scratchpad depth 2 at 8
-# CHECK-NEXT: alloc B.tile@{{[0-9]+}}: int32[8] kind tile of B@2 in scratchpad depth 2 at 88
+# CHECK-NEXT: alloc A.tile@{{[0-9]+}}: int32[10] kind tile of A@1 in scratchpad slots 2 at 8
+# CHECK-NEXT: alloc B.tile@{{[0-9]+}}: int32[8] kind tile of B@2 in scratchpad slots 2 at 88
 # CHECK: stage A.load@{{[0-9]+}} dma {
 # CHECK-NEXT: for d0@{{[0-9]+}} in range(select(t@3 == 0, 0, 2), 10) {
 # CHECK: stage top@{{[0-9]+}} vector {
