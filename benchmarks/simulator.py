@@ -145,7 +145,7 @@ def cost_of_logging():
         hcl.init()
         builds = [hcl.build(s := make(), target="fpga-sim")]
         with mock.patch.multiple(probes, record=nothing, count_operations=nothing):
-            with mock.patch.object(probes.ProbeEmitter, "moved", nothing):
+            with mock.patch.object(probes.Probes, "sample", nothing):
                 builds.append(hcl.build(s, target="fpga-sim"))
         arrays = arguments_for(builds[0])
         logged, plain = np.min([[seconds(f, *arrays) for f in builds] for _ in range(9)], axis=0)

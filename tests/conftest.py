@@ -34,7 +34,7 @@ def target(request, monkeypatch):
     """Each way to run a program. Small ones skip LLVM's optimiser unless it is forced."""
     if request.param == "cpu-optimized":
         monkeypatch.setattr("hcl.passes.analysis.work._LEAST_HOT_REPETITIONS", 0)
-        monkeypatch.setattr("hcl.codegen.cpu.emitter.LEAST_PARALLEL_WORK", 0)
+        monkeypatch.setattr("hcl.passes.cpu.code_plan.LEAST_PARALLEL_WORK", 0)
     return request.param.removesuffix("-optimized")
 
 

@@ -1,4 +1,4 @@
-"""Integers that simulated code keeps as it runs, and the array through which Python sees them."""
+"""The counters that a simulation keeps, and the array through which Python reads them."""
 
 from __future__ import annotations
 
@@ -7,21 +7,18 @@ from typing import TypeAlias
 
 import numpy as np
 
-from hcl.codegen.cpu.emitter import Emitter
-from hcl.codegen.fpga_sim.frames import FrameBuilder
 from hcl.codegen.llvm.abi import Slot
-from hcl.codegen.llvm.builder import Val
-from hcl.codegen.llvm.counter import Cell
-from hcl.codegen.llvm.unit import Unit
+from hcl.codegen.llvm.builder import Builder, Val
+from hcl.codegen.llvm.counter import Counter
 from hcl.ir.storage import Cells
 
-# What is tallied, and the id of the buffer, loop or task that it is tallied for.
+# What is counted, and the id of the buffer, loop or task that it is counted for.
 Key: TypeAlias = tuple[str, int]
 
 
 @dataclass
 class Layout:
-    """Where each tally and each setting lies in the array."""
+    """Where each counter and each setting lies in the array."""
 
     positions: dict[Key, slice] = field(default_factory=dict)
     size: int = 0
@@ -32,8 +29,8 @@ class Layout:
         return self.positions[key]
 
 
-class Tallies:
-    """The array of one run. Whatever the code never tallies is 0."""
+class CounterValues:
+    """The array of one run. A counter that the code does not have reads as 0."""
 
     def __init__(self, layout: Layout) -> None:
         self._positions = layout.positions
@@ -55,38 +52,34 @@ class Tallies:
         self.cells[self._positions[what, node]] = value
 
 
-class TallyEmitter(Emitter):
-    def __init__(self, unit: Unit, functions: int) -> None:
-        super().__init__(unit)
-        if functions:
-            self.b = FrameBuilder(unit.declarations, unit.definitions, functions)
-        self.layout = Layout()
-        self._tallies: dict[Key, str] = {}
+class Counters:
+    def __init__(self, b: Builder) -> None:
+        self._b, self.layout = b, Layout()
+        self._pointers: dict[Key, str] = {}
 
-    def cell(self) -> Cell:
-        return Cell(self.b, self.b.stack(8))
+    def local(self) -> Counter:
+        """A counter that Python does not see."""
+        return Counter(self._b, self._b.stack(8))
 
-    def tally(self, what: str, node: int = 0, *, width: int = 1, at: Val | None = None) -> Cell:
-        """A cell, or one of `width`, that is copied out when the run ends."""
-        if (key := (what, node)) not in self._tallies:
-            self._tallies[key] = self.b.stack(8 * width)
+    def named(self, what: str, node: int = 0, *, width: int = 1, at: Val | None = None) -> Counter:
+        """A counter that is copied out when the run ends, or number `at` of `width` such."""
+        if (key := (what, node)) not in self._pointers:
+            self._pointers[key] = self._b.stack(8 * width)
             self.layout.reserve(key, width)
-        first = self._tallies[key]
-        return Cell(self.b, first if at is None else self.b.word(first, at.ref))
+        first = self._pointers[key]
+        return Counter(self._b, first if at is None else self._b.word(first, at.ref))
 
-    def setting(self, what: str, node: int) -> Cell:
+    def setting(self, what: str, node: int) -> Counter:
         """A word that Python sets before the run."""
-        given = Cell(self.b, self._shared(self.layout.reserve((what, node), 1)))
-        (setting := self.cell()).set(given.get())
+        given = Counter(self._b, self._shared(self.layout.reserve((what, node), 1)))
+        (setting := self.local()).set(given.get())
         return setting
 
     def _shared(self, place: slice) -> str:
-        array = self.b.assign(f"load ptr, ptr {self.b.word('%state', Slot.COUNTERS)}")
-        return self.b.word(array, place.start)
+        array = self._b.assign(f"load ptr, ptr {self._b.word('%state', Slot.COUNTERS)}")
+        return self._b.word(array, place.start)
 
-    def copy_tallies_out(self) -> None:
-        self.b.declarations.add("declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)")
-        for key, pointer in self._tallies.items():
+    def copy_out(self) -> None:
+        for key, pointer in self._pointers.items():
             place = self.layout.positions[key]
-            ends, size = f"ptr {self._shared(place)}, ptr {pointer}", 8 * (place.stop - place.start)
-            self.b.line(f"call void @llvm.memcpy.p0.p0.i64({ends}, i64 {size}, i1 false)")
+            self._b.copy(self._shared(place), pointer, 8 * (place.stop - place.start))

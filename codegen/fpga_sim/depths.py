@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from hcl.codegen.fpga_sim.counters import Tallies
+from hcl.codegen.fpga_sim.counters import CounterValues
 from hcl.codegen.fpga_sim.fifos import deepest_useful
-from hcl.codegen.fpga_sim.timing_only import Skeleton
+from hcl.codegen.fpga_sim.timing_only import TimingModel
 from hcl.ir import stmt as s
 from hcl.ir.module import Module
 from hcl.ir.walk import blocks, rewrite, walk
@@ -18,7 +18,7 @@ from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.fpga.timing.design import Design
 
 # Runs a design at some depths, with some of its FIFOs endless.
-Trial: TypeAlias = Callable[[Mapping[int, int], Collection[int]], Tallies]
+Trial: TypeAlias = Callable[[Mapping[int, int], Collection[int]], CounterValues]
 
 # A search starts no new trial after this many pushes and pops: several seconds.
 MOST_STEPS = 1_500_000_000
@@ -35,8 +35,8 @@ class Smallest:
     is_least: bool
 
 
-def cycles_of(tallies: Tallies) -> float:
-    return math.inf if tallies("deadlock") else tallies("spent") + tallies("stalled")
+def cycles_of(counters: CounterValues) -> float:
+    return math.inf if counters("deadlock") else counters("spent") + counters("stalled")
 
 
 def smallest_depths(
@@ -54,10 +54,10 @@ class _Search:
         free = (design.module.buffers[fifo] for fifo in design.channels if fifo not in fixed)
         self._limits = {fifo.id: deepest_useful(fifo) for fifo in free}
 
-    def _try(self, depths: Mapping[int, int], endless: Collection[int] = ()) -> Tallies:
-        tallies = self._trial({**self._fixed, **depths}, endless)
-        self._steps += tallies.steps()
-        return tallies
+    def _try(self, depths: Mapping[int, int], endless: Collection[int] = ()) -> CounterValues:
+        counters = self._trial({**self._fixed, **depths}, endless)
+        self._steps += counters.steps()
+        return counters
 
     def _grown(
         self, first: int, goal: float, endless: Collection[int] = ()
@@ -65,19 +65,23 @@ class _Search:
         """Deepens the FIFOs that hold things up, until the goal is met or that cannot go on."""
         depths = {fifo: min(first, limit) for fifo, limit in self._limits.items()}
         while True:
-            tallies = self._try(depths, endless)
-            cycles = cycles_of(tallies)
+            counters = self._try(depths, endless)
+            cycles = cycles_of(counters)
             full = [
                 fifo
                 for fifo, depth in depths.items()
                 if depth < self._limits[fifo]
                 if (
-                    tallies("write", fifo) - tallies("read", fifo) >= depth
-                    if tallies("deadlock")
-                    else tallies("full", fifo)
+                    counters("write", fifo) - counters("read", fifo) >= depth
+                    if counters("deadlock")
+                    else counters("full", fifo)
                 )
             ]
-            if not full or self._steps > MOST_STEPS or (cycles <= goal and not tallies("deadlock")):
+            if (
+                not full
+                or self._steps > MOST_STEPS
+                or (cycles <= goal and not counters("deadlock"))
+            ):
                 return depths, cycles
             depths |= {fifo: min(depths[fifo] * _GROWTH, self._limits[fifo]) for fifo in full}
 
@@ -122,11 +126,11 @@ def size_fifos(
 
     Those in `placed` stay in their memory. Also returns the smallest depths, if they were found.
     """
-    skeleton, buffers = Skeleton(design), module.fifos
+    timing_model, buffers = TimingModel(design), module.fifos
     fixed = {fifo: buffers[fifo].depth for fifo in design.channels if fifo not in unsized}
     found = None
-    if skeleton.keeps_moves and len(fixed) < len(design.channels):
-        found = smallest_depths(design, skeleton.run, most_moves(design), fixed)
+    if timing_model.keeps_moves and len(fixed) < len(design.channels):
+        found = smallest_depths(design, timing_model.run, most_moves(design), fixed)
     depths = {}
     for stage, region in design.regions.items():
         spare = _in_flight(design, stage)
@@ -145,7 +149,7 @@ def size_fifos(
             stmt, buffer=replace(sized, space=fifo.space) if fifo.root in placed else sized
         )
 
-    is_final = not fixed and skeleton.keeps_time
+    is_final = not fixed and timing_model.keeps_time
     return replace(module, body=rewrite(module.body, resize)), found if is_final else None
 
 

@@ -1,62 +1,95 @@
-"""Emits a design as native code. Each class that this one extends adds one side of the model."""
+"""Composes the FPGA simulator's emitter from its parts, and emits a design with it."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from hcl.codegen.fpga_sim.probes import ProbeEmitter
-from hcl.codegen.fpga_sim.steady_state import Steady, is_long_run, is_worth_unrolling, steady_state
-from hcl.codegen.llvm.builder import Val, constant
-from hcl.codegen.llvm.expressions import EXIT
+from hcl.codegen.fpga_sim.banks import Banks
+from hcl.codegen.fpga_sim.clocks import Clocks
+from hcl.codegen.fpga_sim.console import PrintOrder
+from hcl.codegen.fpga_sim.counters import Counters, Layout
+from hcl.codegen.fpga_sim.fifos import Fifos
+from hcl.codegen.fpga_sim.frames import FrameBuilder
+from hcl.codegen.fpga_sim.probes import Probes
+from hcl.codegen.fpga_sim.shadows import Place, Shadows
+from hcl.codegen.fpga_sim.steady_state import SteadyLoops, is_long_run
+from hcl.codegen.fpga_sim.tasks import Tasks, outlined_nests
+from hcl.codegen.llvm.abi import Program
+from hcl.codegen.llvm.emitter import Emitter
+from hcl.codegen.llvm.entry import whole_program
 from hcl.codegen.llvm.unit import Unit
-from hcl.ir.stmt import For
-from hcl.ir.types import INDEX
+from hcl.ir.module import Module
+from hcl.ir.stmt import Pop, Push
 from hcl.ir.walk import buffers_written
-from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.fpga.timing.design import Design
 from hcl.passes.opt.narrow import narrow_widths
 
 
-class DesignEmitter(ProbeEmitter):
-    def __init__(self, design: Design) -> None:
-        module = narrow_widths(design.module)
-        super().__init__(Unit(module, Ranges(module.body)), design)
-        self._is_long = is_long_run(module.body, self.unit.ranges)
+@dataclass(frozen=True)
+class Simulation:
+    """The code of a design, and what Python needs in order to read the results of a run."""
 
-    def plain_loop(self, loop: For, start: Val, stop: Val, metadata: str = "") -> None:
-        can_copy = self._is_long and not self.is_concurrent(loop.body)
-        if can_copy and is_worth_unrolling(loop, self.unit.ranges):
-            first = self.unit.ranges.of(loop.var)[0]
-            for position in range(first, first + loop.static_extent):
-                self.values[loop.id] = constant(position, INDEX)
-                self.iteration(loop)
-        elif can_copy and (steady := steady_state(loop, self.unit.ranges)):
-            self._in_three_parts(loop, steady, start, stop)
-        else:
-            super().plain_loop(loop, start, stop, metadata)
+    module: Module
+    program: Program
+    layout: Layout
+    waits: list[Push | Pop | None]
+    print_order: PrintOrder
+    places: list[Place]
+    probes: Probes
 
-    def _in_three_parts(self, loop: For, steady: Steady, start: Val, stop: Val) -> None:
-        b, is_reached = self.b, self.emit(steady.condition)
-        first, end = (constant(at, INDEX) for at in (steady.span.start, steady.span.stop))
-        super().plain_loop(loop, start, b.select(is_reached, first, stop))
-        with b.when(is_reached):
-            super().plain_loop(replace(loop, body=steady.body), first, end)
-            if end != stop:
-                super().plain_loop(loop, end, stop)
 
-    def emit_body(self) -> None:
-        buffers = self.module.buffers
-        # Arguments and constants arrive flat.
-        flat = {each: pointer for each, pointer in self.pointers.items() if buffers[each].banking}
+def emit_simulation(design: Design) -> Simulation:
+    module = narrow_widths(design.module)
+    emitter, counters, clocks, tasks = _timed_emitter(replace(design, module=module))
+    unit, banks = emitter.unit, Banks(emitter, counters, design)
+    shadows = Shadows(emitter, counters, banks, design)
+    fifos = Fifos(emitter, counters, clocks, tasks, design, shadows)
+    probes = Probes(unit, emitter.b, counters, clocks, tasks, design)
+    fifos.on_move.append(probes.sample)
+    steady = [SteadyLoops(emitter, tasks)] if is_long_run(module.body, unit.ranges) else []
+    emitter.compose(probes, shadows, banks, clocks, tasks, fifos, *steady)
+    with whole_program(emitter):
+        # Arguments and constants arrive as flat arrays, and are copied into their banks.
+        flat = {n: pointer for n, pointer in emitter.pointers.items() if module.buffers[n].banking}
         for buffer, pointer in flat.items():
-            self.declare(buffers[buffer])
-            self.move_banks(buffers[buffer], pointer, inward=True)
-        for param in self.module.params:
-            self.give_shadow(param)
-        self.block(self.module.body)
-        for param in self.module.params:
-            self.check_output(param)
-        self.b.fall_into(EXIT)
-        for buffer in sorted(flat.keys() & buffers_written(self.module.body)):
-            self.move_banks(buffers[buffer], flat[buffer], inward=False)
-        self.copy_tallies_out()
+            banks.declare(module.buffers[buffer])
+            banks.move_banks(module.buffers[buffer], pointer, inward=True)
+        for param in module.params:
+            shadows.give_shadow(param)
+        emitter.block(module.body)
+        for param in module.params:
+            shadows.check_output(param)
+        emitter.finish()
+        for buffer in sorted(flat.keys() & buffers_written(module.body)):
+            banks.move_banks(module.buffers[buffer], flat[buffer], inward=False)
+        counters.copy_out()
+    return Simulation(
+        module,
+        unit.program,
+        counters.layout,
+        tasks.waits,
+        tasks.print_order,
+        shadows.places,
+        probes,
+    )
+
+
+def emit_timing(design: Design) -> tuple[Program, Layout]:
+    """For a design that `timing_only` has stripped of its data."""
+    emitter, counters, clocks, tasks = _timed_emitter(design)
+    emitter.compose(clocks, tasks, Fifos(emitter, counters, clocks, tasks, design, None))
+    with whole_program(emitter):
+        emitter.block(design.module.body)
+        emitter.finish()
+        counters.copy_out()
+    return emitter.program, counters.layout
+
+
+def _timed_emitter(design: Design) -> tuple[Emitter, Counters, Clocks, Tasks]:
+    unit, nests = Unit(design.module), outlined_nests(design)
+    functions = len(nests) + sum(len(region.tasks) for region in design.regions.values())
+    b = FrameBuilder(unit.declarations, unit.definitions, functions) if functions else None
+    emitter = Emitter(unit, b)
+    counters = Counters(emitter.b)
+    clocks = Clocks(emitter.b, counters, design)
+    return emitter, counters, clocks, Tasks(emitter, counters, clocks, design, nests)

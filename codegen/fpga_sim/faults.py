@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hcl.codegen.fpga_sim.counters import Tallies
+from hcl.codegen.fpga_sim.counters import CounterValues
 from hcl.codegen.fpga_sim.depths import Smallest
 from hcl.codegen.fpga_sim.shadows import Place
 from hcl.codegen.fpga_sim.tasks import FINISHED, NOT_STARTED
@@ -17,11 +17,14 @@ from hcl.support.source import cite
 
 
 def deadlock(
-    design: Design, waits: Sequence[Push | Pop | None], tallies: Tallies, cure: Smallest | None
+    design: Design,
+    waits: Sequence[Push | Pop | None],
+    counters: CounterValues,
+    cure: Smallest | None,
 ) -> DeadlockError:
     buffers, lines, full = design.module.fifos, [], []
     for region in design.regions.values():
-        states = [tallies("state", task.id) for task in region.tasks]
+        states = [counters("state", task.id) for task in region.tasks]
         if max(states) <= NOT_STARTED:
             continue
         for task, state in zip(region.tasks, states, strict=True):
@@ -35,7 +38,7 @@ def deadlock(
                     problem = f"push to {fifo.name}, which is full at depth {fifo.depth:,}"
                 else:
                     problem = f"pop from {fifo.name}, which is empty"
-                moved = tallies("write" if isinstance(wait, Push) else "read", fifo.id)
+                moved = counters("write" if isinstance(wait, Push) else "read", fifo.id)
                 lines.append(f"{task.name} waits to {problem}, after {moved:,} elements")
     advice = "Raise the fifo_depth of a full one, or leave it out" if full else ""
     if cure is not None:
@@ -48,11 +51,11 @@ def deadlock(
     return DeadlockError(message, culprits[0].loc if culprits else None)
 
 
-def unwritten(design: Design, places: Sequence[Place], tallies: Tallies) -> TensorError:
-    read, use = (places[tallies(what) - 1] for what in ("unwritten read", "unwritten use"))
+def unwritten(design: Design, places: Sequence[Place], counters: CounterValues) -> TensorError:
+    read, use = (places[counters(what) - 1] for what in ("unwritten read", "unwritten use"))
     reaches = f"{use.subject}{cite(use.loc) if use.loc != read.loc else ''}"
-    if (element := tallies("unwritten element")) >= 0:
-        output = design.module.buffers[tallies("unwritten output")]
+    if (element := counters("unwritten element")) >= 0:
+        output = design.module.buffers[counters("unwritten output")]
         reaches = (
             f"the output {output.name}{list(map(int, np.unravel_index(element, output.shape)))}"
         )

@@ -5,23 +5,27 @@ An element can be popped the cycle after its push, and its slot refilled the cyc
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from enum import IntEnum
 
 import numpy as np
 
-from hcl.codegen.fpga_sim.counters import Tallies
-from hcl.codegen.fpga_sim.tasks import TaskEmitter
+from hcl.codegen.fpga_sim.clocks import Clocks
+from hcl.codegen.fpga_sim.counters import Counters, CounterValues
+from hcl.codegen.fpga_sim.shadows import Shadows
+from hcl.codegen.fpga_sim.tasks import Tasks
 from hcl.codegen.llvm import memory
 from hcl.codegen.llvm.builder import Val, constant
-from hcl.codegen.llvm.counter import Cell
-from hcl.codegen.llvm.unit import Unit
+from hcl.codegen.llvm.counter import Counter
+from hcl.codegen.llvm.emitter import Emitter
+from hcl.codegen.llvm.parts import Part
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer
 from hcl.ir.storage import cell_bytes
 from hcl.ir.types import INDEX
-from hcl.passes.fpga.timing.design import Design, LoopTiming, Pipeline
+from hcl.passes.fpga.timing.design import Design, Pipeline
 from hcl.support.errors import HCLError
 
 _FIRST = constant(0, INDEX)
@@ -48,7 +52,10 @@ def deepest_useful(fifo: Buffer) -> int:
 
 
 def set_up_rings(
-    tallies: Tallies, design: Design, depths: Mapping[int, int], endless: Collection[int] = ()
+    counters: CounterValues,
+    design: Design,
+    depths: Mapping[int, int],
+    endless: Collection[int] = (),
 ) -> None:
     """A FIFO in `endless` never stalls its producer, though it holds no more than its depth."""
     for fifo in (design.module.buffers[each] for each in design.channels):
@@ -58,56 +65,84 @@ def set_up_rings(
             ring = np.zeros(slots * _slot_words(fifo), np.int64)
         except (MemoryError, ValueError):
             raise HCLError(f"cannot allocate {slots:,} slots for {fifo.name}", fifo.loc) from None
-        tallies.memory.append(ring)
+        counters.memory.append(ring)
         settings = depth, slots - 1, 0 if fifo.id in endless else -1, ring.ctypes.data
         for what, value in zip(_SETTINGS, settings, strict=True):
-            tallies.set(what, fifo.id, value)
+            counters.set(what, fifo.id, value)
 
 
 @dataclass(frozen=True, slots=True)
 class _Ring:
     fifo: Buffer
-    depth: Cell
-    mask: Cell
-    pushes_back: Cell
-    start: Cell
-    pushed: Cell
-    popped: Cell
+    depth: Counter
+    mask: Counter
+    pushes_back: Counter
+    start: Counter
+    pushed: Counter
+    popped: Counter
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    """Element number `element` took its slot at `time`, or freed it, after a wait of `stall`."""
+
+    event: str
+    fifo: int
+    element: Val
+    time: Val
+    stall: Val
+    # All that the task had stalled by then.
+    stalled: Val
 
 
 @dataclass
 class _End:
     """The part of a task that pops, pushes or does both, one element after another."""
 
-    stalled: Cell
+    stalled: Counter
     # When its last move was due, and when each FIFO can move again, were there no stalls.
-    last: Cell
-    next_moves: dict[int, Cell] = field(default_factory=dict)
+    last: Counter
+    next_moves: dict[int, Counter] = field(default_factory=dict)
 
 
-class FifoEmitter(TaskEmitter):
-    """Tallies each FIFO's "write", "read", "peak", and its stalls when "full" and "empty"."""
+class Fifos(Part):
+    """Counts each FIFO's "write", "read", "peak", and its stalls when "full" and "empty"."""
 
-    def __init__(self, unit: Unit, design: Design, *, moves_data: bool) -> None:
-        super().__init__(unit, design)
-        self._moves_data = moves_data
-        self._rings = {fifo: self._ring(self.module.buffers[fifo]) for fifo in design.channels}
-        self._front = self._back = _End(self.clock.stalled, self.cell())
+    def __init__(
+        self,
+        emitter: Emitter,
+        counters: Counters,
+        clocks: Clocks,
+        tasks: Tasks,
+        design: Design,
+        shadows: Shadows | None,
+    ) -> None:
+        """Without `shadows`, the FIFOs carry no data and only keep time."""
+        self._emitter, self._b, self._module = emitter, emitter.b, emitter.module
+        self._counters, self._clocks, self._tasks = counters, clocks, tasks
+        self._design, self._shadows = design, shadows
+        tasks.around_task = self._around_task
+        clocks.on_iteration.append(self._begin_iteration)
+        self.on_move: list[Callable[[Move], None]] = []
+        self._rings = {fifo: self._ring(self._module.buffers[fifo]) for fifo in design.channels}
+        self._front = self._back = _End(self._clocks.clock.stalled, self._counters.local())
         # For a pipeline that pops and pushes, the stalls of the iterations that are in flight.
-        self._in_flight: dict[int, tuple[str, Cell]] = {}
+        self._in_flight: dict[int, tuple[str, Counter]] = {}
 
     def _ring(self, fifo: Buffer) -> _Ring:
-        depth, mask, pushes_back, start = (self.setting(what, fifo.id) for what in _SETTINGS)
-        ends = self.tally("write", fifo.id), self.tally("read", fifo.id)
+        depth, mask, pushes_back, start = (
+            self._counters.setting(what, fifo.id) for what in _SETTINGS
+        )
+        ends = self._counters.named("write", fifo.id), self._counters.named("read", fifo.id)
         return _Ring(fifo, depth, mask, pushes_back, start, *ends)
 
-    def _word(self, ring: _Ring, element: Val, word: Word) -> Cell:
-        b = self.b
+    def _word(self, ring: _Ring, element: Val, word: Word) -> Counter:
+        b = self._b
         slot = b.op("mul", b.op("and", element, ring.mask.get()), _slot_words(ring.fifo))
         start = b.assign(f"load ptr, ptr {ring.start.pointer}")
-        return Cell(b, b.word(start, b.op("add", slot, word).ref))
+        return Counter(b, b.word(start, b.op("add", slot, word).ref))
 
-    def statement(self, stmt: s.Stmt) -> None:
+    def statement(self, stmt: s.Stmt) -> bool:
         if isinstance(stmt, s.Alloc) and (ring := self._rings.get(stmt.buffer.id)):
             ring.popped.set(ring.pushed.get())
         elif isinstance(stmt, s.Push) and (ring := self._rings.get(stmt.fifo)):
@@ -115,61 +150,68 @@ class FifoEmitter(TaskEmitter):
         elif isinstance(stmt, s.Pop) and (ring := self._rings.get(stmt.fifo)):
             self._pop(stmt, ring)
         else:
-            super().statement(stmt)
+            return False
+        return True
 
-    def run_task(self, body: s.Stmt) -> None:
+    @contextmanager
+    def _around_task(self, body: s.Stmt) -> Iterator[None]:
         outer = self._front, self._back
-        self._front = self._back = _End(self.clock.stalled, self.cell())
-        for fifo in sorted(self._used_channels((body,))):
-            self._front.next_moves[fifo] = self.cell()
-        for cell in (self._front.last, *self._front.next_moves.values()):
-            cell.set(0)
-        super().run_task(body)
+        self._front = self._back = _End(self._clocks.clock.stalled, self._counters.local())
+        for fifo in sorted(self._tasks.used_channels((body,))):
+            self._front.next_moves[fifo] = self._counters.local()
+        for time in (self._front.last, *self._front.next_moves.values()):
+            time.set(0)
+        yield
         self._front, self._back = outer
 
-    def enter_loop(self, timing: LoopTiming) -> Callable[[], None]:
+    def around(self, stmt: s.Stmt) -> AbstractContextManager[None]:
+        if isinstance(stmt, (s.For, s.While, s.Stage)) and stmt.id in self._design.loops:
+            timing = self._design.loops[stmt.id]
+            if timing.pipeline and timing.pipeline.relayed and self._front.next_moves:
+                return self._around_pipeline(stmt, timing.loop_ids[0], timing.pipeline)
+        return nullcontext()
+
+    @contextmanager
+    def _around_pipeline(
+        self, stmt: s.For | s.While | s.Stage, loop: int, pipeline: Pipeline
+    ) -> Iterator[None]:
         """The pushes of a pipeline come long after its pops, so its two ends stall apart."""
-        leave, pipeline = super().enter_loop(timing), timing.pipeline
         front = self._front
-        if pipeline is None or not pipeline.relayed or not front.next_moves:
-            return leave
-        self._back = back = _End(self.cell(), self.cell(), front.next_moves)
+        self._back = back = _End(self._counters.local(), self._counters.local(), front.next_moves)
         back.stalled.set(front.stalled.get())
         back.last.set(front.last.get())
-        size, position = 8 * pipeline.in_flight, self.cell()
-        self._in_flight[timing.loop_ids[0]] = (stalls := self.b.stack(size)), position
-        self.b.line(f"call void @llvm.memset.p0.i64(ptr {stalls}, i8 0, i64 {size}, i1 false)")
+        size, position = 8 * pipeline.in_flight, self._counters.local()
+        self._in_flight[loop] = (stalls := self._b.stack(size)), position
+        self._b.line(f"call void @llvm.memset.p0.i64(ptr {stalls}, i8 0, i64 {size}, i1 false)")
         position.set(0)
 
         def rejoin() -> None:
             front.stalled.raise_to(back.stalled.get())
             front.last.raise_to(back.last.get())
-            leave()
 
-        return rejoin
-
-    def for_loop(self, loop: s.For) -> None:
-        super().for_loop(loop)
-        if loop.id in self._in_flight:
+        with self._clocks.leaving(stmt.id, rejoin):
+            yield
+        if isinstance(stmt, s.For) and stmt.id == loop:
             self._back = self._front
 
-    def begin_iteration(self, loop: int, cycles: int) -> None:
-        super().begin_iteration(loop, cycles)
-        if loop in self._in_flight and (pipeline := self.design.loops[loop].pipeline):
+    def _begin_iteration(self, loop: int) -> None:
+        if loop in self._in_flight and (pipeline := self._design.loops[loop].pipeline):
             self._make_room(pipeline, *self._in_flight[loop])
 
-    def _make_room(self, pipeline: Pipeline, stalls: str, position: Cell) -> None:
+    def _make_room(self, pipeline: Pipeline, stalls: str, position: Counter) -> None:
         """An iteration enters a full pipeline only once the oldest has left."""
-        b, stalled = self.b, self._front.stalled
-        Cell(b, b.word(stalls, position.get().ref)).set(self._back.stalled.raise_to(stalled.get()))
+        b, stalled = self._b, self._front.stalled
+        Counter(b, b.word(stalls, position.get().ref)).set(
+            self._back.stalled.raise_to(stalled.get())
+        )
         following = b.op("add", position.get(), 1)
         position.set(b.select(b.compare("eq", following, pipeline.in_flight), 0, following))
-        stalled.raise_to(Cell(b, b.word(stalls, position.get().ref)).get())
+        stalled.raise_to(Counter(b, b.word(stalls, position.get().ref)).get())
 
     def _move(self, end: _End, fifo: int, offset: int, possible: Val) -> tuple[Val, Val]:
         """Stalls `end` until a move is `possible`. Returns the stall, and the cycle after it."""
-        b, due = self.b, self.b.op("add", self.clock.spent.get(), offset)
-        if self.clock.marker.moves > 1:
+        b, due = self._b, self._b.op("add", self._clocks.clock.spent.get(), offset)
+        if self._clocks.clock.marker.moves > 1:
             due = end.last.raise_to(b.intrinsic("smax", due, end.next_moves[fifo].get()))
             end.next_moves[fifo].set(b.op("add", due, 1))
         before = end.stalled.raise_to(self._front.stalled.get())
@@ -177,54 +219,61 @@ class FifoEmitter(TaskEmitter):
         return b.op("sub", stalled, before), b.op("add", b.op("add", due, 1), stalled)
 
     def _push(self, push: s.Push, ring: _Ring) -> None:
-        b = self.b
+        b = self._b
 
         def has_room() -> Val:
             return b.compare(
                 "lt", b.op("sub", ring.pushed.get(), ring.popped.get()), ring.depth.get()
             )
 
-        self.wait_until(has_room, push)
+        self._tasks.wait_until(has_room, push)
         element = ring.pushed.get()
         free = self._word(ring, b.op("sub", element, ring.depth.get()), Word.FREE).get()
         possible = b.op("and", free, ring.pushes_back.get())
-        stall, ready = self._move(self._back, push.fifo, self.clock.marker.push_at, possible)
-        self.tally("full", push.fifo).add(stall)
+        stall, ready = self._move(
+            self._back, push.fifo, self._clocks.clock.marker.push_at, possible
+        )
+        self._counters.named("full", push.fifo).add(stall)
         self._word(ring, element, Word.READY).set(ready)
         ring.pushed.add(1)
-        if self._moves_data:
-            self.push_element(push, lambda word: self._word(ring, element, word).pointer)
-            self._raise_peak(ring, newest=element)
-            pushed_at = b.op("sub", ready, 1)
-            self.moved("push", push.fifo, element, pushed_at, stall, self._back.stalled.get())
+        if (shadows := self._shadows) is None:
+            return
+        with shadows.gathering() as shadow:
+            slot = self._word(ring, element, Word.ELEMENT).pointer
+            memory.store(b, slot, _FIRST, self._emitter.emit(push.value))
+        if shadows.has_shadow(push.fifo):
+            self._word(ring, element, Word.SHADOW).set(shadow.get())
+        self._raise_peak(ring, newest=element)
+        pushed_at = b.op("sub", ready, 1)
+        self._moved(Move("push", push.fifo, element, pushed_at, stall, self._back.stalled.get()))
 
     def _pop(self, pop: s.Pop, ring: _Ring) -> None:
-        self.wait_until(lambda: self.b.compare("ne", ring.pushed.get(), ring.popped.get()), pop)
+        self._tasks.wait_until(
+            lambda: self._b.compare("ne", ring.pushed.get(), ring.popped.get()), pop
+        )
         element = ring.popped.get()
         ready = self._word(ring, element, Word.READY).get()
-        stall, free = self._move(self._front, pop.fifo, self.clock.marker.pop_at, ready)
+        stall, free = self._move(self._front, pop.fifo, self._clocks.clock.marker.pop_at, ready)
         # The wait for the first element is the producer's latency, which no depth would shorten.
-        self.tally("empty", pop.fifo).add(self.b.select(self.b.compare("eq", element, 0), 0, stall))
+        self._counters.named("empty", pop.fifo).add(
+            self._b.select(self._b.compare("eq", element, 0), 0, stall)
+        )
         self._word(ring, element, Word.FREE).set(free)
         ring.popped.add(1)
-        if self._moves_data:
-            self.pop_element(pop, lambda word: self._word(ring, element, word).pointer)
-            self._raise_peak(ring, oldest=element)
-            self.moved("pop", pop.fifo, element, free, stall, self._front.stalled.get())
+        if (shadows := self._shadows) is None:
+            return
+        target, slot = self._module.buffers[pop.buffer], self._word(ring, element, Word.ELEMENT)
+        value = memory.load(self._b, slot.pointer, _FIRST, target.dtype)
+        offset = self._emitter.offset(target, pop.indices, is_write=True)
+        memory.store(self._b, self._emitter.pointers[target.id], offset, value)
+        if shadows.has_shadow(target.id):
+            shadows.set_shadow(target.id, offset, self._word(ring, element, Word.SHADOW).get())
+        self._raise_peak(ring, oldest=element)
+        self._moved(Move("pop", pop.fifo, element, free, stall, self._front.stalled.get()))
 
-    def moved(self, event: str, fifo: int, element: Val, time: Val, stall: Val, total: Val) -> None:
-        """An element took its slot at `time`, or freed it. The task had stalled `total` by then."""
-
-    def push_element(self, push: s.Push, slot: Callable[[Word], str]) -> None:
-        memory.store(self.b, slot(Word.ELEMENT), _FIRST, self.emit(push.value), None)
-
-    def pop_element(self, pop: s.Pop, slot: Callable[[Word], str]) -> Val:
-        """Returns the offset at which it was stored."""
-        target = self.module.buffers[pop.buffer]
-        value = memory.load(self.b, slot(Word.ELEMENT), _FIRST, target.dtype, None)
-        offset = self.offset(target, pop.indices, is_write=True)
-        memory.store(self.b, self.pointers[target.id], offset, value, None)
-        return offset
+    def _moved(self, move: Move) -> None:
+        for listener in self.on_move:
+            listener(move)
 
     def _raise_peak(
         self, ring: _Ring, oldest: Val | None = None, newest: Val | None = None
@@ -233,7 +282,7 @@ class FifoEmitter(TaskEmitter):
 
         A span is tested when the later of its newest push and its oldest pop has been timed.
         """
-        b, peak = self.b, self.tally("peak", ring.fifo.id)
+        b, peak = self._b, self._counters.named("peak", ring.fifo.id)
         b.fall_into(again := b.fresh("b"))
         with b.when(b.compare("lt", peak.get(), ring.depth.get())):
             if newest is None:

@@ -9,8 +9,8 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from hcl.codegen.llvm.abi import EXIT
 from hcl.codegen.llvm.builder import Builder
-from hcl.codegen.llvm.expressions import EXIT
 from hcl.ir.types import BOOL
 
 # Inlined, a task keeps its state in registers and runs half as fast again.

@@ -8,10 +8,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from hcl.codegen.fpga_sim.shadows import ShadowEmitter
-from hcl.codegen.llvm.builder import Val
+from hcl.codegen.fpga_sim.clocks import Clocks
+from hcl.codegen.fpga_sim.counters import Counters
+from hcl.codegen.fpga_sim.fifos import Move
+from hcl.codegen.fpga_sim.tasks import Tasks
+from hcl.codegen.llvm.builder import Builder, Val
+from hcl.codegen.llvm.parts import Part
 from hcl.codegen.llvm.span_log import MOST_LANES, define_record, record
 from hcl.codegen.llvm.unit import Unit
 from hcl.ir import stmt as s
@@ -34,61 +39,77 @@ class Lane:
     ports: tuple[tuple[str, int], ...]
 
 
-class ProbeEmitter(ShadowEmitter):
-    """Tallies "operation", and each outermost lane's "stage spent" and "stage stalled".
+class Probes(Part):
+    """Counts "operation", and each outermost lane's "stage spent" and "stage stalled".
 
     A track's key is a kind of event and the id of a lane or a buffer.
     """
 
-    def __init__(self, unit: Unit, design: Design) -> None:
-        super().__init__(unit, design)
+    def __init__(
+        self,
+        unit: Unit,
+        b: Builder,
+        counters: Counters,
+        clocks: Clocks,
+        tasks: Tasks,
+        design: Design,
+    ) -> None:
+        self._b, self._counters, self._clocks, self._tasks = b, counters, clocks, tasks
+        self.module, self.design = unit.module, design
         found = list(_LaneFinder(design, unit.ranges).lanes(self.module.body))
         self.shown = {lane.id: lane for lane in found[:MOST_LANES]}
         self.outermost = {lane.id: lane for lane in found if not lane.level}
         self.tracks: dict[tuple[str, int], int] = {}
         # The task at each end of a FIFO, by the key of that end's track.
         self.movers: dict[tuple[str, int], int] = {}
-        self._log = self.setting("log", 0)
+        self._log = self._counters.setting("log", 0)
         self._is_on_device = False
         unit.definitions.append(define_record(unit.declarations, is_rare=True))
 
     def _record(self, key: tuple[str, int], *span: Val | int) -> Val:
         track = self.tracks.setdefault(key, len(self.tracks))
-        return record(self.b, self._log.pointer, track, *span)
+        return record(self._b, self._log.pointer, track, *span)
 
-    def statement(self, stmt: s.Stmt) -> None:
+    @contextmanager
+    def around(self, stmt: s.Stmt) -> Iterator[None]:
         if self._is_on_device and (count := count_operations(stmt)):
-            self.tally("operation").add(count)
+            self._counters.named("operation").add(count)
         if isinstance(stmt, s.OnDevice):
             self._is_on_device = True
-            super().statement(stmt)
+            yield
             self._is_on_device = False
         elif isinstance(stmt, (s.Stage, s.For, s.While)) and (
             lane := self.shown.get(stmt.id) or self.outermost.get(stmt.id)
         ):
-            with self.leaving(stmt.id, self._enter_lane(lane)):
-                super().statement(stmt)
+            with self._clocks.leaving(stmt.id, self._enter_lane(lane)):
+                yield
         else:
-            super().statement(stmt)
+            yield
         if self._is_on_device and isinstance(stmt, s.Transfer):
             # The marker before a copy has spent its cycles.
-            now, cycles = self.clock.now(), self.clock.marker.cycles
-            self._record(("copy", stmt.target), self.b.op("sub", now, cycles), now, cycles, 0, 1)
+            now, cycles = self._clocks.clock.now(), self._clocks.clock.marker.cycles
+            self._record(("copy", stmt.target), self._b.op("sub", now, cycles), now, cycles, 0, 1)
 
     def _enter_lane(self, lane: Lane) -> Callable[[], None]:
-        b, clock = self.b, self.clock
-        running = [clock.spent, clock.stalled, *(self.tally(*port) for port in lane.ports)]
-        before = [self.cell() for _ in running]
-        for first, cell in zip(before, running, strict=True):
-            first.set(cell.get())
+        b, clock = self._b, self._clocks.clock
+        running = [
+            clock.spent,
+            clock.stalled,
+            *(self._counters.named(*port) for port in lane.ports),
+        ]
+        before = [self._counters.local() for _ in running]
+        for first, counter in zip(before, running, strict=True):
+            first.set(counter.get())
 
         def leave() -> None:
             ends = b.op("add", before[0].get(), before[1].get()), clock.now()
             pairs = zip(running, before, strict=True)
-            spent, stalled, *moved = (b.op("sub", cell.get(), first.get()) for cell, first in pairs)
+            spent, stalled, *moved = (
+                b.op("sub", counter.get(), first.get()) for counter, first in pairs
+            )
             if lane.id in self.outermost:
-                self.tally("stage spent", lane.id).add(spent)
-                self.tally("stage stalled", lane.id).add(stalled)
+                self._counters.named("stage spent", lane.id).add(spent)
+                self._counters.named("stage stalled", lane.id).add(stalled)
             if lane.id in self.shown:
                 self._record(("stage", lane.id), *ends, spent, stalled, 1)
                 for port, elements in zip(lane.ports, moved, strict=True):
@@ -96,14 +117,15 @@ class ProbeEmitter(ShadowEmitter):
 
         return leave
 
-    def moved(self, event: str, fifo: int, element: Val, time: Val, stall: Val, total: Val) -> None:
-        if self.design.channels.index(fifo) >= MOST_LANES:
+    def sample(self, move: Move) -> None:
+        if self.design.channels.index(move.fifo) >= MOST_LANES:
             return
-        b, step_end = self.b, self.tally(f"{event} step", fifo)
-        self.movers[event, fifo] = self.task.id
-        with b.when(b.compare("ge", time, step_end.get())):
-            span = b.op("sub", time, stall), time, 0, total, element
-            step_end.set(self._record((event, fifo), *span))
+        b, key = self._b, (move.event, move.fifo)
+        step_end = self._counters.named(f"{move.event} step", move.fifo)
+        self.movers[key] = self._tasks.task.id
+        with b.when(b.compare("ge", move.time, step_end.get())):
+            span = b.op("sub", move.time, move.stall), move.time, 0, move.stalled, move.element
+            step_end.set(self._record(key, *span))
 
 
 class _LaneFinder:

@@ -6,8 +6,12 @@ emitted apart from the rest, and without those guards.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from hcl.codegen.fpga_sim.tasks import Tasks
+from hcl.codegen.llvm.builder import Val, constant
+from hcl.codegen.llvm.emitter import Emitter
+from hcl.codegen.llvm.parts import Part
 from hcl.ir import expr as e
 from hcl.ir import make
 from hcl.ir import stmt as s
@@ -31,18 +35,45 @@ class Steady:
     body: s.Block
 
 
+@dataclass
+class SteadyLoops(Part):
+    """Unrolls short loops and splits long ones, unless tasks wait in them."""
+
+    emitter: Emitter
+    tasks: Tasks
+
+    def loop(self, loop: s.For, start: Val, stop: Val) -> bool:
+        emitter, b, ranges = self.emitter, self.emitter.b, self.emitter.unit.ranges
+        if self.tasks.is_concurrent(loop.body):
+            return False
+        if _is_worth_unrolling(loop, ranges):
+            lowest = ranges.of(loop.var)[0]
+            emitter.unrolled_loop(loop, lowest, lowest + loop.static_extent)
+            return True
+        if (steady := _steady_state(loop, ranges)) is None:
+            return False
+        is_reached = emitter.emit(steady.condition)
+        first, end = (constant(at, INDEX) for at in (steady.span.start, steady.span.stop))
+        emitter.plain_loop(loop, start, b.select(is_reached, first, stop))
+        with b.when(is_reached):
+            emitter.plain_loop(replace(loop, body=steady.body), first, end)
+            if end != stop:
+                emitter.plain_loop(loop, end, stop)
+        return True
+
+
 def is_long_run(block: s.Block, ranges: Ranges) -> bool:
     return estimate_work(block, ranges) >= _LEAST_WORK
 
 
-def is_worth_unrolling(loop: s.For, ranges: Ranges) -> bool:
+def _is_worth_unrolling(loop: s.For, ranges: Ranges) -> bool:
     """Unrolled, a short loop has constants for its banks, and so for its counts."""
     if loop.extent is None or any(isinstance(stmt, s.Alloc) for stmt in walk(loop.body)):
         return False
     return loop.extent < _SHORTEST and estimate_work((loop,), ranges) <= _LARGEST_COPIED
 
 
-def steady_state(loop: s.For, ranges: Ranges) -> Steady | None:
+def _steady_state(loop: s.For, ranges: Ranges) -> Steady | None:
     inner = [stmt for stmt in walk(loop.body) if isinstance(stmt, (s.For, s.While))]
     is_short = (isinstance(x, s.For) and x.has_extent(1, _SHORTEST - 1) for x in inner)
     if not loop.has_extent(_SHORTEST) or not all(is_short):

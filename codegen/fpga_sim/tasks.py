@@ -8,18 +8,19 @@ they take turns has no effect on the cycles.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
 from functools import reduce
 
-from hcl.codegen.fpga_sim.clocks import Clock, ClockEmitter
+from hcl.codegen.fpga_sim.clocks import Clock, Clocks
 from hcl.codegen.fpga_sim.console import PrintOrder
+from hcl.codegen.fpga_sim.counters import Counters
 from hcl.codegen.fpga_sim.frames import MOST_INLINED, FrameBuilder
+from hcl.codegen.llvm.abi import EXIT
 from hcl.codegen.llvm.builder import Val, constant
-from hcl.codegen.llvm.counter import Cell
-from hcl.codegen.llvm.expressions import EXIT
-from hcl.codegen.llvm.unit import Unit
-from hcl.ir import expr as e
+from hcl.codegen.llvm.counter import Counter
+from hcl.codegen.llvm.emitter import Emitter
+from hcl.codegen.llvm.parts import Part
 from hcl.ir import stmt as s
 from hcl.ir.storage import cell_bytes
 from hcl.ir.types import INDEX
@@ -39,35 +40,37 @@ class _Running:
     resumptions: dict[int, str] = field(default_factory=dict)
 
 
-class TaskEmitter(ClockEmitter):
-    """Tallies "deadlock", and each task's "state", "start", "finish", "spent" and "stalled"."""
+def outlined_nests(design: Design) -> set[int]:
+    """In a design with many loop nests and no tasks, each nest becomes a function."""
+    loops = (stmt for stmt in steps(design.module.body) if isinstance(stmt, s.For))
+    nests = {loop.id for loop in loops if not escaping_breaks((loop,))}
+    return nests if len(nests) > MOST_INLINED and not design.regions else set()
 
-    def __init__(self, unit: Unit, design: Design) -> None:
-        # Where there are many nests, each is a function too, as a task is.
-        nests = {
-            x.id
-            for x in steps(unit.module.body)
-            if isinstance(x, s.For) and not escaping_breaks((x,))
-        }
-        self._nests = nests if len(nests) > MOST_INLINED and not design.regions else set()
-        tasks = sum(len(region.tasks) for region in design.regions.values())
-        super().__init__(unit, design, tasks + len(self._nests))
+
+class Tasks(Part):
+    """Counts "deadlock", and each task's "state", "start", "finish", "spent" and "stalled"."""
+
+    def __init__(
+        self, emitter: Emitter, counters: Counters, clocks: Clocks, design: Design, nests: set[int]
+    ) -> None:
+        self._emitter, self._b, self._counters, self._clocks = emitter, emitter.b, counters, clocks
+        self._design, self._nests = design, nests
+        # Adds code around the body of each task.
+        self.around_task: Callable[[s.Stmt], AbstractContextManager[object]] = nullcontext
         self.channels = frozenset(design.channels)
         # The statement at which each wait is; None for a task whose own tasks all wait.
         self.waits: list[s.Push | s.Pop | None] = []
         self.print_order = PrintOrder()
         self._running: list[_Running] = []
-        # A variable that lives across a wait, or that a task is given, is kept in memory.
-        self._spilled: dict[int, tuple[str, Val]] = {}
         # For each task of a loop's region, when it finished its iteration before last.
-        self._earlier_finishes: dict[int, Cell] = {}
+        self._earlier_finishes: dict[int, Counter] = {}
 
     @property
     def task(self) -> Task:
         return self._running[-1].task
 
     def wait_until(self, is_ready: Callable[[], Val], stmt: s.Push | s.Pop) -> None:
-        b = self.b
+        b = self._b
         b.fall_into(again := b.fresh("b"))
         with b.when(b.op("xor", is_ready(), 1)):
             self._wait(again, stmt)
@@ -76,97 +79,103 @@ class TaskEmitter(ClockEmitter):
         running = self._running[-1]
         self.waits.append(stmt)
         running.resumptions[len(self.waits)] = resumption
-        self.tally("state", running.task.id).set(len(self.waits))
-        self.b.jump(running.next_turn)
+        self._counters.named("state", running.task.id).set(len(self.waits))
+        self._b.jump(running.next_turn)
 
-    def _used_channels(self, block: s.Block) -> set[int]:
+    def used_channels(self, block: s.Block) -> set[int]:
         moves = (stmt for stmt in walk(block) if isinstance(stmt, (s.Push, s.Pop)))
         return {stmt.fifo for stmt in moves} & self.channels
 
     def is_concurrent(self, block: s.Block) -> bool:
         """Whether a block starts tasks, or talks to one."""
         stages = (stmt.id for stmt in walk(block) if isinstance(stmt, s.Stage))
-        return bool(self._used_channels(block)) or any(n in self.design.regions for n in stages)
+        return bool(self.used_channels(block)) or any(n in self._design.regions for n in stages)
 
     def _spill(self, variable: int, value: Val) -> None:
-        self._spilled[variable] = (pointer := self.b.stack(max(cell_bytes(value.dtype), 8))), value
-        self.b.line(f"store {value}, ptr {pointer}, align 8")
+        """A variable that lives across a wait, or that a task is given, is kept in memory."""
+        self._emitter.spilled[variable] = (
+            (pointer := self._b.stack(max(cell_bytes(value.dtype), 8))),
+            value,
+        )
+        self._b.line(f"store {value}, ptr {pointer}, align 8")
 
-    def emit(self, expr: e.Expr) -> Val:
-        if isinstance(expr, e.Var) and expr.id in self._spilled:
-            pointer, value = self._spilled[expr.id]
-            return replace(value, ref=self.b.assign(f"load {value.type}, ptr {pointer}, align 8"))
-        return super().emit(expr)
-
-    def statement(self, stmt: s.Stmt) -> None:
-        sites = len(self.program.sites)
-        super().statement(stmt)
-        if self._running and isinstance(stmt, s.Let):
-            self._spill(stmt.id, self.values[stmt.id])
+    @contextmanager
+    def around(self, stmt: s.Stmt) -> Iterator[None]:
+        if isinstance(stmt, (s.For, s.While, s.Stage)) and stmt.id in self._design.loops:
+            self._enter_loop(self._design.loops[stmt.id])
         if self._running and isinstance(stmt, s.Print):
-            self.print_order.owners[sites + 1] = self.task.id
+            self.print_order.owners[len(self._emitter.program.sites) + 1] = self.task.id
+        yield
+        if self._running and isinstance(stmt, s.Let):
+            self._spill(stmt.id, self._emitter.values[stmt.id])
 
-    def block(self, block: s.Block) -> None:
-        for stmt in block:
-            if isinstance(stmt, s.Stage) and stmt.id in self.design.regions:
-                self._region_of_tasks(stmt, self.design.regions[stmt.id])
-            elif isinstance(stmt, s.For) and stmt.id in self._nests:
-                with self._function((stmt,)):
-                    self.statement(stmt)
-            else:
-                self.statement(stmt)
+    def statements(self, block: s.Block, start: int) -> int:
+        stmt = block[start]
+        if isinstance(stmt, s.Stage) and stmt.id in self._design.regions:
+            self._region_of_tasks(stmt, self._design.regions[stmt.id])
+        elif isinstance(stmt, s.For) and stmt.id in self._nests:
+            with self._function((stmt,)):
+                self._emitter.statement(stmt)
+        else:
+            return 0
+        return 1
 
     @contextmanager
     def _function(self, block: s.Block) -> Iterator[None]:
         """What is emitted inside, which is `block`, becomes a function."""
-        assert isinstance(self.b, FrameBuilder)
-        spilled = dict(self._spilled)
+        assert isinstance(self._b, FrameBuilder)
+        spilled = dict(self._emitter.spilled)
         for variable in sorted(free_variables(block).keys() - spilled.keys()):
-            self._spill(variable, self.values[variable])
-        with self.b.function():
+            self._spill(variable, self._emitter.values[variable])
+        with self._b.function():
             yield
-        self._spilled = spilled
+        self._emitter.spilled = spilled
 
-    def plain_loop(self, loop: s.For, start: Val, stop: Val, metadata: str = "") -> None:
-        if not self._running or not self._used_channels(loop.body):
-            return super().plain_loop(loop, start, stop, metadata)
-        b, limit = self.b, self.cell()
+    def loop(self, loop: s.For, start: Val, stop: Val) -> bool:
+        """A loop in which a task may wait keeps its counter in memory."""
+        if not self._running or not self.used_channels(loop.body):
+            return False
+        b, limit = self._b, self._counters.local()
         limit.set(stop)
         self._spill(loop.id, start)
-        counter = Cell(b, self._spilled[loop.id][0])
+        counter = Counter(b, self._emitter.spilled[loop.id][0])
         b.fall_into(head := b.fresh("b"))
         with b.when(b.compare("lt", counter.get(), limit.get())):
-            self.iteration(loop)
+            self._emitter.iteration(loop)
             counter.add(1)
-            if loop.id in self.unit.polls.each_iteration:
-                self.poll()
+            self._emitter.polling.end_iteration(loop.id)
             b.jump(head)
+        return True
 
-    def enter_loop(self, timing: LoopTiming) -> Callable[[], None]:
-        for region in self.design.regions.values():
+    def _enter_loop(self, timing: LoopTiming) -> None:
+        for region in self._design.regions.values():
             for task in region.tasks if region.loop == timing.loop_ids[0] else ():
-                self._earlier_finishes[task.id] = self.cell()
-                for cell in (self.tally("finish", task.id), self._earlier_finishes[task.id]):
-                    cell.set(self.clock.now())
-        return super().enter_loop(timing)
+                self._earlier_finishes[task.id] = self._counters.local()
+                for time in (
+                    self._counters.named("finish", task.id),
+                    self._earlier_finishes[task.id],
+                ):
+                    time.set(self._clocks.clock.now())
 
-    def _earliest_starts(self, region: Dataflow) -> list[Cell]:
+    def _earliest_starts(self, region: Dataflow) -> list[Counter]:
         """In a loop, a task goes on once it is free and the half that it fills next is read."""
-        starts = [self.cell() for _ in region.tasks]
+        starts = [self._counters.local() for _ in region.tasks]
         for task, start in zip(region.tasks, starts, strict=True):
             start.set(
-                self.clock.now() if region.loop is None else self.tally("finish", task.id).get()
+                self._clocks.clock.now()
+                if region.loop is None
+                else self._counters.named("finish", task.id).get()
             )
             for consumer in task.consumers if region.loop is not None else ():
                 start.raise_to(self._earlier_finishes[region.tasks[consumer].id].get())
         for task in region.tasks if region.loop is not None else ():
-            self._earlier_finishes[task.id].set(self.tally("finish", task.id).get())
+            self._earlier_finishes[task.id].set(self._counters.named("finish", task.id).get())
         return starts
 
     def _region_of_tasks(self, stage: s.Stage, region: Dataflow) -> None:
-        b, parent = self.b, self.clock
-        starts, progress = self._earliest_starts(region), self.cell()
-        states = [self.tally("state", task.id) for task in region.tasks]
+        b, parent = self._b, self._clocks.clock
+        starts, progress = self._earliest_starts(region), self._counters.local()
+        states = [self._counters.named("state", task.id) for task in region.tasks]
         for state in states:
             state.set(NOT_STARTED)
         progress.set(-1)
@@ -174,13 +183,15 @@ class TaskEmitter(ClockEmitter):
         for task, body, start in zip(region.tasks, stage.body, starts, strict=True):
             with self._function((body,)):
                 self._turn(region, task, body, start)
-        self.clock = parent
+        self._clocks.clock = parent
         finished = [b.compare("eq", state.get(), FINISHED) for state in states]
         unfinished = b.op("xor", reduce(lambda x, y: b.op("and", x, y), finished), 1)
         with b.when(unfinished):
-            used = self._used_channels(stage.body)
+            used = self.used_channels(stage.body)
             moves = [
-                self.tally(end, fifo).get() for fifo in sorted(used) for end in ("read", "write")
+                self._counters.named(end, fifo).get()
+                for fifo in sorted(used)
+                for end in ("read", "write")
             ]
             moves += [b.convert("zext", each, INDEX) for each in finished]
             total, before = reduce(lambda x, y: b.op("add", x, y), moves), progress.get()
@@ -190,38 +201,41 @@ class TaskEmitter(ClockEmitter):
             self._stuck(stage, used, next_round)
         for task in region.tasks:
             parent.spent.raise_to(
-                b.op("sub", self.tally("finish", task.id).get(), parent.stalled.get())
+                b.op("sub", self._counters.named("finish", task.id).get(), parent.stalled.get())
             )
         self._release_prints(stage, region)
 
     def _stuck(self, stage: s.Stage, used: set[int], next_round: str) -> None:
-        regions = (self.design.regions.get(x.id) for x in walk([stage]) if isinstance(x, s.Stage))
+        regions = (self._design.regions.get(x.id) for x in walk([stage]) if isinstance(x, s.Stage))
         if used - {fifo for region in regions if region for fifo in region.fifos}:
             # A task outside this region may yet serve one of its FIFOs.
             self._wait(next_round, None)
         else:
-            self.tally("deadlock").set(1)
-            self.b.jump(EXIT)
+            self._counters.named("deadlock").set(1)
+            self._b.jump(EXIT)
 
-    def _turn(self, region: Dataflow, task: Task, body: s.Stmt, start: Cell) -> None:
-        b, state = self.b, self.tally("state", task.id)
+    def _turn(self, region: Dataflow, task: Task, body: s.Stmt, start: Counter) -> None:
+        b, state = self._b, self._counters.named("state", task.id)
         dispatch, begin, running = b.fresh("b"), b.fresh("b"), _Running(task, b.fresh("b"))
         b.line(f"br label %{dispatch}")
         b.start_block(begin)
         for producer in (region.tasks[at] for at in task.producers):
-            with b.when(b.compare("ne", self.tally("state", producer.id).get(), FINISHED)):
+            with b.when(
+                b.compare("ne", self._counters.named("state", producer.id).get(), FINISHED)
+            ):
                 b.jump(running.next_turn)
-            start.raise_to(self.tally("finish", producer.id).get())
+            start.raise_to(self._counters.named("finish", producer.id).get())
         self._running.append(running)
-        self.clock = clock = Clock(self.cell(), self.cell())
-        self.tally("start", task.id).set(start.get())
+        self._clocks.clock = clock = Clock(self._counters.local(), self._counters.local())
+        self._counters.named("start", task.id).set(start.get())
         clock.spent.set(start.get())
         clock.stalled.set(0)
-        self.run_task(body)
-        self.tally("finish", task.id).set(clock.now())
-        self.tally("spent", task.id).add(b.op("sub", clock.spent.get(), start.get()))
-        self.tally("stalled", task.id).add(clock.stalled.get())
-        self.tally("entry", task.id).add(1)
+        with self.around_task(body):
+            self._emitter.statement(body)
+        self._counters.named("finish", task.id).set(clock.now())
+        self._counters.named("spent", task.id).add(b.op("sub", clock.spent.get(), start.get()))
+        self._counters.named("stalled", task.id).add(clock.stalled.get())
+        self._counters.named("entry", task.id).add(1)
         self._running.pop()
         state.set(FINISHED)
         b.line(f"br label %{running.next_turn}")
@@ -231,10 +245,9 @@ class TaskEmitter(ClockEmitter):
         b.line(f"switch {state.get()}, label %{running.next_turn} [{cases}]")
         b.start_block(running.next_turn)
 
-    def run_task(self, body: s.Stmt) -> None:
-        self.statement(body)
-
     def _release_prints(self, stage: s.Stage, region: Dataflow) -> None:
         if any(isinstance(stmt, s.Print) for stmt in walk(stage.body)):
-            self.print_order.releases[len(self.program.sites) + 1] = [t.id for t in region.tasks]
-            self.statement(s.Print(""))
+            self.print_order.releases[len(self._emitter.program.sites) + 1] = [
+                t.id for t in region.tasks
+            ]
+            self._emitter.statement(s.Print(""))

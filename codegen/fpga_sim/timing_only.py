@@ -6,11 +6,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from hcl.codegen.cpu.kernel import LoadedImage
-from hcl.codegen.fpga_sim.counters import Tallies
-from hcl.codegen.fpga_sim.fifos import FifoEmitter, set_up_rings
-from hcl.codegen.llvm.expressions import EXIT
+from hcl.codegen.fpga_sim.counters import CounterValues, Layout
+from hcl.codegen.fpga_sim.emitter import emit_timing
+from hcl.codegen.fpga_sim.fifos import set_up_rings
 from hcl.codegen.llvm.image import Image
-from hcl.codegen.llvm.unit import Unit
 from hcl.ir import stmt as s
 from hcl.ir.expr import Const, Expr
 from hcl.ir.walk import blocks, expressions, is_pure, map_blocks, map_expressions, variables, walk
@@ -23,7 +22,7 @@ from hcl.passes.fpga.timing.markers import Request, Spend
 _WORK_TO_OPTIMIZE_A_TASK = 10_000_000
 
 
-class Skeleton:
+class TimingModel:
     """Statements that depend on data are left out, with whatever they hold."""
 
     def __init__(self, design: Design) -> None:
@@ -35,7 +34,7 @@ class Skeleton:
         self.keeps_time = self.keeps_moves = True
         body = self._pruned(design.module.body)
         self._design = replace(design, module=replace(design.module, params=(), body=body))
-        self._compiled: tuple[LoadedImage, _Emitter] | None = None
+        self._compiled: tuple[LoadedImage, Layout] | None = None
 
     def _pruned(self, block: s.Block) -> s.Block:
         kept: list[s.Stmt] = []
@@ -70,24 +69,16 @@ class Skeleton:
             if isinstance(each, (s.Push, s.Pop)) and each.fifo in self._channels:
                 self.keeps_time = self.keeps_moves = False
 
-    def run(self, depths: Mapping[int, int], endless: Collection[int]) -> Tallies:
+    def run(self, depths: Mapping[int, int], endless: Collection[int]) -> CounterValues:
         if self._compiled is None:
             module = self._design.module
-            emitter = _Emitter(Unit(module, Ranges(module.body)), self._design, moves_data=False)
-            program, tasks = emitter.emit_module(), len(self._channels) + 1
+            (program, layout), tasks = emit_timing(self._design), len(self._channels) + 1
             # A search takes about a dozen trials, and one more for each FIFO.
-            work = estimate_work(module.body, emitter.unit.ranges) * (12 + tasks)
+            work = estimate_work(module.body, Ranges(module.body)) * (12 + tasks)
             image = Image.of(module, program, optimize=work > _WORK_TO_OPTIMIZE_A_TASK * tasks)
-            self._compiled = LoadedImage(image, lambda: program), emitter
-        kernel, emitter = self._compiled
-        tallies = Tallies(emitter.layout)
-        set_up_rings(tallies, self._design, depths, endless)
-        kernel.run((), tallies.cells)
-        return tallies
-
-
-class _Emitter(FifoEmitter):
-    def emit_body(self) -> None:
-        self.block(self.module.body)
-        self.b.fall_into(EXIT)
-        self.copy_tallies_out()
+            self._compiled = LoadedImage(image, lambda: program), layout
+        kernel, layout = self._compiled
+        counters = CounterValues(layout)
+        set_up_rings(counters, self._design, depths, endless)
+        kernel.run((), counters.cells)
+        return counters

@@ -12,6 +12,8 @@ from hcl.ir.buffer import Buffer
 from hcl.ir.expr import Node
 
 ENTRY = "hcl_entry"
+# The label of the block through which a function returns.
+EXIT = "exit"
 MAX_THREADS = 256
 CACHE_LINE = 64
 # The site of a run that a signal handler stopped.

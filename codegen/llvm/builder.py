@@ -6,9 +6,12 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TypeVar
 
 from hcl.ir.arithmetic import Number, wrap
 from hcl.ir.types import BOOL, INT32, INT64, Float, Type, integer
+
+T = TypeVar("T")
 
 
 def scalar_type(dtype: Type) -> str:
@@ -96,6 +99,11 @@ class Builder:
         self._entry.append(f"call void @llvm.memset.p0.i64(ptr {name}, i8 0, i64 {size}, i1 false)")
         return name
 
+    def copy(self, target: str, source: str, size: int) -> None:
+        self.declarations.add("declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)")
+        ends = f"ptr {target}, ptr {source}"
+        self.line(f"call void @llvm.memcpy.p0.p0.i64({ends}, i64 {size}, i1 false)")
+
     def stack_for(self, layout: str) -> str:
         self._entry.append(f"{(name := self.fresh())} = alloca {layout}")
         return name
@@ -128,13 +136,13 @@ class Builder:
         yield
         self.fall_into(after)
 
-    def branch(self, condition: Val, *arms: Callable[[], object]) -> None:
-        """Run one of two arms."""
+    def arms(self, condition: Val, *items: T) -> Iterator[T]:
+        """Yields the first item in the branch where `condition` holds, and then the second."""
         labels, after = [self.fresh("b"), self.fresh("b")], self.fresh("b")
         self.line(f"br {condition}, label %{labels[0]}, label %{labels[1]}")
-        for label, arm in zip(labels, arms, strict=True):
+        for label, item in zip(labels, items, strict=True):
             self.start_block(label)
-            arm()
+            yield item
             self.line(f"br label %{after}")
         self.start_block(after)
 

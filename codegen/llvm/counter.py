@@ -1,4 +1,4 @@
-"""A counter of the running program."""
+"""A 64-bit variable of the generated code, such as a count of events or a clock."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from hcl.ir.types import INDEX
 
 
 @dataclass(frozen=True, slots=True)
-class Cell:
-    """A 64-bit word in memory. LLVM keeps one on the stack in a register where it can."""
+class Counter:
+    """It lies in memory. If that is the stack, LLVM keeps it in a register where it can."""
 
     b: Builder
     pointer: str

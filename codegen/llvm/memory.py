@@ -84,7 +84,7 @@ def _plain_load(b: Builder, pointer: str, dtype: Type, lanes: int) -> Val:
     return b.value(f"load {kind}, ptr {pointer}, {_alignment(dtype)}", dtype, lanes)
 
 
-def load(b: Builder, base: str, offset: Val, dtype: Type, active: Val | None) -> Val:
+def load(b: Builder, base: str, offset: Val, dtype: Type, active: Val | None = None) -> Val:
     return b.resize(_load_cells(b, base, offset, _cell_type(dtype), active), dtype)
 
 
@@ -117,7 +117,7 @@ def _load_cells(b: Builder, base: str, offset: Val, dtype: Type, active: Val | N
     )
 
 
-def store(b: Builder, base: str, offset: Val, value: Val, active: Val | None) -> None:
+def store(b: Builder, base: str, offset: Val, value: Val, active: Val | None = None) -> None:
     dtype, lanes, offsets = value.dtype, max(offset.lanes, value.lanes), offset.offsets
     cells = b.spread(b.resize(value, _cell_type(dtype)), lanes)
     if not lanes:

@@ -1,25 +1,18 @@
-"""Where long runs look up from their work, so that Ctrl-C can stop them.
+"""Emits the polls that `passes.analysis.polls` plans.
 
-A poll reads one word, `Slot.ATTENTION`, which `signals` sets a few times a second. Short loops have
-none, and a long loop with a small body runs in strips, so that its body stays as it was.
+A poll reads one word, `Slot.ATTENTION`, which `signals` sets a few times a second.
 """
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 
-from hcl.codegen.llvm.abi import INTERRUPTED, Slot
-from hcl.ir.expr import Checked, Load, Logical, Select, Var
-from hcl.ir.module import Module
-from hcl.ir.stmt import Block, For, OnDevice, Pop, Push, Stage, Store, Transfer, While
-from hcl.ir.walk import blocks, expressions, subexpressions, walk
-from hcl.passes.analysis.ranges import Ranges
-from hcl.passes.analysis.work import estimate_work
-
-# In operations: some milliseconds' worth, and enough to hide the cost of a poll.
-_LONG, _WORTH_A_POLL = 1 << 24, 1 << 9
-_STRIP, _LONGEST_SWEEP = _LONG >> 4, _LONG << 6
+from hcl.codegen.llvm.abi import EXIT, INTERRUPTED, Program, Slot
+from hcl.codegen.llvm.builder import Builder, Val, constant
+from hcl.ir.types import BOOL, INDEX
+from hcl.passes.analysis.polls import Polls
 
 # The word names the thread on which Python handles signals. Returns whether the run must stop.
 ATTEND = f"""
@@ -55,58 +48,62 @@ done:
 """
 
 
-@dataclass
-class Polls:
-    """By the ids of loops."""
+@dataclass(frozen=True)
+class Polling:
+    """Loops are given by their ids."""
 
-    each_iteration: set[int] = field(default_factory=set)
-    # The iterations between two polls.
-    strips: dict[int, int] = field(default_factory=dict)
-    # Now and then one of a long row of short loops.
-    after: set[int] = field(default_factory=set)
+    b: Builder
+    program: Program
+    plan: Polls
 
+    def poll(self) -> None:
+        b = self.b
+        self.program.polls += 1
+        b.declarations.add(ATTEND)
+        wanted = b.value(f"load volatile i64, ptr {b.word('%state', Slot.ATTENTION)}", INDEX)
+        with b.when(b.compare("ne", wanted, 0)):
+            with b.when(b.value("call i1 @hcl_attend(ptr %state)", BOOL)):
+                b.jump(EXIT)
 
-def plan_polls(module: Module, ranges: Ranges) -> Polls:
-    polls, unpolled = Polls(), 0.0
+    def after(self, loop: int) -> None:
+        if loop in self.plan.after:
+            self.poll()
 
-    def visit(block: Block) -> None:
-        nonlocal unpolled
-        for stmt in block:
-            work = estimate_work((stmt,), ranges)
-            if work < _LONG and not isinstance(stmt, (Stage, OnDevice)):
-                unpolled += work
-                if unpolled >= _LONG and isinstance(stmt, For):
-                    polls.after.add(stmt.id)
-                    unpolled = 0
-                continue
-            if isinstance(stmt, (For, While)):
-                if (each := _cost(stmt.body, ranges)) >= _WORTH_A_POLL:
-                    polls.each_iteration.add(stmt.id)
-                elif each * _most_trips(stmt, module) >= _LONGEST_SWEEP:
-                    polls.strips[stmt.id] = _STRIP >> int(each).bit_length()
-            for inner in blocks(stmt):
-                visit(inner)
+    def end_iteration(self, loop: int) -> None:
+        if loop in self.plan.each_iteration:
+            self.poll()
 
-    if estimate_work(module.body, ranges) >= _LONG:
-        visit(module.body)
-    return polls
+    @contextmanager
+    def counting(
+        self, loop: int, start: Val, stop: Val, step: int = 1, metadata: str = ""
+    ) -> Iterator[Val]:
+        """`Builder.counting`, with the polls that are planned for `loop`."""
+        b = self.b
+        if loop not in self.plan.strips:
+            with b.counting(start, stop, step, metadata) as counter:
+                yield counter
+                self.end_iteration(loop)
+            return
+        b.line(f"store {start}, ptr {(reached := b.stack(8))}")
+        with b.when(b.compare("lt", start, stop)):
+            b.fall_into(head := b.fresh("b"))
+            first = b.value(f"load i64, ptr {reached}", INDEX)
+            length = b.intrinsic("umin", b.op("sub", stop, first), self.plan.strips[loop] * step)
+            with b.counting(first, end := b.op("add", first, length), step, metadata) as counter:
+                yield counter
+            with b.when(b.compare("ne", end, stop)):
+                b.line(f"store {end}, ptr {reached}")
+                self.poll()
+                b.jump(head)
 
-
-def _most_trips(loop: For | While, module: Module) -> float:
-    """A loop whose bounds are data, as over a sparse row, cannot outrun a tensor that it sweeps."""
-    extents = [math.inf]
-    for stmt in loop.body if isinstance(loop, For) and loop.extent is None else ():
-        nodes = (stmt, *subexpressions(*expressions(stmt)))
-        if any(isinstance(node, (Select, Logical)) for node in nodes):
-            continue
-        for access in (node for node in nodes if isinstance(node, (Load, Store))):
-            indices = (each.value if isinstance(each, Checked) else each for each in access.indices)
-            pairs = zip(indices, module.buffers[access.buffer].shape, strict=True)
-            extents += (extent for index, extent in pairs if index == Var(loop.id))
-    return min(extents)
-
-
-def _cost(body: Block, ranges: Ranges) -> float:
-    """A transfer may move any amount, and a simulated task resumes at a FIFO, not in a strip."""
-    moves_data = any(isinstance(stmt, (Transfer, Push, Pop)) for stmt in walk(body))
-    return _LONG if moves_data else estimate_work(body, ranges)
+    @contextmanager
+    def forever(self, loop: int) -> Iterator[None]:
+        """Repeats what is emitted inside, until that jumps out."""
+        b, strip = self.b, self.plan.strips.get(loop)
+        b.fall_into(head := b.fresh("b"))
+        # LLVM can unroll or vectorize a counted strip, but not a loop with a poll in it.
+        with b.counting(constant(0, INDEX), constant(strip, INDEX)) if strip else nullcontext():
+            yield
+        if strip or loop in self.plan.each_iteration:
+            self.poll()
+        b.jump(head)

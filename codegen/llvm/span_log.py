@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hcl.codegen.llvm.builder import Builder, Val, constant
-from hcl.codegen.llvm.counter import Cell
+from hcl.codegen.llvm.counter import Counter
 from hcl.ir.types import INDEX
 
 # Each doubling of time has 2**_STEP_BITS steps. All that is later than _TIME_BITS is one step.
@@ -76,10 +76,10 @@ def define_record(declarations: set[str], *, is_rare: bool = False) -> str:
     given = [Val(f"%{name}.given", INDEX) for name in ("track", *Span._fields)]
     track, start, end, *amounts = given
 
-    def word(base: Val, offset: int) -> Cell:
-        return Cell(b, b.word("%log", b.op("add", base, offset).ref))
+    def word(base: Val, offset: int) -> Counter:
+        return Counter(b, b.word("%log", b.op("add", base, offset).ref))
 
-    used, header = Cell(b, "%log"), b.op("mul", track, 2)
+    used, header = Counter(b, "%log"), b.op("mul", track, 2)
     step_end, last = word(header, 1), word(header, 2)
     time = b.intrinsic("smin", b.intrinsic("smax", end, 0), (1 << _TIME_BITS) - 1)
     with b.when(b.compare("ge", time, step_end.get())):

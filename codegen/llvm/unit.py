@@ -3,77 +3,61 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
 
 from hcl.codegen.llvm.abi import Program
-from hcl.codegen.llvm.polling import Polls, plan_polls
-from hcl.codegen.llvm.processor import Processor, chosen_processor
 from hcl.ir import make
 from hcl.ir.buffer import Buffer
 from hcl.ir.expr import Expr
 from hcl.ir.module import Module
-from hcl.ir.stmt import Let, Stmt
 from hcl.ir.types import INDEX
-from hcl.ir.walk import is_pure, may_fail, subexpressions, variables, walk
-from hcl.passes.analysis.accesses import collect_accesses
+from hcl.ir.walk import is_pure
 from hcl.passes.analysis.linear import Linear, linearize
+from hcl.passes.analysis.polls import Polls, plan_polls
 from hcl.passes.analysis.ranges import Ranges, magnitude
 
-SMALL_INDEX = 1 << 50
+_SMALL_INDEX = 1 << 50
 
 
-@dataclass
 class Unit:
-    module: Module
-    ranges: Ranges
-    program: Program = field(default_factory=Program)
-    declarations: set[str] = field(default_factory=set)
-    definitions: list[str] = field(default_factory=list)
-    # The number of the metadata for each list of them.
-    loop_properties: dict[str, int] = field(default_factory=dict)
-    # The vector loops, each with a buffer, whose stores bypass the cache.
-    streamed: set[tuple[int, int]] = field(default_factory=set)
-    processor: Processor = field(default_factory=chosen_processor)
-    is_interruptible: bool = True
-    # By the address of the indices, which are kept so that it stays theirs.
-    _places: dict[tuple[int, tuple[int, ...]], tuple[object, Linear | None]] = field(
-        default_factory=dict
-    )
+    def __init__(self, module: Module, *, is_interruptible: bool = True) -> None:
+        self.module, self.ranges, self.program = module, Ranges(module.body), Program()
+        self.polls = plan_polls(module, self.ranges) if is_interruptible else Polls()
+        self.declarations: set[str] = set()
+        self.definitions: list[str] = []
+        # The name of each shared function, and the number of each loop's metadata, by their text.
+        self._functions: dict[str, str] = {}
+        self._metadata: dict[str, int] = {}
+        # The key holds the address of the indices. The value keeps them alive, so it is not reused.
+        self._offsets: dict[tuple[int, tuple[int, ...]], tuple[object, Linear | None]] = {}
 
-    @cached_property
-    def polls(self) -> Polls:
-        return plan_polls(self.module, self.ranges) if self.is_interruptible else Polls()
+    def define_once(self, text: str, name: str) -> str:
+        """Defines a function that `text` calls `name`, unless it exists. Returns its real name."""
+        if text not in self._functions:
+            self._functions[text] = f"{name}{len(self._functions)}"
+            self.definitions.append(text.replace(name, self._functions[text], 1))
+        return self._functions[text]
 
-    def place(self, buffer: Buffer, indices: Sequence[Expr]) -> Linear | None:
+    def loop_metadata(self, *properties: str) -> str:
+        listed = ", ".join(f"!{{!{each}}}" for each in properties)
+        if listed not in self._metadata:
+            number = self._metadata[listed] = len(self._metadata)
+            self.definitions.append(f"!{number} = distinct !{{!{number}, {listed}}}")
+        return f", !llvm.loop !{self._metadata[listed]}"
+
+    def is_small(self, index: Expr) -> bool:
+        """Whether it is an index so small that adding a few such cannot overflow."""
+        return index.dtype == INDEX and magnitude(self.ranges.of(index)) < _SMALL_INDEX
+
+    def linear_offset(self, buffer: Buffer, indices: Sequence[Expr]) -> Linear | None:
         """An element's offset as a sum, if no term can fail or overflow.
 
-        Each unrolled copy of an access asks again.
+        The result is cached, because each unrolled copy of an access asks again.
         """
-        if (key := (id(indices), buffer.shape)) not in self._places:
+        if (key := (id(indices), buffer.shape)) not in self._offsets:
             flat = make.row_major(indices, buffer.shape)
-            place = linearize(flat) if flat.dtype == INDEX and is_pure(flat) else None
-            if place is not None:
-                sizes = (abs(k) * magnitude(self.ranges.of(atom)) for atom, k in place.terms)
-                place = place if abs(place.constant) + sum(sizes) < SMALL_INDEX else None
-            self._places[key] = indices, place
-        return self._places[key][1]
-
-    @cached_property
-    def checked_lets(self) -> set[int]:
-        """Those whose range rests on a run-time check, so holds only in the lanes that are on."""
-        found: set[int] = set()
-        for let in (stmt for stmt in walk(self.module.body) if isinstance(stmt, Let)):
-            if any(map(may_fail, subexpressions(let.value))) or variables(let.value) & found:
-                found.add(let.id)
-        return found
-
-    @cached_property
-    def reductions(self) -> set[Stmt | None]:
-        """The stores that some loop makes accumulate into one element again and again."""
-        return {
-            access.statement
-            for access in collect_accesses(self.module.body)
-            if access.is_write and access.accumulates
-            if set(access.loop_ids[access.private_depth :]) - variables(*access.indices)
-        }
+            linear = linearize(flat) if flat.dtype == INDEX and is_pure(flat) else None
+            if linear is not None:
+                sizes = (abs(k) * magnitude(self.ranges.of(atom)) for atom, k in linear.terms)
+                linear = linear if abs(linear.constant) + sum(sizes) < _SMALL_INDEX else None
+            self._offsets[key] = indices, linear
+        return self._offsets[key][1]

@@ -13,7 +13,7 @@ from fractions import Fraction
 
 from hcl.codegen.llvm.builder import Builder, Val
 from hcl.codegen.llvm.span_log import MOST_LANES, define_record, record
-from hcl.codegen.npu_sim.state import Cell, Count, Words
+from hcl.codegen.npu_sim.state import Count, Variable, Words
 from hcl.devices.npu import Npu
 from hcl.ir.buffer import Buffer
 from hcl.ir.scratchpad import addresses, slot_bytes
@@ -156,15 +156,15 @@ def runtime(declarations: set[str]) -> list[str]:
 
 
 def _latest(b: Builder, first: Count, stop: Count, time: Count) -> Count:
-    (latest := Cell(b, b.stack(8))).set(time)
+    (latest := Variable(b, b.stack(8))).set(time)
     with b.counting(first.value, stop.value) as at:
-        latest.set(Cell(b, b.word("%words", at.ref)).get().max(latest.get()))
+        latest.set(Variable(b, b.word("%words", at.ref)).get().max(latest.get()))
     return latest.get()
 
 
 def _postpone(b: Builder, first: Count, stop: Count, time: Count) -> Count:
     with b.counting(first.value, stop.value) as at:
-        (segment := Cell(b, b.word("%words", at.ref))).set(segment.get().max(time))
+        (segment := Variable(b, b.word("%words", at.ref))).set(segment.get().max(time))
     return time
 
 
@@ -173,8 +173,8 @@ def _occupy(b: Builder, ready: Count, cycles: Count, log: Count, track: Count) -
 
     So the next tile's load passes this tile's store. A unit remembers its latest gap only.
     """
-    gap_start, gap_end, free = (Cell(b, b.word("%words", at)) for at in range(3))
-    (address := Cell(b, b.stack(8))).set(log)
+    gap_start, gap_end, free = (Variable(b, b.word("%words", at)) for at in range(3))
+    (address := Variable(b, b.stack(8))).set(log)
 
     def note(own: Count, start: Count, length: Count, commands: Count) -> None:
         span = start.value, (start + length).value, length.value, 0, commands.value

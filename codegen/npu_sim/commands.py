@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from hcl.codegen.cpu.emitter import Emitter
 from hcl.codegen.llvm.builder import Val
-from hcl.codegen.llvm.expressions import EXIT
+from hcl.codegen.llvm.emitter import Emitter
+from hcl.codegen.llvm.parts import Part
 from hcl.codegen.llvm.unit import Unit
-from hcl.codegen.npu_sim.state import Cell, Count
+from hcl.codegen.npu_sim.state import Count, Variable
 from hcl.ir.buffer import Buffer, Space
 from hcl.ir.expr import Expr
-from hcl.ir.stmt import For, Stage
+from hcl.ir.stmt import Stage
 from hcl.ir.storage import cell_bytes
 from hcl.ir.types import INDEX
 from hcl.ir.walk import buffers_declared, buffers_used, free_variables
@@ -42,58 +42,55 @@ def emit_command(
     unit: Unit, command: Stage, values: dict[int, Val], request_bytes: int, *, with_range: bool
 ) -> Function:
     """The text names the function `@command`."""
-    return _CommandEmitter(unit, request_bytes, with_range).function(command, values)
+    emitter, body = Emitter(unit), command.body
+    emitter.compose(traffic := _Traffic(emitter, request_bytes, with_range))
+    b, own = emitter.b, buffers_declared(body)
+    buffers, variables = sorted(buffers_used(body)), sorted(free_variables(body))
+    emitter.pointers = {buffer: f"%p{at}" for at, buffer in enumerate(buffers)}
+    emitter.values = {n: replace(values[n], ref=f"%x{at}") for at, n in enumerate(variables)}
+    if any(unit.module.buffers[buffer].space == Space.DRAM for buffer in buffers):
+        for event, first in _FIRST_VALUES.items():
+            traffic.result(event).set(first)
+    emitter.statement(command)
+    emitter.finish()
+    for at, result in enumerate(traffic.results.values()):
+        Variable(b, b.word("%results", at)).set(result.get())
+    pointers = (f"ptr {'' if n in own else 'noalias '}{emitter.pointers[n]}" for n in buffers)
+    given = ["ptr %state", "ptr noalias %results", *pointers]
+    given += [str(emitter.values[variable]) for variable in variables]
+    text = b.define(f"internal void @command({', '.join(given)}) noinline #0")
+    return Function(text, list(traffic.results), buffers, variables)
 
 
-class _CommandEmitter(Emitter):
-    def __init__(self, unit: Unit, request_bytes: int, with_range: bool) -> None:
-        super().__init__(unit)
+class _Traffic(Part):
+    """Counts a command's reads and writes, and its requests to DRAM."""
+
+    def __init__(self, emitter: Emitter, request_bytes: int, with_range: bool) -> None:
+        self._emitter, self._b = emitter, emitter.b
         self._request_bytes, self._with_range = request_bytes, with_range
-        self._cells: dict[Event, Cell] = {}
+        self.results: dict[Event, Variable] = {}
 
-    def function(self, command: Stage, outside: dict[int, Val]) -> Function:
-        b, body = self.b, command.body
-        own = buffers_declared(body)
-        buffers = sorted(buffers_used(body))
-        variables = sorted(free_variables(body))
-        self.pointers = {buffer: f"%p{at}" for at, buffer in enumerate(buffers)}
-        self.values = {n: replace(outside[n], ref=f"%x{at}") for at, n in enumerate(variables)}
-        if any(self.module.buffers[buffer].space == Space.DRAM for buffer in buffers):
-            for event, first in _FIRST_VALUES.items():
-                self._cell(event).set(first)
-        self.statement(command)
-        b.fall_into(EXIT)
-        for at, cell in enumerate(self._cells.values()):
-            Cell(b, b.word("%results", at)).set(cell.get())
-        pointers = (f"ptr {'' if n in own else 'noalias '}{self.pointers[n]}" for n in buffers)
-        given = ["ptr %state", "ptr noalias %results", *pointers]
-        given += [str(self.values[variable]) for variable in variables]
-        text = b.define(f"internal void @command({', '.join(given)}) noinline #0")
-        return Function(text, list(self._cells), buffers, variables)
+    def result(self, event: Event) -> Variable:
+        if event not in self.results:
+            self.results[event] = Variable(self._b, self._b.stack(8))
+        return self.results[event]
 
-    def _cell(self, event: Event) -> Cell:
-        if event not in self._cells:
-            self._cells[event] = Cell(self.b, self.b.stack(8))
-        return self._cells[event]
+    def declare(self, buffer: Buffer) -> bool:
+        """The caller has already placed it in the scratchpad."""
+        return True
 
-    def declare(self, buffer: Buffer) -> None:
-        """The caller has found its place in the scratchpad."""
-
-    def for_loop(self, loop: For) -> None:
-        self.plain_loop(loop, self.emit(loop.start), self.emit(loop.stop))
-
-    def offset(self, buffer: Buffer, indices: Sequence[Expr], *, is_write: bool) -> Val:
-        offset = super().offset(buffer, indices, is_write=is_write)
-        self._cell(("write" if is_write else "read", buffer.id)).add(1)
+    def offset(self, buffer: Buffer, indices: Sequence[Expr], is_write: bool) -> Val:
+        offset = self._emitter.row_major_offset(buffer, indices)
+        self.result(("write" if is_write else "read", buffer.id)).add(1)
         if buffer.space == Space.DRAM:
-            self._request(Count(self.b, offset), cell_bytes(buffer.dtype))
+            self._request(Count(self._b, offset), cell_bytes(buffer.dtype))
         return offset
 
     def _request(self, offset: Count, size: int) -> None:
         """Elements that follow each other within one aligned block share a request."""
-        block, last = offset * size // self._request_bytes, self._cell("last request")
-        self._cell(REQUESTS).add(block.flag("ne", last.get()) * ceiling(size, self._request_bytes))
+        block, last = offset * size // self._request_bytes, self.result("last request")
+        self.result(REQUESTS).add(block.flag("ne", last.get()) * ceiling(size, self._request_bytes))
         last.set(block)
         if self._with_range:
-            self._cell(LOWEST).set(offset.min(self._cell(LOWEST).get()))
-            self._cell(HIGHEST).set(offset.max(self._cell(HIGHEST).get()))
+            self.result(LOWEST).set(offset.min(self.result(LOWEST).get()))
+            self.result(HIGHEST).set(offset.max(self.result(HIGHEST).get()))

@@ -1,4 +1,4 @@
-"""The CPU emitter, with every tile at its address in one scratchpad, and with clocks and counts."""
+"""Emits an NPU module, with every tile at its address in one scratchpad, and times its run."""
 
 from __future__ import annotations
 
@@ -7,13 +7,15 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from hcl.codegen.cpu.emitter import Emitter
 from hcl.codegen.llvm.abi import Program, Region, Slot, whole_lines
 from hcl.codegen.llvm.builder import Val
+from hcl.codegen.llvm.emitter import Emitter
+from hcl.codegen.llvm.entry import whole_program
+from hcl.codegen.llvm.parts import Part
 from hcl.codegen.llvm.unit import Unit
 from hcl.codegen.npu_sim.clocks import Clocks, Operands, runtime
 from hcl.codegen.npu_sim.commands import HIGHEST, LOWEST, REQUESTS, Event, emit_command
-from hcl.codegen.npu_sim.state import Cell, Count, Words
+from hcl.codegen.npu_sim.state import Count, Variable, Words
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer, Space
 from hcl.ir.expr import Expr
@@ -23,7 +25,6 @@ from hcl.ir.scratchpad import addresses, slot_bytes
 from hcl.ir.storage import cell_bytes
 from hcl.ir.types import integer
 from hcl.ir.walk import buffers_read, buffers_written, map_blocks, walk
-from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.work import count_operations
 from hcl.passes.npu import costs
 from hcl.passes.npu.context import device_of
@@ -41,9 +42,12 @@ class Instrumented:
 
 
 def emit_timed_program(module: Module) -> Instrumented:
-    emitter = _NpuEmitter(Unit(module, Ranges(module.body)))
-    program, words = emitter.emit_module(), emitter.words
-    return Instrumented(program, words.positions, words.size, emitter.stages)
+    emitter = Emitter(Unit(module))
+    with whole_program(emitter):
+        emitter.compose(npu := _Npu(emitter))
+        emitter.block(module.body)
+        emitter.finish()
+    return Instrumented(emitter.program, npu.words.positions, npu.words.size, npu.stages)
 
 
 def peak_bytes(module: Module) -> int:
@@ -62,54 +66,41 @@ def _stages(block: s.Block) -> Iterator[tuple[str, s.Block]]:
             yield "", tuple(run)
 
 
-class _NpuEmitter(Emitter):
-    def __init__(self, unit: Unit) -> None:
-        super().__init__(unit)
-        self._npu, b = device_of(unit.module), self.b
+class _Npu(Part):
+    def __init__(self, emitter: Emitter) -> None:
+        self._emitter, self._b, self._module = emitter, emitter.b, emitter.module
+        self._npu, b = device_of(emitter.module), emitter.b
         self.stages: list[str] = []
         self.words = Words(b, b.assign(f"load ptr, ptr {b.word('%state', Slot.COUNTERS)}"))
-        self._scratchpad = ""
+        memory = Buffer(0, "the scratchpad", integer(False, 8), (peak_bytes(self._module),))
+        self._scratchpad = emitter.region(Region(memory, whole_lines(memory.size)))
+        emitter.unit.definitions += runtime(emitter.unit.declarations)
         # Of the stage being emitted: its clocks, and the tensors that it both loads and stores.
         self._clocks: Clocks | None = None
         self._stage = HOST
         self._revisited: set[int] = set()
 
-    def emit_body(self) -> None:
-        memory = Buffer(0, "the scratchpad", integer(False, 8), (peak_bytes(self.module),))
-        self._scratchpad = self._region(Region(memory, whole_lines(memory.size)))
-        self.unit.definitions += runtime(self.unit.declarations)
-        super().emit_body()
-
-    def declare(self, buffer: Buffer) -> None:
+    def declare(self, buffer: Buffer) -> bool:
         if buffer.space != Space.SCRATCHPAD:
-            super().declare(buffer)
-            return
-        address = Count.of(self.b, addresses(buffer).start)
+            return False
+        address = Count.of(self._b, addresses(buffer).start)
         if buffer.slots > 1:
             slot = self.words["slot", buffer.id]
             slot.set(taken := slot.get().flag("eq", 0))
             address += taken * slot_bytes(buffer)
         place = f"getelementptr i8, ptr {self._scratchpad}, {address.value}"
-        self.pointers[buffer.id] = self.b.assign(place)
+        self._emitter.pointers[buffer.id] = self._b.assign(place)
+        return True
 
-    def offset(self, buffer: Buffer, indices: Sequence[Expr], *, is_write: bool) -> Val:
-        offset = super().offset(buffer, indices, is_write=is_write)
+    def offset(self, buffer: Buffer, indices: Sequence[Expr], is_write: bool) -> Val:
+        offset = self._emitter.row_major_offset(buffer, indices)
         self.words[self._stage, "write" if is_write else "read", buffer.id].add(1)
         return offset
 
-    def transfer(self, source: Buffer, target: Buffer) -> None:
-        super().transfer(source, target)
-        self.words[HOST, "read", source.id].add(source.size)
-        self.words[HOST, "write", target.id].add(target.size)
-
-    def for_loop(self, loop: s.For) -> None:
-        self.plain_loop(loop, self.emit(loop.start), self.emit(loop.stop))
-
-    def iteration(self, loop: s.For | s.While) -> None:
-        super().iteration(loop)
+    def end_iteration(self, loop: s.For | s.While) -> None:
         self._time(loop)
 
-    def statement(self, stmt: s.Stmt) -> None:
+    def statement(self, stmt: s.Stmt) -> bool:
         if isinstance(stmt, s.OnDevice):
             for name, block in _stages(stmt.body):
                 self._timed_stage(name, block)
@@ -118,14 +109,20 @@ class _NpuEmitter(Emitter):
                 self._dma(stmt, self._clocks)
             else:
                 self._compute(stmt, unit, self._clocks)
+        elif isinstance(stmt, s.Transfer):
+            self._time(stmt)
+            self._emitter.plain_statement(stmt)
+            for event, buffer in (("read", stmt.source), ("write", stmt.target)):
+                self.words[HOST, event, buffer].add(self._module.buffers[buffer].size)
         else:
             if not isinstance(stmt, (s.Alloc, s.Stage)):
                 self._time(stmt)
-            super().statement(stmt)
+            return False
+        return True
 
     def _operands(self, block: s.Block) -> Operands:
         def tiles(buffers: set[int]) -> list[Buffer]:
-            found = (self.module.buffers[buffer] for buffer in sorted(buffers))
+            found = (self._module.buffers[buffer] for buffer in sorted(buffers))
             return [buffer for buffer in found if buffer.space == Space.SCRATCHPAD]
 
         written = buffers_written(block)
@@ -140,29 +137,31 @@ class _NpuEmitter(Emitter):
 
     def _timed_stage(self, name: str, block: s.Block) -> None:
         if all(isinstance(stmt, s.Alloc) for stmt in block):
-            self.block(block)
+            self._emitter.block(block)
             return
         used = self._operands(block)
         self._stage, self._revisited = (
             len(self.stages),
             buffers_read(block) & buffers_written(block),
         )
-        self.stages.append(name or f"({self.module.name})")
+        self.stages.append(name or f"({self._module.name})")
         self._clocks = Clocks(
-            self.b, self.words, self._npu, self._stage, (*used.reads, *used.writes)
+            self._b, self.words, self._npu, self._stage, (*used.reads, *used.writes)
         )
         self._clocks.begin(launches=any(map(unit_of, walk(block))))
-        self.block(block)
+        self._emitter.block(block)
         self._clocks.end()
         self._stage, self._clocks = HOST, None
 
     def _trips(self, loop: s.For) -> tuple[str | None, Count]:
-        start, stop = (Count(self.b, self.emit(bound)) for bound in (loop.start, loop.stop))
+        start, stop = (
+            Count(self._b, self._emitter.emit(bound)) for bound in (loop.start, loop.stop)
+        )
         return next((role for role in costs.ROLES if loop.hint(role)), None), (stop - start).max(0)
 
     def _compute(self, command: s.Stage, unit: str, clocks: Clocks) -> None:
         self._call(command)
-        npu, one, operands = self._npu, Count.of(self.b, 1), self._operands(command.body)
+        npu, one, operands = self._npu, Count.of(self._b, 1), self._operands(command.body)
         counts = costs.totals(map(self._trips, command_nest(command)[0]), one)
         points = math.prod(counts.values(), start=one)
         is_busy = points.flag("gt", 0)
@@ -179,7 +178,7 @@ class _NpuEmitter(Emitter):
 
     def _dma(self, command: s.Stage, clocks: Clocks) -> None:
         npu, copy, operands = self._npu, copy_of(command), self._operands(command.body)
-        source, target = (self.module.buffers[end.buffer] for end in (copy.load, copy.store))
+        source, target = (self._module.buffers[end.buffer] for end in (copy.load, copy.store))
         is_load, is_indirect = target.space == Space.SCRATCHPAD, copy.is_gather or copy.is_scatter
         tensor = source if is_load else target
         is_revisited = tensor.space == Space.DRAM and tensor.id in self._revisited
@@ -203,28 +202,26 @@ class _NpuEmitter(Emitter):
 
     def _call(self, command: s.Stage, *, with_range: bool = False) -> dict[Event, Count]:
         """Values are computed at once, in program order. The clocks then say when that was."""
-        b, exits = self.b, self.program.exits
+        b, exits = self._b, self._emitter.program.exits
         for alloc in (stmt for stmt in walk(command.body) if isinstance(stmt, s.Alloc)):
-            self.declare(alloc.buffer)
+            self._emitter.declare(alloc.buffer)
         request_bytes = self._npu.dram.request_bytes
         function = emit_command(
-            self.unit, command, self.values, request_bytes, with_range=with_range
+            self._emitter.unit, command, self._emitter.values, request_bytes, with_range=with_range
         )
-        if function.text not in self._functions:
-            name = self._functions[function.text] = f"@command{len(self._functions)}"
-            self.unit.definitions.append(function.text.replace("@command", name, 1))
+        name = self._emitter.unit.define_once(function.text, "@command")
         array = b.stack_for(f"[{len(function.results)} x i64]")
         given = [
             "ptr %state",
             f"ptr {array}",
-            *(f"ptr {self.pointers[n]}" for n in function.buffers),
+            *(f"ptr {self._emitter.pointers[n]}" for n in function.buffers),
         ]
-        given += [str(self.values[variable]) for variable in function.variables]
-        b.line(f"call void {self._functions[function.text]}({', '.join(given)})")
-        if self.program.exits > exits:
-            self._return_on_fault()
+        given += [str(self._emitter.values[variable]) for variable in function.variables]
+        b.line(f"call void {name}({', '.join(given)})")
+        if self._emitter.program.exits > exits:
+            self._emitter.return_on_fault()
         results = {
-            event: Cell(b, b.word(array, at)).get() for at, event in enumerate(function.results)
+            event: Variable(b, b.word(array, at)).get() for at, event in enumerate(function.results)
         }
         for event, count in results.items():
             if isinstance(event, tuple):

@@ -54,7 +54,7 @@ def _operand(number: Count | int) -> Val | int:
 
 
 @dataclass(frozen=True, slots=True)
-class Cell:
+class Variable:
     b: Builder
     pointer: str
 
@@ -83,5 +83,5 @@ class Words:
             self.size += length
         return self._b.word(self._base, self.positions[key])
 
-    def __getitem__(self, key: Hashable) -> Cell:
-        return Cell(self._b, self.array(key, 1))
+    def __getitem__(self, key: Hashable) -> Variable:
+        return Variable(self._b, self.array(key, 1))

@@ -1,4 +1,4 @@
-"""Turns a design, and the tallies of one run of it, into the figures of the report."""
+"""Turns a design, and the counters of one run of it, into the figures of the report."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 
 from hcl.codegen.fpga_sim.banks import MOST_COUNTED_BANKS
-from hcl.codegen.fpga_sim.counters import Tallies
+from hcl.codegen.fpga_sim.counters import CounterValues
 from hcl.codegen.fpga_sim.depths import Smallest
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer, Fifo, Kind, Space
@@ -21,14 +21,14 @@ from hcl.report.rows import Row, loop_locations, source_line
 
 
 class Figures:
-    def __init__(self, design: Design, costs: Costs, tallies: Tallies) -> None:
-        self._design, self._costs, self._tallies = design, costs, tallies
+    def __init__(self, design: Design, costs: Costs, counters: CounterValues) -> None:
+        self._design, self._costs, self._counters = design, costs, counters
         self._buffers = design.module.buffers
         self._places = loop_locations(design.module.body)
 
     def all(self, smallest: Smallest | None, cures: Mapping[int, Cure]) -> Row:
-        design, tallies, device = self._design, self._tallies, self._costs.device
-        cycles = tallies("spent") + tallies("stalled")
+        design, counters, device = self._design, self._counters, self._costs.device
+        cycles = counters("spent") + counters("stalled")
         used = {
             "bram_18k": sum(each.bram_18k for each in design.storage.values()),
             "uram": sum(each.uram for each in design.storage.values()),
@@ -87,27 +87,27 @@ class Figures:
 
     def _interval(self, cycles: int) -> int:
         """Between calls. If all that a call does is one region, its slowest task sets the pace."""
-        tallies = self._tallies
+        counters = self._counters
         for region in self._design.regions.values():
             tasks = [task.id for task in region.tasks]
-            span = max(tallies("finish", n) for n in tasks) - min(
-                tallies("start", n) for n in tasks
+            span = max(counters("finish", n) for n in tasks) - min(
+                counters("start", n) for n in tasks
             )
             if span > cycles and region.loop is None:
-                return max(tallies("spent", n) + tallies("stalled", n) for n in tasks)
+                return max(counters("spent", n) + counters("stalled", n) for n in tasks)
         return cycles + 1
 
     def _roofline(self, cycles: int, dram: Row) -> Row:
         """Arguments on RAM ports count as if they lay in DRAM, and each DSP multiplies and adds."""
-        tallies, device = self._tallies, self._costs.device
+        counters, device = self._counters, self._costs.device
         on_ports = []
         for buffer in (each for each in self._buffers.values() if each.space == Space.PORT):
-            moved = tallies("read", buffer.id), tallies("write", buffer.id)
+            moved = counters("read", buffer.id), counters("write", buffer.id)
             # An argument that is partitioned into registers comes in once.
             most = buffer.size if ports(buffer) is None else max(moved)
             on_ports.append(_bytes(buffer, sum(min(count, most) for count in moved)))
         bandwidth = device.dram.channels * device.dram.gigabytes_per_second * self._costs.clock_ns
-        work = Work(tallies("operation"), sum(dram.values()) + sum(on_ports), cycles)
+        work = Work(counters("operation"), sum(dram.values()) + sum(on_ports), cycles)
         return roofline(work, bandwidth, {"DSPs": 2 * device.resources.dsp})
 
     def _buffer(self, buffer: Buffer) -> Row:
@@ -130,9 +130,9 @@ class Figures:
         elif len(tenants := self._design.tenants(buffer.id)) > 1:
             row["bytes"] = _bytes(buffer, max(each.size for each in tenants))
         for event in ("read", "write"):
-            row[f"{event}s"] = self._tallies(event, buffer.id)
+            row[f"{event}s"] = self._counters(event, buffer.id)
             if 1 < buffer.banks <= MOST_COUNTED_BANKS:
-                row[f"bank_{event}s"] = self._tallies.each(event, buffer.id) or [0] * buffer.banks
+                row[f"bank_{event}s"] = self._counters.each(event, buffer.id) or [0] * buffer.banks
             if beats := self._design.shortest_bursts.get((buffer.id, event == "write")):
                 row[f"{event}_burst"] = beats
         return row
@@ -149,7 +149,7 @@ class Figures:
     def _loop(self, loop: LoopTiming, level: int, cure: Cure | None) -> Row:
         """Where a loop runs several times, its figures are those of the average run."""
         entries, iterations, cycles, stalls = (
-            self._tallies(what, loop.loop_ids[0])
+            self._counters(what, loop.loop_ids[0])
             for what in ("entry", "iteration", "spent", "stalled")
         )
         pipeline, entries = loop.pipeline, max(entries, 1)
@@ -180,11 +180,11 @@ class Figures:
             }
             yield {
                 "name": task.name,
-                **{k: self._tallies(what, task.id) for k, what in keys.items()},
+                **{k: self._counters(what, task.id) for k, what in keys.items()},
             }
 
     def _fifo(self, fifo: Fifo, smallest: Smallest | None) -> Row:
-        full, empty, peak = (self._tallies(what, fifo.id) for what in ("full", "empty", "peak"))
+        full, empty, peak = (self._counters(what, fifo.id) for what in ("full", "empty", "peak"))
         best = (
             smallest and smallest.depths.get(fifo.id) if fifo.id in self._design.channels else peak
         )
@@ -200,15 +200,15 @@ class Figures:
 
     def _traffic(self) -> tuple[Row, Row]:
         """What the host's transfers move, and what the kernel moves over AXI."""
-        tallies, link = self._tallies, self._costs.device.host
+        counters, link = self._counters, self._costs.device.host
         dram = {"read_bytes": 0, "write_bytes": 0}
         host: Row = {"transfers": 0, "to_device_bytes": 0, "from_device_bytes": 0}
         for buffer in (each for each in self._buffers.values() if each.space == Space.DRAM):
             for event, direction in (("read", "from"), ("write", "to")):
-                count = tallies(f"host {event}", buffer.id)
+                count = counters(f"host {event}", buffer.id)
                 host["transfers"] += count
                 host[f"{direction}_device_bytes"] += _bytes(buffer, count * buffer.size)
-                elements = tallies(event, buffer.id) - count * buffer.size
+                elements = counters(event, buffer.id) - count * buffer.size
                 dram[f"{event}_bytes"] += _bytes(buffer, elements)
         moved = host["to_device_bytes"] + host["from_device_bytes"]
         setup = host["transfers"] * link.microseconds

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from hcl.codegen.fpga_sim.counters import Tallies
-from hcl.codegen.fpga_sim.probes import Lane, ProbeEmitter
+from hcl.codegen.fpga_sim.counters import CounterValues
+from hcl.codegen.fpga_sim.probes import Lane, Probes
 from hcl.codegen.llvm.span_log import Log, Span, step_at
 from hcl.ir.buffer import Fifo
 from hcl.report.rows import Row
@@ -20,15 +20,15 @@ _PIECES = 96
 _ALIKE = 0.08
 
 
-def fpga_timeline(probes: ProbeEmitter, log: Log, tallies: Tallies) -> Row:
-    timeline = _Timeline(probes, log, tallies)
+def fpga_timeline(probes: Probes, log: Log, counters: CounterValues) -> Row:
+    timeline = _Timeline(probes, log, counters)
     lanes = [*timeline.stage_lanes(), *timeline.fifo_lanes(), *timeline.dma_lanes()]
     return {"stages": list(timeline.stages()), "timeline": thinned(lanes)}
 
 
 class _Timeline:
-    def __init__(self, probes: ProbeEmitter, log: Log, tallies: Tallies) -> None:
-        self._probes, self._tallies, self._buffers = probes, tallies, probes.module.buffers
+    def __init__(self, probes: Probes, log: Log, counters: CounterValues) -> None:
+        self._probes, self._counters, self._buffers = probes, counters, probes.module.buffers
         spans = log.spans()
         self._spans = {key: spans[track] for key, track in probes.tracks.items()}
 
@@ -37,7 +37,7 @@ class _Timeline:
 
     def stages(self) -> Iterator[Row]:
         for lane in self._probes.outermost.values():
-            busy, stalled = (self._tallies(f"stage {x}", lane.id) for x in ("spent", "stalled"))
+            busy, stalled = (self._counters(f"stage {x}", lane.id) for x in ("spent", "stalled"))
             yield {"name": lane.name, "cycles": busy + stalled, "stall_cycles": stalled}
 
     def stage_lanes(self) -> Iterator[Row]:
@@ -53,11 +53,11 @@ class _Timeline:
 
         Each is the slots in use during the last cycle of a step.
         """
-        end = self._tallies("spent") + self._tallies("stalled") + 1
+        end = self._counters("spent") + self._counters("stalled") + 1
         times = [*range(step_at(end), end + 1, step_at(end)), end + step_at(end)]
         for fifo in (n for n in self._probes.design.channels if ("push", n) in self._spans):
-            pushed = self._moves_before(times, "push", fifo, self._tallies("write", fifo))
-            popped = self._moves_before(times, "pop", fifo, self._tallies("read", fifo))
+            pushed = self._moves_before(times, "push", fifo, self._counters("write", fifo))
+            popped = self._moves_before(times, "pop", fifo, self._counters("read", fifo))
             levels = [[0, 0]]
             for time, came, went in zip(times, pushed, popped, strict=True):
                 if levels[-1][1] != came - went:

@@ -23,7 +23,7 @@ def small_counts_as_large(monkeypatch):
     for name in ("nests._LEAST_WORK", "fusion.CACHED_BYTES", "tiles._FEWEST_USES_OF_A_COPY"):
         monkeypatch.setattr(f"hcl.auto.cpu.{name}", 0)
     monkeypatch.setattr("hcl.auto.cpu.threads.LEAST_PARALLEL_WORK", 1)
-    monkeypatch.setattr("hcl.codegen.cpu.emitter.LEAST_PARALLEL_WORK", 0)
+    monkeypatch.setattr("hcl.passes.cpu.code_plan.LEAST_PARALLEL_WORK", 0)
     monkeypatch.setattr("hcl.passes.analysis.work._LEAST_HOT_REPETITIONS", 0)
 
 

@@ -30,16 +30,16 @@ EMITTED = ("vhls", "mlir", "object file")
 _NPU_UNITS = ("dram", "array", "vector", "scalar")
 _FOR_HEAVY_PROGRAMS = (
     "passes.analysis.work._LEAST_HOT_REPETITIONS",
-    "passes.opt.prune_reuse._FEWEST_READS_FOR_A_FILL",
-    "passes.opt.prune_reuse._SMALLEST_RING",
-    "codegen.cpu.emitter.LEAST_PARALLEL_WORK",
+    "passes.cpu.prune_reuse._FEWEST_READS_FOR_A_FILL",
+    "passes.cpu.prune_reuse._SMALLEST_RING",
+    "passes.cpu.code_plan.LEAST_PARALLEL_WORK",
 )
 _FOR_LARGE_BUFFERS = {
     "passes.analysis.lifetimes._FEWEST_BITS_SAVED": 1,
-    "codegen.cpu.emitter._MOST_NESTS_IN_A_FUNCTION": 1,
-    "codegen.cpu.statements._LARGEST_ON_STACK": 16,
-    "codegen.cpu.streaming._SMALLEST_STREAMED": 0,
-    "codegen.cpu.streaming._SHORTEST_RUN": 16,
+    "passes.cpu.code_plan._MOST_NESTS_IN_A_FUNCTION": 1,
+    "codegen.llvm.emitter._LARGEST_ON_STACK": 16,
+    "passes.cpu.streaming_stores._SMALLEST_STREAMED": 0,
+    "passes.cpu.streaming_stores._SHORTEST_RUN": 16,
 }
 
 

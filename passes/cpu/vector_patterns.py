@@ -1,11 +1,10 @@
-"""Shapes of code that a vector unit has a better way to run."""
+"""Chooses vector lengths and unrolling, and finds the patterns that vector units run well."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from hcl.codegen.llvm.processor import Processor
 from hcl.ir import expr as e
 from hcl.ir import make
 from hcl.ir import stmt as s
@@ -31,10 +30,12 @@ from hcl.passes.analysis.work import MOST_LANES
 # No vector unit has wider lanes, and LLVM takes seconds to split them up.
 _WIDEST_LANE = 128
 _MOST_INTERLEAVED = 8
-_LARGEST_WRITTEN_OUT, _MOST_TILE_ROWS = 2500, 16
+# LLVM's time grows faster than the code does, so longer loops are unrolled only this far.
+_MOST_COPIES, _LARGEST_UNROLLED = 256, 1 << 14
+_LARGEST_FULLY_UNROLLED, _MOST_TILE_ROWS = 2500, 16
 
 
-def lane_count(loop: s.For, processor: Processor) -> int:
+def lane_count(loop: s.For, vector_bits: int) -> int:
     """A short loop is one vector. A long one fills registers with its narrowest elements."""
     if (hint := loop.hint("vectorize")) is None:
         return 1
@@ -44,12 +45,12 @@ def lane_count(loop: s.For, processor: Processor) -> int:
     if hint.amount:
         return min(hint.amount, MOST_LANES)
     if loop.extent is not None and loop.extent <= MOST_LANES:
-        return next(iter(vector_lengths(loop, loop.extent, processor)), 1)
+        return next(iter(vector_lengths(loop, loop.extent, vector_bits)), 1)
     stored = (stmt.value for stmt in walk(loop.body) if isinstance(stmt, s.Store))
     loaded = (expr for expr in nodes if isinstance(expr, e.Load))
     narrowest = min((cell_bits(expr.dtype.bits) for expr in (*stored, *loaded)), default=64)
     # Each step of a sum waits for the last, unless there are enough sums to take turns.
-    bits = processor.vector_bits * (4 if _sums(loop) else 2)
+    bits = vector_bits * (4 if _sums(loop) else 2)
     return min(max(bits // narrowest, 2), MOST_LANES)
 
 
@@ -57,12 +58,12 @@ def _sums(loop: s.For) -> list[s.Store]:
     return [stmt for stmt in walk(loop.body) if isinstance(stmt, s.Store) and accumulation(stmt)]
 
 
-def vector_lengths(loop: s.For, count: int, processor: Processor) -> list[int]:
+def vector_lengths(loop: s.For, count: int, vector_bits: int) -> list[int]:
     """Between two steps of a sum, LLVM takes a vector of 3, 5 or 7 registers apart into scalars."""
     widest = max((cell_bits(store.value.dtype.bits) for store in _sums(loop)), default=0)
     lengths = []
     while count:
-        is_whole = count * widest <= processor.vector_bits
+        is_whole = count * widest <= vector_bits
         lengths.append(count if is_whole else 1 << (count.bit_length() - 1))
         count -= lengths[-1]
     return lengths
@@ -77,25 +78,25 @@ def with_guard_outside(loop: s.For) -> s.If | None:
     return None
 
 
-def is_written_out(loop: s.For) -> bool:
-    """Whether to unroll a loop here, where that is certain and its indices become constants."""
+def is_fully_unrolled(loop: s.For) -> bool:
+    """Whether to unroll a loop before LLVM sees it, so that its indices become constants."""
     if not loop.extent:
         return False
     if hint := loop.hint("unroll"):
         is_whole = not 0 < hint.amount < loop.extent
-        return is_whole and _unrolled_size((loop,)) <= _LARGEST_WRITTEN_OUT
+        return is_whole and _unrolled_size((loop,)) <= _LARGEST_FULLY_UNROLLED
     # A tile of sums stays in registers only if the loops that start and end it are unrolled too.
     rows = [stmt for stmt in loop.body if isinstance(stmt, s.For) and stmt.hint("vectorize")]
     if len(loop.body) != 1 or not rows or loop.extent > _MOST_TILE_ROWS:
         return False
     is_tile = rows[0].has_extent(1, MOST_LANES)
-    return is_tile and loop.extent * _unrolled_size(loop.body) <= _LARGEST_WRITTEN_OUT // 4
+    return is_tile and loop.extent * _unrolled_size(loop.body) <= _LARGEST_FULLY_UNROLLED // 4
 
 
 def steps_a_tile(loop: s.For) -> bool:
     """Such a loop keeps the vector units busy as it is, and copies of it would spill registers."""
     rows = loop.body[0] if len(loop.body) == 1 and loop.reduction and not loop.hints else None
-    return isinstance(rows, s.For) and bool(rows.hint("unroll")) and is_written_out(rows)
+    return isinstance(rows, s.For) and bool(rows.hint("unroll")) and is_fully_unrolled(rows)
 
 
 def _unrolled_size(block: s.Block) -> int:
@@ -105,6 +106,21 @@ def _unrolled_size(block: s.Block) -> int:
         own = sum(1 for _ in subexpressions(*expressions(stmt)))
         size += copies * (own + sum(map(_unrolled_size, blocks(stmt))))
     return size
+
+
+def unroll_count(loop: s.For) -> int:
+    """How many copies of its body LLVM is asked to make."""
+    return _copies_and_size(loop)[0]
+
+
+def _copies_and_size(stmt: s.Stmt) -> tuple[int, int]:
+    """Inner loops have the first claim on the limit."""
+    size = 1 + sum(1 for _ in subexpressions(*expressions(stmt)))
+    size += sum(_copies_and_size(inner)[1] for block in blocks(stmt) for inner in block)
+    if not isinstance(stmt, s.For):
+        return 1, size
+    copies = min(stmt.unroll_factor, _MOST_COPIES, _LARGEST_UNROLLED // size or 1)
+    return copies, copies * size
 
 
 @dataclass(frozen=True, slots=True)

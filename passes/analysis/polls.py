@@ -1,0 +1,78 @@
+"""Chooses the loops that poll for signals, so that Ctrl-C can stop a long run.
+
+Short loops do not poll. A long loop with a small body is cut into strips and polls between them,
+so that its body can still be vectorized.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+from hcl.ir.expr import Checked, Load, Logical, Select, Var
+from hcl.ir.module import Module
+from hcl.ir.stmt import Block, For, OnDevice, Pop, Push, Stage, Store, Transfer, While
+from hcl.ir.walk import blocks, expressions, subexpressions, walk
+from hcl.passes.analysis.ranges import Ranges
+from hcl.passes.analysis.work import estimate_work
+
+# In operations: some milliseconds' worth, and enough to hide the cost of a poll.
+_LONG, _WORTH_A_POLL = 1 << 24, 1 << 9
+_STRIP, _LONGEST_SWEEP = _LONG >> 4, _LONG << 6
+
+
+@dataclass
+class Polls:
+    """By the ids of loops."""
+
+    each_iteration: set[int] = field(default_factory=set)
+    # The iterations between two polls.
+    strips: dict[int, int] = field(default_factory=dict)
+    # Now and then one of a long row of short loops.
+    after: set[int] = field(default_factory=set)
+
+
+def plan_polls(module: Module, ranges: Ranges) -> Polls:
+    polls, unpolled = Polls(), 0.0
+
+    def visit(block: Block) -> None:
+        nonlocal unpolled
+        for stmt in block:
+            work = estimate_work((stmt,), ranges)
+            if work < _LONG and not isinstance(stmt, (Stage, OnDevice)):
+                unpolled += work
+                if unpolled >= _LONG and isinstance(stmt, For):
+                    polls.after.add(stmt.id)
+                    unpolled = 0
+                continue
+            if isinstance(stmt, (For, While)):
+                if (each := _cost(stmt.body, ranges)) >= _WORTH_A_POLL:
+                    polls.each_iteration.add(stmt.id)
+                elif each * _most_trips(stmt, module) >= _LONGEST_SWEEP:
+                    polls.strips[stmt.id] = _STRIP >> int(each).bit_length()
+            for inner in blocks(stmt):
+                visit(inner)
+
+    if estimate_work(module.body, ranges) >= _LONG:
+        visit(module.body)
+    return polls
+
+
+def _most_trips(loop: For | While, module: Module) -> float:
+    """A loop whose bounds are data, as over a sparse row, cannot outrun a tensor that it sweeps."""
+    extents = [math.inf]
+    for stmt in loop.body if isinstance(loop, For) and loop.extent is None else ():
+        nodes = (stmt, *subexpressions(*expressions(stmt)))
+        if any(isinstance(node, (Select, Logical)) for node in nodes):
+            continue
+        for access in (node for node in nodes if isinstance(node, (Load, Store))):
+            indices = (each.value if isinstance(each, Checked) else each for each in access.indices)
+            pairs = zip(indices, module.buffers[access.buffer].shape, strict=True)
+            extents += (extent for index, extent in pairs if index == Var(loop.id))
+    return min(extents)
+
+
+def _cost(body: Block, ranges: Ranges) -> float:
+    """A transfer may move any amount, and a simulated task resumes at a FIFO, not in a strip."""
+    moves_data = any(isinstance(stmt, (Transfer, Push, Pop)) for stmt in walk(body))
+    return _LONG if moves_data else estimate_work(body, ranges)

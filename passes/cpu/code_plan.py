@@ -1,0 +1,76 @@
+"""What the CPU's emitter needs to know about a lowered module, beyond its statements."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from hcl.ir import stmt as s
+from hcl.ir.expr import Load
+from hcl.ir.module import Module
+from hcl.ir.walk import escaping_breaks, is_pure, may_fail, subexpressions, variables, walk
+from hcl.passes.analysis.accesses import collect_accesses
+from hcl.passes.analysis.lifetimes import steps
+from hcl.passes.analysis.ranges import Ranges, within
+from hcl.passes.analysis.work import LEAST_PARALLEL_WORK, estimate_work
+from hcl.passes.cpu.streaming_stores import streamed_stores
+
+# LLVM's time grows faster than a function does, so past this many each nest gets its own.
+_MOST_NESTS_IN_A_FUNCTION = 8
+
+
+@dataclass(frozen=True)
+class CodePlan:
+    """Each answer is worked out when it is first needed, since most programs need few of them."""
+
+    module: Module
+    ranges: Ranges
+    gains_by_streaming: bool
+
+    def uses_threads(self, loop: s.For) -> bool:
+        """Whether a loop is parallel, and does enough work to pay for waking threads."""
+        if loop.hint("parallel") is None:
+            return False
+        return estimate_work((loop,), self.ranges) >= LEAST_PARALLEL_WORK
+
+    @cached_property
+    def outlined_nests(self) -> set[int]:
+        """The outermost loops that become functions."""
+        nests = [step for step in steps(self.module.body) if isinstance(step, s.For)]
+        return {
+            nest.id
+            for nest in (nests if len(nests) > _MOST_NESTS_IN_A_FUNCTION else ())
+            if not any(isinstance(stmt, (s.Push, s.Pop)) for stmt in walk(nest.body))
+            if not escaping_breaks((nest,))
+        }
+
+    @cached_property
+    def streamed(self) -> set[tuple[int, int]]:
+        """The pairs of a vector loop and a buffer whose stores bypass the cache."""
+        return streamed_stores(self.module) if self.gains_by_streaming else set()
+
+    @cached_property
+    def reductions(self) -> set[s.Stmt | None]:
+        """The stores that some loop makes accumulate into one element again and again."""
+        return {
+            access.statement
+            for access in collect_accesses(self.module.body)
+            if access.is_write and access.accumulates
+            if set(access.loop_ids[access.private_depth :]) - variables(*access.indices)
+        }
+
+    def needs_no_mask(self, access: Load | s.Store) -> bool:
+        """Whether an access is in range in every lane, whatever guards it."""
+        if variables(*access.indices) & self._checked_lets:
+            return False
+        pairs = zip(access.indices, self.module.buffers[access.buffer].shape, strict=True)
+        return all(is_pure(i) and within(self.ranges.of(i), (0, extent - 1)) for i, extent in pairs)
+
+    @cached_property
+    def _checked_lets(self) -> set[int]:
+        """Their ranges depend on a run-time check, and so hold only in the active lanes."""
+        found: set[int] = set()
+        for let in (stmt for stmt in walk(self.module.body) if isinstance(stmt, s.Let)):
+            if any(map(may_fail, subexpressions(let.value))) or variables(let.value) & found:
+                found.add(let.id)
+        return found
