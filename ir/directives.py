@@ -14,6 +14,8 @@ from hcl.ir.expr import Node
 
 PLACES = ("host", "device")
 MEMORIES = ("bram", "uram", "lutram")
+# The longest burst that AXI4 allows.
+MOST_BEATS = 256
 
 
 def _id_of(kind: str, default: Any = MISSING) -> Any:
@@ -114,6 +116,11 @@ class Burst(Directive):
     keyword = "burst"
     buffer: int = _id_of("buffer")
     beats: int = 16
+
+    @property
+    def legal_beats(self) -> int:
+        """Synthesis takes a power of two from 2 to 256, so `beats` is rounded down to one."""
+        return 1 << (min(max(self.beats, 2), MOST_BEATS).bit_length() - 1)
 
 
 @dataclass(frozen=True, slots=True)

@@ -127,9 +127,7 @@ def interface_pragmas(
     return [f"interface {port}" for port in (*ports, *control)]
 
 
-def _burst_lengths(asked: int | None) -> str:
-    """The tools take a power of two from 2 to 256."""
-    if asked is None:
+def _burst_lengths(beats: int | None) -> str:
+    if beats is None:
         return ""
-    beats = 1 << (min(max(asked, 2), 256).bit_length() - 1)
     return f" max_read_burst_length={beats} max_write_burst_length={beats}"

@@ -76,7 +76,7 @@ def _fill(
         bounds = expressions.ranges.of(var) if is_integer(var.dtype) else None
         expressions.variables[var.id] = Code(scalars[-1], ctype, bounds)
         parameters.append(f"{spelled(ctype)} {scalars[-1]}")
-    bursts = {each.buffer: each.beats for each in module.directives_of(Burst)}
+    bursts = {each.buffer: each.legal_beats for each in module.directives_of(Burst)}
     body.pragmas(["inline off"] if function.is_stage else interface_pragmas(ports, scalars, bursts))
     body.pragmas(partitions)
     body.block(function.body)

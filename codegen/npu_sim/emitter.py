@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from hcl.codegen.llvm.abi import Program, Region, Slot, whole_lines
@@ -18,7 +18,7 @@ from hcl.codegen.npu_sim.commands import HIGHEST, LOWEST, REQUESTS, Event, emit_
 from hcl.codegen.npu_sim.state import Count, Variable, Words
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer, Space
-from hcl.ir.expr import Expr
+from hcl.ir.expr import Const, Expr
 from hcl.ir.module import Module
 from hcl.ir.npu_commands import command_nest, copy_of, unit_of
 from hcl.ir.scratchpad import addresses, slot_bytes
@@ -98,6 +98,9 @@ class _Npu(Part):
         return offset
 
     def end_iteration(self, loop: s.For | s.While) -> None:
+        if isinstance(loop, s.For):
+            # Its bounds were evaluated once, on entry. An iteration only counts.
+            loop = replace(loop, start=Const(0), stop=Const(0))
         self._time(loop)
 
     def statement(self, stmt: s.Stmt) -> bool:
@@ -130,7 +133,7 @@ class _Npu(Part):
 
     def _time(self, stmt: s.Stmt) -> None:
         if self._clocks:
-            cycles = 1 if isinstance(stmt, s.For) else costs.scalar_cycles(self._npu, stmt)
+            cycles = costs.scalar_cycles(self._npu, stmt)
             self._clocks.scalar(cycles, self._operands((map_blocks(stmt, lambda _: ()),)))
             if operations := count_operations(stmt):
                 self.words[self._stage, "operations"].add(operations)

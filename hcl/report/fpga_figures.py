@@ -29,11 +29,7 @@ class Figures:
     def all(self, smallest: Smallest | None, cures: Mapping[int, Cure]) -> Row:
         design, counters, device = self._design, self._counters, self._costs.device
         cycles = counters("spent") + counters("stalled")
-        used = {
-            "bram_18k": sum(each.bram_18k for each in design.storage.values()),
-            "uram": sum(each.uram for each in design.storage.values()),
-            "dsp": design.dsp,
-        }
+        used = design.resources
         shortages = list(self._shortages(used))
         notes = [*shortages, *design.module.notes, *design.notes]
         if smallest is not None and smallest.is_least and smallest.cycles < cycles:
@@ -223,7 +219,8 @@ def _cause(pipeline: Pipeline) -> str:
 
 def _cure(cure: Cure) -> Row:
     lines = sorted({loc.line for loc in cure.replaces})
-    return {"calls": list(cure.calls), "replaces_lines": lines, "ii": cure.interval}
+    calls = list(cure.calls)
+    return {"calls": calls, "replaces_lines": lines, "ii": cure.interval, "cycles": cure.cycles}
 
 
 def _bytes(buffer: Buffer, elements: int) -> int:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 
 from hcl.codegen.cpu.kernel import Kernel
 from hcl.codegen.fpga_sim import faults
@@ -17,37 +17,45 @@ from hcl.codegen.fpga_sim.timing_only import TimingModel
 from hcl.codegen.llvm.span_log import Log
 from hcl.ir.module import Module
 from hcl.ir.storage import Cells
-from hcl.passes.fpga.cures.search import Cure, find_cures
+from hcl.passes.fpga.cures.search import Cure, Measured, find_cures
 from hcl.passes.fpga.timing.control import analyse_timing
 from hcl.passes.fpga.timing.costs import Costs
 from hcl.report.fpga_figures import Figures
 from hcl.report.fpga_timeline import fpga_timeline
 from hcl.report.model import Report
 from hcl.report.stage_graph import stage_graph
-from hcl.support.errors import HCLError
+from hcl.support.errors import DeadlockError, HCLError
 
 
 @dataclass
 class _Run:
     counters: CounterValues
     log: Log
-    # The arguments as they were given, if the best FIFO depths depend on them.
+    # The arguments as they were given, if the best FIFO depths or the cures depend on them.
     arguments: Sequence[Cells] | None
     report: Report | None = None
 
 
 class FpgaSimulator:
     def __init__(
-        self, module: Module, costs: Costs, source: Module, smallest: Smallest | None = None
+        self,
+        module: Module,
+        costs: Costs,
+        source: Module,
+        smallest: Smallest | None,
+        lower: Callable[[Module], Module],
     ) -> None:
-        """`source` is the module before lowering, and `smallest` what sizing its FIFOs found."""
+        """`lower` made `module` of `source`, and `smallest` is what sizing its FIFOs found."""
         self._module, self._source, self._costs, self._smallest = module, source, costs, smallest
+        self._lower = lower
         self._design = design = analyse_timing(module, costs)
         self._code = emit_simulation(design)
         self._kernel = Kernel(self._code.module, self._code.program)
-        self._timing_model = TimingModel(design) if design.channels else None
+        is_retimed = design.channels or design.missed_intervals
+        self._timing_model = TimingModel(design) if is_retimed else None
         self._depths = {fifo: design.module.fifos[fifo].depth for fifo in design.channels}
         self._last: _Run | None = None
+        self._cures: Mapping[int, Cure] | None = None
 
     def run(self, arguments: Sequence[Cells]) -> None:
         self._last = None
@@ -69,7 +77,7 @@ class FpgaSimulator:
         """Of the last run, if that ended without an error."""
         if (run := self._last) is not None and run.report is None:
             figures = Figures(self._design, self._costs, run.counters)
-            counted = figures.all(self._smallest_depths(run), self._cures)
+            counted = figures.all(self._smallest_depths(run), self._find_cures(run))
             logged = fpga_timeline(self._code.probes, run.log, run.counters)
             run.report = Report({**counted, **logged, "graph": stage_graph(self._module)})
         return None if run is None else run.report
@@ -82,26 +90,47 @@ class FpgaSimulator:
         counters.set("log", 0, log.address)
         return counters, log
 
-    @cached_property
-    def _cures(self) -> Mapping[int, Cure]:
-        return find_cures(self._source, self._module, self._design, self._costs)
+    def _find_cures(self, run: _Run) -> Mapping[int, Cure]:
+        if self._cures is None or run.arguments is not None:
+            present = Measured(self._design, run.counters("spent") + run.counters("stalled"))
+            measure = partial(self._measure, run.arguments)
+            self._cures = find_cures(self._source, self._module, present, self._costs, measure)
+        return self._cures
+
+    def _measure(self, arguments: Sequence[Cells] | None, source: Module) -> Measured:
+        """Simulates another schedule of the program, without data if its timing needs none."""
+        lowered = self._lower(source)
+        if arguments is None:
+            design = analyse_timing(lowered, self._costs)
+            depths = {fifo: design.module.fifos[fifo].depth for fifo in design.channels}
+            counters = TimingModel(design).run(depths, ())
+        else:
+            other = FpgaSimulator(lowered, self._costs, source, None, self._lower)
+            design, counters = other._design, other._trial(arguments, other._depths, ())
+        if counters("deadlock"):
+            raise DeadlockError("the design deadlocks with these calls")
+        return Measured(design, counters("spent") + counters("stalled"))
+
+    def _trial(
+        self, arguments: Sequence[Cells], depths: Mapping[int, int], endless: Collection[int]
+    ) -> CounterValues:
+        """A run that prints nothing, and leaves the arguments as they are."""
+        counters, _log = self._prepared(depths, endless)
+        self._kernel.run([cells.copy() for cells in arguments], counters.cells, lambda *_: None)
+        return counters
 
     def _smallest_depths(self, run: _Run) -> Smallest | None:
         design, arguments = self._design, run.arguments
-        if self._timing_model is None:
+        if self._timing_model is None or not design.channels:
             return None
         if arguments is None:
             self._smallest = self._smallest or smallest_depths(
                 design, self._timing_model.run, most_moves(design), {}
             )
             return self._smallest
-
-        def trial(depths: Mapping[int, int], endless: Collection[int]) -> CounterValues:
-            counters, _log = self._prepared(depths, endless)
-            self._kernel.run([cells.copy() for cells in arguments], counters.cells, lambda *_: None)
-            return counters
-
         try:
-            return smallest_depths(design, trial, run.counters.steps(), {})
+            return smallest_depths(
+                design, partial(self._trial, arguments), run.counters.steps(), {}
+            )
         except HCLError:  # Past its deadlock, the program has some other fault.
             return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from hcl.devices.fpga import DEFAULT_FPGA, load_fpga
@@ -44,7 +45,7 @@ def executable(module: Module, costs: Costs | None = None) -> Executable:
 
     costs = costs or load_costs(None, None)
     lowered, smallest = _lower_and_size(module, costs)
-    simulator = FpgaSimulator(lowered, costs, module, smallest)
+    simulator = FpgaSimulator(lowered, costs, module, smallest, partial(lower, costs=costs))
     return Executable(lowered, "fpga-sim", simulator.run, simulator.report)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from hcl.ir.expr import Binary, Unary
-from hcl.ir.stmt import Block, For, Let, Push, Stmt, Store, While
+from hcl.ir.stmt import Assert, Block, For, Print, Stmt, While
 from hcl.ir.types import INDEX
 from hcl.ir.walk import all_expressions, blocks, expressions, subexpressions
 from hcl.passes.analysis.ranges import Ranges
@@ -64,8 +64,8 @@ def code_size(block: Block) -> int:
 
 
 def count_operations(stmt: Stmt) -> int:
-    """The arithmetic on data in a statement's own value. Both arms of a `select` count."""
-    if not isinstance(stmt, (Store, Let, Push)):
+    """The arithmetic on data in a statement itself. Both arms of a `select` count."""
+    if isinstance(stmt, Print) or (isinstance(stmt, Assert) and stmt.raises):
         return 0
-    nodes = subexpressions(stmt.value)
+    nodes = subexpressions(*expressions(stmt))
     return sum(isinstance(x, (Binary, Unary)) and x.dtype != INDEX for x in nodes)

@@ -33,13 +33,14 @@ def ceiling(count: N, divisor: int) -> N:
 
 
 def _operations(npu: Npu, roots: Iterable[e.Expr]) -> tuple[int, int]:
-    """The cycles of plain arithmetic, and of the rest. Addresses and masks cost nothing."""
+    """The cycles of plain arithmetic, and of divisions and functions.
+
+    Addresses and masks that follow from loop counters cost nothing. Arithmetic on data costs the
+    same in an index or a condition as it does in a value.
+    """
     plain = special = 0
-    pending = list(roots)
-    while pending:
-        expr = pending.pop()
-        is_on_indices = bool(expr.operands) and expr.operands[0].dtype == INDEX
-        if isinstance(expr, e.Load) or (is_on_indices and is_pure(expr)):
+    for expr in subexpressions(*roots):
+        if expr.operands and expr.operands[0].dtype == INDEX and is_pure(expr):
             continue
         match expr:
             case e.Binary(op=op) if op in e.DIVISIONS:
@@ -52,20 +53,21 @@ def _operations(npu: Npu, roots: Iterable[e.Expr]) -> tuple[int, int]:
                 plain += isinstance(value.dtype, Float) != isinstance(expr.dtype, Float)
             case e.Select(condition):
                 plain += not is_pure(condition)
-        pending += expr.operands
+            case e.Logical():
+                plain += not is_pure(expr)
     return plain, special
 
 
 def lane_cycles(npu: Npu, block: Block) -> int:
     """For one point of a command; 0 if it only moves data. Both arms of a condition run."""
     statements = (stmt for stmt in walk(block) if not isinstance(stmt, For))
-    return max(_operations(npu, (value for stmt in statements for value in expressions(stmt)[-1:])))
+    return max(_operations(npu, (value for stmt in statements for value in expressions(stmt))))
 
 
 def scalar_cycles(npu: Npu, stmt: Stmt) -> int:
     """For a statement itself: a cycle for it, for each load and for each operation."""
     loads = sum(isinstance(each, e.Load) for each in subexpressions(*expressions(stmt)))
-    return 1 + loads + sum(_operations(npu, expressions(stmt)[-1:]))
+    return 1 + loads + sum(_operations(npu, expressions(stmt)))
 
 
 def totals(trips: Iterable[tuple[str | None, N]], one: N) -> dict[str | None, N]:

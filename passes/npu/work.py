@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from hcl.ir.expr import Binary, Cast, Const, Expr, Load, Select, Unary, Var
 from hcl.ir.npu_commands import is_straight
 from hcl.ir.stmt import If, Let, Stage, Store
-from hcl.ir.walk import is_pure, subexpressions, variables, walk
+from hcl.ir.walk import all_expressions, is_pure, subexpressions, variables, walk
 from hcl.passes.analysis.accesses import collect_accesses
 from hcl.passes.analysis.accumulation import accumulation
 from hcl.passes.npu.context import Context
@@ -113,6 +113,11 @@ class _Matcher:
             return None
         left, right = (self._loops(factor).intersection(outputs) for factor in factors)
         sides = [left - right, right - left]
+        if any(
+            all(self._loops(test) & each for each in (*sides, summed)) for test in self._tests()
+        ):
+            # The array can mask an operand or a result, but not each product by itself.
+            return None
         taps = [self._taps(*pair, summed) for pair in zip(factors, sides, strict=True)]
 
         def streams(side: int) -> tuple[bool, int, bool]:
@@ -121,6 +126,16 @@ class _Matcher:
 
         first = max(range(2), key=streams)
         return _Product(sides[first], sides[1 - first], summed & {*self._moving}, taps[first])
+
+    def _tests(self) -> list[Expr]:
+        """The conditions that depend on data."""
+        body = self._leaf.body
+        nodes = (*walk(body), *all_expressions(body))
+        tests = (each.condition for each in nodes if isinstance(each, (If, Select)))
+        data = {n for n, value in self._lets.items() if not is_pure(value)}
+        for n, value in self._lets.items():
+            data |= {n} if variables(value) & data else set()
+        return [test for test in tests if not is_pure(test) or variables(test) & data]
 
     def _factors(self, term: Expr, summed: set[int]) -> tuple[Expr, Expr] | None:
         """Two factors that both vary along the sum, under any casts, signs, scales and masks."""

@@ -202,7 +202,8 @@ def advice(loop: Row) -> tuple[str, Sequence[str]]:
     """For a loop that misses its II: a sentence, and the calls that go with it."""
     subject = f"cure: {loop['name']} of {loop['stage']}"
     if (cure := loop.get("cure")) is None:
-        return f"{subject} misses II {loop['requested_ii']}, and no call was found that helps", ()
+        outcome = "no call was found that makes the design faster and still fits"
+        return f"{subject} misses II {loop['requested_ii']}, and {outcome}", ()
     lines = " and ".join(map(str, cure["replaces_lines"]))
     how = f"with these calls in place of the one at line {lines}" if lines else "if you add"
     return f"{subject} reaches II {cure['ii']} {how}", cure["calls"]

@@ -10,6 +10,7 @@ from hcl.ir.buffer import Banking, Kind
 from hcl.ir.directives import Derive, Partition, Reuse
 from hcl.ir.module import Module
 from hcl.ir.stmt import For, Hint, Stage
+from hcl.ir.types import Float
 from hcl.ir.walk import path_to, replace_loop, walk
 from hcl.passes.schedule.directives import add_directive, tensor_behind
 from hcl.passes.schedule.hints import add_hint
@@ -93,9 +94,11 @@ class Script:
         outer, inner = (_variable(module.loops[part].name) for part in parts)
         module, partial = rfactor(module, parts[1])
         stage = self._stage(self.loop)
+        is_float = isinstance(module.buffers[partial].dtype, Float)
+        caution = "  # changes how the float result rounds" * is_float
         calls = (
             f"{outer}, {inner} = {stage}.split({self._axis(self.loop)}, {count})",
-            f"{_variable(module.buffers[partial].name)} = {stage}.rfactor({inner})",
+            f"{_variable(module.buffers[partial].name)} = {stage}.rfactor({inner}){caution}",
         )
         return replace(self._then(module, *calls), loop=parts[1])
 

@@ -1,10 +1,16 @@
-"""Tries remedies on a copy of the schedule, so that the II which a cure promises is one it got."""
+"""Searches for the schedule calls that bring a pipelined loop down to its requested II.
+
+Each candidate is applied to a copy of the schedule, so the II that a cure promises is one that it
+reached. A lower II can still slow the design down, or outgrow the device. A cure is therefore
+offered only after the whole design has been measured with it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import TypeAlias
 
 from hcl.ir.buffer import Buffer, Fifo, Port, Space
@@ -21,14 +27,16 @@ from hcl.passes.fpga.cures.script import Script
 from hcl.passes.fpga.timing.control import analyse_pipeline
 from hcl.passes.fpga.timing.costs import Costs, ports
 from hcl.passes.fpga.timing.design import Design, Pipeline
+from hcl.passes.fpga.timing.estimate import estimate_cycles
 from hcl.passes.fpga.timing.interval import Limit
 from hcl.passes.pipeline import HARDWARE, run_passes
 from hcl.support.errors import HCLError
 from hcl.support.source import Location
 
-_MOST_TRIALS_EACH = 12
-# Trials of all loops together go through this many expressions at most: a few seconds.
-_MOST_WORK = 300_000
+_MOST_TRIALS_EACH, _MOST_MEASUREMENTS_EACH = 12, 3
+# The trials of all loops together, and their measurements, handle at most this many expressions.
+# Either takes a few seconds.
+_MOST_WORK, _MOST_MEASURED_WORK = 300_000, 60_000
 _MOST_REGISTERS = 256
 _BRAM_BITS = 18 * 1024
 # Short of the requested II, a cure is worth its cost only if it takes off this much.
@@ -43,6 +51,15 @@ class Cure:
     # The earlier calls that these take the place of.
     replaces: tuple[Location, ...]
     interval: int
+    # Of the whole design.
+    cycles: int
+
+
+@dataclass(frozen=True, slots=True)
+class Measured:
+    design: Design
+    # Of one call, on the data of the run that is being reported.
+    cycles: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,39 +69,73 @@ class _Trial:
     pipeline: Pipeline
 
 
-def find_cures(source: Module, lowered: Module, design: Design, costs: Costs) -> dict[int, Cure]:
-    """For each loop that misses its II and can be helped, by the id of its `LoopTiming`."""
-    missed = {n: x for n, x in design.loops.items() if x.pipeline and x.pipeline.limits}
+def find_cures(
+    source: Module,
+    lowered: Module,
+    present: Measured,
+    costs: Costs,
+    measure: Callable[[Module], Measured],
+) -> dict[int, Cure]:
+    """A cure for each loop that can be helped, by the id of its `LoopTiming`.
+
+    `measure` lowers and simulates a scheduled module.
+    """
+    missed, size = present.design.missed_intervals, max(code_size(lowered.body), 1)
+    measurements_left = max(_MOST_MEASURED_WORK // size, _MOST_MEASUREMENTS_EACH)
+    # In a large design the measurements run out, so the slowest loops come first.
+    spent = estimate_cycles(present.design).loops if missed else {}
     cures = {}
-    for row, loop in missed.items():
-        assert loop.pipeline is not None
-        allowed = _MOST_WORK // (len(missed) * max(code_size(lowered.body), 1))
-        search = _Search(costs, min(max(allowed, 2), _MOST_TRIALS_EACH))
-        start = _Trial(Script(source, loop.loop_ids[-1]), lowered, loop.pipeline)
-        best = search.best_from(start) if loop.loop_ids[-1] in source.loops else start
-        if not best.pipeline.limits or _interval(best) <= _interval(start) * (1 - _LEAST_GAIN):
-            cures[row] = Cure(best.script.calls, best.script.dropped, best.pipeline.interval)
+    for row in sorted(missed, key=lambda each: -spent[each]):
+        loop = present.design.loops[row].loop_ids[-1]
+        if loop not in source.loops or not measurements_left:
+            continue
+        trials = min(max(_MOST_WORK // (len(missed) * size), 2), _MOST_TRIALS_EACH)
+        start = _Trial(Script(source, loop), lowered, missed[row])
+        candidates = _Search(costs, trials).candidates(start)
+        for trial in islice(candidates, min(measurements_left, _MOST_MEASUREMENTS_EACH)):
+            measurements_left -= 1
+            script = trial.script
+            try:
+                cured = measure(script.module)
+            except HCLError:  # It deadlocks, or is too large to build.
+                continue
+            if _is_better(cured, present, costs):
+                cures[row] = Cure(script.calls, script.dropped, _interval(trial), cured.cycles)
+                break
     return cures
+
+
+def _is_better(cured: Measured, present: Measured, costs: Costs) -> bool:
+    """Whether it is faster and fits. A resource that is exhausted already must not grow."""
+    capacity, before = asdict(costs.device.resources), present.design.resources
+    fits = all(n <= max(capacity[k], before[k]) for k, n in cured.design.resources.items())
+    return fits and cured.cycles < present.cycles
 
 
 class _Search:
     def __init__(self, costs: Costs, trials: int) -> None:
         self._costs, self._trials_left = costs, trials
 
-    def best_from(self, trial: _Trial) -> _Trial:
-        """A step may gain nothing by itself, as with a line buffer of one bank."""
-        best = trial
+    def candidates(self, start: _Trial) -> Iterator[_Trial]:
+        """Those that reach the requested II, as they are found, and then the nearest misses."""
+        misses = []
+        for trial in self._trials_from(start):
+            if not trial.pipeline.limits:
+                yield trial
+            elif _interval(trial) <= _interval(start) * (1 - _LEAST_GAIN):
+                misses.append(trial)
+        yield from sorted(misses, key=_interval)
+
+    def _trials_from(self, trial: _Trial) -> Iterator[_Trial]:
+        """A step that gains nothing by itself, such as an unbanked line buffer, is pursued too."""
         for remedies in self._remedies(trial):
             steps = []
             for remedy in remedies:
                 if self._trials_left and (tried := self._try(trial, remedy)) is not None:
-                    if not tried.pipeline.limits:
-                        return tried
+                    yield tried
                     steps.append(tried)
             for step in sorted(steps, key=_interval):
-                if not (best := min(best, self.best_from(step), key=_interval)).pipeline.limits:
-                    return best
-        return best
+                yield from self._trials_from(step)
 
     def _try(self, trial: _Trial, remedy: _Remedy) -> _Trial | None:
         try:
@@ -105,17 +156,21 @@ class _Search:
             if sliding := _sliding_loops(trial, limit):
                 yield [partial(_with_reuse, script, limit.buffer, sliding)]
         if crowded:
-            yield [partial(self._with_partitions, trial, crowded)]
+            yield [partial(self._with_partitions, trial, crowded, trial.pipeline.requested)]
         yield from (_for_recurrence(script, limit) for limit in limits if not limit.accesses)
+        half = _interval(trial) // 2
+        if crowded and not script.calls and half > trial.pipeline.requested:
+            # Where the requested II needs more than the device has, a smaller step may fit.
+            yield [partial(self._with_partitions, trial, crowded, half)]
 
-    def _with_partitions(self, trial: _Trial, limits: Sequence[Limit]) -> Script:
+    def _with_partitions(self, trial: _Trial, limits: Sequence[Limit], goal: int) -> Script:
         script, ranges = trial.script, Ranges(trial.lowered.body)
         room = self._costs.device.resources.bram_18k * _BRAM_BITS
         for buffer in {limit.buffer.id: limit.buffer for limit in limits}.values():
             if buffer.space == Space.DRAM and buffer.size * buffer.dtype.bits > room:
                 continue
             accesses = [x for limit in limits if limit.buffer is buffer for x in limit.accesses]
-            if banking := best_banking(buffer, accesses, trial.pipeline.requested, ranges):
+            if banking := best_banking(buffer, accesses, goal, ranges):
                 script = script.partition(named_buffer(buffer), banking, buffer.banking)
         return script
 

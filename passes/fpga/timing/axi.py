@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from hcl.ir.buffer import Buffer, Space, StreamPort
-from hcl.ir.directives import Burst
+from hcl.ir.directives import MOST_BEATS, Burst
 from hcl.ir.expr import Const, Expr, Load, Var
 from hcl.ir.module import Module
 from hcl.ir.stmt import Block, For, Pop, Stmt, Store, Transfer
@@ -28,7 +28,6 @@ _ADAPTER_CYCLES = 6
 # To enter a pipelined copy, fill it and leave it.
 _COPY_OVERHEAD = 3
 _SAMPLED_ITERATIONS = 64
-_MOST_BEATS = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +50,9 @@ class Axi:
 
     def __init__(self, module: Module, ranges: Ranges, costs: Costs) -> None:
         buffers = module.buffers
-        self._longest_bursts = {each.buffer: each.beats for each in module.directives_of(Burst)}
+        self._longest_bursts = {
+            each.buffer: each.legal_beats for each in module.directives_of(Burst)
+        }
         self._buffers, self._ranges, self._costs = buffers, ranges, costs
         self._dram = costs.device.dram
         mapped = (buffer.id for buffer in buffers.values() if is_mapped(buffer))
@@ -130,7 +131,7 @@ class Axi:
     def _demand(self, channel: Channel, elements: int, burst_elements: int) -> dict[str, float]:
         dram, buffer = self._dram, self._buffers[channel[0]]
         beats_each = -(-buffer.dtype.bits // dram.port_bits)
-        longest = min(self._longest_bursts.get(buffer.root, dram.burst_beats), _MOST_BEATS)
+        longest = self._longest_bursts.get(buffer.root, min(dram.burst_beats, MOST_BEATS))
         burst = max(min(burst_elements * beats_each, longest), 1)
         self.shortest_bursts[channel] = min(burst, self.shortest_bursts.get(channel, burst))
         requests = elements * beats_each / burst

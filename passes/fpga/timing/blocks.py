@@ -39,6 +39,8 @@ class Place:
     counters: tuple[s.For, ...] = ()
     # The buffers that were stored to just outside its loops.
     initialized: frozenset[int] = frozenset()
+    # How many times the unrolled loops around it duplicate its hardware.
+    copies: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,7 +151,7 @@ class BlockScheduler:
 
     def _depth(self, operations: Sequence[Operation], place: Place, interval: int | None) -> int:
         states = schedule(operations, self.ranges, self._costs, interval)
-        place.arithmetic.add(states, interval)
+        place.arithmetic.add(states, interval, place.copies)
         self.memories.add(states)
         return states.depth
 

@@ -30,7 +30,9 @@ from hcl.passes.fpga.timing.costs import Costs
 from hcl.passes.fpga.timing.design import Dataflow, Design, LoopTiming, Pipeline, Task
 from hcl.passes.fpga.timing.markers import Spend
 from hcl.passes.fpga.timing.resources import Arithmetic
-from hcl.passes.fpga.timing.unrolling import can_unroll, has_states
+from hcl.passes.fpga.timing.unrolling import can_unroll, has_states, operations_on_data
+
+_NOT_FOR_HARDWARE = ("parallel", "vectorize", "stencil", "systolic")
 
 
 def analyse_timing(module: Module, costs: Costs) -> Design:
@@ -92,10 +94,10 @@ class _Control:
     def _on_host(self, block: s.Block, stage: str) -> s.Block:
         def visit(stmt: s.Stmt) -> s.Stmt:
             if isinstance(stmt, s.OnDevice):
+                body = self._function(stmt.body, self._task(stage))
+                self._notes += self._unused_hints(stmt.body)
                 # A function's latency does not count the state in which it returns.
-                return replace(
-                    stmt, body=(*self._function(stmt.body, self._task(stage)), Spend(-1))
-                )
+                return replace(stmt, body=(*body, Spend(-1)))
             if isinstance(stmt, s.For) and stmt.hint("pipeline"):
                 self._notes.append(
                     f"the pipeline of {stmt.name} has no effect: it runs on the host"
@@ -104,6 +106,16 @@ class _Control:
             return map_blocks(stmt, lambda inner: self._on_host(inner, name))
 
         return tuple(map(visit, block))
+
+    def _unused_hints(self, block: s.Block) -> Iterator[str]:
+        """A note for each hint on the device that changes nothing in its hardware."""
+        timed = {loop for row in self._loops.values() for loop in row.loop_ids}
+        for stmt in (each for each in walk(block) if isinstance(each, (s.For, s.Stage))):
+            for hint in stmt.hints:
+                if hint.kind in _NOT_FOR_HARDWARE:
+                    yield f"{hint.kind} on {stmt.name} has no effect on an FPGA"
+                elif hint.kind == "pipeline" and stmt.id not in timed:
+                    yield f"the pipeline of {stmt.name} has no effect: that loop is unrolled"
 
     def _task(self, stage: str) -> Place:
         """A place for hardware that shares nothing with the rest."""
@@ -202,6 +214,8 @@ class _Control:
                 self._notes.append(
                     f"{last.name} is not pipelined: a loop inside it cannot be unrolled"
                 )
+            # Each copy of the body has inner loops of its own.
+            inside = replace(inside, copies=place.copies * copies)
             tasks = last.hint("dataflow") and self._dataflow(last.body, inside, True, last.id)
             body = (Spend(0, iterates=loop.id), *(tasks or self._iteration(last.body, inside)))
         else:
@@ -247,6 +261,8 @@ class _Control:
             self._notes.append(
                 f"the stages of {place.stage} run one after another, since {obstacle}"
             )
+        elif is_requested and len(region.tasks) < 2:
+            self._notes.append(f"the dataflow of {place.stage} has no effect: it has one task")
         if obstacle is not None or len(region.tasks) < 2:
             return None
         shared = {
@@ -299,7 +315,7 @@ def _significant(block: s.Block) -> Iterator[s.Stmt]:
             yield from _significant(stmt.body)
         elif isinstance(stmt, s.Alloc):
             yield from [stmt] if isinstance(stmt.buffer, Fifo) else []
-        elif not (isinstance(stmt, s.Let) and is_pure(stmt.value)):
+        elif not (isinstance(stmt, s.Let) and is_pure(stmt.value)) or operations_on_data(stmt):
             yield stmt
 
 

@@ -85,6 +85,20 @@ class Design:
     shortest_bursts: Mapping[Channel, int]
     notes: tuple[str, ...]
 
+    @property
+    def resources(self) -> dict[str, int]:
+        """What it uses, under the names of a device's `resources`."""
+        return {
+            "bram_18k": sum(each.bram_18k for each in self.storage.values()),
+            "uram": sum(each.uram for each in self.storage.values()),
+            "dsp": self.dsp,
+        }
+
+    @property
+    def missed_intervals(self) -> dict[int, Pipeline]:
+        """The pipelines that miss their requested II, by their keys in `loops`."""
+        return {n: x.pipeline for n, x in self.loops.items() if x.pipeline and x.pipeline.limits}
+
     def tenants(self, owner: int) -> list[Buffer]:
         """A buffer, and those that take turns in its memory."""
         shared = (each for each, storage in self.storage.items() if storage.owner == owner)

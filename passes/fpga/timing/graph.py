@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from hcl.ir import expr as e
+from hcl.ir import make, storage
 from hcl.ir import stmt as s
-from hcl.ir import storage
 from hcl.ir.buffer import Buffer
-from hcl.ir.types import INDEX, Float, bits_for
+from hcl.ir.types import BOOL, INDEX, Float, bits_for
 from hcl.ir.walk import expressions, is_pure, rewrite_expr, variables
 from hcl.passes.analysis.linear import Linear, linearize
 from hcl.passes.analysis.ranges import Ranges
@@ -33,6 +33,8 @@ from hcl.support.limits import MAX_UNROLLED_OPERATIONS
 
 # No address or counter in a device is wider, whatever its range may be.
 _WIDEST_INDEX = 32
+# Stands for the whole kernel, which a quiet assertion leaves.
+_KERNEL = -1
 
 # The arm taken at each enclosing branch, and the operation that decides it.
 _Guards: TypeAlias = Mapping[tuple[e.Expr, bool], Operation | None]
@@ -43,7 +45,7 @@ class _Content:
     """What is known to be at an address, provided that `guards` hold."""
 
     value: Operation | None
-    guards: frozenset[tuple[e.Expr, bool]]
+    guards: _Guards
     store: Operation | None
     # The value when they do not.
     earlier: _Content | None = None
@@ -94,6 +96,10 @@ class Graph:
         self._contents: defaultdict[int, defaultdict[Hashable, _Elements]]
         self._contents = defaultdict(lambda: defaultdict(dict))
         self._last_stores: dict[int, Operation] = {}
+        # For each private buffer, the operations behind its elements that are only wires.
+        self._wires: defaultdict[int, list[Operation]] = defaultdict(list)
+        # For each loop or stage that a Break may have left, the guard of what follows in it.
+        self._exits: dict[int, _Guards] = {}
         # The accesses of the last branch, which has states of its own unless it is pipelined.
         self._branch: tuple[Operation, ...] = ()
         self._steps = self._size = 0
@@ -130,6 +136,8 @@ class Graph:
     def finish(self) -> list[Operation]:
         """What has an effect, with inputs before their users."""
         results = [each for each in self._results if each not in self._superseded]
+        # The control logic around this hardware needs to know which exits were taken.
+        results += present(test for guard in self._exits.values() for test in guard.values())
         return rebalanced(live_operations(self._operations, results), results, self._costs)
 
     def depends_on_data(self, *exprs: e.Expr) -> bool:
@@ -140,24 +148,28 @@ class Graph:
             self._steps += 1
             self._statement(stmt, guards)
 
-    def _statement(self, stmt: s.Stmt, guards: _Guards) -> None:
-        exprs = [self._resolved(expr) for expr in expressions(stmt)]
+    def _statement(self, stmt: s.Stmt, branches: _Guards) -> None:
+        """`branches` are the arms around the statement. Earlier exits guard it too."""
+        exprs, guards = [self._resolved(expr) for expr in expressions(stmt)], branches
+        for not_taken in self._exits.values():
+            guards = {**not_taken, **guards}
         match stmt:
             case s.For():
-                for position in unrolled_range(stmt, self._ranges) or ():
-                    self._known[stmt.id] = e.Const(position)
-                    self._block(stmt.body, guards)
+                self._unroll(stmt, branches)
+                self._exits.pop(stmt.id, None)
             case s.Stage():
-                self._block(stmt.body, guards)
+                self._block(stmt.body, branches)
+                self._exits.pop(stmt.id, None)
             case s.If() if isinstance(exprs[0], e.Const):
-                self._block(stmt.then if exprs[0].value else stmt.otherwise, guards)
+                self._block(stmt.then if exprs[0].value else stmt.otherwise, branches)
             case s.If():
-                self._if(stmt, exprs[0], guards)
+                self._if(stmt, exprs[0], self._value(exprs[0], guards), branches)
             case s.Let():
                 self._let(stmt, exprs[0], guards)
             case s.Alloc(buffer):
                 self.private.add(buffer.id)
-                self._contents.pop(buffer.id, None)
+                for known in (self._contents, self._wires, self._last_stores):
+                    known.pop(buffer.id, None)
             case s.Store():
                 data = self._value(exprs[-1], guards)
                 self._store(self._buffers[stmt.buffer], exprs[:-1], data, guards)
@@ -169,7 +181,32 @@ class Graph:
                 self._results.append(data)
                 self._store(self._buffers[stmt.buffer], exprs, data, guards)
             case s.Break():
-                self._results += present(guards.values())
+                self._exit(stmt.target, branches)
+            case s.Assert() if not stmt.raises:
+                # Prints, and assertions that raise, exist only in simulation.
+                self._exit(_KERNEL, {**branches, (exprs[0], False): self._value(exprs[0], guards)})
+
+    def _unroll(self, loop: s.For, branches: _Guards) -> None:
+        """With varying bounds, each copy of the body tests whether it is within them."""
+        body = loop.body
+        if loop.extent is None:
+            sides = (
+                make.compare("ge", loop.var, loop.start),
+                make.compare("lt", loop.var, loop.stop),
+            )
+            body = make.guarded(make.all_of(sides), body)
+        for position in unrolled_range(loop, self._ranges) or ():
+            self._known[loop.id] = e.Const(position)
+            self._block(body, branches)
+
+    def _exit(self, target: int, branches: _Guards) -> None:
+        """The rest of `target` runs only if neither this exit nor an earlier one was taken."""
+        conditions = {**self._exits.get(target, {}), **branches}
+        tests, name = present(conditions.values()), e.Var(-self._steps, BOOL)
+        taken = self._add(Operation(self._costs.gate() if len(tests) > 1 else FREE, tests))
+        if self.depends_on_data(*(condition for condition, _ in conditions)):
+            self._data.add(name.id)
+        self._exits[target] = {(name, False): taken}
 
     def add_result(self, expr: e.Expr) -> None:
         """A value that something after this hardware needs, such as the bound of a loop."""
@@ -188,8 +225,8 @@ class Graph:
         if not isinstance(value.dtype, Float):
             self._ranges.assume(name.id, self._ranges.of(value))
 
-    def _if(self, stmt: s.If, condition: e.Expr, guards: _Guards) -> None:
-        test, first, before = self._value(condition, guards), len(self._operations), self._branch
+    def _if(self, stmt: s.If, condition: e.Expr, test: Operation | None, guards: _Guards) -> None:
+        first, before = len(self._operations), self._branch
         for holds, arm in ((True, stmt.then), (False, stmt.otherwise)):
             self._branch = before
             self._block(arm, {**guards, (condition, holds): test})
@@ -310,20 +347,23 @@ class Graph:
         if buffer.data is not None and not any(index.terms for index in address):
             return None
         contents = self._contents[buffer.id][moving_part(address)]
-        known = content = contents[key][1] if key in contents else None
-        candidates = []
-        while content is not None:
-            candidates.append(content.value)
-            if content.guards <= guards.keys():
-                break
+        newest = content = contents[key][1] if key in contents else None
+        values, tests = list[Operation | None](), list[Operation | None]()
+        while content is not None and not content.guards.keys() <= guards.keys():
+            values.append(content.value)
+            tests += content.guards.values()
             content = content.earlier
-        else:
-            if not self._is_wire(buffer, address):
-                candidates.append(read := self._read(buffer, address, inputs, guards))
-                contents[key] = address, _with_oldest(known, read)
-        if len(candidates) <= 1:
-            return candidates[0] if candidates else None
-        return self._add(Operation(self._costs.gate(), present(candidates)))
+        if content is not None:
+            values.append(content.value)
+        elif not self._is_wire(buffer, address) or buffer.id in self._last_stores:
+            values.append(self._read(buffer, address, inputs, guards))
+        value = values[0] if values else None
+        if len(values) > 1:
+            # The conditions of the stores drive the multiplexer that picks among their values.
+            value = self._add(Operation(self._costs.gate(), present([*values, *tests])))
+        if content is None or not content.guards:
+            contents[key] = address, _Content(value, {}, newest.store if newest else None)
+        return value
 
     def _read(
         self, buffer: Buffer, address: Address, inputs: Sequence[Operation], guards: _Guards
@@ -331,7 +371,9 @@ class Graph:
         order = self._last_stores.get(buffer.id)
         can_meet = order and not are_exclusive(order.path, tuple(guards))
         waits = [order] if order and can_meet and may_alias(order.address, address) else []
-        read = self._access(buffer, address, [*inputs, *waits], guards, is_write=False)
+        # An index that varies may pick any of the elements that were kept as wires.
+        sources = [*inputs, *waits, *self._wires.get(buffer.id, ())]
+        read = self._access(buffer, address, sources, guards, is_write=False)
         if any(address[each.dim].terms for each in buffer.banking):
             # The bank is not known, so a multiplexer picks among them all.
             return self._add(Operation(self._costs.adder(buffer.banks.bit_length()), (read,)))
@@ -351,7 +393,9 @@ class Graph:
                 for other in stale:
                     del others[other]
         store = None
-        if not self._is_wire(buffer, address):
+        if self._is_wire(buffer, address):
+            self._wires[buffer.id] += present([data, *guards.values()])
+        else:
             operands, common = [data, *inputs], guards
             if earlier is not None and earlier.store is not None:
                 # Two stores to one address become one, of whichever value comes last.
@@ -362,20 +406,9 @@ class Graph:
                     operands[0] = self._add(Operation(self._costs.gate(), choices))
             store = self._access(buffer, address, operands, common, is_write=True)
             self._last_stores[buffer.id] = store
-        content = _Content(data, frozenset(guards), store, earlier if guards else None)
+        content = _Content(data, guards, store, earlier if guards else None)
         contents[key] = address, content
 
     def _is_wire(self, buffer: Buffer, address: Address) -> bool:
         """A private buffer at constant indices needs no memory."""
         return buffer.id in self.private and not any(index.terms for index in address)
-
-
-def _with_oldest(content: _Content | None, read: Operation) -> _Content:
-    chain = []
-    while content is not None:
-        chain.append(content)
-        content = content.earlier
-    result = _Content(read, frozenset(), None)
-    for newer in reversed(chain):
-        result = _Content(newer.value, newer.guards, newer.store, result)
-    return result

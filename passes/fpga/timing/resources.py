@@ -33,12 +33,12 @@ class Arithmetic:
         self._dedicated = 0
         self._shared: Counter[str] = Counter()
 
-    def add(self, states: States, interval: int | None) -> None:
+    def add(self, states: States, interval: int | None, copies: int) -> None:
         starts: defaultdict[str, Counter[int]] = defaultdict(Counter)
         sizes = {}
         for operation, slot in states.slots.items():
             if (unit := operation.cost.unit) is None:
-                self._dedicated += operation.cost.dsp
+                self._dedicated += copies * operation.cost.dsp
             else:
                 starts[unit][slot] += 1
                 sizes[unit] = operation.cost.dsp

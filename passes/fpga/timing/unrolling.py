@@ -19,12 +19,17 @@ def unrolled_range(loop: s.For, ranges: Ranges) -> range | None:
     return range(low, high + 1) if is_bounded else None
 
 
+def operations_on_data(stmt: s.Stmt) -> int:
+    """The loads and operators in a statement's own expressions, without casts and addresses."""
+    nodes = (x for x in subexpressions(*expressions(stmt)) if x.operands and x.dtype != INDEX)
+    return sum(not isinstance(node, (e.Cast, e.Bitcast)) for node in nodes)
+
+
 def unrolled_size(block: s.Block, ranges: Ranges) -> int:
     """Its statements, loads and operators on data."""
     size = 0
     for stmt in block:
-        nodes = (x for x in subexpressions(*expressions(stmt)) if x.operands and x.dtype != INDEX)
-        size += 1 + sum(not isinstance(node, (e.Cast, e.Bitcast)) for node in nodes)
+        size += 1 + operations_on_data(stmt)
         copies = len(unrolled_range(stmt, ranges) or ()) if isinstance(stmt, s.For) else 1
         size += copies * sum(unrolled_size(inner, ranges) for inner in blocks(stmt))
     return size

@@ -67,6 +67,7 @@ def histogram(bits):
 
 STENCIL = stage((62, 62), lambda A, y, x: sum(A[y + r, x + c] for r in range(3) for c in range(3)))
 POOL = stage((16, 8), lambda A, y, x: sum(A[y, 8 * x + c] for c in range(8)))
+REREAD = stage((64, 8), lambda A, y, x: sum(A[0, 8 * x + c] for c in range(8)), (1, 64))
 PIPELINE, REDUCTION = "s.stage('B').pipeline(1)", "s.stage('B').pipeline(2)"
 OFF_CHIP = "s.to(s.tensor('A'), hcl.Platform.aws_f1.xcel)"
 LINES = "lines = s.reuse_at(s.tensor('A'), s.stage('B'), 0, 'lines')"
@@ -81,7 +82,7 @@ TWO_BANKS = "s.partition(s.tensor('A'), hcl.Partition.Cyclic, 2, 2)"
         (STENCIL, [PIPELINE, LINES], "lines: 11 accesses", "s.partition(lines"),
         (POOL, [PIPELINE], "A: 8 accesses", "Cyclic, dim=2, factor=4"),
         (POOL, [PIPELINE, TWO_BANKS], "A: 4 accesses an iteration, and one bank", "factor=4"),
-        (POOL, [PIPELINE, OFF_CHIP], "A.dram: 8 accesses", "partition"),
+        (REREAD, [PIPELINE, OFF_CHIP], "A.dram: 8 accesses", "partition"),
         (POOL, ["s.stage('B').pipeline(1, 2)"], "A: 8 accesses", "factor=2"),
         (stage((16, 16), row_sum), [PIPELINE], "A: 64 accesses", "factor=32"),
         (stage((16, 16), row_sum, dtype="float32"), [REDUCTION], "dependence on sum", "reorder"),
@@ -95,6 +96,11 @@ def test_the_fault_is_named_and_its_cure_reaches_the_requested_ii(make, lines, f
     assert before["ii_limit"].startswith(fault)
     assert call in "\n".join(before["cure"]["calls"])
     assert (after["ii"], after["cure"]) == (before["requested_ii"], None)
+
+
+def test_no_cure_copies_more_from_dram_than_the_loop_would_read():
+    before, _ = cured(POOL, [PIPELINE, OFF_CHIP])
+    assert (before["ii"], before["cure"]) == (8, None)
 
 
 def test_a_cure_names_the_loops_that_a_split_made():
