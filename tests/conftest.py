@@ -1,12 +1,14 @@
 import os
+from contextlib import ExitStack
 
 import pytest
 
 import hcl
 from hcl.ir.verifier import verify_module
 from hcl.passes import pipeline
+from hcl.support.options import changed_options
 
-# Tests change what the compiler does, which the cache's key cannot see.
+# A hit in the cache would skip the passes and the emitters that the tests are for.
 os.environ["HCL_CACHE_DIR"] = ""
 
 
@@ -29,12 +31,18 @@ def verify_after_every_pass(monkeypatch):
         monkeypatch.setitem(pipeline.PASSES, name, verified(run))
 
 
+@pytest.fixture
+def set_options():
+    """Changes fields of `CompilerOptions` for the rest of the test."""
+    with ExitStack() as stack:
+        yield lambda **changes: stack.enter_context(changed_options(**changes))
+
+
 @pytest.fixture(params=["interpreter", "cpu", "cpu-optimized", "fpga-sim"])
-def target(request, monkeypatch):
+def target(request, set_options):
     """Each way to run a program. Small ones skip LLVM's optimiser unless it is forced."""
     if request.param == "cpu-optimized":
-        monkeypatch.setattr("hcl.passes.analysis.work._LEAST_HOT_REPETITIONS", 0)
-        monkeypatch.setattr("hcl.passes.cpu.code_plan.LEAST_PARALLEL_WORK", 0)
+        set_options(least_hot_repetitions=0, least_parallel_work=0)
     return request.param.removesuffix("-optimized")
 
 

@@ -1,7 +1,5 @@
 """Helpers that several test files share."""
 
-from unittest.mock import patch
-
 import numpy as np
 
 import hcl
@@ -15,11 +13,6 @@ def run(program, target, *inputs):
     arrays = [hcl.asarray(each, param.dtype) for each, param in zip(data, params, strict=True)]
     built(*arrays)
     return [array.asnumpy() for array in arrays]
-
-
-def llvm_optimizer(is_on):
-    """Within this, LLVM optimises every program or none, whatever the passes make of its size."""
-    return patch("hcl.codegen.cpu.kernel.is_hot", return_value=is_on)
 
 
 def draw(*shape, seed=0, low=-99, high=100):

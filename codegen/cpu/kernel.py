@@ -28,6 +28,7 @@ from hcl.passes.analysis.work import is_hot
 from hcl.support.cores import usable_cores
 from hcl.support.errors import APIError, OutOfMemoryError
 from hcl.support.limits import physical_memory
+from hcl.support.options import compiler_options
 
 # A call through this type releases the GIL.
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
@@ -45,6 +46,8 @@ def thread_count() -> int:
 
 
 def is_worth_optimizing(module: Module, *, for_one_call: bool = False) -> bool:
+    if (forced := compiler_options().optimize) is not None:
+        return forced
     return is_hot(module.body, Ranges(module.body), for_one_call=for_one_call)
 
 

@@ -17,7 +17,7 @@ from hcl.codegen.fpga_sim.fifos import Move
 from hcl.codegen.fpga_sim.tasks import Tasks
 from hcl.codegen.llvm.builder import Builder, Val
 from hcl.codegen.llvm.parts import Part
-from hcl.codegen.llvm.span_log import MOST_LANES, define_record, record
+from hcl.codegen.llvm.span_log import define_record, record
 from hcl.codegen.llvm.unit import Unit
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Space
@@ -25,6 +25,7 @@ from hcl.ir.walk import blocks, buffers_read, buffers_written, walk
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.work import count_operations
 from hcl.passes.fpga.timing.design import Design
+from hcl.support.options import compiler_options
 
 _MOST_STARTS = 1 << 16
 
@@ -57,7 +58,7 @@ class Probes(Part):
         self._b, self._counters, self._clocks, self._tasks = b, counters, clocks, tasks
         self.module, self.design = unit.module, design
         found = list(_LaneFinder(design, unit.ranges).lanes(self.module.body))
-        self.shown = {lane.id: lane for lane in found[:MOST_LANES]}
+        self.shown = {lane.id: lane for lane in found[: compiler_options().most_timeline_lanes]}
         self.outermost = {lane.id: lane for lane in found if not lane.level}
         self.tracks: dict[tuple[str, int], int] = {}
         # The task at each end of a FIFO, by the key of that end's track.
@@ -118,7 +119,7 @@ class Probes(Part):
         return leave
 
     def sample(self, move: Move) -> None:
-        if self.design.channels.index(move.fifo) >= MOST_LANES:
+        if self.design.channels.index(move.fifo) >= compiler_options().most_timeline_lanes:
             return
         b, key = self._b, (move.event, move.fifo)
         step_end = self._counters.named(f"{move.event} step", move.fifo)

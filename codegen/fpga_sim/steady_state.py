@@ -20,11 +20,10 @@ from hcl.ir.walk import all_expressions, is_pure, rewrite_expressions, variables
 from hcl.passes.analysis.linear import Linear, linearize
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.work import code_size, estimate_work
+from hcl.support.options import compiler_options
 
 _SHORTEST = 32
 _LARGEST_COPIED = 2000
-# Less work than this is over before a second copy of the loop is compiled.
-_LEAST_WORK = 5_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +62,7 @@ class SteadyLoops(Part):
 
 
 def is_long_run(block: s.Block, ranges: Ranges) -> bool:
-    return estimate_work(block, ranges) >= _LEAST_WORK
+    return estimate_work(block, ranges) >= compiler_options().least_simulated_work
 
 
 def _is_worth_unrolling(loop: s.For, ranges: Ranges) -> bool:

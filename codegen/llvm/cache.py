@@ -15,6 +15,7 @@ from functools import cache
 from pathlib import Path
 
 from hcl.support.errors import APIError
+from hcl.support.options import compiler_options
 
 _DEFAULT_MEGABYTES = 256
 # Each has a share of the limit, so that making room lists only a few of the files.
@@ -39,7 +40,8 @@ def _compiler() -> bytes:
 
 
 def key(*parts: str) -> str:
-    return hashlib.sha256(_compiler() + "\0".join(parts).encode(errors="surrogatepass")).hexdigest()
+    text = "\0".join((repr(compiler_options()), *parts))
+    return hashlib.sha256(_compiler() + text.encode(errors="surrogatepass")).hexdigest()
 
 
 def folder() -> Path | None:

@@ -24,8 +24,8 @@ from hcl.ir.buffer import Buffer, Fifo
 from hcl.ir.storage import cell_bytes
 from hcl.ir.types import BOOL, INDEX, INT32, Float, integer
 from hcl.ir.walk import is_pure, may_divide_by_zero, subexpressions
+from hcl.support.options import compiler_options
 
-_LARGEST_ON_STACK = 4096
 _STACK_BUDGET = 64 * 1024
 
 
@@ -260,7 +260,7 @@ class Emitter:
     def allocate(self, buffer: Buffer, elements: int) -> str:
         """Memory is reserved once for the run, so a buffer declared in a loop uses no more."""
         size = elements * cell_bytes(buffer.dtype)
-        if size <= min(_LARGEST_ON_STACK, self._stack_left):
+        if size <= min(compiler_options().largest_on_stack, self._stack_left):
             self._stack_left -= size
             return self.b.stack(size)
         return self.region(Region(buffer, whole_lines(size), per_thread=self.is_worker))

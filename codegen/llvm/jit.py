@@ -24,9 +24,8 @@ from hcl.codegen.llvm import compiler, threads
 from hcl.codegen.llvm.processor import Processor, chosen_processor, host
 from hcl.support.errors import APIError, HCLError, LimitError, OutOfMemoryError
 from hcl.support.limits import MAX_NATIVE_BITS
+from hcl.support.options import compiler_options
 
-# LLVM takes a second or more over this many characters, with and without its optimiser.
-_LONG_TEXT = {True: 200_000, False: 6_000_000}
 _VERY_WIDE = re.compile(r" i([5-9][0-9]{3}|[0-9]{5,}) ")
 # An engine keeps a little of each library that it has loaded, until it goes itself.
 _LIBRARIES_IN_AN_ENGINE = 64
@@ -93,8 +92,9 @@ def _compiled(text: str, options: compiler.Options) -> bytes:
             f"an intermediate value has {widest:,} bits, and compiled code stops at "
             f"{MAX_NATIVE_BITS:,}; narrow part of the expression with hcl.cast"
         )
-    is_long = widest or len(text) > _LONG_TEXT[options.optimize]
-    if is_long and (code := _compiled_apart(text, options)):
+    limits = compiler_options()
+    longest = limits.long_optimized_text if options.optimize else limits.long_unoptimized_text
+    if (widest or len(text) > longest) and (code := _compiled_apart(text, options)):
         return code
     return _in_llvm(lambda: compiler.compiled(text, options))
 

@@ -18,8 +18,6 @@ from hcl.ir.types import INDEX
 # Each doubling of time has 2**_STEP_BITS steps. All that is later than _TIME_BITS is one step.
 _STEP_BITS, _TIME_BITS = 7, 48
 _MOST_SPANS = (_TIME_BITS - _STEP_BITS + 1) << _STEP_BITS
-# Of one timeline. The parts of a design that come after these get none.
-MOST_LANES = 400
 
 
 class Span(NamedTuple):

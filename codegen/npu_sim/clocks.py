@@ -12,13 +12,14 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from hcl.codegen.llvm.builder import Builder, Val
-from hcl.codegen.llvm.span_log import MOST_LANES, define_record, record
+from hcl.codegen.llvm.span_log import define_record, record
 from hcl.codegen.npu_sim.state import Count, Variable, Words
 from hcl.devices.npu import Npu
 from hcl.ir.buffer import Buffer
 from hcl.ir.scratchpad import addresses, slot_bytes
 from hcl.ir.types import INDEX
 from hcl.passes.npu.costs import ceiling, request_cycles
+from hcl.support.options import compiler_options
 
 _FINEST_FRACTION = 1 << 12
 # The name and kind of each unit's lane. The log needs a track's events in order of time, so each
@@ -64,7 +65,7 @@ class Clocks:
         words["now"].set(finish := words["now"].get().max(words["finish"].get()))
         words[self._stage, "cycles"].add(finish)
         words["open"].set(0)
-        if self._stage < MOST_LANES:
+        if self._stage < compiler_options().most_timeline_lanes:
             began, track = words["began"].get(), FIRST_STAGE_TRACK + self._stage
             span = began.value, finish.value, (finish - began).value, 0, 1
             record(self._b, words["log"].pointer, track, *span)

@@ -22,12 +22,11 @@ from hcl.lang.arrays import Array
 from hcl.passes.pipeline import CPU, run_passes
 from hcl.runtime.arguments import Signature, is_converted
 from hcl.runtime.executable import Executable
+from hcl.support.options import compiler_options
 
 if TYPE_CHECKING:
     from hcl.report.model import Report
 
-# A short program is optimised once its calls have taken about as long as that will.
-_SECONDS_BEFORE_OPTIMIZING = 0.05
 _SHARING = CPU.index("plan-memory")
 
 
@@ -81,7 +80,9 @@ class NativeExecutable(Executable):
         self._signature = Signature(replace(scheduled, params=self._params, body=()), image.written)
         self.target, self._kernel, self._run = "cpu", kernel, kernel.run
         self._report, self._seconds = self._timed, None
-        self._patience = _SECONDS_BEFORE_OPTIMIZING if source.may_improve else math.inf
+        self._patience = (
+            compiler_options().seconds_before_optimizing if source.may_improve else math.inf
+        )
         self._takes_cells = not any(is_converted(param.dtype) for param in params)
 
     @property

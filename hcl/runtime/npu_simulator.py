@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hcl.codegen.cpu.kernel import Kernel
-from hcl.codegen.llvm.span_log import MOST_LANES, Log
+from hcl.codegen.llvm.span_log import Log
 from hcl.codegen.npu_sim.clocks import FIRST_STAGE_TRACK
 from hcl.codegen.npu_sim.emitter import HOST, emit_timed_program, peak_bytes
 from hcl.ir.buffer import Buffer, Kind, Space
@@ -21,6 +21,7 @@ from hcl.passes.opt.narrow import narrow_widths
 from hcl.report.model import Report
 from hcl.report.npu_timeline import npu_roofline, npu_timeline
 from hcl.report.stage_graph import stage_graph
+from hcl.support.options import compiler_options
 
 _EVENTS = ("read", "write")
 
@@ -30,12 +31,13 @@ class NpuSimulator:
         self._module = narrow_widths(module)
         self._timed = emit_timed_program(self._module)
         self._kernel = Kernel(self._module, self._timed.program)
+        self._lanes = min(len(self._timed.stages), compiler_options().most_timeline_lanes)
         self._last: tuple[Cells, Log] | None = None
 
     def run(self, arguments: Sequence[Cells]) -> None:
         self._last = None
         words = np.zeros(self._timed.size, np.int64)
-        log = Log(FIRST_STAGE_TRACK + min(len(self._timed.stages), MOST_LANES))
+        log = Log(FIRST_STAGE_TRACK + self._lanes)
         if "log" in self._timed.positions:
             words[self._timed.positions["log"]] = log.address
         self._kernel.run(arguments, words)

@@ -9,11 +9,10 @@ from hcl.ir.buffer import Buffer, Fifo, Kind, Space
 from hcl.ir.module import Module
 from hcl.ir.stmt import Alloc, Block, For, OnDevice, Stage, Stmt, Transfer
 from hcl.ir.walk import buffers_used, walk
+from hcl.support.options import compiler_options
 
 # Smaller buffers are better off in registers.
 _FEWEST_SHARED_ELEMENTS = 8
-# In hardware each sharer costs multiplexers, which a little memory does not repay.
-_FEWEST_BITS_SAVED = 4096
 
 
 def steps(block: Block) -> Iterator[Stmt]:
@@ -89,7 +88,7 @@ def _is_hardware(buffer: Buffer) -> bool:
 
 def _pays(group: Sequence[Buffer]) -> bool:
     saved = sum(buffer.size * buffer.dtype.bits for buffer in group[1:])
-    return saved >= (_FEWEST_BITS_SAVED if _is_hardware(group[0]) else 1)
+    return saved >= (compiler_options().fewest_bits_saved if _is_hardware(group[0]) else 1)
 
 
 def _intermediates(block: Block, scope: object) -> Iterator[tuple[object, Buffer]]:

@@ -9,13 +9,8 @@ from hcl.ir.stmt import Assert, Block, For, Print, Stmt, While
 from hcl.ir.types import INDEX
 from hcl.ir.walk import all_expressions, blocks, expressions, subexpressions
 from hcl.passes.analysis.ranges import Ranges
+from hcl.support.options import compiler_options
 
-# Optimising an operation takes far longer than running it this many times unoptimised.
-_LEAST_HOT_REPETITIONS = 500
-# However short the code, optimising it takes as long as for this many operations.
-_SMALLEST_PROGRAM = 400
-# Waking a thread costs about as much as this many operations.
-LEAST_PARALLEL_WORK = 200_000
 # The longest vectorized loop that is one vector.
 MOST_LANES = 64
 # A loop that may run longer than this has no useful bound, and is ranked as a short one.
@@ -50,13 +45,15 @@ def estimate_work(block: Block, ranges: Ranges) -> float:
 
 def is_hot(block: Block, ranges: Ranges, *, for_one_call: bool = False) -> bool:
     """Whether its operations run often enough to repay the time that making them faster takes."""
-    size = max(code_size(block), _SMALLEST_PROGRAM if for_one_call else 1)
-    return estimate_work(block, ranges) >= _LEAST_HOT_REPETITIONS * size
+    size = max(code_size(block), compiler_options().smallest_program if for_one_call else 1)
+    return estimate_work(block, ranges) >= compiler_options().least_hot_repetitions * size
 
 
 def is_heavy(block: Block) -> bool:
     """Whether a program runs long enough for its speed to be noticed at all."""
-    return estimate_work(block, Ranges(block)) >= _LEAST_HOT_REPETITIONS * _SMALLEST_PROGRAM
+    options = compiler_options()
+    least = options.least_hot_repetitions * options.smallest_program
+    return estimate_work(block, Ranges(block)) >= least
 
 
 def code_size(block: Block) -> int:

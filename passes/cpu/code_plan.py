@@ -12,11 +12,9 @@ from hcl.ir.walk import escaping_breaks, is_pure, may_fail, subexpressions, vari
 from hcl.passes.analysis.accesses import collect_accesses
 from hcl.passes.analysis.lifetimes import steps
 from hcl.passes.analysis.ranges import Ranges, within
-from hcl.passes.analysis.work import LEAST_PARALLEL_WORK, estimate_work
+from hcl.passes.analysis.work import estimate_work
 from hcl.passes.cpu.streaming_stores import streamed_stores
-
-# LLVM's time grows faster than a function does, so past this many each nest gets its own.
-_MOST_NESTS_IN_A_FUNCTION = 8
+from hcl.support.options import compiler_options
 
 
 @dataclass(frozen=True)
@@ -31,15 +29,17 @@ class CodePlan:
         """Whether a loop is parallel, and does enough work to pay for waking threads."""
         if loop.hint("parallel") is None:
             return False
-        return estimate_work((loop,), self.ranges) >= LEAST_PARALLEL_WORK
+        return estimate_work((loop,), self.ranges) >= compiler_options().least_parallel_work
 
     @cached_property
     def outlined_nests(self) -> set[int]:
         """The outermost loops that become functions."""
         nests = [step for step in steps(self.module.body) if isinstance(step, s.For)]
+        if len(nests) <= compiler_options().most_nests_in_a_function:
+            return set()
         return {
             nest.id
-            for nest in (nests if len(nests) > _MOST_NESTS_IN_A_FUNCTION else ())
+            for nest in nests
             if not any(isinstance(stmt, (s.Push, s.Pop)) for stmt in walk(nest.body))
             if not escaping_breaks((nest,))
         }

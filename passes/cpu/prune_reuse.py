@@ -13,11 +13,7 @@ from hcl.passes.analysis.accesses import collect_accesses
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.opt.dead_code import surviving_directives
 from hcl.passes.schedule.hints import check_hints
-
-# With fewer, filling the ring would add over a tenth to the time of the loop.
-_FEWEST_READS_FOR_A_FILL = 24
-# A smaller window hands values from one iteration to the next, which rules out vectors.
-_SMALLEST_RING = 64
+from hcl.support.options import compiler_options
 
 
 def prune_reuse(module: Module) -> Module:
@@ -31,12 +27,13 @@ def prune_reuse(module: Module) -> Module:
     for access in collect_accesses(trial.body):
         spans = (ranges.of(loop.var) for loop in access.context.loops if isinstance(loop, For))
         counts[access.buffer, access.is_write] += math.prod(high - low + 1 for low, high in spans)
+    options = compiler_options()
     wasteful = [
         request
         for request in requests
         if (ring := trial.buffers.get(request.id))
-        if ring.size < _SMALLEST_RING
-        or counts[ring.id, False] < _FEWEST_READS_FOR_A_FILL * counts[ring.id, True]
+        if ring.size < options.smallest_ring
+        or counts[ring.id, False] < options.fewest_reads_for_a_fill * counts[ring.id, True]
     ]
     module = replace(module, directives=tuple(d for d in module.directives if d not in wasteful))
     notes = (f"{each.name} needs no buffer on a CPU, whose cache holds it" for each in wasteful)

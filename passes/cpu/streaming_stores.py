@@ -12,10 +12,8 @@ from hcl.ir.storage import cell_bytes
 from hcl.ir.walk import buffers_read, variables
 from hcl.passes.analysis.accesses import Access, collect_accesses
 from hcl.passes.analysis.linear import Linear, linearize
+from hcl.support.options import compiler_options
 
-_SMALLEST_STREAMED = 4 << 20
-# A line that leaves the processor half written costs more than the cache would have.
-_SHORTEST_RUN = 512
 _MOST_RUNS_AT_ONCE, _MOST_RUNS_OF_WHOLE_LINES = 4, 8
 # In bytes. NumPy promises this alignment and no more.
 ALIGNMENT = 16
@@ -24,7 +22,8 @@ _CACHE_LINE, _PAGE = 64, 4096
 
 def streamed_stores(module: Module) -> set[tuple[int, int]]:
     """Each vector loop and output that it writes row by row."""
-    large = {p.id for p in module.params if p.size * cell_bytes(p.dtype) >= _SMALLEST_STREAMED}
+    smallest = compiler_options().smallest_streamed_output
+    large = {p.id for p in module.params if p.size * cell_bytes(p.dtype) >= smallest}
     if not (outputs := large and large - buffers_read(module.body)):
         return set()
     accesses = [access for access in collect_accesses(module.body) if access.indices]
@@ -76,6 +75,6 @@ def _writes_rows(access: Access, module: Module) -> bool:
             runs, fills_lines = runs * loop.extent, run * cell_bytes(buffer.dtype) >= _CACHE_LINE
             if runs > (_MOST_RUNS_OF_WHOLE_LINES if fills_lines else _MOST_RUNS_AT_ONCE):
                 return False
-        if run * cell_bytes(buffer.dtype) >= _SHORTEST_RUN:
+        if run * cell_bytes(buffer.dtype) >= compiler_options().shortest_streamed_run:
             return buffer.dtype.bits in (8, 16, 32, 64)
     return False

@@ -13,10 +13,10 @@ from hcl.ir.types import FLOAT32, FLOAT64, INT64
 from hcl.ir.walk import rewrite, rewrite_expressions
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.work import estimate_work
+from hcl.support.options import compiler_options
 
 # A program that surely evaluates fewer nodes than this ends within seconds.
 _MOST_UNCOUNTED_WORK = 2e10
-_MOST_ITERATIONS = 1 << 28
 
 
 def for_trial(module: Module) -> Module:
@@ -27,7 +27,8 @@ def for_trial(module: Module) -> Module:
     counter = Buffer(module.next_id, "iterations", INT64, (1,), Kind.TEMPORARY)
     left = Load(counter.id, (Const(0),), INT64)
     is_counted = estimate_work(module.body, Ranges(module.body)) > _MOST_UNCOUNTED_WORK
-    problem = f"the program is still running after {_MOST_ITERATIONS:,} iterations\n"
+    most = compiler_options().most_trial_iterations
+    problem = f"the program is still running after {most:,} iterations\n"
 
     def change(stmt: Stmt) -> Stmt | Block:
         if isinstance(stmt, Assert):
@@ -44,7 +45,7 @@ def for_trial(module: Module) -> Module:
             return replace(stmt, buffer=stmt.buffer.in_space(None))
         return stmt.body if isinstance(stmt, OnDevice) else stmt
 
-    start = Alloc(counter), Store(counter.id, left.indices, Const(_MOST_ITERATIONS, INT64))
+    start = Alloc(counter), Store(counter.id, left.indices, Const(most, INT64))
     # Host and device share the counter, so they become one.
     params = tuple(param.in_space(None) for param in module.params)
     body = (*start, *rewrite(rewrite_expressions(module.body, _precise), change))

@@ -19,12 +19,9 @@ def one_processor(monkeypatch):
 
 
 @pytest.fixture
-def small_counts_as_large(monkeypatch):
-    for name in ("nests._LEAST_WORK", "fusion.CACHED_BYTES", "tiles._FEWEST_USES_OF_A_COPY"):
-        monkeypatch.setattr(f"hcl.auto.cpu.{name}", 0)
-    monkeypatch.setattr("hcl.auto.cpu.threads.LEAST_PARALLEL_WORK", 1)
-    monkeypatch.setattr("hcl.passes.cpu.code_plan.LEAST_PARALLEL_WORK", 0)
-    monkeypatch.setattr("hcl.passes.analysis.work._LEAST_HOT_REPETITIONS", 0)
+def small_counts_as_large(set_options):
+    set_options(least_planned_work=0, cached_bytes=0, fewest_uses_of_a_copy=0)
+    set_options(least_parallel_work=1, least_hot_repetitions=0)
 
 
 def found_for(s, chooser=lambda name, options: 0):

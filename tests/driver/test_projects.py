@@ -268,8 +268,8 @@ def failing(A):
 
 
 @pytest.mark.parametrize(("kernel", "why"), [(endless, "still running"), (failing, "password")])
-def test_a_program_that_random_inputs_do_not_suit_still_gets_a_project(kernel, why, monkeypatch):
-    monkeypatch.setattr("hcl.passes.lower.trial._MOST_ITERATIONS", 1000)
+def test_a_program_that_random_inputs_do_not_suit_still_gets_a_project(kernel, why, set_options):
+    set_options(most_trial_iterations=1000)
     f = hcl.build(hcl.create_schedule([hcl.placeholder((1,), "A")], kernel), board("vitis_hls"))
     assert any("the test bench has no data" in note and why in note for note in f.notes)
     assert Path("project/inputs.bin").read_bytes() == b""

@@ -1,19 +1,17 @@
 """How a schedule is lowered for each target, and all that is checked of a run there."""
 
 import sys
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from unittest.mock import patch
 
 import hcl
 from hcl.ir import storage
 from hcl.ir.directives import Stream
 from hcl.ir.interp.interpreter import Interpreter
 from hcl.passes.analysis.sets import TooComplexError
+from hcl.support.options import changed_options
 from tests.fuzz.npus import draw_npu, lower_for_npu
 from tests.fuzz.reference import MismatchError, Reference
 from tests.fuzz.traffic import FetchTracer, predicted_counts, promised_reads
-from tests.support import llvm_optimizer
 
 # Built in this process, each with its share of the cases.
 SHARES = {
@@ -28,18 +26,18 @@ SHARES = {
 # Built by outside tools, many cases to a run.
 EMITTED = ("vhls", "mlir", "object file")
 _NPU_UNITS = ("dram", "array", "vector", "scalar")
-_FOR_HEAVY_PROGRAMS = (
-    "passes.analysis.work._LEAST_HOT_REPETITIONS",
-    "passes.cpu.prune_reuse._FEWEST_READS_FOR_A_FILL",
-    "passes.cpu.prune_reuse._SMALLEST_RING",
-    "passes.cpu.code_plan.LEAST_PARALLEL_WORK",
-)
+_FOR_HEAVY_PROGRAMS = {
+    "least_hot_repetitions": 0,
+    "fewest_reads_for_a_fill": 0,
+    "smallest_ring": 0,
+    "least_parallel_work": 0,
+}
 _FOR_LARGE_BUFFERS = {
-    "passes.analysis.lifetimes._FEWEST_BITS_SAVED": 1,
-    "passes.cpu.code_plan._MOST_NESTS_IN_A_FUNCTION": 1,
-    "codegen.llvm.emitter._LARGEST_ON_STACK": 16,
-    "passes.cpu.streaming_stores._SMALLEST_STREAMED": 0,
-    "passes.cpu.streaming_stores._SHORTEST_RUN": 16,
+    "fewest_bits_saved": 1,
+    "most_nests_in_a_function": 1,
+    "largest_on_stack": 16,
+    "smallest_streamed_output": 0,
+    "shortest_streamed_run": 16,
 }
 
 
@@ -68,18 +66,14 @@ class Case:
         self.compare(target, run)
 
 
-@contextmanager
 def compiler_settings(target, seed):
     """Small programs are spared most of what large ones get, unless thresholds are moved."""
     settings = {}
     if target in ("cpu, heavy passes", "cpu, optimised", "object file"):
-        settings |= dict.fromkeys(_FOR_HEAVY_PROGRAMS, 0)
+        settings |= _FOR_HEAVY_PROGRAMS
     if target != "cpu" and seed % 2:
         settings |= _FOR_LARGE_BUFFERS
-    with llvm_optimizer(target in ("cpu, optimised", "object file")), ExitStack() as stack:
-        for name, value in settings.items():
-            stack.enter_context(patch(f"hcl.{name}", value))
-        yield
+    return changed_options(optimize=target in ("cpu, optimised", "object file"), **settings)
 
 
 def build(case, target):

@@ -229,7 +229,7 @@ def test_ctrl_c_stops_a_long_build():
     run_capped(stop_a_long_build, seconds=20)
 
 
-def test_code_that_is_compiled_in_another_process(monkeypatch):
-    monkeypatch.setattr("hcl.codegen.llvm.jit._LONG_TEXT", {True: 0, False: 0})
+def test_code_that_is_compiled_in_another_process(monkeypatch, set_options):
+    set_options(long_optimized_text=0, long_unoptimized_text=0)
     monkeypatch.setattr("hcl.codegen.llvm.compiler.compiled", None)
     assert run(trace(squares(2), 1), "cpu", [7])[0] == [401]

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 import hcl
 from hcl.ir import storage
 from hcl.ir.types import parse_type
+from hcl.support.options import changed_options
 from tests.lang import oracle
 from tests.lang.oracle import BOOL, INDEX, Format
-from tests.support import llvm_optimizer
 
 LONG_RUN = int(os.environ.get("HCL_RANDOM_PROGRAMS", "0"))
 STEPS = 24
@@ -299,6 +299,6 @@ def test_types_and_values_match_the_oracle(random):
         if is_vector:
             schedule[stage].vectorize(stage.axis[1])
         for optimizes in (False, True):
-            with llvm_optimizer(optimizes):
+            with changed_options(optimize=optimizes):
                 built = hcl.build(schedule, "cpu")
             check(program, built, f"cpu, vector={is_vector}, optimised={optimizes}")

@@ -109,8 +109,8 @@ def results(module, seed, run=None):
     return np.array(arrays)
 
 
-def test_each_pass_keeps_the_results_and_has_work_to_do(monkeypatch):
-    monkeypatch.setattr("hcl.passes.analysis.work._LEAST_HOT_REPETITIONS", 0)
+def test_each_pass_keeps_the_results_and_has_work_to_do(set_options):
+    set_options(least_hot_repetitions=0)
     changed = dict.fromkeys(PASSES, 0)
     for seed in range(PROGRAMS):
         module = program(seed)

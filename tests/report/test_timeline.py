@@ -36,8 +36,8 @@ def test_stages_in_sequence_follow_each_other():
     assert [first[2], second[2]] == latencies == [row["cycles"] for row in report["stages"]]
 
 
-def test_stages_that_get_no_lane_still_have_their_cycles(monkeypatch):
-    monkeypatch.setattr("hcl.codegen.fpga_sim.probes.MOST_LANES", 2)
+def test_stages_that_get_no_lane_still_have_their_cycles(set_options):
+    set_options(most_timeline_lanes=2)
     report = figures(chain(5))
     assert len(report["timeline"]) == 2 and len(report["stages"]) == 5
     assert sum(row["cycles"] for row in report["stages"]) == report["cycles"]

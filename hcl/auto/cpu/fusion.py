@@ -6,7 +6,6 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
 
-from hcl.auto.cpu.machine import CACHED_BYTES
 from hcl.auto.cpu.tiles import trips
 from hcl.auto.draft import Draft
 from hcl.ir import expr as e
@@ -20,6 +19,7 @@ from hcl.passes.analysis.lifetimes import named_by_directives
 from hcl.passes.analysis.linear import linearize
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.work import expected_trips
+from hcl.support.options import compiler_options
 
 # In operations: to store an element and load it again, and to call a function such as exp.
 _COST_OF_KEEPING, _COST_OF_A_FUNCTION = 6, 20
@@ -157,7 +157,8 @@ def find_strips(draft: Draft, view: Module) -> list[Strips]:
     moved: dict[int, tuple[Sweep, int]] = {}
     for sweep in reversed(sweeps.by_tensor.values()):
         tensor = view.buffers[sweep.tensor]
-        if not sweeps.is_private(sweep) or tensor.size * cell_bytes(tensor.dtype) <= CACHED_BYTES:
+        is_cached = tensor.size * cell_bytes(tensor.dtype) <= compiler_options().cached_bytes
+        if is_cached or not sweeps.is_private(sweep):
             continue
         readers = sweeps.readers(sweep)
         hosts = [moved.get(r.tensor, (r, 0)) for r in readers if r is not None and _is_plain(r)]

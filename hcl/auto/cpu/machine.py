@@ -9,9 +9,6 @@ from hcl.ir.storage import cell_bits
 from hcl.ir.types import Type
 from hcl.support.cores import usable_cores
 
-# What is smaller stays in a core's own cache between two stages.
-CACHED_BYTES = 256 << 10
-
 
 @dataclass(frozen=True)
 class Machine:

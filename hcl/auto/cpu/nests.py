@@ -18,9 +18,8 @@ from hcl.ir.walk import blocks, unnest, walk
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.strides import Strides
 from hcl.passes.analysis.work import estimate_work, expected_trips
+from hcl.support.options import compiler_options
 
-# In operations. Less is not worth a line of schedule.
-_LEAST_WORK = 2_000
 # A sum this short is written out, so that neighbouring elements share its loads.
 _LARGEST_WINDOW = 25
 _TILES_OFFERED = 12
@@ -60,7 +59,8 @@ class NestPlanner:
                 self.block(inner, owner, times, in_threads=in_threads)
 
     def _nest(self, root: For, stage: int, repeats: float, in_threads: bool) -> None:
-        if (work := estimate_work((root,), self._ranges)) * repeats < _LEAST_WORK:
+        work = estimate_work((root,), self._ranges)
+        if work * repeats < compiler_options().least_planned_work:
             return
         loops, body = unnest((root,))
         # Inlining made these loops, or they were split with those of another call of their def_.

@@ -10,8 +10,8 @@ from hcl.auto.draft import Draft
 from hcl.ir.stmt import For
 from hcl.ir.walk import walk
 from hcl.passes.analysis.ranges import Ranges
-from hcl.passes.analysis.work import LEAST_PARALLEL_WORK
 from hcl.passes.cpu.auto_vectorize import lanes_given_to
+from hcl.support.options import compiler_options
 
 
 def share(
@@ -32,7 +32,7 @@ def share(
         parts = -(-count // lanes) if lanes else count
         may_share = not lanes or (may_split and loop.extent is not None)
         # Vectors finish the same work sooner, and leave less to repay each wake-up.
-        least = LEAST_PARALLEL_WORK * max(lanes, 1)
+        least = compiler_options().least_parallel_work * max(lanes, 1)
         if parts > 1 and work >= least and not loop.hints and may_share:
             share_of_slowest = math.ceil(parts / cores) / parts + least / work / 4
             options.append((round(1 / share_of_slowest / cores, 1), loop.id, lanes))

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from hcl.auto.cpu.machine import CACHED_BYTES, Machine
+from hcl.auto.cpu.machine import Machine
 from hcl.ir import expr as e
 from hcl.ir.module import Module
 from hcl.ir.stmt import For, Store
@@ -15,13 +15,13 @@ from hcl.ir.types import BOOL, INDEX, Float
 from hcl.ir.walk import subexpressions
 from hcl.passes.analysis.strides import Strides
 from hcl.passes.analysis.work import MOST_LANES
+from hcl.support.options import compiler_options
 
 # In cycles, for a core that starts two loads and two vector operations in each.
 _SUM_LATENCY = 5
 _SCALAR_COPY = 1.5
 _LANES_COMBINED = 8
 _WIDEST_SHUFFLED_STRIDE = 4
-_FEWEST_USES_OF_A_COPY = 3
 _NEAREST_CACHE = 32 << 10
 _MOST_ROWS = 8
 
@@ -118,7 +118,8 @@ class TileModel:
                 (step := strides.of(load, f.id)) < math.inf and step % 1 == 0 for f in loops
             )
             is_free = across.id not in self.guarded and load.buffer != self._sum.result.buffer
-            if is_regular and is_free and uses > _MOST_ROWS * (_FEWEST_USES_OF_A_COPY - 1):
+            is_reused = uses > _MOST_ROWS * (compiler_options().fewest_uses_of_a_copy - 1)
+            if is_regular and is_free and is_reused:
                 found.append(load.buffer)
         return tuple(dict.fromkeys(found))
 
@@ -144,7 +145,7 @@ class TileModel:
         is_panel = self._strides.of(load, tile.across.id) and tile.across in self._sum.spatial
         if not is_panel or load.buffer in tile.packed or nearest <= tile.width:
             return 0
-        is_large = buffer.size * size > CACHED_BYTES
+        is_large = buffer.size * size > compiler_options().cached_bytes
         return (2 if is_large else 0.5) * (1 + tile.width * size / 64)
 
     def _refills(self, tile: Tile) -> float:
@@ -154,7 +155,9 @@ class TileModel:
         reading = (load for load, loops in self._reads if tile.across.id in loops)
         size = sum(tile.width * cell_bytes(load.dtype) for load in reading)
         panel = size * self._sum.depth
-        return 0 if panel <= _NEAREST_CACHE else size / (16 if panel <= CACHED_BYTES else 8)
+        if panel <= _NEAREST_CACHE:
+            return 0
+        return size / (16 if panel <= compiler_options().cached_bytes else 8)
 
     def _cycles(self, tile: Tile) -> float:
         found, lanes = self._sum, self._lanes

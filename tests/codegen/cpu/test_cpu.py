@@ -166,8 +166,8 @@ def test_memory_that_cannot_be_had_is_an_error():
         run(s, "cpu")
 
 
-def test_a_short_program_is_optimised_once_it_has_run_enough(monkeypatch):
-    monkeypatch.setattr("hcl.runtime.native._SECONDS_BEFORE_OPTIMIZING", 0.0)
+def test_a_short_program_is_optimised_once_it_has_run_enough(monkeypatch, set_options):
+    set_options(seconds_before_optimizing=0.0)
     # The gate is compiled once in a process, which is not to be counted here.
     gate.gate_for((), ())
     compiled, levels = jit._compiled, []

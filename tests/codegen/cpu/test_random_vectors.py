@@ -10,8 +10,9 @@ import random
 import numpy as np
 
 import hcl
+from hcl.support.options import changed_options
 from tests.fuzz.lanes import Body
-from tests.support import draw, llvm_optimizer, run
+from tests.support import draw, run
 
 PROGRAMS = int(os.environ.get("HCL_RANDOM_PROGRAMS", 60))
 ROWS, COLUMNS = 6, 64
@@ -38,12 +39,12 @@ def schedule(seed):
     return s
 
 
-def test_vector_code_computes_what_the_interpreter_does(monkeypatch):
-    monkeypatch.setattr("hcl.passes.analysis.work._LEAST_HOT_REPETITIONS", 0)
+def test_vector_code_computes_what_the_interpreter_does(set_options):
+    set_options(least_hot_repetitions=0)
     vectorized = 0
     for seed in range(PROGRAMS):
         s, inputs = schedule(seed), [draw(ROWS, COLUMNS, seed=seed + n) for n in range(3)]
-        with llvm_optimizer(seed % 5 == 0):
+        with changed_options(optimize=seed % 5 == 0):
             built = hcl.build(s)
         arrays = [hcl.asarray(a, p.dtype) for a, p in zip(inputs, built.module.params, strict=True)]
         built(*arrays)

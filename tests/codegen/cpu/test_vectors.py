@@ -9,7 +9,8 @@ import pytest
 import hcl
 from hcl.codegen.llvm.jit import assembly
 from hcl.codegen.llvm.processor import chosen_processor
-from tests.support import draw, llvm_optimizer, run
+from hcl.support.options import changed_options
+from tests.support import draw, run
 
 IS_X86 = platform.machine() == "x86_64"
 
@@ -19,7 +20,7 @@ def processor(request, monkeypatch):
     monkeypatch.setenv("HCL_CPU", request.param)
     if not chosen_processor().runs_here():
         pytest.skip(f"this machine cannot run {request.param}")
-    with llvm_optimizer(True):
+    with changed_options(optimize=True):
         yield
 
 
@@ -271,8 +272,8 @@ def test_an_index_that_was_not_checked_in_a_lane_is_not_followed():
     assert run(s, "cpu", np.arange(16), p)[2].tolist() == [6, 0] * 8
 
 
-def test_no_hoisted_check_parts_lanes_that_depend_on_each_other(monkeypatch):
-    monkeypatch.setattr("hcl.passes.analysis.work._SMALLEST_PROGRAM", 0)
+def test_no_hoisted_check_parts_lanes_that_depend_on_each_other(set_options):
+    set_options(smallest_program=0)
 
     def kernel(A, P, B):
         with hcl.for_(0, 8, tag="lanes") as x, hcl.for_(0, 128) as k:

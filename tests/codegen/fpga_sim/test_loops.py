@@ -157,7 +157,7 @@ def test_a_report_saves_as_json_and_html_and_names_stay_text(tmp_path):
 
 
 @pytest.mark.parametrize("pipelined", [True, False])
-def test_a_long_run_is_compiled_another_way_and_reports_the_same(pipelined, monkeypatch):
+def test_a_long_run_is_compiled_another_way_and_reports_the_same(pipelined, set_options):
     A = hcl.placeholder((9, 50), "A")
 
     def padded(y, x):
@@ -170,7 +170,7 @@ def test_a_long_run_is_compiled_another_way_and_reports_the_same(pipelined, monk
     if pipelined:
         s[B].pipeline(1)
     plain = hcl.verify(s).report().to_dict()
-    monkeypatch.setattr("hcl.codegen.fpga_sim.steady_state._LEAST_WORK", 0)
+    set_options(least_simulated_work=0)
     assert hcl.verify(s).report().to_dict() == plain
 
 

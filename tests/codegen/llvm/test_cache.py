@@ -57,13 +57,17 @@ def test_a_hit_neither_lowers_nor_compiles_and_still_explains_a_fault(monkeypatc
     assert "table[y % 2" in fault.value.loc.text()
 
 
-def test_the_key_holds_the_constants_the_compiler_and_the_processor(folder, monkeypatch):
+def test_the_key_holds_the_constants_options_compiler_and_processor(
+    folder, monkeypatch, set_options
+):
     def grows(step=1):
         before = len(entries(folder))
         check(lookup(step), step)
         return len(entries(folder)) > before
 
     assert [grows(), grows(), grows(2)] == [True, False, True]
+    set_options(least_parallel_work=1)
+    assert [grows(), grows()] == [True, False]
     monkeypatch.setattr(cache, "_compiler", lambda: b"a later release")
     assert grows()
     monkeypatch.setattr(jit, "chosen_processor", lambda: replace(jit.host(), features=()))

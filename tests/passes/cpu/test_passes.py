@@ -10,8 +10,8 @@ from tests.support import draw, run
 
 
 @pytest.fixture(autouse=True)
-def small_programs_count_as_heavy(monkeypatch):
-    monkeypatch.setattr("hcl.passes.analysis.work._SMALLEST_PROGRAM", 0)
+def small_programs_count_as_heavy(set_options):
+    set_options(smallest_program=0)
 
 
 @pytest.mark.parametrize("step", [1, -2])
