@@ -1,7 +1,7 @@
-"""Checks in native code that a call's ndarrays can be used just as they are.
+"""The fast path of a call: native code that checks whether its ndarrays can be used as they are.
 
-It reads the fields that NumPy's C interface fixes. Whatever it turns down takes the general path,
-which converts it or words the error.
+It reads the fields that NumPy's C interface fixes. Whatever it rejects takes the general path in
+`hcl.runtime.arguments`, which converts it or raises the error.
 """
 
 from __future__ import annotations
@@ -19,20 +19,57 @@ from hcl.codegen.llvm.processor import host
 from hcl.codegen.llvm.signals import State
 from hcl.ir.buffer import Buffer
 from hcl.ir.storage import cell_bytes, cell_dtype
+from hcl.ir.types import Type
 
 # Puts the addresses of a tuple's arrays into a state, and says whether it could.
 Gate: TypeAlias = Callable[[Any, State], object]
 
 # NumPy's flags. A plain array has its rows in order, at an aligned address.
 _PLAIN, _WRITABLE = 0x101, 0x400
+# Values are checked this many bytes at a time.
+_CHUNK = 128
+_WORDS = f"<{_CHUNK // 8} x i64>"
 # A call through this type keeps the GIL.
 _SIGNATURE = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
 
-# The table starts with the count and the class. A row of it is {dtype, flags, bytes, rank, shape}.
+# The table starts with the number of arrays and their class. Each row of it is
+# {dtype, flags, bytes, rank, shape, spare bits, sign bits}; `_spare_bits` explains the last two.
 _TEXT = f"""
 %array = type {{ [{object.__basicsize__ - 8} x i8], ptr, i64, i32, ptr, ptr, ptr, ptr, i32 }}
-%row = type {{ ptr, i64, i64, i64, ptr }}
+%row = type {{ ptr, i64, i64, i64, ptr, i64, i64 }}
 declare i32 @memcmp(ptr, ptr, i64)
+declare ptr @memcpy(ptr, ptr, i64)
+declare i64 @llvm.vector.reduce.or.v{_CHUNK // 8}i64({_WORDS})
+
+define internal i1 @in_range(ptr %data, i64 %size, i64 %spare, i64 %signs) {{
+entry:
+  %tail = alloca {_WORDS}
+  store {_WORDS} zeroinitializer, ptr %tail
+  %rest = urem i64 %size, {_CHUNK}
+  %whole = sub i64 %size, %rest
+  %end = getelementptr i8, ptr %data, i64 %whole
+  call ptr @memcpy(ptr %tail, ptr %end, i64 %rest)
+  %first = insertelement {_WORDS} poison, i64 %signs, i32 0
+  %sign_bits = shufflevector {_WORDS} %first, {_WORDS} poison, <{_CHUNK // 8} x i32> zeroinitializer
+  br label %loop
+loop:
+  %at = phi ptr [%data, %entry], [%next, %loop]
+  %seen = phi {_WORDS} [zeroinitializer, %entry], [%all, %loop]
+  %is_last = icmp eq ptr %at, %end
+  %source = select i1 %is_last, ptr %tail, ptr %at
+  %words = load {_WORDS}, ptr %source, align 1
+  %below = add {_WORDS} %words, %words
+  %expected = and {_WORDS} %below, %sign_bits
+  %wrong = xor {_WORDS} %words, %expected
+  %all = or {_WORDS} %seen, %wrong
+  %next = getelementptr i8, ptr %at, i64 {_CHUNK}
+  br i1 %is_last, label %done, label %loop
+done:
+  %any = call i64 @llvm.vector.reduce.or.v{_CHUNK // 8}i64({_WORDS} %all)
+  %misfits = and i64 %any, %spare
+  %fits = icmp eq i64 %misfits, 0
+  ret i1 %fits
+}}
 
 define internal i1 @fits(ptr %object, ptr %class, ptr %row) {{
 entry:
@@ -64,7 +101,20 @@ shape:
   %length = mul i64 %rank, 8
   %order = call i32 @memcmp(ptr %extents, ptr %wanted_extents, i64 %length)
   %has_shape = icmp eq i32 %order, 0
-  ret i1 %has_shape
+  br i1 %has_shape, label %width, label %no
+width:
+  %spare = extractvalue %row %wanted, 5
+  %is_full = icmp eq i64 %spare, 0
+  br i1 %is_full, label %yes, label %values
+values:
+  %address = extractvalue %array %array, 2
+  %data = inttoptr i64 %address to ptr
+  %size = extractvalue %row %wanted, 2
+  %signs = extractvalue %row %wanted, 6
+  %in_range = call i1 @in_range(ptr %data, i64 %size, i64 %spare, i64 %signs)
+  ret i1 %in_range
+yes:
+  ret i1 1
 no:
   ret i1 0
 }}
@@ -135,13 +185,26 @@ def _library() -> Library:
     return load(machine_code(_TEXT, host(), optimize=False), "hcl_gate")
 
 
-def gate_for(params: Sequence[Buffer], written: Sequence[bool]) -> Gate:
-    """It takes cells, and only an input may share memory with another."""
+def _spare_bits(dtype: Type) -> tuple[int, int]:
+    """Two masks over a 64-bit word of cells: the bits beyond the type's width, and those of them
+    that must equal the bit below, as in a sign extension. The others must be zero."""
+    if (cell := 8 * cell_bytes(dtype)) > 64:
+        return 0, 0
+    spare = sum(((1 << cell) - (1 << dtype.bits)) << at for at in range(0, 64, cell))
+    return spare, spare if dtype.signed else 0
+
+
+def gate_for(params: Sequence[Buffer], written: Sequence[bool], scanned: Sequence[bool]) -> Gate:
+    """The check for these parameters. Only inputs may share memory with each other.
+
+    Where `scanned` is set and a type is narrower than its cell, each value is checked too.
+    """
     words, kept = [len(params), id(np.ndarray)], []
-    for param, is_written in zip(params, written, strict=True):
+    for param, is_written, is_scanned in zip(params, written, scanned, strict=True):
         dtype, shape = cell_dtype(param.dtype), np.array(param.shape, np.int64)
         flags, size = _PLAIN | _WRITABLE * is_written, param.size * cell_bytes(param.dtype)
         words += [id(dtype), flags, size, shape.size, shape.ctypes.data]
+        words += _spare_bits(param.dtype) if is_scanned else (0, 0)
         kept.append((dtype, shape))
     table = (ctypes.c_uint64 * len(words))(*words)
     gate = partial(_SIGNATURE((library := _library()).addresses["hcl_gate"]), table)

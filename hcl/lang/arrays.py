@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any, NoReturn
 
 import numpy as np
@@ -62,7 +64,7 @@ class Array:
 
 
 def asarray(data: object, dtype: TypeLike | None = None) -> Array:
-    """Copy a list or an ndarray into `dtype`, or the default type, as `cast` converts floats."""
+    """Copy a list or an ndarray into `dtype`, or the default type, casting each value."""
     return Array(data, dtype)
 
 
@@ -78,7 +80,8 @@ def refuse_masked(data: object, receiver: str) -> None:
         raise ArgumentTypeError(f"{receiver} cannot take a masked array; pass .filled(0)")
 
 
-def _numbers(data: object) -> NDArray[Any]:
+def as_numbers(data: object) -> NDArray[Any]:
+    """An ndarray of the same values, with Python objects where NumPy's types would round."""
     if isinstance(data, Array):
         return data.asnumpy()
     refuse_masked(data, "an array")
@@ -97,7 +100,7 @@ def _numbers(data: object) -> NDArray[Any]:
 
 @guarded
 def to_cells(data: object, dtype: Type) -> Cells:
-    array = _numbers(data)
+    array = as_numbers(data)
     with np.errstate(over="ignore", invalid="ignore"):
         values = _converted_at_once(array.ravel(), dtype)
         if values is not None:
@@ -124,6 +127,55 @@ def _converted_at_once(array: NDArray[Any], dtype: Type) -> NDArray[Any] | None:
     if dtype.overflow == "saturate":
         raw = np.clip(raw, dtype.lowest, min(dtype.highest, INT64.highest))
     return _wrapped(raw, dtype)
+
+
+def first_misfit(array: NDArray[Any], dtype: Type) -> tuple[int, ...] | None:
+    """The index of the first value that `dtype` cannot hold, if there is one.
+
+    Floats and fixed point may round a value, and a saturating type may clamp it. Anything else
+    that would change it is a misfit: a wrap, an overflow to infinity, or a lost fraction.
+    """
+    with np.errstate(over="ignore", invalid="ignore"):
+        fits = _fitting(array.ravel(), dtype)
+    if fits is None or fits.all():
+        return None
+    return tuple(map(int, np.unravel_index(fits.argmin(), array.shape)))
+
+
+def _fitting(array: NDArray[Any], dtype: Type) -> Any:
+    """A mask of the values that fit, or None if all do."""
+    if array.dtype.kind == "O":
+        return np.array([_fits(_python_number(item), dtype) for item in array], bool)
+    if array.dtype.kind == "b":
+        array = array.astype(np.uint8)
+    if isinstance(dtype, Float):
+        return np.isfinite(array.astype(storage.cell_dtype(dtype))) == np.isfinite(array)
+    if dtype.overflow == "saturate":
+        return ~np.isnan(array)
+    lowest, highest = -(-dtype.lowest >> dtype.fracs), dtype.highest >> dtype.fracs
+    is_whole, is_fixed = array.dtype.kind != "f", isinstance(dtype, FixedPoint)
+    if (is_whole or is_fixed) and lowest <= array.min(initial=0).item():
+        if array.max(initial=0).item() <= highest:
+            return None
+    if is_whole:
+        return (array >= lowest) & (array <= highest)
+    raw = _ROUNDERS[dtype.rounding or "toward_zero"](np.ldexp(array.astype(float), dtype.fracs))
+    # The limit is a power of two, so it is exact as a float.
+    limit = np.ldexp(1.0, dtype.bits - dtype.signed)
+    in_range = np.isfinite(raw) & (raw >= (-limit if dtype.signed else 0)) & (raw < limit)
+    return in_range if is_fixed else in_range & (raw == array)
+
+
+def _fits(number: int | float, dtype: Type) -> bool:
+    if isinstance(number, float) and not math.isfinite(number):
+        return isinstance(dtype, Float) or (dtype.overflow == "saturate" and math.isinf(number))
+    stored = arithmetic.from_number(number, dtype)
+    if isinstance(dtype, Float):
+        return math.isfinite(stored)
+    error = abs(Fraction(number) * 2**dtype.fracs - stored)
+    return dtype.overflow == "saturate" or (
+        error < 1 if isinstance(dtype, FixedPoint) else not error
+    )
 
 
 def _python_number(item: object) -> int | float:

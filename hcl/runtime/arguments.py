@@ -1,9 +1,12 @@
-"""Checks the arguments of a call and hands them to a back end, copying only if it must."""
+"""Checks a call's arguments and passes them to a back end, copying them only where needed."""
 
 from __future__ import annotations
 
 import array as array_module
+import copy
 from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,42 +16,84 @@ from hcl.ir.buffer import Buffer
 from hcl.ir.module import Module
 from hcl.ir.storage import Cells, cell_dtype
 from hcl.ir.types import BOOL, FixedPoint, Float, Type
-from hcl.ir.walk import buffers_written
-from hcl.lang.arrays import Array, from_cells, refuse_masked
+from hcl.ir.walk import buffers_read, buffers_written
+from hcl.lang.arrays import Array, as_numbers, first_misfit, from_cells, refuse_masked
 from hcl.lang.types import stored_type
-from hcl.support.errors import APIError, ArgumentTypeError, CallError
+from hcl.support.errors import APIError, ArgumentError, ArgumentTypeError, CallError
 from hcl.trace.state import is_named
 
 _MOST_OVERLAP_WORK = 100_000
 
 
 class Signature:
-    def __init__(self, module: Module, written: Sequence[bool] | None = None) -> None:
-        """`written` says which parameters are, for a module whose body is not at hand."""
-        self._name, self._params = module.name, module.params
-        targets = buffers_written(module.body)
-        self._written = written or [param.id in targets for param in module.params]
-        self._outputs = [at for at, is_written in enumerate(self._written) if is_written]
-        # Bound parameters come last. One that is written is state, of which each build has its own.
+    """The parameters of a built module, and how a call's arguments become their memory."""
+
+    def __init__(
+        self,
+        module: Module,
+        written: Sequence[bool] | None = None,
+        params: Sequence[Buffer] | None = None,
+    ) -> None:
+        """A module that is not lowered yet comes with its `params` as they will be laid out."""
+        self._module, self._name, self._params = module, module.name, params or module.params
+        if written is None:
+            targets = buffers_written(module.body)
+            written = [param.id in targets for param in module.params]
+        self._written = written
+        self._outputs = [at for at, is_written in enumerate(written) if is_written]
+        self._reads_old_values: dict[int, bool] = {}
+        # Bound parameters come last. A written one is state, so each build gets its own copy.
         self.bound = tuple(
             param.bound.copy() if is_written else param.bound
             for param, is_written in zip(self._params, self._written, strict=True)
             if param.bound is not None
         )
 
+    @cached_property
+    def range_checked(self) -> Sequence[bool]:
+        """For each parameter, whether the values that the caller passes may matter."""
+        read = buffers_read(self._module.body) if self._outputs else set()
+        return [
+            param.bound is None and (not is_written or param.id in read)
+            for param, is_written in zip(self._params, self._written, strict=True)
+        ]
+
     def call(self, run: Callable[[Sequence[Cells]], None], arguments: Sequence[object]) -> None:
         """Nothing is written until every argument has been checked."""
         arguments = list(map(_on_host, self._params, self._completed(arguments), self._written))
         cells = list(map(_cells, self._params, arguments, self._written))
+        for at, argument in enumerate(arguments):
+            if _may_not_fit(self._params[at], argument) and self.range_checked[at]:
+                self._check_values(at, argument)
         memory = [each.cells if isinstance(each, Array) else each for each in arguments]
         self._separate(memory, cells)
         run(cells)
+        for at in self._outputs:
+            _check_results(self._params[at], arguments[at], cells[at])
         for at in self._outputs:
             array, dtype, result = memory[at], self._params[at].dtype, cells[at]
             if isinstance(array, np.ndarray) and result is not array:
                 if isinstance(arguments[at], np.ndarray) and is_converted(dtype):
                     result = from_cells(result, dtype)
                 array[...] = result.reshape(array.shape)
+
+    def _check_values(self, at: int, argument: object) -> None:
+        try:
+            check_fit(self._params[at], argument)
+        except ArgumentError:
+            # An output may start with anything in it, as one from `np.empty` does.
+            if not self._written[at] or self._is_read_first(self._module.params[at]):
+                raise
+
+    def _is_read_first(self, param: Buffer) -> bool:
+        """Whether the program may read an element of `param` before it has written it."""
+        from hcl.passes.analysis.accesses import collect_accesses
+        from hcl.passes.analysis.unwritten import may_read_unwritten
+
+        if param.id not in self._reads_old_values:
+            accesses = [a for a in collect_accesses(self._module.body) if a.buffer == param.id]
+            self._reads_old_values[param.id] = may_read_unwritten(self._module, param, accesses)
+        return self._reads_old_values[param.id]
 
     def in_order(
         self, arguments: Sequence[object], named: Mapping[str, object]
@@ -113,7 +158,7 @@ def _scratch(param: Buffer) -> Array:
 
 
 def _overlap(first: object, second: object) -> bool:
-    """The exact answer can take exponential time, and strides that intricate count as a yes."""
+    """The exact answer can take exponential time, so a search that is cut short counts as yes."""
     try:
         return np.shares_memory(first, second, max_work=_MOST_OVERLAP_WORK)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
@@ -121,7 +166,7 @@ def _overlap(first: object, second: object) -> bool:
 
 
 def _overlaps_itself(array: NDArray[Any]) -> bool:
-    """As a broadcast array or a sliding window does."""
+    """Whether two indices may name one element, as in a broadcast array or a sliding window."""
     reach = array.itemsize
     steps = sorted((abs(step), n) for step, n in zip(array.strides, array.shape, strict=True))
     for step, extent in steps:
@@ -162,11 +207,67 @@ def _on_host(param: Buffer, argument: Any, is_written: bool) -> object:
 
 
 def array_for(param: Buffer, data: object) -> Array:
-    """Data of any type, converted as by `asarray`."""
+    """A copy of `data` in the parameter's type. Values that do not fit that type are refused."""
+    if isinstance(data, Array) and stored_type(data.dtype) == param.dtype:
+        # Going through float64 would round wide fixed point.
+        return copy.deepcopy(data)
+    return Array(check_fit(param, data), param.dtype)
+
+
+def check_fit(param: Buffer, data: object) -> NDArray[Any]:
+    """Returns the values of `data`, or raises at the first that the parameter cannot hold."""
+    dtype = param.dtype
     try:
-        return Array(data, param.dtype)
+        values = as_numbers(data)
+        index = first_misfit(values, dtype)
     except APIError as error:
         raise APIError(f"{param.name}: {error.message}") from None
+    if index is None:
+        return values
+    place = f"{param.name}{list(index)}" if index else param.name
+    raise ArgumentError(
+        f"{place} is {_shown(values.item(index))}, which does not fit {dtype}{_range_of(dtype)}; "
+        f'give {param.name} a type that holds it, or cast with hcl.asarray(data, "{dtype}")'
+    )
+
+
+def _check_results(param: Buffer, argument: object, cells: Cells) -> None:
+    """HeteroCL programs pass hcl arrays of the other signedness as outputs, so those are accepted.
+
+    The program ran on a copy, which is written back only if the array can hold it.
+    """
+    if isinstance(argument, Array) and _may_not_fit(param, argument):
+        results = from_cells(cells, param.dtype)
+        if (index := first_misfit(results, stored_type(argument.dtype))) is not None:
+            raise ArgumentError(
+                f"the result {param.name}{list(index)} is {_shown(results.item(index))}, which "
+                f"does not fit its array of {argument.dtype}; pass an array of {param.dtype}"
+            )
+
+
+def _shown(number: float) -> str:
+    """Python refuses to print an integer of thousands of digits."""
+    is_huge = isinstance(number, int) and number.bit_length() > 256
+    return f"{Decimal(number):.6e}" if is_huge else str(number)
+
+
+def _range_of(dtype: Type) -> str:
+    if isinstance(dtype, Float) or dtype.bits > 64:
+        return ""
+    if isinstance(dtype, FixedPoint):
+        return f" ({dtype.lowest / 2**dtype.fracs} to {dtype.highest / 2**dtype.fracs})"
+    return f" (whole numbers from {dtype.lowest} to {dtype.highest})"
+
+
+def _may_not_fit(param: Buffer, argument: object) -> bool:
+    """Whether an accepted array's type allows values that the parameter's type does not."""
+    dtype = param.dtype
+    if isinstance(argument, Array):
+        return stored_type(argument.dtype).signed != dtype.signed
+    if not isinstance(argument, np.ndarray) or isinstance(dtype, Float):
+        return False
+    fills_cell = argument.dtype.itemsize * 8 == dtype.bits
+    return is_converted(dtype) or not fills_cell or (argument.dtype.kind == "i") != dtype.signed
 
 
 def is_converted(dtype: Type) -> bool:
@@ -191,7 +292,8 @@ def _cells(param: Buffer, argument: object, is_written: bool) -> Cells:
                 f"{param.name} has type {param.dtype}, and was given an array of {given}; "
                 f'make it with hcl.asarray(data, "{param.dtype}")'
             )
-        return _plain(param, argument.cells, is_written)
+        cells = _plain(param, argument.cells, is_written)
+        return cells.copy() if is_written and given.signed != param.dtype.signed else cells
     if isinstance(argument, np.ndarray) and argument.ndim == 0 and not is_written:
         argument = argument[()]
     if isinstance(argument, np.ndarray):
@@ -202,7 +304,7 @@ def _cells(param: Buffer, argument: object, is_written: bool) -> Cells:
             f"{param.shape}, not {type(argument).__name__}"
         )
     # A number is passed by value: the program may change its own copy.
-    return array_for(param, [argument]).cells
+    return array_for(param, argument).cells.reshape(1)
 
 
 def _check_shape(param: Buffer, shape: tuple[int, ...]) -> None:
@@ -217,6 +319,9 @@ def _ndarray_cells(param: Buffer, array: NDArray[Any], is_written: bool) -> Cell
     wanted, given = numpy_type(param.dtype), array.dtype
     if given != wanted:
         kinds: str = "iu" if wanted.kind in "iu" else wanted.kind
+        if is_written and (param.dtype.signed or param.dtype.bits == 8 * wanted.itemsize):
+            # The other signedness could not hold every result.
+            kinds = wanted.kind
         kinds += "b" if param.dtype == BOOL else ""
         if given.kind not in kinds or given.itemsize != wanted.itemsize:
             raise ArgumentTypeError(
@@ -226,8 +331,15 @@ def _ndarray_cells(param: Buffer, array: NDArray[Any], is_written: bool) -> Cell
             )
     if is_converted(param.dtype):
         _check_writable(param, array, is_written)
-        return array_for(param, array).cells
+        return _cast(param, array)
     return _plain(param, array, is_written)
+
+
+def _cast(param: Buffer, array: NDArray[Any]) -> Cells:
+    try:
+        return Array(array, param.dtype).cells
+    except APIError as error:
+        raise APIError(f"{param.name}: {error.message}") from None
 
 
 def _check_writable(param: Buffer, array: NDArray[Any], is_written: bool) -> None:

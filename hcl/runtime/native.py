@@ -8,6 +8,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from hcl.codegen.cpu.argument_check import Gate, gate_for
 from hcl.codegen.cpu.emitter import emit_program
 from hcl.codegen.cpu.kernel import LoadedImage, is_worth_optimizing
@@ -77,7 +79,7 @@ class NativeExecutable(Executable):
         if any(scheduled.buffers[d.buffer].bound is not None for d in layouts):
             params = list(source.lowered.params)
         self._params = tuple(params)
-        self._signature = Signature(replace(scheduled, params=self._params, body=()), image.written)
+        self._signature = Signature(scheduled, image.written, self._params)
         self.target, self._kernel, self._run = "cpu", kernel, kernel.run
         self._report, self._seconds = self._timed, None
         self._patience = (
@@ -118,7 +120,12 @@ class NativeExecutable(Executable):
 
     @cached_property
     def _gate(self) -> Gate:
-        return gate_for(self._params, self._kernel.image.written)
+        return gate_for(self._params, self._kernel.image.written, self._signature.range_checked)
+
+    @cached_property
+    def _gate_for_hcl_arrays(self) -> Gate:
+        """Their values fit their type already, so none is read."""
+        return gate_for(self._params, self._kernel.image.written, [False] * len(self._params))
 
     def _ran_directly(self, arguments: tuple[Any, ...]) -> bool:
         """False unless each argument is just what the code takes."""
@@ -126,10 +133,13 @@ class NativeExecutable(Executable):
             arguments += self._signature.bound
             if len(arguments) != len(self._params):
                 return False
+        gate = self._gate
         if not self._takes_cells or Array in map(type, arguments):
+            if np.ndarray not in map(type, arguments):
+                gate = self._gate_for_hcl_arrays
             arguments = tuple(map(_cells_of, arguments, self._params))
         self._seconds, start = None, time.perf_counter()
-        if has_run := self._kernel.run_through(self._gate, arguments):
+        if has_run := self._kernel.run_through(gate, arguments):
             self._seconds = time.perf_counter() - start
         return has_run
 

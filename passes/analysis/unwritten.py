@@ -27,7 +27,7 @@ def find_suspects(module: Module) -> Suspects:
     for access in collect_accesses(module.body):
         accesses[access.buffer].append(access)
     local = (stmt.buffer for stmt in walk(module.body) if isinstance(stmt, s.Alloc))
-    sources = {each.id for each in local if _may_expose(module, each, accesses[each.id])}
+    sources = {each.id for each in local if may_read_unwritten(module, each, accesses[each.id])}
     flows = defaultdict(list)
     for source, target in _flows(module.body) if sources else ():
         flows[source].append(target)
@@ -54,7 +54,7 @@ def _flows(block: s.Block) -> Iterator[tuple[int, int]]:
                 yield source, target
 
 
-def _may_expose(module: Module, buffer: Buffer, accesses: Sequence[Access]) -> bool:
+def may_read_unwritten(module: Module, buffer: Buffer, accesses: Sequence[Access]) -> bool:
     # The passes that derive a buffer prove that only its filled slots are used.
     is_derived = buffer.origin is not None and buffer.kind != Kind.COPY
     if is_derived or isinstance(buffer, Fifo) or buffer.data is not None:

@@ -119,15 +119,17 @@ def test_torch_tensors_are_used_in_place(reverser):
 
 
 @pytest.mark.parametrize("name", ["int5", "uint5", "int12"])
-def test_what_does_not_fit_wraps_however_it_is_passed(target, name):
+def test_what_does_not_fit_wraps_only_through_asarray(target, name):
     A = hcl.placeholder((600,), "A", name)
     f = hcl.build(hcl.create_schedule([A, hcl.compute(A.shape, lambda i: A[i] / 2)]), target)
     data = (draw(600) * (99 if name == "int12" else 1)).astype(f"i{-(-A.dtype.bits // 8)}")
     lowest = -(2 ** (A.dtype.bits - 1)) * A.dtype.signed
     expected = [int(((each - lowest) % 2**A.dtype.bits + lowest) / 2) for each in data.tolist()]
-    for given in (data, data, data.tolist(), hcl.asarray(data, name)):
-        f(given, out := np.zeros(600, np.int32))
-        assert out.tolist() == expected
+    f(hcl.asarray(data, name), out := np.zeros(600, np.int32))
+    assert out.tolist() == expected
+    for given in (data, data.tolist()):
+        with pytest.raises(hcl.APIError, match=f"does not fit {name}"):
+            f(given, out)
 
 
 def test_arguments_by_name(target):

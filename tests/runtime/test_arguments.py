@@ -62,13 +62,18 @@ def test_plain_arrays_of_other_types(target, dtype, data):
 
 
 @pytest.mark.parametrize("bits", [5, 32, 70])
-def test_signedness_may_differ_from_the_parameters(target, bits):
-    wide = hcl.asarray([0], "int100")
-    doubler(target, (1,), f"uint{bits}", "int100")(hcl.asarray([-1], f"int{bits}"), wide)
-    assert wide.asnumpy()[0] == (2**bits - 1) * 2
-    out = hcl.asarray([0], f"uint{bits}")
-    doubler(target, (1,), f"int{bits}")(hcl.asarray([2**bits - 1], f"uint{bits}"), out)
-    assert out.asnumpy()[0] == 2**bits - 2
+def test_signedness_may_differ_while_the_values_fit(target, bits):
+    wide, most = hcl.asarray([0], "int100"), 2 ** (bits - 1) - 1
+    built = doubler(target, (1,), f"uint{bits}", "int100")
+    built(hcl.asarray([most], f"int{bits}"), wide)
+    assert wide.asnumpy()[0] == most * 2
+    with pytest.raises(hcl.APIError, match=rf"A\[0\] is -1, which does not fit uint{bits}"):
+        built(hcl.asarray([-1], f"int{bits}"), wide)
+    built, out = doubler(target, (1,), f"int{bits}"), hcl.asarray([0], f"uint{bits}")
+    built([3], out)
+    with pytest.raises(hcl.APIError, match=r"the result B\[0\] is -2, which does not fit"):
+        built([-1], out)
+    assert out.asnumpy()[0] == 6
 
 
 def test_a_scalar_parameter_takes_any_number(target):
