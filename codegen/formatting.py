@@ -155,6 +155,10 @@ def fixed_text(stmt: Print) -> bytes:
 
 def spell_out_prints(module: Module) -> Module:
     """Each field becomes an outlined stage, which takes its value and prints it byte by byte."""
+    return module.in_every_scope(_spell_out)
+
+
+def _spell_out(module: Module) -> Module:
     ids = Ids(module.next_id)
 
     def spelled(stmt: Stmt) -> Stmt | Block:

@@ -75,6 +75,14 @@ class Var(Expr):
 
 
 @dataclass(frozen=True, slots=True)
+class Parameter(Var):
+    """A value that the enclosing function takes. For an index, `span` may bound it, inclusively."""
+
+    name: str = ""
+    span: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Load(Expr):
     buffer: int
     indices: tuple[Expr, ...]

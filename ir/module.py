@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -9,9 +10,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from hcl.ir.buffer import Buffer, Fifo
 from hcl.ir.directives import Derive, Directive
 from hcl.ir.expr import Node
-from hcl.ir.stmt import Alloc, Block, For, Stage
+from hcl.ir.functions import called_functions, map_functions, with_body
+from hcl.ir.stmt import Alloc, Block, For, Func, OnDevice, Stage
 from hcl.ir.text.printer import FORMAT_VERSION, Printer, npu_lines, quote
-from hcl.ir.walk import walk
+from hcl.ir.walk import rewrite, walk
 
 if TYPE_CHECKING:
     from hcl.devices.npu import Npu
@@ -66,6 +68,10 @@ class _Contents:
     def stages(self) -> dict[int, Stage]:
         return {stmt.id: stmt for stmt in walk(self.body) if isinstance(stmt, Stage)}
 
+    @cached_property
+    def functions(self) -> dict[int, Func]:
+        return called_functions(self.body)
+
 
 @dataclass(frozen=True, repr=False)
 class Module:
@@ -108,6 +114,37 @@ class Module:
     def fifos(self) -> dict[int, Fifo]:
         return {n: buffer for n, buffer in self.buffers.items() if isinstance(buffer, Fifo)}
 
+    @cached_property
+    def functions(self) -> dict[int, Func]:
+        """Each after those that it calls. `buffers`, `loops` and `stages` do not look inside."""
+        return self._contents.functions
+
+    def inside(self, function: Func) -> Module:
+        """The body of a function as a module, which passes and analyses can take."""
+        return replace(self, params=function.buffers, body=function.body, directives=())
+
+    @property
+    def scopes(self) -> list[Module]:
+        """The body of each function as a module, and then this module."""
+        return [*map(self.inside, self.functions.values()), self]
+
+    def in_every_scope(self, change: Callable[[Module], Module]) -> Module:
+        """Applies a pass once to the body of each function, callees first, and then to the rest."""
+        module = self
+
+        def change_function(function: Func) -> Func:
+            nonlocal module
+            new = change(module.inside(function))
+            module = replace(module, next_id=new.next_id, notes=new.notes, replaced=new.replaced)
+            # A function runs where it is called, so it has no device scope of its own.
+            body = rewrite(new.body, lambda stmt: stmt.body if isinstance(stmt, OnDevice) else stmt)
+            if new.params != function.buffers:
+                function = replace(function, buffers=new.params)
+            return with_body(function, body)
+
+        body = map_functions(self.body, change_function)
+        return change(replace(module, body=body))
+
     def directives_of(self, kind: type[D]) -> list[D]:
         """The requests of one kind that lowering has yet to carry out."""
         return [directive for directive in self.directives if isinstance(directive, kind)]
@@ -128,8 +165,15 @@ class Module:
     @cached_property
     def labels(self) -> dict[int, str]:
         """The name of everything that has one, by id."""
-        named = (self.buffers.values(), self.loops.values(), self.stages.values())
-        groups = (*named, self.directives_of(Derive), self.replaced)
+        named = (x.values() for s in self.scopes for x in (s.buffers, s.loops, s.stages))
+        values = (function.values for function in self.functions.values())
+        groups = (
+            *named,
+            *values,
+            self.functions.values(),
+            self.directives_of(Derive),
+            self.replaced,
+        )
         return {node.id: node.name for group in groups for node in group}
 
     def __str__(self) -> str:
@@ -139,6 +183,7 @@ class Module:
             f"module {quote(self.name)} next @{self.next_id}" + " placed" * self.placed,
             *(npu_lines(self.npu) if self.npu else ()),
             *(f"param {printer.buffer(param)}" for param in self.params),
+            *(line for each in self.functions.values() for line in printer.function(each)),
             *printer.block(self.body, ""),
             *map(printer.directive, self.directives),
         ]

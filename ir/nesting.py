@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from hcl.ir.functions import called_functions
 from hcl.ir.stmt import Block
 from hcl.ir.walk import blocks, expressions, walk
 from hcl.support.errors import LimitError
@@ -21,7 +22,9 @@ def check_rewritten(before: Block, after: Block) -> None:
     if after is before:
         return
     kept = set(map(id, before))
-    check_nesting(new := tuple(stmt for stmt in after if id(stmt) not in kept))
+    new = tuple(stmt for stmt in after if id(stmt) not in kept)
+    new += tuple(stmt for function in called_functions(new).values() for stmt in function.body)
+    check_nesting(new)
     level = [expr for stmt in walk(new) for expr in expressions(stmt)]
     for _ in range(MAX_EXPRESSION_DEPTH + 1):
         if not (level := [operand for expr in level for operand in expr.operands]):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeAlias
 
 from hcl.ir.buffer import Buffer
-from hcl.ir.expr import Const, Expr, Node, Var
+from hcl.ir.expr import Const, Expr, Node, Parameter, Var
 from hcl.support.errors import IRError
 
 # The units of an NPU, and the parts that loops play in its tiles and commands.
@@ -189,12 +189,63 @@ class Assert(Node):
 
 
 @dataclass(frozen=True, slots=True)
+class Effects:
+    """What a call may do. `reads` and `writes` are positions among the function's buffers."""
+
+    reads: frozenset[int]
+    writes: frozenset[int]
+    prints: bool
+    # Whether an assertion in it may raise an error, and whether one may end the run quietly.
+    asserts: bool
+    stops: bool
+
+    @property
+    def may_end_run(self) -> bool:
+        return self.asserts or self.stops
+
+    @property
+    def has_output(self) -> bool:
+        """A failed assertion prints its message, so it counts."""
+        return self.prints or self.may_end_run
+
+
+@dataclass(frozen=True, slots=True)
+class Func(Node):
+    """A function. Its body uses only its parameters and what it declares itself.
+
+    Buffers are passed by reference, and no call passes one twice. A result is written to a buffer.
+    `hcl.ir.functions` makes functions, and keeps `effects` true to the body.
+    """
+
+    id: int
+    name: str
+    buffers: tuple[Buffer, ...]
+    values: tuple[Parameter, ...]
+    body: Block
+    effects: Effects
+
+    def __hash__(self) -> int:
+        return self.id
+
+
+@dataclass(frozen=True, slots=True)
+class Call(Node):
+    """Evaluates `values`, and then runs the function. Traversals do not enter the function."""
+
+    function: Func = field(repr=False)
+    buffers: tuple[int, ...]
+    values: tuple[Expr, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class Marker(Node):
     """The base of a back end's annotations. They compute nothing and have no text form."""
 
 
 # `Stmt` is a closed union, so mypy reports each `match` that lacks a new kind of statement.
 WithBody: TypeAlias = For | While | Stage | OnDevice
-Simple: TypeAlias = Store | Let | Alloc | Break | Transfer | Push | Pop | Print | Assert | Marker
+Simple: TypeAlias = (
+    Store | Let | Call | Alloc | Break | Transfer | Push | Pop | Print | Assert | Marker
+)
 Stmt: TypeAlias = WithBody | If | Simple
 Block: TypeAlias = tuple[Stmt, ...]

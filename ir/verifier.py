@@ -10,6 +10,7 @@ from hcl.ir import expr as e
 from hcl.ir import stmt as s
 from hcl.ir.buffer import BANKINGS, PORT_SPACES, Buffer, Fifo, Kind, Port, Space
 from hcl.ir.directives import ComputeAt, Derive, Inline, Move, Offload, StoreAt
+from hcl.ir.functions import effects_of
 from hcl.ir.module import Module
 from hcl.ir.npu_commands import check_commands, has_commands
 from hcl.ir.printf import count_fields
@@ -22,6 +23,7 @@ from hcl.support.limits import (
     MAX_DIMENSIONS,
     MAX_ELEMENTS,
     MAX_EXPRESSION_DEPTH,
+    MAX_INLINED_STATEMENTS,
     MAX_INTERMEDIATE_BITS,
     MAX_IR_NESTING,
 )
@@ -42,8 +44,17 @@ class _Verifier:
         self._variables: dict[int, Type] = {}
         self._exits: set[int] = set()
         self._on_device = False
+        # The statements and the depth of the body being checked, were its calls inlined.
+        self._size = self._deepest = 0
+        self._functions: dict[int, tuple[s.Func, int, int]] = {}
 
     def run(self) -> None:
+        try:
+            functions = self._module.functions
+        except RecursionError:
+            raise IRError(f"calls nest more than {MAX_IR_NESTING} deep", self._loc) from None
+        for function in functions.values():
+            self._function(function)
         for param in self._module.params:
             self._declare(param)
             self._need(param.data is None, "a parameter cannot have data")
@@ -58,6 +69,60 @@ class _Verifier:
             check_commands(module.body, module.buffers)
         if any(buffer.address is not None for buffer in module.buffers.values()):
             check_addresses(module.body, module.npu.scratchpad.bytes if module.npu else None)
+
+    def _function(self, function: s.Func) -> None:
+        """Runs before anything else is in scope, so the body can use only what it is given."""
+        self._visit(function)
+        self._define(function.id)
+        for param in function.buffers:
+            self._declare(param)
+            self._need(param.data is None, "a parameter cannot have data")
+        for value in function.values:
+            self._define(value.id)
+            self._type(value.dtype)
+            self._variables[value.id] = value.dtype
+            if value.span is not None:
+                low, high = value.span
+                is_usable = value.dtype == INDEX and INDEX.lowest <= low <= high < INDEX.highest
+                self._need(is_usable, "only an index has a range, and it cannot be empty")
+        self._on_device = True
+        self._block(function.body, 0)
+        self._visit(function)
+        copies = (b for b in self._module.inside(function).buffers.values() if b.origin is not None)
+        self._need(not any(copies), "a buffer of a function cannot have an origin")
+        is_true = function.effects == effects_of(function.body, function.buffers)
+        self._need(is_true, f"the effects of {function.name} are not those of its body")
+        self._functions[function.id] = function, self._size, self._deepest
+        self._buffers, self._variables, self._on_device = {}, {}, False
+        self._size = self._deepest = 0
+
+    def _call(self, call: s.Call, depth: int) -> None:
+        function, size, deepest = self._functions[call.function.id]
+        name = function.name
+        self._need(call.function is function, f"id @{function.id} is defined twice")
+        counts = len(function.buffers), len(function.values)
+        takes = f"{name} takes {counts[0]} buffers and then {counts[1]} values"
+        self._need((len(call.buffers), len(call.values)) == counts, takes)
+        self._need(len(set(call.buffers)) == counts[0], "a call cannot pass a buffer twice")
+        self._need(self._on_device or not self._module.placed, "only the device calls functions")
+        for at, (param, passed) in enumerate(zip(function.buffers, call.buffers, strict=True)):
+            buffer = self._buffer(
+                passed, written=at in function.effects.writes, fifo=isinstance(param, Fifo)
+            )
+            self._reach(buffer, param.dtype)
+            self._need(buffer.shape == param.shape, f"{param.name} of {name} has another shape")
+        for value, argument in zip(function.values, call.values, strict=True):
+            self._need_type(argument, value.dtype, f"{value.name} of {name}")
+        self._size += size
+        limit = (
+            f"with its calls inlined, a program has at most {MAX_INLINED_STATEMENTS:,} statements"
+        )
+        self._need(self._size <= MAX_INLINED_STATEMENTS, limit)
+        self._reach_depth(depth + 1 + deepest)
+
+    def _reach_depth(self, depth: int) -> None:
+        self._need(depth <= MAX_IR_NESTING, f"statements nest more than {MAX_IR_NESTING} deep")
+        self._deepest = max(self._deepest, depth)
 
     def _visit(self, node: e.Node) -> None:
         self._loc = node.loc or self._loc
@@ -143,7 +208,8 @@ class _Verifier:
             )
 
     def _block(self, block: s.Block, depth: int) -> None:
-        self._need(depth <= MAX_IR_NESTING, f"statements nest more than {MAX_IR_NESTING} deep")
+        self._reach_depth(depth)
+        self._size += len(block)
         for stmt in block:
             self._statement(stmt, depth)
         for stmt in block:
@@ -180,6 +246,8 @@ class _Verifier:
                 fifo = self._buffer(stmt.fifo, written=True, fifo=True)
                 self._reach(fifo, fifo.dtype)
                 self._access(self._buffer(stmt.buffer, written=True), stmt.indices, fifo.dtype)
+            case s.Call():
+                self._call(stmt, depth)
             case s.Break():
                 self._need(stmt.target in self._exits, f"break is not inside @{stmt.target}")
             case s.Transfer():

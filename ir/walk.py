@@ -13,6 +13,7 @@ from hcl.ir.stmt import (
     Assert,
     Block,
     Break,
+    Call,
     For,
     If,
     Let,
@@ -54,7 +55,7 @@ def expressions(stmt: Stmt) -> tuple[Expr, ...]:
             return stmt.indices
         case If() | While():
             return (stmt.condition,)
-        case Print():
+        case Print() | Call():
             return stmt.values
         case Assert():
             return (stmt.condition, *stmt.values)
@@ -123,6 +124,10 @@ def sources(stmt: Stmt) -> tuple[int, ...]:
             return ()
         case Transfer(source=buffer) | Pop(fifo=buffer):
             return (buffer,)
+        case Call(function, passed):
+            # A buffer that the function ignores must exist all the same, so it counts as read.
+            only_written = function.effects.writes - function.effects.reads
+            return tuple(each for at, each in enumerate(passed) if at not in only_written)
         case Push() | Print() | Assert() | Marker():
             return ()
     assert_never(stmt)
@@ -137,6 +142,8 @@ def targets(stmt: Stmt) -> tuple[int, ...]:
             return ()
         case Pop():
             return (stmt.fifo, stmt.buffer)
+        case Call(function, passed):
+            return tuple(each for at, each in enumerate(passed) if at in function.effects.writes)
         case Print() | Assert() | Marker():
             return ()
     assert_never(stmt)
@@ -218,7 +225,7 @@ def map_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
             return replace(stmt, indices=new)
         case If() | While():
             return replace(stmt, condition=new[0])
-        case Print():
+        case Print() | Call():
             return replace(stmt, values=new)
         case Assert():
             return replace(stmt, condition=new[0], values=new[1:])
@@ -310,7 +317,10 @@ def without_allocs(block: Block, buffers: Collection[int]) -> Block:
 def rewrite_accesses(
     block: Block, change: Callable[[int, tuple[Expr, ...]], tuple[int, tuple[Expr, ...]]]
 ) -> Block:
-    """Redirect every Load and Store: `change` maps (buffer, indices) to a new pair."""
+    """Redirect every Load and Store: `change` maps (buffer, indices) to a new pair.
+
+    A buffer that a call passes is redirected whole, so `change` gets no indices for it.
+    """
 
     def change_load(expr: Expr) -> Expr:
         if isinstance(expr, Load):
@@ -320,6 +330,8 @@ def rewrite_accesses(
     def change_store(stmt: Stmt) -> Stmt:
         if isinstance(stmt, Store):
             return Store(*change(stmt.buffer, stmt.indices), stmt.value, loc=stmt.loc)
+        if isinstance(stmt, Call):
+            return replace(stmt, buffers=tuple(change(each, ())[0] for each in stmt.buffers))
         return stmt
 
     return rewrite(rewrite_expressions(block, change_load), change_store)
@@ -333,18 +345,40 @@ def clone(block: Block, fresh: Callable[[], int]) -> tuple[Block, dict[int, int]
             new[stmt.id] = fresh()
         elif isinstance(stmt, Alloc):
             new[stmt.buffer.id] = fresh()
+    return rename(block, new), new
 
-    def rename_variable(expr: Expr) -> Expr:
+
+def rename(block: Block, new: Mapping[int, int]) -> Block:
+    """Replaces ids, both where they are defined and where they are used."""
+
+    def of(old: int) -> int:
+        return new.get(old, old)
+
+    def in_expression(expr: Expr) -> Expr:
+        if isinstance(expr, Load) and expr.buffer in new:
+            return Load(new[expr.buffer], expr.indices, expr.dtype, loc=expr.loc)
         return replace(expr, id=new[expr.id]) if isinstance(expr, Var) and expr.id in new else expr
 
-    def rename_statement(stmt: Stmt) -> Stmt:
-        if isinstance(stmt, (For, While, Stage, Let)):
-            return replace(stmt, id=new[stmt.id])
-        if isinstance(stmt, Alloc):
-            return replace(stmt, buffer=replace(stmt.buffer, id=new[stmt.buffer.id]))
-        if isinstance(stmt, Break):
-            return replace(stmt, target=new.get(stmt.target, stmt.target))
-        return stmt
+    def in_statement(stmt: Stmt) -> Stmt:
+        match stmt:
+            case Store():
+                return Store(of(stmt.buffer), stmt.indices, stmt.value, loc=stmt.loc)
+            case For() | While() | Stage() | Let():
+                return replace(stmt, id=new[stmt.id]) if stmt.id in new else stmt
+            case Alloc(buffer):
+                return replace(stmt, buffer=replace(buffer, id=of(buffer.id)))
+            case Break():
+                return replace(stmt, target=of(stmt.target))
+            case Call():
+                return replace(stmt, buffers=tuple(map(of, stmt.buffers)))
+            case Transfer():
+                return replace(stmt, source=of(stmt.source), target=of(stmt.target))
+            case Push():
+                return replace(stmt, fifo=of(stmt.fifo))
+            case Pop():
+                return replace(stmt, fifo=of(stmt.fifo), buffer=of(stmt.buffer))
+            case If() | OnDevice() | Print() | Assert() | Marker():
+                return stmt
+        assert_never(stmt)
 
-    block = rewrite_accesses(block, lambda buffer, indices: (new.get(buffer, buffer), indices))
-    return rewrite(rewrite_expressions(block, rename_variable), rename_statement), new
+    return rewrite(rewrite_expressions(block, in_expression), in_statement)

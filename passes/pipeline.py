@@ -12,6 +12,7 @@ from hcl.ir.buffer import StreamPort
 from hcl.ir.module import Module
 from hcl.passes.analysis.effort import bounded_effort
 from hcl.passes.analysis.work import is_heavy
+from hcl.passes.lower.calls import inline_calls, plan_calls
 from hcl.passes.npu.pipeline import NPU_PASSES
 
 Pass: TypeAlias = Callable[[Module], Module]
@@ -47,6 +48,8 @@ def _one_memory(module: Module) -> Module:
 
 _reuse = partial(_load, "lower.reuse.insert.insert_reuse_buffers", _has(d.Reuse))
 _REGISTRY: tuple[tuple[str, str, Pass], ...] = (
+    ("inline-calls", "replace every call by the body of its function", inline_calls),
+    ("plan-calls", "inline only the calls that are in another pass's way", plan_calls),
     (
         "simplify",
         "fold constants, normalise indices, drop decided guards",
@@ -147,7 +150,15 @@ _REGISTRY: tuple[tuple[str, str, Pass], ...] = (
     ),
     *((name, summary, _load(f"npu.{path}")) for name, summary, path in NPU_PASSES),
 )
-PASSES = {name: run for name, _, run in _REGISTRY}
+_RUN = {name: run for name, _, run in _REGISTRY}
+
+
+def _alone(name: str, module: Module) -> Module:
+    return _RUN[name](module if name == "plan-calls" else inline_calls(module))
+
+
+# Each of these takes any module, so it inlines the calls first.
+PASSES: dict[str, Pass] = {name: partial(_alone, name) for name in _RUN}
 SUMMARIES = {name: summary for name, summary, _ in _REGISTRY}
 
 BEFORE_ATTACHING = ("simplify", "dead-code", "bounds", "inline", "fuse-padding")
@@ -181,19 +192,21 @@ CPU = (
 _FOR_HEAVY_PROGRAMS = ("hoist-checks", "auto-vectorize", "split-borders")
 
 
-def run_passes(module: Module, names: tuple[str, ...]) -> Module:
-    with bounded_effort(module):
+def run_passes(module: Module, names: tuple[str, ...], *, keep_calls: bool = False) -> Module:
+    """Calls are inlined first, unless they are those that `plan_calls` left to keep."""
+    with bounded_effort(module := module if keep_calls else inline_calls(module)):
         return _run_passes(module, names)
 
 
 def _run_passes(module: Module, names: tuple[str, ...]) -> Module:
+    has_calls = bool(module.functions)
     simple = None
     for name in names:
         if name in _FOR_HEAVY_PROGRAMS and not is_heavy(module.body):
             continue
         # Most passes find nothing to do, and then there is nothing new to simplify.
         if name != "simplify" or module.body is not simple:
-            module = PASSES[name](module)
+            module = module.in_every_scope(_RUN[name]) if has_calls else PASSES[name](module)
         if name in ("simplify", "dead-code"):
             simple = module.body
     return module

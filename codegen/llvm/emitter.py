@@ -129,10 +129,23 @@ class Emitter:
                     with b.when(self._claim_fault(site := self.site(stmt))):
                         self._output(site, stmt.values)
                     self.stop(site)
+            case s.Call():
+                self._call(stmt)
             case s.Marker():
                 pass
             case _:
                 assert_never(stmt)
+
+    def _call(self, call: s.Call) -> None:
+        callee = self.unit.callees[call.function.id]
+        buffers = (f"ptr {self.pointers[buffer]}" for buffer in call.buffers)
+        values = [str(self.emit(value)) for value in call.values]
+        regions = (f"ptr %r{at}" for at in callee.regions)
+        arguments = ", ".join(["ptr %state", *buffers, *values, *regions])
+        self.b.line(f"call void {callee.name}({arguments})")
+        if callee.may_stop:
+            self.return_on_fault()
+        self.polling.after(call.function.id)
 
     def _value_of_let(self, expr: e.Expr) -> Val:
         """A freeze stops LLVM's range propagation, which is exponential in a chain of selects."""

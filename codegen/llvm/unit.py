@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from hcl.codegen.llvm.abi import Program
 from hcl.ir import make
 from hcl.ir.buffer import Buffer
 from hcl.ir.expr import Expr
 from hcl.ir.module import Module
+from hcl.ir.stmt import Func
 from hcl.ir.types import INDEX
 from hcl.ir.walk import is_pure
 from hcl.passes.analysis.linear import Linear, linearize
@@ -18,17 +21,36 @@ from hcl.passes.analysis.ranges import Ranges, magnitude
 _SMALL_INDEX = 1 << 50
 
 
+@dataclass(frozen=True)
+class Callee:
+    """A function of the module, once it is emitted."""
+
+    name: str
+    # The regions that it and its own callees use, which follow its other arguments.
+    regions: Sequence[int]
+    may_stop: bool
+
+
 class Unit:
     def __init__(self, module: Module, *, is_interruptible: bool = True) -> None:
         self.module, self.ranges, self.program = module, Ranges(module.body), Program()
         self.polls = plan_polls(module, self.ranges) if is_interruptible else Polls()
         self.declarations: set[str] = set()
         self.definitions: list[str] = []
+        self.callees: dict[int, Callee] = {}
+        self._is_interruptible = is_interruptible
         # The name of each shared function, and the number of each loop's metadata, by their text.
         self._functions: dict[str, str] = {}
         self._metadata: dict[str, int] = {}
         # The key holds the address of the indices. The value keeps them alive, so it is not reused.
         self._offsets: dict[tuple[int, tuple[int, ...]], tuple[object, Linear | None]] = {}
+
+    def inside(self, function: Func) -> Unit:
+        """A unit for the body of a function, which adds to the same program."""
+        unit = copy.copy(self)
+        unit.module, unit.ranges = self.module.inside(function), Ranges(function.body)
+        unit.polls = plan_polls(unit.module, unit.ranges) if self._is_interruptible else Polls()
+        return unit
 
     def define_once(self, text: str, name: str) -> str:
         """Defines a function that `text` calls `name`, unless it exists. Returns its real name."""

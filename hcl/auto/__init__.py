@@ -62,4 +62,9 @@ def planned(
 
         board = target if isinstance(target, Platform) and device is None else device
         fpga.plan(draft, project_fpga(board, clock_ns)[0])
-    return draft.schedule
+    if not schedule.module.functions:
+        return draft.schedule
+    # The draft has every call inlined. Made on the given schedule, the same calls may need less.
+    result = Schedule(schedule._state.program).replay(draft.schedule)
+    result._state.adopt_handles(schedule._state)
+    return result

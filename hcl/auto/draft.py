@@ -26,10 +26,17 @@ def first_option(name: str, options: Sequence[Any]) -> int:
     return 0
 
 
+def _inlined(given: Schedule) -> Schedule:
+    """The same schedule of the program with its calls inlined, which takes the same handles."""
+    schedule = Schedule(given._state.program.inlined).replay(given)
+    schedule._state.adopt_handles(given._state)
+    return schedule
+
+
 class Draft:
     def __init__(self, given: Schedule, chooser: Chooser = first_option) -> None:
-        self.schedule = given.copy()
-        self._given, self._chooser = given.module, chooser
+        self.schedule = _inlined(given) if given.unscheduled.functions else given.copy()
+        self._given, self._chooser = self.schedule.module, chooser
         self._state = self.schedule._state
         self._decisions: Counter[str] = Counter()
 

@@ -96,7 +96,8 @@ def _build_stages(
 ) -> Modules:
     if not isinstance(schedule, Schedule):
         raise APIError("top names stages of a schedule, so it cannot go with a module")
-    state = schedule._state
+    state = schedule._state.copy()
+    state.inline_calls()
     stages = [state.stage(each) for each in (top if isinstance(top, (list, tuple)) else [top])]
     modules = [extract_stage(state.module, state.stage_ids(stage)[0]) for stage in stages]
     names, builds = Names(), []

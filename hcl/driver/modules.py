@@ -9,6 +9,7 @@ from hcl.ir.module import Module
 from hcl.ir.stmt import For, Stmt
 from hcl.ir.verifier import verify_module
 from hcl.ir.walk import rewrite
+from hcl.passes.lower.calls import inline_calls
 from hcl.schedule.schedule import Schedule
 from hcl.support.errors import (
     APIError,
@@ -35,4 +36,5 @@ def unscheduled(schedule: Schedule | Module) -> Module:
     layouts = tuple(each for each in module.directives_of(Layout) if each.buffer in params)
     if isinstance(schedule, Schedule):
         module = schedule.unscheduled
+    module = inline_calls(module)
     return replace(module, body=rewrite(module.body, plain), directives=layouts)

@@ -1,24 +1,28 @@
-"""`def_`: functions of the traced program. Each call is traced with its own arguments, in line."""
+"""`def_`: functions of the traced program. A body is traced once for each distinct signature."""
 
 from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from hcl.ir import make
+from hcl.ir.buffer import Buffer
 from hcl.ir.expr import Const, Expr, Var
-from hcl.ir.stmt import Alloc, Assert, Block, Let, Print, Stmt, Store
+from hcl.ir.functions import extract, outer_buffers
+from hcl.ir.stmt import Block, Stmt, Store
 from hcl.ir.types import Type
-from hcl.ir.walk import buffers_written, clone, is_pure, rewrite, subexpressions, substitute, walk
+from hcl.ir.walk import rewrite, targets
+from hcl.lang.closures import Snapshot
 from hcl.lang.compute import scalar
-from hcl.lang.types import TypeLike, dtype_to_hcl, stored_type
+from hcl.lang.types import TypeLike, config, dtype_to_hcl, stored_type
+from hcl.passes.analysis.ranges import Span, within
 from hcl.support.errors import APIError
 from hcl.support.source import user_location
 from hcl.trace import operators
-from hcl.trace.bodies import record_body, recording_stage
+from hcl.trace.bodies import open_stage, record_body, recording_stage
 from hcl.trace.flatten import flatten
 from hcl.trace.handles import BufferHandle, StageHandle
 from hcl.trace.keys import Keys, unique_key
@@ -28,7 +32,6 @@ from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value, to_value
 from hcl.trace.widening import common_type
 
-_LARGEST_REPEATED_ARGUMENT = 8
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
@@ -119,6 +122,10 @@ class Function:
             for shape, dtype in zip(shapes, dtypes, strict=True)
         ]
 
+    def traced_with(self) -> list[object]:
+        """All that a call depends on, besides its arguments. `Snapshot` asks for this."""
+        return [self.key, self.body, self.shapes, self.dtypes, self.ret_dtype, self.arg_names]
+
     def __call__(self, *arguments: object, **keywords: object) -> Any:
         try:
             bound = self.signature.bind(*arguments, **keywords)
@@ -128,7 +135,7 @@ class Function:
         trace = current_trace()
         if any(stage.key == self.key for stage in trace.open_stages):
             raise APIError(f"{self.name} calls itself, which hardware cannot; write a loop")
-        return _Call(self, trace, bound).result()
+        return _Call(self, trace, bound).result
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or "stage" not in self.__dict__:
@@ -137,78 +144,208 @@ class Function:
 
 
 class _Call:
-    """The body is traced once, here; each use of its value then gets a copy of those statements."""
+    """One call. It traces the body, unless an earlier call would have traced the same."""
 
     def __init__(self, function: Function, trace: Trace, bound: inspect.BoundArguments) -> None:
-        self._function, self._trace = function, trace
-        # What the caller evaluates, and the variables that stand for it inside.
-        self._arguments: list[Expr] = []
-        self._inside: list[Var] = []
-        # The tensor that the caller passed, by the address of its parameter.
-        self._passed: dict[int, View] = {}
-        self._frame = Frame(owns_tensors=True, is_function=True)
-        self._result_id = trace.ids.fresh()
-        self._dtype = trace.override(function.key) or function.ret_dtype
-        self._returned: list[Type] = []
-        self._tensors: View | tuple[View, ...] | None = None
-        self._is_used = False
+        self.function, self.trace, self.keywords = function, trace, bound.kwargs
+        count = len(bound.args)
+        declared = zip(function.parameter_names(count), function.declarations(count), strict=True)
+        self.stage = function.stage = function.new_stage(count)
+        self.given = bound.args
+        # Each parameter's handle and declared shape, and its argument in the declared type.
+        self.arguments: list[tuple[BufferHandle, tuple[int, ...] | None, Value | View]] = []
+        for given, (name, (shape, dtype)) in zip(bound.args, declared, strict=True):
+            handle = self.stage.parameters[name]
+            self.arguments.append((handle, shape, self._converted(handle, given, shape, dtype)))
+        self.storages = [each.storage for *_, each in self.arguments if isinstance(each, View)]
 
+        self._body, self._buffers = self._find_body(), dict[int, int]()
+        self._tensors: dict[int, Tensor] = {}
+        if self._body.first_call is not self:
+            self._repeat()
+        self.result = self._result()
+
+    def _converted(
+        self, handle: BufferHandle, given: object, shape: tuple[int, ...] | None, dtype: Type | None
+    ) -> Value | View:
+        dtype = self.trace.override(handle.key) or dtype
+        if shape == () or (shape in (None, (1,)) and not isinstance(given, View)):
+            return to_value(given) if dtype is None else operators.convert(given, dtype)
+        if not isinstance(given, View) or shape not in (None, given.shape):
+            found = f"shape {given.shape}" if isinstance(given, View) else "a single value"
+            raise APIError(
+                f"{handle.name} of {self.function.name} has shape {shape}, and was given {found}"
+            )
+        self.trace.buffer_id(given.storage)
+        return View(given.storage, dtype or given.dtype, given.prefix)
+
+    def _find_body(self) -> _Body:
+        snapshot = Snapshot(self.function, self.keywords, config.snapshot())
+        if not snapshot.is_complete:
+            return _Body(self)
+        shapes = (self._signature(each, snapshot.tensors) for *_, each in self.arguments)
+        # The snapshot is kept, because its contents hold addresses.
+        known = self.trace.bodies.setdefault((snapshot.contents, *shapes), [snapshot])
+        for body in known[1:]:
+            if all(self.storages[at].name == name for at, name in body.names_read.items()):
+                return body  # type: ignore[no-any-return]
+        body = _Body(self)
+        # A variable that was not passed, such as a reduction's axis, differs from call to call.
+        if all(each in body.variables for each in body.call.values):
+            known.append(body)
+        return body
+
+    def _signature(self, argument: Value | View, captured: Collection[Storage]) -> Hashable:
+        """All that the body can learn about an argument, other than the name of a tensor."""
+        values = tuple(
+            (value.ir_node.dtype, repr(value.dtype), span or value.ir_node)
+            for value, span in _values_of(argument)
+        )
+        if isinstance(argument, Value):
+            return values
+        storage = argument.storage
+        identity = storage if storage in captured else self.storages.index(storage)
+        layout = storage.shape, repr(storage.dtype), storage.data is None
+        return identity, layout, repr(argument.dtype), values
+
+    def _repeat(self) -> None:
+        """Does to the trace what tracing the body again would, apart from its statements."""
+        trace, body, first = self.trace, self._body, self._body.first_call
+        storages = dict(zip(first.storages, self.storages, strict=True))
+        for at in body.names_read:
+            self.storages[at].name_reads += 1
+        for buffer, storage in body.outer.items():
+            if storage in body.returned_own:
+                trace.declare(storages.setdefault(storage, replace(storage)))
+            self._buffers[buffer] = trace.buffer_id(storages.setdefault(storage, storage))
+        for constant in body.constants:
+            trace.symbols[constant.key].append(trace.buffer_id(constant.public.storage))
+            trace.adopted.append(constant.public.storage)
+            trace.stages.append(constant)
+
+        def here(storage: Storage) -> Storage:
+            """Each call has its own local tensors."""
+            return storages.get(storage) or storages.setdefault(storage, replace(storage))
+
+        def repeat(old: StageHandle, new: StageHandle) -> None:
+            new.axis, new.is_named = old.axis, old.is_named
+            if isinstance(made := old.public, Tensor):
+                self._tensors[id(made)] = Tensor(here(made.storage), made.dtype, new)
+            with open_stage(trace, new):
+                for storage, is_write in old.tensors_used.items():
+                    trace.note_access(here(storage), is_write=is_write)
+                for inner in old.substages:
+                    twin = StageHandle(inner.key, inner.name, is_function=inner.is_function)
+                    twin.parameters = inner.parameters
+                    repeat(inner, twin)
+
+        repeat(first.stage, self.stage)
+
+    def _result(self) -> Value | View | tuple[View, ...] | None:
+        body = self._body
+        passed = (pair for *_, argument in self.arguments for pair in _values_of(argument))
+        values = tuple(value.ir_node for value, span in passed if span)
+        if body.dtype is not None:
+            name, dtype = self.function.name, stored_type(body.dtype)
+            node = Computed(name, values, self._emit, dtype, has_effects=body.has_effects)
+            return Value(replace(node, loc=user_location()), body.dtype)
+        self._emit(None, flatten(self.trace, values))
+        tensors: list[Any] = [
+            self.given[each] if isinstance(each, int) else self._tensors.get(id(each), each)
+            for each in body.tensors
+        ]
+        return tuple(tensors) if body.returns_several else next(iter(tensors), None)
+
+    def _emit(self, cell: Storage | None, arguments: Sequence[Expr]) -> None:
+        trace, body = current_trace(), self._body
+        if trace is not self.trace:
+            raise APIError(f"this call of {self.function.name} was made in another program")
+        ids = self._buffers | ({} if cell is None else {body.result_id: trace.buffer_id(cell)})
+        given = dict(zip(body.variables, arguments, strict=True))
+        buffers = tuple(ids.get(each, each) for each in body.call.buffers)
+        values = tuple(given.get(each, each) for each in body.call.values)
+        trace.emit(replace(body.call, buffers=buffers, values=values, loc=user_location()))
+
+
+def _values_of(argument: Value | View) -> list[tuple[Value, Span | None]]:
+    """The values that an argument passes, each with the range that the body may assume of it.
+
+    A constant has no range, and is traced into the body. The index of a row is passed even if it
+    is a constant, so that all rows share one body.
+    """
+    if isinstance(argument, Value):
+        return [(argument, None if isinstance(argument.ir_node, Const) else argument.raw_span)]
+    rows = zip(argument.prefix, ((0, n - 1) for n in argument.storage.shape), strict=False)
+    return [(i, whole if within(i.raw_span, whole) else i.raw_span) for i, whole in rows]
+
+
+class _Body:
+    """The body, traced with the arguments of one call and then made into an IR function."""
+
+    def __init__(self, call: _Call) -> None:
+        self.first_call, function, trace = call, call.function, call.trace
+        self._frame = Frame(owns_tensors=True, is_function=True)
+        self.result_id = trace.ids.fresh()
+        self._declared = trace.override(function.key) or function.ret_dtype
+        self._returned: list[Type] = []
+        # The name and the range of the variable that stands for each value that is passed.
+        self.variables: dict[Expr, tuple[str, Span]] = {}
+        # What it returns, if that is tensors. An integer is the position of an argument.
+        self.tensors: list[int | Tensor] = []
+        self.returns_several = False
+
+        reads, stages = [each.name_reads for each in call.storages], len(trace.stages)
+        block, always_returns = self._record()
+        self.names_read = {
+            at: each.name for at, each in enumerate(call.storages) if each.name_reads > reads[at]
+        }
+        self.constants = [
+            stage
+            for stage in trace.stages[stages:]
+            if isinstance(stage.public, Tensor) and stage.public.storage.data is not None
+        ]
+        self.dtype = None
+        if self._returned and self.tensors:
+            raise APIError(f"{function.name} returns a value in one place, a tensor in another")
+        if self._returned:
+            self.dtype = functools.reduce(
+                lambda a, b: a if a == b else common_type(a, b), self._returned
+            )
+            block = self._with_result(block, stored_type(self.dtype), always_returns)
+        self._extract(block)
+
+    def _record(self) -> tuple[Block, bool]:
+        call = self.first_call
+        function, trace = call.function, call.trace
         outer_keys, trace.keys = trace.keys, Keys(function.key)
         try:
-            with trace.record() as call:
-                self._record(bound)
+            with trace.record() as whole, recording_stage(trace, call.stage):
+                # The parameters that `_by_value` binds go out of scope here.
+                with trace.record(self._frame), trace.binding({}):
+                    self._parameters = [self._parameter(*each) for each in call.arguments]
+                    run = functools.partial(function.body, *self._parameters, **call.keywords)
+                    body, always_returns = record_body(trace, run, self._deliver)
+                    trace.emit(*body)
+                trace.emit(*self._frame.block)
         finally:
             trace.keys = outer_keys
-        self._block = call.block
-
-    def _record(self, bound: inspect.BoundArguments) -> None:
-        function, trace, count = self._function, self._trace, len(bound.args)
-        declared = zip(function.declarations(count), function.parameter_names(count), strict=True)
-        function.stage = function.new_stage(count)
-        with recording_stage(trace, function.stage):
-            # The parameters that `_by_value` binds go out of scope here.
-            with trace.record(self._frame), trace.binding({}):
-                parameters = [
-                    self._parameter(function.stage.parameters[name], argument, *declaration)
-                    for argument, (declaration, name) in zip(bound.args, declared, strict=True)
-                ]
-                body, self._always_returns = record_body(
-                    trace, lambda: function.body(*parameters, **bound.kwargs), self._deliver
-                )
-                trace.emit(*body)
-            trace.emit(*self._frame.block)
-
-    def _by_value(self, name: str, value: Value) -> Value:
-        node = value.ir_node
-        if not isinstance(node, Const):
-            self._arguments.append(node)
-            node = Symbol(name, node.dtype, loc=user_location())
-            self._inside.append(Var(self._trace.ids.fresh(), node.dtype))
-            self._trace.bindings[node] = self._inside[-1]
-        return Value(node, value.dtype, value.raw_span)
+        return whole.block, always_returns
 
     def _parameter(
-        self,
-        handle: BufferHandle,
-        argument: object,
-        shape: tuple[int, ...] | None,
-        dtype: Type | None,
+        self, handle: BufferHandle, shape: tuple[int, ...] | None, argument: Value | View
     ) -> Value | View:
-        name, dtype = handle.name, self._trace.override(handle.key) or dtype
-        if shape == () or (shape in (None, (1,)) and not isinstance(argument, View)):
-            value = to_value(argument) if dtype is None else operators.convert(argument, dtype)
-            value = self._by_value(name, value)
-            return scalar(value, dtype=value.dtype) if shape == (1,) else value
-        if not isinstance(argument, View) or shape not in (None, argument.shape):
-            given = f"shape {argument.shape}" if isinstance(argument, View) else "a single value"
-            raise APIError(
-                f"{name} of {self._function.name} has shape {shape}, and was given {given}"
-            )
-        self._trace.symbols[handle.key].append(self._trace.buffer_id(argument.storage))
-        prefix = [self._by_value(name, index) for index in argument.prefix]
-        view = View(argument.storage, dtype or argument.dtype, prefix)
-        self._passed[id(view)] = argument
-        return view
+        values = [self._by_value(handle.name, *each) for each in _values_of(argument)]
+        if isinstance(argument, View):
+            return View(argument.storage, argument.dtype, values)
+        return scalar(values[0], dtype=argument.dtype) if shape == (1,) else values[0]
+
+    def _by_value(self, name: str, value: Value, span: Span | None) -> Value:
+        node, trace = value.ir_node, self.first_call.trace
+        if span is not None:
+            node = Symbol(name, node.dtype, loc=user_location())
+            trace.bindings[node] = variable = Var(trace.ids.fresh(), node.dtype)
+            self.variables[variable] = name, span
+        return Value(node, value.dtype, span or value.raw_span)
 
     def _deliver(self, result: object) -> None:
         # `return hcl.mutate(...)` gives no value.
@@ -217,71 +354,60 @@ class _Call:
         if any(isinstance(each, View) and each.shape != (1,) for each in _as_list(result)):
             self._deliver_tensors(result)
             return
-        value = to_value(result) if self._dtype is None else operators.convert(result, self._dtype)
+        declared, trace = self._declared, self.first_call.trace
+        value = to_value(result) if declared is None else operators.convert(result, declared)
         self._returned.append(value.dtype)
-        (tree,) = flatten(self._trace, [operators.node_as(value, value.dtype)])
-        self._trace.emit(Store(self._result_id, (Const(0),), tree, loc=user_location()))
+        (tree,) = flatten(trace, [operators.node_as(value, value.dtype)])
+        trace.emit(Store(self.result_id, (Const(0),), tree, loc=user_location()))
 
     def _deliver_tensors(self, result: object) -> None:
-        name, tensors = self._function.name, []
+        name, tensors = self.first_call.function.name, list[int | Tensor]()
+        positions = {id(each): at for at, each in enumerate(self._parameters)}
         for each in _as_list(result):
-            if id(each) not in self._passed and not isinstance(each, Tensor):
+            is_passed = isinstance(each, View) and id(each) in positions
+            if not is_passed and not isinstance(each, Tensor):
                 raise APIError(f"{name} may return one value or whole tensors, not {each!r}")
-            self._trace.outlive(each.storage, self._frame)
-            tensors.append(self._passed.get(id(each), each))
-        if self._tensors is not None:
-            if list(map(id, tensors)) != list(map(id, _as_list(self._tensors))):
-                raise APIError(f"every return of {name} must give the same tensors")
-        self._tensors = tensors[0] if isinstance(result, View) else tuple(tensors)
+            self.first_call.trace.outlive(each.storage, self._frame)
+            tensors.append(each if isinstance(each, Tensor) else positions[id(each)])
+        if self.tensors and list(map(id, tensors)) != list(map(id, self.tensors)):
+            raise APIError(f"every return of {name} must give the same tensors")
+        self.tensors, self.returns_several = tensors, not isinstance(result, View)
 
-    def result(self) -> Value | View | tuple[View, ...] | None:
-        if not self._returned:
-            self._emit(None, flatten(self._trace, self._arguments))
-            return self._tensors
-        if self._tensors is not None:
-            raise APIError(
-                f"{self._function.name} returns a value in one place, a tensor in another"
-            )
-        dtype = functools.reduce(lambda a, b: a if a == b else common_type(a, b), self._returned)
-        local = {stmt.buffer.id for stmt in walk(self._block) if isinstance(stmt, Alloc)}
-        has_effects = bool(buffers_written(self._block) - local - {self._result_id})
-        has_effects |= any(isinstance(stmt, (Print, Assert)) for stmt in walk(self._block))
-        name, arguments = self._function.name, tuple(self._arguments)
-        node = Computed(name, arguments, self._emit, stored_type(dtype), has_effects=has_effects)
-        return Value(replace(node, loc=user_location()), dtype)
-
-    def _emit(self, cell: Storage | None, arguments: Sequence[Expr]) -> None:
-        trace = current_trace()
-        if trace is not self._trace:
-            raise APIError(f"this call of {self._function.name} was made in another program")
-        block = self._block
-        if cell is not None:
-            block = self._storing_to(block, cell)
-        passed = {var.id: each for var, each in zip(self._inside, arguments, strict=True)}
-        # Arguments that are plain arithmetic go straight in, so that analyses see the indices.
-        direct = {var: each for var, each in passed.items() if _is_simple(each)}
-        lets = (Let(var, each) for var, each in passed.items() if var not in direct)
-        block = (*lets, *substitute(block, direct))
-        if self._is_used:
-            block, fresh = clone(block, trace.ids.fresh)
-            for ids in trace.symbols.values():
-                ids.extend([fresh[old] for old in ids if old in fresh])
-        self._is_used = True
-        trace.emit(*block)
-
-    def _storing_to(self, block: Block, cell: Storage) -> Block:
-        buffer, dtype = self._trace.buffer_id(cell), cell.dtype
-
-        def retarget(stmt: Stmt) -> Stmt:
-            if isinstance(stmt, Store) and stmt.buffer == self._result_id:
-                return replace(stmt, buffer=buffer, value=make.cast(stmt.value, dtype))
+    def _with_result(self, block: Block, dtype: Type, always_returns: bool) -> Block:
+        def converted(stmt: Stmt) -> Stmt:
+            if isinstance(stmt, Store) and stmt.buffer == self.result_id:
+                return replace(stmt, value=make.cast(stmt.value, dtype))
             return stmt
 
-        default = () if self._always_returns else (Store(buffer, (Const(0),), make.zero(dtype)),)
-        return (*default, *rewrite(block, retarget))
+        default = () if always_returns else (Store(self.result_id, (Const(0),), make.zero(dtype)),)
+        return (*default, *rewrite(block, converted))
 
+    def _extract(self, block: Block) -> None:
+        """The function takes the tensors that were passed, then all others that the body uses."""
+        call = self.first_call
+        trace = call.trace
+        passed = [
+            (h, trace.buffer_id(x.storage)) for h, _, x in call.arguments if isinstance(x, View)
+        ]
+        returned = [trace.buffer_id(x.storage) for x in self.tensors if isinstance(x, Tensor)]
+        used = (*(n for _, n in passed), *outer_buffers(block), *returned)
+        self.outer = {n: trace.storages[n] for n in used if n != self.result_id}
+        self.returned_own = {trace.storages[n] for n in returned if n > self.result_id}
+        self.returned_own.difference_update(trace.adopted)
+        names = {n: handle.name for handle, n in reversed(passed)}
+        buffers = [
+            Buffer(n, names.get(n, each.name), each.dtype, each.shape, loc=each.loc)
+            for n, each in self.outer.items()
+        ]
+        if self.dtype is not None:
+            buffers.append(Buffer(self.result_id, "result", stored_type(self.dtype), (1,)))
 
-def _is_simple(argument: Expr) -> bool:
-    return (
-        is_pure(argument) and sum(1 for _ in subexpressions(argument)) <= _LARGEST_REPEATED_ARGUMENT
-    )
+        def describe(variable: Var) -> tuple[str, Span | None]:
+            return self.variables.get(variable) or ("t", None)
+
+        self.call = extract(call.function.name, block, buffers, describe, trace.ids.fresh)
+        function = self.call.function
+        for handle, buffer in passed:
+            trace.symbols[handle.key].append(function.buffers[self.call.buffers.index(buffer)].id)
+        writes = set(targets(self.call)) - {self.result_id}
+        self.has_effects = bool(writes) or function.effects.has_output

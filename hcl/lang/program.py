@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from hcl.ir.types import Type
 from hcl.ir.verifier import verify_module
 from hcl.lang.compute import compute
 from hcl.lang.types import stored_type
+from hcl.passes.lower.calls import inline_calls
 from hcl.passes.opt.dead_code import remove_dead_code
 from hcl.passes.schedule.hints import add_hint
 from hcl.support.errors import APIError, ScheduleError
@@ -33,10 +35,17 @@ Named = TypeVar("Named", Buffer, StageHandle)
 @dataclass(frozen=True)
 class Program:
     module: Module
-    # A key has several ids where its `def_` is called several times.
+    # A key has an id in each function that was traced from its `def_`, or in each inlined call.
     symbols: Mapping[Key, tuple[int, ...]]
     stages: Sequence[StageHandle]
     retypeable: set[Key]
+    # The constants and placeholders in order. A constant of a `def_` is listed for each call.
+    adopted: Sequence[int] = ()
+
+    @cached_property
+    def inlined(self) -> Program:
+        module, symbols = inline_with_symbols(self.module, self.symbols)
+        return self if module is self.module else replace(self, module=module, symbols=symbols)
 
     @cached_property
     def stages_by_name(self) -> dict[str, list[StageHandle]]:
@@ -44,10 +53,33 @@ class Program:
 
     @cached_property
     def tensors_by_name(self) -> dict[str, list[Buffer]]:
-        """The program's tensors, then the accumulators of its reductions."""
+        """The program's tensors, then the accumulators of its reductions. Ask `inlined` for it.
+
+        A saved schedule names a tensor by its position here, with one entry for each call.
+        """
         held, buffers = {ids[0] for ids in self.symbols.values()}, self.module.buffers.values()
         accumulators = (each for each in buffers if each.kind == Kind.TEMPORARY and each.id in held)
-        return _grouped([*(each for each in buffers if each.kind == Kind.TENSOR), *accumulators])
+        params = [each.id for each in self.module.params]
+        first = [*params, *(n for n in self.adopted if n not in params)]
+        rest = (each for each in buffers if each.kind == Kind.TENSOR and each.id not in first)
+        return _grouped([*(self.module.buffers[n] for n in first), *rest, *accumulators])
+
+
+def inline_with_symbols(
+    module: Module, symbols: Mapping[Key, tuple[int, ...]]
+) -> tuple[Module, dict[Key, tuple[int, ...]]]:
+    """Inlines every call. A key that meant a part of a function then means it in each call."""
+    instances: list[dict[int, int]] = []
+    module, copies = inline_calls(module, instances), defaultdict(list)
+    for position, instance in enumerate(instances):
+        for old, new in instance.items():
+            copies[old].append((position, new))
+
+    def expanded(ids: Sequence[int]) -> tuple[int, ...]:
+        found = (pair for n in ids for pair in copies.get(n, [(-1, n)]))
+        return tuple(n for _, n in sorted(found, key=lambda pair: pair[0]))
+
+    return module, {key: expanded(ids) for key, ids in symbols.items()}
 
 
 def _grouped(items: Sequence[Named]) -> dict[str, list[Named]]:
@@ -183,18 +215,23 @@ def finish_trace(
     verify_module(module)
 
     if missing := {buffer: each for buffer, each in unlisted.items() if each.data is None}:
-        for used in (missing[n] for n in remove_dead_code(module).buffers if n in missing):
+        for used in (
+            missing[n] for n in remove_dead_code(inline_calls(module)).buffers if n in missing
+        ):
             problem = "is used, and is not among the inputs; add it to the list"
             if any(each.name == used.name and each.storage.is_placeholder for each in tensors):
                 problem += ". If it was declared again since, run the code that uses it again too"
             raise APIError(f"the placeholder {used.name}{cite(used.loc)} {problem}")
-    present = {*module.buffers, *module.loops, *module.stages}
+    present = module.labels
     found = {key: [each for each in ids if each in present] for key, ids in trace.symbols.items()}
     symbols = {key: tuple(ids) for key, ids in found.items() if ids}
+    if trace.wishes:
+        module, symbols = inline_with_symbols(module, symbols)
     for key, hint in trace.wishes:
         for loop in symbols.get(key, ()):
             try:
                 module = add_hint(module, loop, hint)
             except ScheduleError as error:
                 module = module.with_notes(f"for_type={hint.kind} was not used: {error.message}")
-    return Program(module, symbols, list(trace.stages), trace.retypeable)
+    adopted = [trace.buffer_id(each) for each in trace.adopted]
+    return Program(module, symbols, list(trace.stages), trace.retypeable, adopted)

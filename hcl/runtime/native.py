@@ -21,6 +21,7 @@ from hcl.ir.buffer import Buffer
 from hcl.ir.directives import Layout
 from hcl.ir.module import Module
 from hcl.lang.arrays import Array
+from hcl.passes.lower.calls import plan_calls
 from hcl.passes.pipeline import CPU, run_passes
 from hcl.runtime.arguments import Signature, is_converted
 from hcl.runtime.executable import Executable
@@ -43,11 +44,12 @@ class _Source:
     @cached_property
     def unshared(self) -> Module:
         """While each tensor has memory of its own, so that the report can tell who reads whom."""
-        return run_passes(self.scheduled, CPU[:_SHARING])
+        planned = plan_calls(self.scheduled, vectorizes=True)
+        return run_passes(planned, CPU[:_SHARING], keep_calls=True)
 
     @cached_property
     def lowered(self) -> Module:
-        return run_passes(self.unshared, CPU[_SHARING:])
+        return run_passes(self.unshared, CPU[_SHARING:], keep_calls=True)
 
     @cached_property
     def program(self) -> Program:
@@ -94,8 +96,11 @@ class NativeExecutable(Executable):
     def _timed(self) -> Report:
         from hcl.report.model import timed
 
-        module = replace(self._source.unshared, notes=self.module.notes)
-        return timed(module, self.target, self._seconds or 0.0)
+        module = self._source.unshared
+        if module.functions:
+            # The report has a row for each stage of each call.
+            module = run_passes(self._source.scheduled, CPU[:_SHARING])
+        return timed(replace(module, notes=self.module.notes), self.target, self._seconds or 0.0)
 
     def __call__(self, /, *arguments: object, **named: object) -> None:
         if named:

@@ -10,16 +10,20 @@ import keyword
 import numbers
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from enum import IntEnum
 from itertools import chain, count
 from typing import Any, TypeVar, cast
 
 from hcl.devices.platforms import Device
 from hcl.ir.nesting import check_rewritten
+from hcl.ir.stmt import Call
+from hcl.ir.walk import walk
 from hcl.lang.reductions import ReduceAxis
 from hcl.passes.analysis.effort import bounded_effort
 from hcl.schedule.arguments import ThreadAxis
 from hcl.schedule.state import State
+from hcl.support.errors import HCLError
 from hcl.support.guard import guarded
 from hcl.trace.handles import Axis, BufferHandle, StageHandle
 from hcl.trace.state import checked_name, is_named
@@ -28,12 +32,35 @@ from hcl.trace.tensors import Tensor
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+# These change only the loops of one stage, so inside a function they need not see its calls.
+_LOOP_PRIMITIVES = {"split", "tile", "fuse", "reorder", "skew", "outline"}
+_LOOP_PRIMITIVES |= {"unroll", "pipeline", "parallel", "vectorize", "bind"}
+
+
+def _may_keep_calls(state: State, primitive: str, stage: object) -> bool:
+    if primitive not in _LOOP_PRIMITIVES or not isinstance(stage, StageHandle):
+        return False
+    stages = (state.scope_of(n).stages.get(n) for n in state.symbols.get(stage.key, ()))
+    return not any(isinstance(stmt, Call) for stmt in walk(filter(None, stages)))
+
+
 def primitive(method: F) -> F:
     """Makes a method all or nothing, and records each call that succeeds."""
 
     @guarded
     @functools.wraps(method)
     def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        state: State = self._state
+        stage = vars(self).get("stage")
+        if state.module.functions and _may_keep_calls(state, method.__name__, stage):
+            # What cannot be proven of a function may still be proven of each of its calls.
+            with suppress(HCLError):
+                return attempt(self, arguments, keywords)
+        with state.atomically():
+            state.inline_calls()
+            return attempt(self, arguments, keywords)
+
+    def attempt(self: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         state: State = self._state
         with state.atomically(), bounded_effort(state.module):
             before, result = state.module.body, method(self, *arguments, **keywords)
@@ -74,12 +101,12 @@ def named_stages(state: State, name: str) -> list[StageHandle]:
     tagged = (each for each in state.tagged if is_named(each.name, name))
     found = (*state.program.stages_by_name.get(checked_name(name), ()), *tagged)
     stages = {each.key: each for each in found if each.key in state.symbols}
-    traced = state.program.module.stages
+    traced = state.program.module.labels
     return [s for key, s in stages.items() if state.symbols[key][0] in traced or s in state.tagged]
 
 
 def named_tensors(state: State, name: str) -> list[int]:
-    return [each.id for each in state.program.tensors_by_name.get(checked_name(name), ())]
+    return [each.id for each in state.program.inlined.tensors_by_name.get(checked_name(name), ())]
 
 
 def _encode(state: State, value: object) -> Any:
@@ -101,7 +128,7 @@ def _encode(state: State, value: object) -> Any:
         return _encode_axis(state, value)
     if isinstance(value, (Tensor, BufferHandle)):
         key = value.storage.key if isinstance(value, Tensor) else value.key
-        buffer = state.program.module.buffers[state.program.symbols[key][0]]
+        buffer = state.program.inlined.module.buffers[state.program.inlined.symbols[key][0]]
         encoded = {
             "tensor": buffer.name,
             "index": named_tensors(state, buffer.name).index(buffer.id),
@@ -123,6 +150,6 @@ def _encode_axis(state: State, axis: Axis | ReduceAxis) -> dict[str, Any]:
         (stage, at)
         for stage in state.stages
         for at, each in enumerate(stage.axis)
-        if loops[0] in state.program.symbols.get(each.key, ())
+        if loops[0] in state.symbols.get(each.key, ())
     )
     return {"axis": position, "of": _encode(state, stage)}

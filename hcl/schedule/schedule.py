@@ -99,6 +99,7 @@ class Schedule:
 
         def call(*arguments: object, **keywords: object) -> Any:
             with self._state.atomically():
+                self._state.inline_calls()
                 return REGISTERED[name].apply(self, *arguments, **keywords)
 
         return call
@@ -120,11 +121,11 @@ class Schedule:
 
     def tensor(self, name: str, index: int = 0, as_of: object = None) -> BufferHandle:
         """The tensor of this name, as of a stage if one is given."""
-        state = self._state
+        state, program = self._state, self._state.program.inlined
         buffer = _pick(record.named_tensors(state, name), "tensor", name, index)
-        key = next(key for key, ids in state.program.symbols.items() if ids[0] == buffer)
+        key = next(key for key, ids in program.symbols.items() if ids[0] == buffer)
         version = None if as_of is None else state.stage(as_of)
-        return BufferHandle(key, name, version, state.program.module.buffers[buffer].shape)
+        return BufferHandle(key, name, version, program.module.buffers[buffer].shape)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the calls as JSON, which `replay` reads."""
@@ -238,7 +239,7 @@ class Schedule:
     @primitive
     def tag(self, index: int = 0, name: str | None = None) -> StageHandle:
         """Make a stage of a `for_` with no tag. `index` counts the outermost loops in no stage."""
-        state, loops = self._state, untagged_loops(self.unscheduled.body)
+        state, loops = self._state, untagged_loops(self._state.program.inlined.module.body)
         if whole_number(index, "index", 0) >= len(loops):
             raise ArgumentError(f"this program has {len(loops) or 'no'} loops that lie in no stage")
         if (loop := loops[index]).id not in (each.id for each in untagged_loops(self.module.body)):
@@ -246,7 +247,7 @@ class Schedule:
         label = checked_name(name or f"nest_{index}")
         state.module, stage = tag(state.module, loop.id, label)
         handle = StageHandle(state.new_key([stage]), label)
-        keys = {ids[0]: key for key, ids in state.program.symbols.items()}
+        keys = {ids[0]: key for key, ids in state.program.inlined.symbols.items()}
         inside = (each for each in walk((loop,)) if isinstance(each, For) and each.id in keys)
         handle.axis.extend(Axis(keys[each.id], each.name) for each in inside)
         state.tagged += (handle,)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from hcl.ir.directives import ComputeAt, Inline, StoreAt
@@ -91,7 +92,7 @@ class StageSchedule:
         if not isinstance(handle, (Axis, ReduceAxis)):
             raise ArgumentTypeError(f"expected an axis, such as {self.name}.axis[0], not {axis!r}")
         candidates = state.ids(handle.key, Axis(handle.key, handle.name))
-        paths = {loop: path_to(module.body, loop) for loop in candidates}
+        paths = {loop: path_to(state.scope_of(loop).body, loop) for loop in candidates}
         for stages in _ever_wider(module, set(state.stage_ids(self.stage))):
             own = [
                 n
@@ -110,11 +111,16 @@ class StageSchedule:
     ) -> list[Axis]:
         """Apply `change` to the module and each axis's loop. Returns the loops that it made."""
         state, made = self._state, []
-        for loops in instances(*map(self.loops, axes)):
-            state.module, *new = change(state.module, *loops)
+
+        def apply(loops: Sequence[int], scope: Module) -> Module:
+            scope, *new = change(scope, *loops)
             made.append(new)
+            return scope
+
+        for loops in instances(*map(self.loops, axes)):
+            state.change_at(loops[0], partial(apply, loops))
         return [
-            Axis(state.new_key(ids), state.module.loops[ids[0]].name)
+            Axis(state.new_key(ids), state.scope_of(ids[0]).loops[ids[0]].name)
             for ids in zip(*made, strict=True)
         ]
 
@@ -194,7 +200,7 @@ class StageSchedule:
         state, hint = self._state, Hint(kind, amount, loc=user_location())
         if axis is None:
             for stage in state.stage_ids(self.stage):
-                state.module = add_stage_hint(state.module, stage, hint)
+                state.change_at(stage, partial(add_stage_hint, stage_id=stage, hint=hint))
         else:
             self._rewrite([axis], lambda module, loop: (add_hint(module, loop, hint),))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,7 +11,7 @@ from hcl.ir.directives import ComputeAt, Directive, Inline
 from hcl.ir.module import Module
 from hcl.ir.stmt import Stage
 from hcl.ir.walk import path_to
-from hcl.lang.program import Program
+from hcl.lang.program import Program, inline_with_symbols
 from hcl.passes.pipeline import HARDWARE, run_passes
 from hcl.passes.schedule.directives import add_directive
 from hcl.schedule.attach_check import tried_moves
@@ -59,6 +59,33 @@ class State:
             self.module, self.symbols, self.calls, self.results = before
             raise
 
+    def inline_calls(self) -> None:
+        """Gives each call its own statements, for a primitive that must see all of them."""
+        if self.module.functions:
+            self.module, self.symbols = inline_with_symbols(self.module, self.symbols)
+
+    def adopt_handles(self, other: State) -> None:
+        """After a replay of another schedule's calls, accepts the handles that those returned."""
+        keys = {name: key for key, name in self.results.items()}
+        for key, name in other.results.items():
+            self.symbols[key], self.results[key] = self.symbols[keys[name]], name
+
+    def scope_of(self, node: int) -> Module:
+        """The body of the function that holds a loop or a stage, or else the module."""
+        scopes = self.module.scopes
+        return next(
+            (each for each in scopes if node in each.loops or node in each.stages), scopes[-1]
+        )
+
+    def change_at(self, node: int, change: Callable[[Module], Module]) -> None:
+        """Changes the scope of a loop or a stage. A function changes for all its calls."""
+        if self.scope_of(node) is self.module:
+            self.module = change(self.module)
+        else:
+            self.module = self.module.in_every_scope(
+                lambda each: change(each) if node in each.loops or node in each.stages else each
+            )
+
     @property
     def stages(self) -> list[StageHandle]:
         return [*self.program.stages, *(each for each in self.tagged if each.key in self.symbols)]
@@ -76,7 +103,9 @@ class State:
 
     def alias(self, like: StageHandle, ids: Sequence[int]) -> StageHandle:
         """A handle for stages that a primitive made, with the axes of `like`."""
-        handle = StageHandle(self.new_key(ids), f"Stage_{self.module.stages[ids[0]].name}")
+        handle = StageHandle(
+            self.new_key(ids), f"Stage_{self.scope_of(ids[0]).stages[ids[0]].name}"
+        )
         handle.axis = like.axis
         return handle
 
@@ -105,8 +134,8 @@ class State:
         elif not isinstance(handle, StageHandle):
             # A computed tensor, a def_ and an `s[...]` all hold their stage.
             found = getattr(handle, "__dict__", {}).get("stage")
-        if not isinstance(found, StageHandle) or self.module.stages.keys().isdisjoint(
-            self.symbols.get(found.key, ())
+        if not isinstance(found, StageHandle) or not any(
+            n in self.scope_of(n).stages for n in self.symbols.get(found.key, ())
         ):
             advice = "pass a computed tensor, kernel.NAME or s.stage(NAME)"
             if isinstance(found, StageHandle) and found.key not in self.symbols:

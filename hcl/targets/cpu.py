@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from hcl.ir.module import Module
+from hcl.passes.lower.calls import plan_calls
 from hcl.passes.pipeline import CPU, run_passes
 from hcl.runtime.executable import Executable
 
 
 def lower(module: Module, machine: None = None) -> Module:
-    return run_passes(module, CPU)
+    return run_passes(plan_calls(module, vectorizes=True), CPU, keep_calls=True)
 
 
 def executable(module: Module, machine: None = None) -> Executable:

@@ -138,17 +138,23 @@ def new_stage(trace: Trace, name: str | None, kind: str) -> StageHandle:
 @contextmanager
 def recording_stage(trace: Trace, handle: StageHandle) -> Iterator[int]:
     """Wraps what is recorded inside in a Stage, whose id it yields."""
+    loc, stage_id = user_location(), trace.new_id(handle.key)
+    with open_stage(trace, handle), trace.record() as frame:
+        yield stage_id
+    trace.emit(Stage(stage_id, handle.name, frame.block, loc=loc))
+
+
+@contextmanager
+def open_stage(trace: Trace, handle: StageHandle) -> Iterator[None]:
+    """Gives a handle the stages and the accesses that are noted inside."""
     if len(trace.stages) >= MAX_STAGES:
         raise LimitError(f"a program has at most {MAX_STAGES:,} stages; {USE_LOOPS}")
-    loc, stage_id = user_location(), trace.new_id(handle.key)
     handle.enclosing_stages = tuple(trace.open_stages)
     trace.open_stages.append(handle)
     try:
-        with trace.record() as frame:
-            yield stage_id
+        yield
     finally:
         trace.open_stages.pop()
-    trace.emit(Stage(stage_id, handle.name, frame.block, loc=loc))
     trace.stages.append(handle)
     if trace.open_stages:
         trace.open_stages[-1].substages.append(handle)

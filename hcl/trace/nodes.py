@@ -30,6 +30,8 @@ class Storage:
     is_placeholder: bool = False
     # For the stage graph: the StageHandle that stands for the caller, or for the constant.
     first_writer: Any = None
+    # How often the program has asked for the name. A `def_` that does is traced for each name.
+    name_reads: int = 0
 
     def buffer(self, buffer_id: int) -> Buffer:
         return Buffer(buffer_id, self.name, self.dtype, self.shape, data=self.data, loc=self.loc)

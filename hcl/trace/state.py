@@ -5,10 +5,11 @@ from __future__ import annotations
 import threading
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
+from typing import Any
 
 from hcl.ir.buffer import Kind
 from hcl.ir.expr import Expr
@@ -63,6 +64,9 @@ class Trace:
         self.stages: list[StageHandle] = []
         # One for each `def_` that the program defines, called or not.
         self.functions: list[StageHandle] = []
+        # The bodies of `def_`s that later calls may reuse, by all that their tracing depended on.
+        self.bodies: dict[Hashable, list[Any]] = {}
+        self.storages: dict[int, Storage] = {}
         self.last_writers: dict[Storage, StageHandle] = {}
         # Placeholders and constants, which belong to no program until one uses them.
         self.adopted: list[Storage] = []
@@ -136,10 +140,12 @@ class Trace:
             buffer = replace(buffer, kind=Kind.TEMPORARY)
         frame.entries.append(Alloc(buffer, loc=storage.loc))
         self._buffers[storage] = buffer.id, frame
+        self.storages[buffer.id] = storage
         return buffer.id
 
     def adopt(self, storage: Storage) -> None:
         self._buffers[storage] = self.new_id(storage.key), self.frames[0]
+        self.storages[self._buffers[storage][0]] = storage
         self.adopted.append(storage)
 
     def buffer_id(self, storage: Storage, loc: Location | None = None) -> int:

@@ -49,6 +49,7 @@ class View(Operand):
 
     @property
     def name(self) -> str:
+        self.storage.name_reads += 1
         return self.storage.name
 
     @property

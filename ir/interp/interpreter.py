@@ -32,6 +32,7 @@ class Interpreter:
 
     def __init__(self, module: Module) -> None:
         self.module = module
+        self._buffers = {n: each for scope in module.scopes for n, each in scope.buffers.items()}
         self.reads: Counter[int] = Counter()
         self.writes: Counter[int] = Counter()
         self._memory: dict[int, list[Number | None]] = {}
@@ -93,10 +94,12 @@ class Interpreter:
                 self._memory[buffer][self._offset(buffer, indices, stmt)] = popped
                 self.reads[fifo] += 1
                 self.writes[buffer] += 1
+            case s.Call():
+                self._call(stmt)
             case s.Break():
                 return stmt.target
             case s.Transfer(source, copy):
-                self._memory[copy] = list(self._memory[source])
+                self._memory[copy][:] = self._memory[source]
                 self.reads[source] += len(self._memory[source])
                 self.writes[copy] += len(self._memory[source])
             case s.Print():
@@ -112,8 +115,23 @@ class Interpreter:
         arrived = isinstance(stmt, (s.For, s.While, s.Stage)) and stmt.id == target
         return None if arrived else target
 
+    def _call(self, call: s.Call) -> None:
+        function = call.function
+        for parameter, value in zip(function.values, call.values, strict=True):
+            self._values[parameter.id] = self._eval(value)
+        pairs = list(zip(function.buffers, call.buffers, strict=True))
+        for param, passed in pairs:
+            self._memory[param.id] = self._memory[passed]
+            self._cursors[param.id] = self._cursors.get(passed, {})
+        try:
+            self._run_block(function.body)
+        finally:
+            # The traffic of a parameter is that of the buffer that was passed.
+            for counts in (self.reads, self.writes):
+                counts.update({n: counts.pop(p.id) for p, n in pairs if p.id in counts})
+
     def _advance(self, stmt: s.Push | s.Pop, end: str) -> int:
-        cursors, fifo = self._cursors[stmt.fifo], self.module.buffers[stmt.fifo]
+        cursors, fifo = self._cursors[stmt.fifo], self._buffers[stmt.fifo]
         if cursors[end] == (fifo.size if end == "push" else cursors["push"]):
             raise faults.fifo_misused(stmt)
         cursors[end] += 1
@@ -159,12 +177,12 @@ class Interpreter:
 
     def _defined(self, value: Number | None, buffer: int, user: e.Node) -> Number:
         if value is None:
-            name = self.module.buffers[buffer].name
+            name = self._buffers[buffer].name
             raise TensorError(f"an element of {name} is used before it is written", user.loc)
         return value
 
     def _offset(self, buffer_id: int, indices: Sequence[e.Expr], access: e.Node) -> int:
-        buffer = self.module.buffers[buffer_id]
+        buffer = self._buffers[buffer_id]
         offset = 0
         for dim, extent in enumerate(buffer.shape):
             if not 0 <= (index := int(self._eval(indices[dim]))) < extent:

@@ -20,6 +20,7 @@ from hcl.ir import stmt as s
 from hcl.ir.arithmetic import round_float
 from hcl.ir.buffer import Banking, Buffer, Fifo, Kind, Port, Space, StreamPort
 from hcl.ir.directives import DIRECTIVES, Directive
+from hcl.ir.functions import define
 from hcl.ir.module import Module, Replaced
 from hcl.ir.text.printer import COMPARISON_SYMBOLS, FORMAT_VERSION, INFIX, VERSION_LINE
 from hcl.ir.types import INDEX, Float, Type, parse_type
@@ -109,6 +110,8 @@ class _Builder(Transformer_InPlaceRecursive[Token, Any]):
         super().__init__(visit_tokens=False)
         self._file, self._version = file, version
         self._types: dict[int, Type] = {}
+        self._parameters: dict[int, e.Parameter] = {}
+        self._functions: dict[int, s.Func] = {}
 
     def _at(self, token: Token) -> Location:
         return Location(self._file, token.line or 1, token.column)
@@ -225,6 +228,38 @@ class _Builder(Transformer_InPlaceRecursive[Token, Any]):
             assert word is not None
             raise IRError(f"{word} is not one of {', '.join(choices)}", self._at(word)) from None
 
+    def parameter(
+        self, ref: Token, dtype: Token, start: e.Expr | None, stop: e.Expr | None
+    ) -> e.Parameter:
+        match start, stop:
+            case None, None:
+                span = None
+            case e.Const(int(low)), e.Const(int(high)):
+                span = low, high - 1
+            case _:
+                raise IRError("the range of a parameter is two integers", self._at(ref))
+        number, name = self._named(ref)
+        self._parameters[number] = e.Parameter(number, self._type(dtype), name, span)
+        return self._parameters[number]
+
+    def function(self, ref: Token, *rest: Any) -> None:
+        *params, body = rest
+        buffers = tuple(each for each in params if isinstance(each, Buffer))
+        if self._id(ref) in self._functions:
+            raise IRError(f"id @{self._id(ref)} is defined twice", self._at(ref))
+        if list(buffers) != params[: len(buffers)]:
+            raise IRError("a function lists its buffers before its values", self._at(ref))
+        values = tuple(params[len(buffers) :])
+        function = define(*self._named(ref), buffers, values, body, self._at(ref))
+        self._functions[function.id] = function
+
+    def call_(self, ref: Token, *arguments: e.Expr) -> s.Stmt:
+        if (function := self._functions.get(self._id(ref))) is None:
+            raise IRError(f"no function {ref} is defined above this call", self._at(ref))
+        count = len(function.buffers)
+        buffers = tuple(each.id for each in arguments[:count] if isinstance(each, e.Var))
+        return s.Call(function, buffers, arguments[count:], loc=self._at(ref))
+
     def block(self, *items: Any) -> tuple[Any, ...]:
         return items
 
@@ -328,6 +363,8 @@ class _Builder(Transformer_InPlaceRecursive[Token, Any]):
         return e.Binary(_BINARY_OPS[symbol], lhs, rhs, loc=self._at(symbol))
 
     def var(self, ref: Token) -> e.Expr:
+        if parameter := self._parameters.get(self._id(ref)):
+            return parameter
         return e.Var(self._id(ref), self._types.get(self._id(ref), INDEX), loc=self._at(ref))
 
     def load(self, ref: Token, indices: tuple[e.Expr, ...]) -> e.Expr:

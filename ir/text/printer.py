@@ -125,6 +125,15 @@ class Printer:
             words.append(f'data "{buffer.data.hex()}"')
         return " ".join(words)
 
+    def function(self, function: s.Func) -> Iterator[str]:
+        params = list(map(self.buffer, function.buffers))
+        for each in function.values:
+            span = f" in range({each.span[0]}, {each.span[1] + 1})" if each.span else ""
+            params.append(f"{self.ref(each.id)}: {each.dtype}{span}")
+        yield f"func {self.ref(function.id)}({', '.join(params)}) {{"
+        yield from self.block(function.body, "  ")
+        yield "}"
+
     def block(self, block: s.Block, indent: str) -> Iterator[str]:
         for stmt in block:
             if isinstance(stmt, s.Simple):
@@ -162,6 +171,9 @@ class Printer:
                 return f"let {self.ref(stmt.id)} = {self.expr(stmt.value)}"
             case s.Alloc(local):
                 return f"alloc {self.buffer(local)}"
+            case s.Call(function, buffers, values):
+                arguments = ", ".join([*map(self.ref, buffers), *map(self.expr, values)])
+                return f"call {self.ref(function.id)}({arguments})"
             case s.Break(target):
                 return f"break {self.ref(target)}"
             case s.Transfer(source, target):

@@ -10,7 +10,7 @@ from typing import TypeAlias
 from hcl.ir import stmt as s
 from hcl.ir.expr import Const, Expr, Load, lazy_condition
 from hcl.ir.module import Module
-from hcl.ir.walk import escaping_breaks, expressions, path_to
+from hcl.ir.walk import escaping_breaks, expressions, path_to, sources, targets
 from hcl.passes.analysis.accumulation import accumulation
 from hcl.support.source import Location
 
@@ -169,5 +169,10 @@ class _Collector:
             case s.Transfer():
                 self._add(stmt.source, (), False, context, stmt.loc)
                 self._add(stmt.target, (), True, context, stmt.loc)
+            case s.Call():
+                for buffer in sources(stmt):
+                    self._add(buffer, (), False, context, stmt.loc)
+                for buffer in (*targets(stmt), *[CONSOLE] * stmt.function.effects.has_output):
+                    self._add(buffer, (), True, context, stmt.loc)
             case s.Print() | s.Assert():
                 self._add(CONSOLE, (), True, context, stmt.loc)

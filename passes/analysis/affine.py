@@ -12,7 +12,7 @@ from functools import cached_property
 
 from hcl.ir import expr as e
 from hcl.ir.module import Module
-from hcl.ir.stmt import For, Let
+from hcl.ir.stmt import Call, For, Let
 from hcl.ir.types import BOOL, INDEX
 from hcl.ir.walk import variables, walk
 from hcl.passes.analysis import sets
@@ -74,6 +74,8 @@ class Affine:
         match expr:
             case e.Const(constant):
                 return sets.number(int(constant))
+            case e.Parameter():
+                return None
             case e.Var() if expr.id in self._lets:
                 bound = self._let(expr.id)
                 return None if isinstance(bound, Cases) else bound
@@ -201,7 +203,9 @@ class Affine:
         )
 
     def is_certain(self, access: Access) -> bool:
-        """Whether an access touches all of `touched`."""
+        """Whether an access touches all of `touched`. A call may touch any part of a buffer."""
+        if isinstance(access.statement, Call):
+            return False
         return self.is_exact(access.context) and self.is_affine(*access.indices)
 
 

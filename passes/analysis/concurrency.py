@@ -5,7 +5,7 @@ from __future__ import annotations
 from hcl.ir.buffer import Kind
 from hcl.ir.expr import Load
 from hcl.ir.module import Module
-from hcl.ir.stmt import Assert, Break, For, Let, Pop, Print, Push, Transfer, While
+from hcl.ir.stmt import Assert, Break, Call, For, Let, Pop, Print, Push, Transfer, While
 from hcl.ir.walk import (
     buffers_declared,
     buffers_written,
@@ -26,6 +26,7 @@ from hcl.support.source import cite
 _NOT_IN_VECTORS = {
     While: "a while_ loop",
     Break: "a break_ or return_",
+    Call: "a call",
     Print: "a print",
     Assert: "an assert_",
     Transfer: "a transfer",

@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from hcl.ir.buffer import Buffer, Fifo
-from hcl.ir.stmt import Alloc, Assert, Block, Let, Stage, Transfer
+from hcl.ir.functions import effects_of
+from hcl.ir.stmt import Alloc, Block, Let, Stage, Transfer
 from hcl.ir.walk import (
     buffers_declared,
     buffers_used,
@@ -16,7 +17,6 @@ from hcl.ir.walk import (
     free_variables,
     is_pure,
     variables,
-    walk,
 )
 
 # The positions of the task that writes a buffer and of the one that reads it.
@@ -24,7 +24,7 @@ _Ends: TypeAlias = tuple[int, int]
 
 
 def may_return(block: Block) -> bool:
-    return any(isinstance(stmt, Assert) and not stmt.raises for stmt in walk(block))
+    return effects_of(block).stops
 
 
 def _declarations_and_rest(block: Block) -> tuple[Block, Block]:

@@ -2,23 +2,14 @@
 
 from __future__ import annotations
 
+from hcl.ir import functions
 from hcl.ir.buffer import Buffer, Space
-from hcl.ir.expr import Load
 from hcl.ir.module import Module
-from hcl.ir.stmt import Block, Transfer
-from hcl.ir.walk import buffers_declared, expressions, subexpressions, targets, walk
+from hcl.ir.stmt import Block
 
 
 def outer_buffers(module: Module, body: Block) -> tuple[Buffer, ...]:
-    """Inputs, then outputs, in order of use: blocks of one form then have one signature."""
-    used: list[int] = []
-    for stmt in walk(body):
-        used += [e.buffer for e in subexpressions(*expressions(stmt)) if isinstance(e, Load)]
-        used += [stmt.source, stmt.target] if isinstance(stmt, Transfer) else targets(stmt)
-    local = buffers_declared(body)
-    filled = {targets(stmt)[-1] for stmt in walk(body) if targets(stmt)}
-    outer = (buffer for buffer in dict.fromkeys(used) if buffer not in local)
-    return tuple(module.buffers[buffer] for buffer in sorted(outer, key=filled.__contains__))
+    return tuple(module.buffers[buffer] for buffer in functions.outer_buffers(body))
 
 
 def has_host_part(module: Module) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from hcl.ir.buffer import Buffer, Fifo, Kind, Space
 from hcl.ir.module import Module
-from hcl.ir.stmt import Alloc, Block, For, OnDevice, Stage, Stmt, Transfer
+from hcl.ir.stmt import Alloc, Block, Call, For, OnDevice, Stage, Stmt, Transfer
 from hcl.ir.walk import buffers_used, walk
 from hcl.support.options import compiler_options
 
@@ -57,6 +57,8 @@ def shared_storage(module: Module) -> list[tuple[Buffer, ...]]:
     spans, named = lifetimes(module.body), named_by_directives(module)
     # A transfer moves a whole buffer, so its ends keep their own.
     named |= {n for s in walk(module.body) if isinstance(s, Transfer) for n in (s.source, s.target)}
+    # A function takes a buffer in its own shape.
+    passed = {n for stmt in walk(module.body) if isinstance(stmt, Call) for n in stmt.buffers}
     slots: dict[object, list[_Slot]] = {}
     candidates = [
         (spans[buffer.id], buffer.id, scope, buffer)
@@ -69,7 +71,7 @@ def shared_storage(module: Module) -> list[tuple[Buffer, ...]]:
             buffer.dtype,
             buffer.space,
             buffer.banking,
-            _is_hardware(buffer) and buffer.shape,
+            (_is_hardware(buffer) or buffer.id in passed) and buffer.shape,
         )
         alike = slots.setdefault(key, [])
         free = [slot for slot in alike if slot.busy_until < first]

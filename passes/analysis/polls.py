@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from hcl.ir.expr import Checked, Load, Logical, Select, Var
 from hcl.ir.module import Module
-from hcl.ir.stmt import Block, For, OnDevice, Pop, Push, Stage, Store, Transfer, While
+from hcl.ir.stmt import Block, Call, For, OnDevice, Pop, Push, Stage, Store, Transfer, While
 from hcl.ir.walk import blocks, expressions, subexpressions, walk
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.work import estimate_work
@@ -28,7 +28,7 @@ class Polls:
     each_iteration: set[int] = field(default_factory=set)
     # The iterations between two polls.
     strips: dict[int, int] = field(default_factory=dict)
-    # Now and then one of a long row of short loops.
+    # Now and then one of a long row of short loops or calls, the latter by its function's id.
     after: set[int] = field(default_factory=set)
 
 
@@ -41,8 +41,8 @@ def plan_polls(module: Module, ranges: Ranges) -> Polls:
             work = estimate_work((stmt,), ranges)
             if work < _LONG and not isinstance(stmt, (Stage, OnDevice)):
                 unpolled += work
-                if unpolled >= _LONG and isinstance(stmt, For):
-                    polls.after.add(stmt.id)
+                if unpolled >= _LONG and isinstance(stmt, (For, Call)):
+                    polls.after.add(stmt.id if isinstance(stmt, For) else stmt.function.id)
                     unpolled = 0
                 continue
             if isinstance(stmt, (For, While)):

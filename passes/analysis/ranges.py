@@ -109,6 +109,8 @@ class Ranges:
         match expr:
             case e.Const(value):
                 return int(value), int(value)
+            case e.Parameter():
+                return expr.span or span_of(dtype)
             case e.Var():
                 return self._variables.get(expr.id) or span_of(dtype)
             case e.Binary(op, lhs, rhs):

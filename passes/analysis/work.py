@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 
 from hcl.ir.expr import Binary, Unary
-from hcl.ir.stmt import Assert, Block, For, Print, Stmt, While
+from hcl.ir.functions import called_functions
+from hcl.ir.stmt import Assert, Block, Call, For, Print, Stmt, While
 from hcl.ir.types import INDEX
 from hcl.ir.walk import all_expressions, blocks, expressions, subexpressions
 from hcl.passes.analysis.ranges import Ranges
@@ -37,6 +38,8 @@ def estimate_work(block: Block, ranges: Ranges) -> float:
     for stmt in block:
         work = 1.0 + sum(1 for _ in subexpressions(*expressions(stmt)))
         work += sum(estimate_work(inner, ranges) for inner in blocks(stmt))
+        if isinstance(stmt, Call):
+            work += estimate_work(stmt.function.body, Ranges(stmt.function.body))
         if isinstance(stmt, For):
             work *= ranges.max_extent(stmt)
         total += math.inf if isinstance(stmt, While) else work
@@ -57,7 +60,8 @@ def is_heavy(block: Block) -> bool:
 
 
 def code_size(block: Block) -> int:
-    return sum(1 for _ in all_expressions(block))
+    bodies = (block, *(function.body for function in called_functions(block).values()))
+    return sum(1 for body in bodies for _ in all_expressions(body))
 
 
 def count_operations(stmt: Stmt) -> int:

@@ -8,7 +8,16 @@ from functools import cached_property
 from hcl.ir import stmt as s
 from hcl.ir.expr import Load
 from hcl.ir.module import Module
-from hcl.ir.walk import escaping_breaks, is_pure, may_fail, subexpressions, variables, walk
+from hcl.ir.walk import (
+    buffers_read,
+    escaping_breaks,
+    is_pure,
+    may_fail,
+    subexpressions,
+    targets,
+    variables,
+    walk,
+)
 from hcl.passes.analysis.accesses import collect_accesses
 from hcl.passes.analysis.lifetimes import steps
 from hcl.passes.analysis.ranges import Ranges, within
@@ -40,9 +49,17 @@ class CodePlan:
         return {
             nest.id
             for nest in nests
-            if not any(isinstance(stmt, (s.Push, s.Pop)) for stmt in walk(nest.body))
+            if not any(isinstance(stmt, (s.Push, s.Pop, s.Call)) for stmt in walk(nest.body))
             if not escaping_breaks((nest,))
         }
+
+    def inside(self, function: s.Func, ranges: Ranges) -> CodePlan:
+        """The plan for a function. It bypasses the cache only if its calls write final results."""
+        module = self.module
+        results = {param.id for param in module.params} - buffers_read(module.body)
+        calls = (x for scope in module.scopes for x in walk(scope.body) if isinstance(x, s.Call))
+        streams = all(results.issuperset(targets(x)) for x in calls if x.function is function)
+        return CodePlan(module.inside(function), ranges, self.gains_by_streaming and streams)
 
     @cached_property
     def streamed(self) -> set[tuple[int, int]]:

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hcl.ir.expr import Checked, Expr, Load
+from hcl.ir.functions import effects_of
 from hcl.ir.interp.faults import dimension_label
 from hcl.ir.module import Module
-from hcl.ir.stmt import Assert, For, Pop, Stmt, Store
+from hcl.ir.stmt import For, Pop, Stmt, Store
 from hcl.ir.text.printer import format_access
-from hcl.ir.walk import map_expressions, rewrite, walk
+from hcl.ir.walk import map_expressions, rewrite
 from hcl.passes.analysis.accesses import Access, collect_accesses
 from hcl.passes.analysis.ranges import Ranges, within
 from hcl.support.errors import BoundsError
@@ -62,7 +63,7 @@ def _unproven(module: Module, doubtful: Sequence[tuple[Access, int]]) -> set[tup
     from hcl.passes.analysis.affine import Affine, loop_name, loop_names
 
     # A failed assertion may stop the program before it reaches a bad access.
-    may_stop = any(isinstance(stmt, Assert) for stmt in walk(module.body))
+    may_stop = effects_of(module.body).may_end_run
     affine = Affine(module)
     unproven = set()
     for access, dim in doubtful:

@@ -8,7 +8,7 @@ from hcl.ir import stmt as s
 from hcl.ir.directives import Derive, Directive
 from hcl.ir.expr import Const, Load, Var
 from hcl.ir.module import Module
-from hcl.ir.walk import blocks, expressions, rewrite, subexpressions, targets, walk
+from hcl.ir.walk import blocks, expressions, rewrite, sources, subexpressions, targets, walk
 
 
 def remove_dead_code(module: Module, before: Module | None = None) -> Module:
@@ -43,6 +43,8 @@ def _has_effect(stmt: s.Stmt, live: set[int]) -> bool:
     match stmt:
         case s.Store(buffer=target) | s.Transfer(target=target) | s.Break(target=target):
             return target in live
+        case s.Call():
+            return stmt.function.effects.has_output or not live.isdisjoint(targets(stmt))
         case s.Let():
             return stmt.id in live
     return isinstance(stmt, (s.Print, s.Assert, s.Push, s.Pop))
@@ -61,9 +63,7 @@ def _live_ids(module: Module) -> set[int]:
             any_live = True
             if isinstance(stmt, (s.For, s.While, s.Stage)):
                 live.add(stmt.id)
-            elif isinstance(stmt, s.Transfer):
-                live.add(stmt.source)
-            live.update(targets(stmt))
+            live.update(sources(stmt), targets(stmt))
             for expr in subexpressions(*expressions(stmt)):
                 if isinstance(expr, (Load, Var)):
                     live.add(expr.buffer if isinstance(expr, Load) else expr.id)

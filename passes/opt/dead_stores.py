@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING
 
 from hcl.ir.buffer import Kind, StreamPort
 from hcl.ir.expr import Load
+from hcl.ir.functions import effects_of
 from hcl.ir.module import Module
-from hcl.ir.stmt import Assert, Block, Stmt, Store
-from hcl.ir.walk import expressions, may_fail, rewrite, subexpressions, walk
+from hcl.ir.stmt import Block, Stmt, Store
+from hcl.ir.walk import expressions, may_fail, rewrite, subexpressions
 from hcl.passes.analysis.accesses import Access, collect_accesses
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.opt.dead_code import remove_dead_code
@@ -67,7 +68,7 @@ class _Finder:
                 self.stores.append((access.statement, access))
         self._params = {param.id for param in module.params}
         # The caller sees what was stored before an assertion ended the run.
-        self._may_stop = any(isinstance(stmt, Assert) for stmt in walk(module.body))
+        self._may_stop = effects_of(module.body).may_end_run
 
     def is_dead(self, store: Store, write: Access) -> bool:
         buffer, is_param = self._module.buffers[store.buffer], store.buffer in self._params

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import dropwhile
 
 from hcl.ir import expr as e
+from hcl.ir.buffer import Buffer
 from hcl.ir.directives import Inline, Partition
 from hcl.ir.module import Module
-from hcl.ir.stmt import Let, Stage, Store
+from hcl.ir.stmt import Block, Call, Let, Stage, Store
 from hcl.ir.types import BOOL, INDEX
 from hcl.ir.walk import (
+    buffers_read,
     is_pure,
     nest,
     path_to,
@@ -87,22 +90,33 @@ def _has_border(expr: e.Expr) -> bool:
     return is_clamp or isinstance(expr, e.Select)
 
 
+def padded_buffers(block: Block, buffers: Mapping[int, Buffer]) -> set[int]:
+    """The buffers that a stage fills by padding another."""
+    stores = (_formula(stmt) for stmt in walk(block) if isinstance(stmt, Stage))
+    return {store.buffer for store in stores if store and _pads(store, buffers)}
+
+
+def _pads(store: Store, buffers: Mapping[int, Buffer]) -> bool:
+    if not _only_moves(store.value):
+        return False
+    nodes, shape = list(subexpressions(store.value)), buffers[store.buffer].shape
+    sources = (buffers[node.buffer].shape for node in nodes if isinstance(node, e.Load))
+    return any(map(_has_border, nodes)) and any(
+        len(source) == len(shape) and any(map(operator.lt, source, shape)) for source in sources
+    )
+
+
 def _is_free_padding(module: Module, stage: Stage, store: Store) -> bool:
     padded = module.buffers[store.buffer]
-    if not _only_moves(store.value) or padded in module.params:
+    if not _pads(store, module.buffers) or padded in module.params:
         return False
-    nodes = list(subexpressions(store.value))
-    sources = [module.buffers[node.buffer] for node in nodes if isinstance(node, e.Load)]
-    if not any(map(_has_border, nodes)) or not any(
-        len(source.shape) == len(padded.shape) and any(map(operator.lt, source.shape, padded.shape))
-        for source in sources
-    ):
+    if any(isinstance(stmt, Call) and padded.id in stmt.buffers for stmt in walk(module.body)):
         return False
     path = path_to(module.body, stage.id)
     if not all(isinstance(each, Stage) for each in path) or stages_overlap(module):
         return False
     # More reads of a source would change what its FIFO, transfer or reuse buffer has to do.
-    read = {source.id for source in sources}
+    read = buffers_read((store,))
     others = (each for each in module.directives if not isinstance(each, Partition))
     if any(node in read for each in others for _, node in each.references()):
         return False

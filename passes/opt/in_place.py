@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from hcl.ir.buffer import Buffer, Kind, Space
 from hcl.ir.directives import ComputeAt, Inline
 from hcl.ir.expr import Load
+from hcl.ir.functions import effects_of
 from hcl.ir.module import Module
-from hcl.ir.stmt import Alloc, Assert, Block, For, OnDevice, Stage, Stmt, Store
+from hcl.ir.stmt import Alloc, Block, For, OnDevice, Stage, Stmt, Store
 from hcl.ir.walk import (
     blocks,
     buffers_used,
@@ -71,7 +72,7 @@ def _is_needless(module: Module, copy: Copy) -> bool:
     if target in module.params:
         # Were the copy not reached, the caller would see the source in its array.
         everywhere = _around(module.body, copy.stage)
-        if everywhere is None or any(isinstance(stmt, Assert) for stmt in walk(everywhere[0])):
+        if everywhere is None or effects_of(everywhere[0]).may_end_run:
             return False
         before = everywhere[0]
     elif Alloc(target) not in home:

@@ -118,7 +118,7 @@ class Narrower:
         exact = self._machine_type(self._ranges.of(expr))
         work = exact if exact.bits < target.bits else target
         dtype = expr.dtype
-        if isinstance(expr, e.Var) and not _keeps_its_type(dtype):
+        if type(expr) is e.Var and not _keeps_its_type(dtype):
             self._demanded[expr.id] = max(work.bits, self._demanded.get(expr.id, 0))
             result: e.Expr = e.Var(expr.id, self._let_type(expr))
         elif not self._can_retype(expr):

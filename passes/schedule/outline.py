@@ -5,9 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hcl.ir.module import Module
-from hcl.ir.stmt import Alloc, Block, Hint, Stage
-from hcl.ir.walk import escaping_breaks, map_blocks, replace_stage
+from hcl.ir.buffer import Buffer
+from hcl.ir.expr import Var
+from hcl.ir.functions import extract
+from hcl.ir.module import Ids, Module
+from hcl.ir.stmt import Alloc, Block, Call, Func, Hint, Stage, Stmt
+from hcl.ir.types import INDEX
+from hcl.ir.walk import escaping_breaks, map_blocks, replace_stage, rewrite
+from hcl.passes.analysis.interface import outer_buffers
+from hcl.passes.analysis.ranges import Ranges, Span
 from hcl.support.errors import ScheduleError
 from hcl.support.source import Location, cite
 
@@ -51,3 +57,40 @@ def outline(module: Module, stage_ids: Sequence[int], loc: Location | None) -> t
         return (*block[: places[0]], *allocs, whole, *block[places[-1] + 1 :])
 
     return replace(module, body=group(module.body), next_id=group_id + 1), group_id
+
+
+def outline_stages(module: Module) -> Module:
+    """Makes a function of each outlined stage. The stage itself, with its hint, is the body.
+
+    stage B outline { B[i] = A[i] }    ->    func B(A, B) { stage B outline { B[i] = A[i] } }
+                                             call B(A, B)
+    """
+    if not any(stage.hint("outline") for stage in module.stages.values()):
+        return module
+    ids, ranges = Ids(module.next_id), Ranges(module.body)
+
+    def change(stmt: Stmt) -> Stmt:
+        if not (isinstance(stmt, Stage) and stmt.hint("outline")) or escaping_breaks((stmt,)):
+            return stmt
+        outer = outer_buffers(module, (stmt,))
+        buffers = [Buffer(each.id, each.name, each.dtype, each.shape) for each in outer]
+        return as_call(module, stmt.name, (stmt,), buffers, ranges, ids)
+
+    body = rewrite(module.body, change)
+    return replace(module, body=body, next_id=ids.next)
+
+
+def as_call(
+    module: Module, name: str, block: Block, buffers: Sequence[Buffer], ranges: Ranges, ids: Ids
+) -> Call:
+    """A call of a new function that holds a part of a module."""
+
+    def describe(var: Var) -> tuple[str, Span | None]:
+        return module.labels.get(var.id, "t"), ranges.of(var) if var.dtype == INDEX else None
+
+    return extract(name, block, buffers, describe, ids.fresh)
+
+
+def is_outlined(function: Func) -> bool:
+    """Whether the schedule asks for it to be a unit of hardware, which its calls share."""
+    return any(isinstance(stmt, Stage) and stmt.hint("outline") for stmt in function.body[-1:])

@@ -50,7 +50,7 @@ class Script:
 
     def can_make(self, call):
         """False if the call uses the result of one that was refused or dropped."""
-        stages = {stage.name for stage in self.schedule.module.stages.values()}
+        stages = {x.name for scope in self.schedule.module.scopes for x in scope.stages.values()}
         has_handles = all(name in self.names for name in _RESULT.findall(call.source))
         return has_handles and stages.issuperset(_STAGE.findall(call.source))
 

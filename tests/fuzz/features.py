@@ -123,6 +123,57 @@ class Features(Stages):
             shift(source, amount + 1)
         return source
 
+    def repeated_calls(self, source):
+        """Functions called several times: with other tensors, rows, values and closures."""
+        rng, name, shape = self.rng, self.name, source.shape
+        settings, dim = {"step": rng.randint(1, 3)}, self.any_dim(source)
+        prints = rng.random() < 0.2
+
+        @hcl.def_(name=f"{name}_layer")
+        def layer(tensor):
+            half = hcl.compute(
+                shape, lambda *at: tensor[at] + at[dim], f"{name}_half", tensor.dtype
+            )
+
+            def mirrored(*at):
+                across = (*at[:dim], shape[dim] - 1 - at[dim], *at[dim + 1 :])
+                return half[across] * settings["step"]
+
+            return hcl.compute(shape, mirrored, f"{name}_out", tensor.dtype)
+
+        @hcl.def_(name=f"{name}_mix")
+        def mix(left, right):
+            hcl.update(left, lambda *at: left[at] - right[at], f"{name}_mixed")
+            if prints:
+                hcl.print(as_integer(left[(0,) * len(left.shape)]), "%d\n")
+
+        @hcl.def_(name=f"{name}_both")
+        def both(left, right):
+            mix(left, right)
+            mix(right, left)
+
+        @hcl.def_(name=f"{name}_pick")
+        def pick(tensor, value):
+            with hcl.if_(value > 0):
+                hcl.return_(tensor[tuple(position(value, n) for n in shape)])
+            return value
+
+        tensors, first = [source, layer(source)], (0,) * len(shape)
+        for _ in range(rng.randint(2, 5)):
+            left, right, choice = rng.choice(tensors[1:]), rng.choice(tensors[1:]), rng.random()
+            if choice < 0.3:
+                settings["step"] += rng.random() < 0.3
+                tensors.append(layer(rng.choice(tensors)))
+            elif choice < 0.5 and len(shape) > 1 and shape[1:] != (1,):
+                with hcl.for_(0, shape[0]) as row:
+                    mix(left[row], right[rng.randrange(shape[0])])
+                mix(right[0], left[shape[0] - 1])
+            elif choice < 0.8:
+                rng.choice([mix, both])(left, right)
+            else:
+                left[first] = pick(right, left[first]) + pick(left, right[first])
+        return self.compute(shape, lambda at: tensors[-1][at] + tensors[1][at])
+
     def statements_in_compute(self, source):
         rng, other = self.rng, self.other(source)
 

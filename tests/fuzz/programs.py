@@ -47,6 +47,7 @@ _STAGES = {
     "packed": 1.5,
     "two_largest": 1.5,
     "call": 3,
+    "repeated_calls": 4,
     "statements_in_compute": 4,
     "observed": 3,
     "stepped": 2,

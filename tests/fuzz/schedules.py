@@ -17,6 +17,7 @@ from hcl.ir.walk import (
     variables,
     walk,
 )
+from hcl.passes.lower.calls import inline_calls
 from hcl.passes.schedule.tag import untagged_loops
 from tests.fuzz.calls import Call
 
@@ -98,7 +99,7 @@ class Drawer:
 
     def __init__(self, script, seed):
         self.script, self.rng = script, random.Random(f"schedule {seed}")
-        module = script.schedule.module
+        module = inline_calls(script.schedule.module)
         # Each call of a def_ has a stage of its name, and the first stands for all.
         named = {stage.name: stage for stage in reversed(module.stages.values()) if stage.name}
         stages = list(named.values())[::-1]
@@ -169,7 +170,7 @@ class Drawer:
 
     def loops(self, stage):
         """The live axes of a stage and their loops, outermost first."""
-        module = self.script.schedule.module
+        module = inline_calls(self.script.schedule.module)
         ids = {a: self.script.loop_id(stage, a) for a in self.axes[stage] if self.made(a)}
         by_id = {loop: axis for axis, loop in ids.items()}
         return {by_id[n]: loop for n, loop in module.loops.items() if n in by_id}

@@ -243,7 +243,7 @@ def test_a_primitive_reaches_every_call(target):
 
     schedule = trace(kernel, 4, 4)
     schedule[kernel.bump.U].split(kernel.bump.U.axis[0], factor=2)
-    assert len(schedule.module.loops) == 4
+    assert [len(scope.loops) for scope in schedule.module.scopes] == [2, 0]
     values = checked_run(schedule, target, [0] * 4, [1] * 4)
     assert [each.tolist() for each in values] == [[0, 1, 2, 3], [1, 2, 3, 4]]
 

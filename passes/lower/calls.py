@@ -1,0 +1,147 @@
+"""Inlines calls: all of them, or only those that stand in the way of another pass."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import cache, partial
+from operator import is_
+
+from hcl.ir.expr import Checked
+from hcl.ir.functions import canonical, instantiate, map_functions, with_body
+from hcl.ir.module import Ids, Module
+from hcl.ir.stmt import Block, Call, For, Func, Stmt, While
+from hcl.ir.walk import all_expressions, is_pure, map_blocks, rewrite, walk
+from hcl.passes.analysis.interface import has_host_part
+from hcl.passes.analysis.lifetimes import stages_overlap
+from hcl.passes.analysis.ranges import Ranges, within
+from hcl.passes.analysis.work import is_heavy, is_hot
+from hcl.passes.lower.bounds import check_bounds
+from hcl.passes.opt.fuse_padding import padded_buffers
+from hcl.passes.schedule.outline import is_outlined, outline_stages
+from hcl.support.errors import BoundsError
+
+
+def inline_calls(module: Module, instances: list[dict[int, int]] | None = None) -> Module:
+    """Replaces every call by its function's body.
+
+        func f(T, x) { T[x] = 0 }
+        call f(A, 1); call f(B, i)      ->      A[1] = 0; B[i] = 0
+
+    The first call of a function keeps the function's ids. For each call, in program order,
+    `instances` gets the id that each id of the function became.
+    """
+    if not module.functions:
+        return module
+    ids, seen = Ids(module.next_id), set[int]()
+
+    def inline(stmt: Stmt) -> Stmt | Block:
+        if not isinstance(stmt, Call):
+            return stmt
+        body, new = instantiate(stmt, ids.fresh, keeps_ids=stmt.function.id not in seen)
+        seen.add(stmt.function.id)
+        if instances is not None:
+            inside = module.inside(stmt.function)
+            instances.append({n: n for n in (*inside.buffers, *inside.loops, *inside.stages)} | new)
+        return rewrite(body, inline)
+
+    body = rewrite(module.body, inline)
+    return replace(module, body=body, next_id=ids.next)
+
+
+def plan_calls(module: Module, *, vectorizes: bool = False) -> Module:
+    """Leaves the calls that later passes can treat as a whole, so that they see each body once.
+
+    Outlined stages become calls first, and functions that do the same become one.
+    """
+    # Directives, transfers and overlapping tasks are all worked out from each element's accesses.
+    if module.directives or module.npu or has_host_part(module):
+        return inline_calls(module)
+    if any(map(stages_overlap, module.scopes)):
+        return inline_calls(module)
+    module = module if module.placed else module.in_every_scope(outline_stages)
+    if not module.functions:
+        return module
+    module = replace(module, body=_merged(module.body))
+    planner = _Planner(module, vectorizes=vectorizes and is_heavy(module.body))
+    while (body := planner.inline_some(module.body)) is not module.body:
+        module = replace(module, body=body, next_id=planner.ids.next)
+    return module
+
+
+def _merged(block: Block) -> Block:
+    """Functions from different lines stay apart, because a fault cites its line."""
+    known: dict[Hashable, Func] = {}
+
+    def first_alike(function: Func) -> Func:
+        nodes = (*walk(function.body), *all_expressions(function.body))
+        return known.setdefault((canonical(function), *(node.loc for node in nodes)), function)
+
+    return map_functions(block, first_alike)
+
+
+class _Planner:
+    def __init__(self, module: Module, *, vectorizes: bool) -> None:
+        self._module, self._vectorizes, self.ids = module, vectorizes, Ids(module.next_id)
+        self._needs_callers = cache(self._needs_its_callers)
+
+    def inline_some(self, block: Block) -> Block:
+        """One round. What it inlines may bring more calls into a loop, or next to padding."""
+        scopes = replace(self._module, body=block).scopes
+        statements = (stmt for scope in scopes for stmt in walk(scope.body))
+        calls = Counter(stmt.function.id for stmt in statements if isinstance(stmt, Call))
+        block = map_functions(block, lambda f: with_body(f, self._scope(f.body, scopes, calls)))
+        return self._scope(block, scopes, calls)
+
+    def _scope(self, body: Block, scopes: list[Module], calls: Counter[int]) -> Block:
+        buffers = {n: each for scope in scopes for n, each in scope.buffers.items()}
+        ranges, padded = Ranges(body), padded_buffers(body, buffers)
+
+        def visit(block: Block, loops: tuple[For, ...]) -> Block:
+            result: list[Stmt] = []
+            for stmt in block:
+                if not isinstance(stmt, Call):
+                    inside = (*loops, stmt) if isinstance(stmt, For) else loops
+                    result.append(map_blocks(stmt, partial(visit, loops=inside)))
+                elif (is_only := calls[stmt.function.id] == 1) or (
+                    padded.intersection(stmt.buffers) or self._is_in_the_way(stmt, loops, ranges)
+                ):
+                    result += instantiate(stmt, self.ids.fresh, keeps_ids=is_only)[0]
+                else:
+                    result.append(stmt)
+            return (
+                block
+                if len(result) == len(block) and all(map(is_, result, block))
+                else tuple(result)
+            )
+
+        return visit(body, ())
+
+    def _is_in_the_way(self, call: Call, loops: tuple[For, ...], ranges: Ranges) -> bool:
+        function = call.function
+        if any(hint.kind != "outline" for loop in loops for hint in loop.hints):
+            return True
+        for parameter, argument in zip(function.values, call.values, strict=True):
+            if parameter.span and not within(ranges.of(argument), parameter.span):
+                return True
+        # A hot loop whose iterations pass their own values may become a vector loop.
+        if self._vectorizes and call.values and any(is_hot((each,), ranges) for each in loops):
+            has_while = any(isinstance(stmt, While) for stmt in walk(function.body))
+            if not (has_while or function.effects.has_output):
+                return True
+        return self._needs_callers(function)
+
+    def _needs_its_callers(self, function: Func) -> bool:
+        """Whether padding is to be fused across the call, or only a caller can prove an index."""
+        inside = self._module.inside(function)
+        if padded_buffers(function.body, inside.buffers) & {each.id for each in function.buffers}:
+            return True
+        try:
+            checked = check_bounds(inside)
+        except BoundsError:
+            return True
+        checks = (each for each in all_expressions(checked.body) if isinstance(each, Checked))
+        # A check names its tensor, and the parameters of an outlined stage have another's names.
+        is_new = checked is not inside
+        return is_new and any(is_pure(each.value) or is_outlined(function) for each in checks)
