@@ -125,10 +125,10 @@ class _Planner:
         for parameter, argument in zip(function.values, call.values, strict=True):
             if parameter.span and not within(ranges.of(argument), parameter.span):
                 return True
-        # A hot loop whose iterations pass their own values may become a vector loop.
-        if self._vectorizes and call.values and any(is_hot((each,), ranges) for each in loops):
+        if self._vectorizes and any(is_hot((each,), ranges) for each in loops):
+            # The loop may become a vector loop, or the function may be too short to get any itself.
             has_while = any(isinstance(stmt, While) for stmt in walk(function.body))
-            if not (has_while or function.effects.has_output):
+            if (call.values and not has_while) or not is_hot(function.body, Ranges(function.body)):
                 return True
         return self._needs_callers(function)
 
