@@ -16,6 +16,7 @@ from hcl.ir.directives import ComputeAt
 from hcl.ir.verifier import verify_module
 from hcl.passes import pipeline
 from hcl.passes.analysis.sets import TooComplexError
+from hcl.passes.lower.calls import inline_calls
 from tests.fuzz import targets
 from tests.fuzz.calls import Script
 from tests.fuzz.legality import JUDGED, can_judge, is_legal, nest_has_vectors
@@ -223,6 +224,7 @@ class _Program:
         else:
             if None in loops:
                 raise MismatchError(f"{call.label}: accepted a loop that is gone", str(call))
+        module = inline_calls(module)
         is_judged = call.label in JUDGED and None not in loops and can_judge(module, loops[0])
         if is_judged and not self.reference.stops and self.gets("legality"):
             self.judge(module, call, loops, refusal)
