@@ -145,6 +145,13 @@ class Module:
         body = map_functions(self.body, change_function)
         return change(replace(module, body=body))
 
+    def tensor_behind(self, buffer_id: int) -> Buffer:
+        """The buffer with this id or, if a directive has yet to make it, the tensor it is of."""
+        sources = {each.id: each.source for each in self.directives_of(Derive)}
+        while buffer_id in sources:
+            buffer_id = sources[buffer_id]
+        return self.buffers[buffer_id]
+
     def directives_of(self, kind: type[D]) -> list[D]:
         """The requests of one kind that lowering has yet to carry out."""
         return [directive for directive in self.directives if isinstance(directive, kind)]

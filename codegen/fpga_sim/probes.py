@@ -71,6 +71,10 @@ class Probes(Part):
         track = self.tracks.setdefault(key, len(self.tracks))
         return record(self._b, self._log.pointer, track, *span)
 
+    def end_iteration(self, loop: s.For | s.While) -> None:
+        if self._is_on_device and isinstance(loop, s.While) and (count := count_operations(loop)):
+            self._counters.named("operation").add(count)
+
     @contextmanager
     def around(self, stmt: s.Stmt) -> Iterator[None]:
         if self._is_on_device and (count := count_operations(stmt)):

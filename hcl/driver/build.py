@@ -80,6 +80,8 @@ def build(
     schedule = schedule if stmt is None else stmt
     name = None if name is None else checked_name(name)
     if top is not None:
+        if name is not None:
+            raise APIError("with top, each function is named after its stage; leave out name")
         return _build_stages(schedule, target, top, device=device, clock_ns=clock_ns)
     if isinstance(target, Platform):
         from hcl.driver.projects import build_for_platform
@@ -99,6 +101,8 @@ def _build_stages(
     state = schedule._state.copy()
     state.inline_calls()
     stages = [state.stage(each) for each in (top if isinstance(top, (list, tuple)) else [top])]
+    if not stages:
+        raise APIError("top lists no stage; leave it out to build the whole program")
     modules = [extract_stage(state.module, state.stage_ids(stage)[0]) for stage in stages]
     names, builds = Names(), []
     for module in modules:

@@ -42,6 +42,19 @@ def thread_axis(name: str = "") -> ThreadAxis:
     return ThreadAxis(str(name))
 
 
+class UnusedArgumentError(ArgumentError):
+    """A primitive was given an argument that cannot take effect in that call."""
+
+    # The parameter, or None if the whole call has no effect.
+    parameter: str | None = None
+
+
+def unused(parameter: str | None, message: str) -> UnusedArgumentError:
+    error = UnusedArgumentError(message)
+    error.parameter = parameter
+    return error
+
+
 def whole_number(value: object, role: str, least: int) -> int:
     if not isinstance(value, numbers.Integral) or not least <= int(value) < _LARGEST_AMOUNT:
         raise ArgumentError(f"{role} must be an integer from {least} up, not {value!r}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
+from hcl.schedule.schedule import REGISTERED, Schedule
 from hcl.support.errors import APIError
 
 
@@ -17,8 +18,6 @@ class Primitive:
 
 P = TypeVar("P", bound=type[Primitive])
 
-REGISTERED: dict[str, type[Primitive]] = {}
-
 
 def register_primitive(*mistaken: object) -> Callable[[P], P]:
     """Decorate a Primitive, to make `s.<name>(...)` call its `apply(s, ...)`."""
@@ -26,15 +25,13 @@ def register_primitive(*mistaken: object) -> Callable[[P], P]:
         raise APIError("write @hcl.register_primitive(), with the parentheses")
 
     def register(primitive: P) -> P:
-        from hcl.schedule.schedule import Schedule
-
         name = getattr(primitive, "name", None)
         name = name() if callable(name) else name
         if not isinstance(name, str) or not callable(getattr(primitive, "apply", None)):
             raise APIError("a primitive is a class with a name and a static apply(schedule, ...)")
         if hasattr(Schedule, name):
             raise APIError(f"schedules have a {name} already; choose another name")
-        REGISTERED[name] = primitive
+        REGISTERED[name] = primitive.apply
         return primitive
 
     return register

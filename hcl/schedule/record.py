@@ -31,6 +31,9 @@ from hcl.trace.tensors import Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# The names of the built-in primitives, of schedules and of stages.
+PRIMITIVES: set[str] = set()
+
 
 # These change only the loops of one stage, so inside a function they need not see its calls.
 _LOOP_PRIMITIVES = {"split", "tile", "fuse", "reorder", "skew", "outline"}
@@ -76,7 +79,7 @@ def primitive(method: F) -> F:
             state.calls.append(entry)
         return result
 
-    cast(Any, call).is_primitive = True
+    PRIMITIVES.add(method.__name__)
     return cast(F, call)
 
 

@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from hcl.devices.platforms import Platform
-from hcl.schedule.arguments import IO, Partition, ThreadAxis
-from hcl.schedule.record import handles_in
+from hcl.schedule.arguments import IO, Partition, ThreadAxis, UnusedArgumentError
+from hcl.schedule.record import PRIMITIVES, handles_in
+from hcl.schedule.stages import StageSchedule
 from hcl.support.errors import APIError, HCLError, ScheduleError
 from hcl.support.source import Location
 from hcl.support.text_files import location_of, read_json, version_problem
-
-if TYPE_CHECKING:
-    from hcl.schedule.schedule import Schedule
+from hcl.trace.handles import BufferHandle
 
 FORMAT, VERSION = "hcl-schedule", 1
 _COMMA = re.compile(r"\s*,\s*")
+
+
+class _Schedule(Protocol):
+    """What replaying needs of a `Schedule`, besides its primitives."""
+
+    def __getitem__(self, stage: object) -> StageSchedule: ...
+    def stage(self, name: str, index: int) -> StageSchedule: ...
+    def tensor(self, name: str, index: int, as_of: object) -> BufferHandle: ...
 
 
 def as_python(calls: Sequence[dict[str, Any]]) -> str:
@@ -96,7 +105,7 @@ def _starts(path: Path, text: str) -> Iterator[Location]:
 
 
 def replay(
-    schedule: Schedule, calls: Sequence[Any], source: str, starts: Iterable[Location] = ()
+    schedule: _Schedule, calls: Sequence[Any], source: str, starts: Iterable[Location] = ()
 ) -> None:
     """Only built-in primitives are called, whatever the file says."""
     results: dict[str, Any] = {}
@@ -135,15 +144,35 @@ def replay(
                     owner = schedule[value_of(rest["on"])] if "on" in rest else schedule
                 case _:
                     raise APIError("it is not a well-formed call")
-            if not getattr(getattr(type(owner), name, None), "is_primitive", False):
+            if name not in PRIMITIVES or not hasattr(type(owner), name):
                 raise APIError(f"{name!r} is not a primitive")
             keywords = {key: value_of(each) for key, each in entry.get("keywords", {}).items()}
-            made = handles_in(getattr(owner, name)(*value_of(arguments), **keywords))
+            method, where = getattr(owner, name), f"call {number} of {source}"
+            made = handles_in(_migrated_call(method, value_of(arguments), keywords, where))
             results |= zip(entry.get("results", ()), made, strict=False)
         except HCLError as error:
             kind = ScheduleError if isinstance(error, ScheduleError) else APIError
-            where = next(islice(starts, number - 1, None), None)
-            raise kind(f"call {number} of {source}: {error.message}", where) from None
+            start = next(islice(starts, number - 1, None), None)
+            raise kind(f"call {number} of {source}: {error.message}", start) from None
+
+
+def _migrated_call(
+    method: Callable[..., object], arguments: Sequence[Any], keywords: dict[str, Any], where: str
+) -> object:
+    """Release 0.1 saved arguments that it ignored. Without them, a call does what it did then."""
+    try:
+        bound = inspect.signature(method).bind(*arguments, **keywords)
+    except TypeError as error:
+        raise APIError(f"its arguments do not suit {method.__name__}: {error}") from None
+    try:
+        return method(*arguments, **keywords)
+    except UnusedArgumentError as error:
+        parameter = error.parameter
+    warnings.warn(f"{where}: left out {parameter or 'the call'}, which has no effect", stacklevel=1)
+    if parameter is None:
+        return None
+    del bound.arguments[parameter]
+    return _migrated_call(method, (), bound.arguments, where)
 
 
 def _is_well_formed(fields: dict[Any, Any]) -> bool:

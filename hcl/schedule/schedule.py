@@ -20,9 +20,8 @@ from hcl.passes.pipeline import HARDWARE, run_passes
 from hcl.passes.schedule.outline import outline
 from hcl.passes.schedule.tag import tag, untagged_loops
 from hcl.schedule import record, saved
-from hcl.schedule.arguments import IO, AxisLike, Partition, instances, listed, whole_number
-from hcl.schedule.custom import REGISTERED
-from hcl.schedule.movement import send
+from hcl.schedule.arguments import IO, AxisLike, Partition, instances, listed, unused, whole_number
+from hcl.schedule.movement import Options, send
 from hcl.schedule.record import primitive
 from hcl.schedule.stage_graph import DataflowGraph
 from hcl.schedule.stages import StageSchedule
@@ -33,9 +32,10 @@ from hcl.support.guard import guarded
 from hcl.support.source import cite, user_location
 from hcl.trace.handles import Axis, BufferHandle, StageHandle
 from hcl.trace.state import checked_name
-from hcl.trace.tensors import Tensor
 
 _LAYOUTS = {"nhwc": (0, 2, 3, 1)}
+# The primitives that users have registered, by name.
+REGISTERED: dict[str, Callable[..., Any]] = {}
 
 
 def create_schedule(
@@ -100,7 +100,7 @@ class Schedule:
         def call(*arguments: object, **keywords: object) -> Any:
             with self._state.atomically():
                 self._state.inline_calls()
-                return REGISTERED[name].apply(self, *arguments, **keywords)
+                return REGISTERED[name](self, *arguments, **keywords)
 
         return call
 
@@ -194,7 +194,10 @@ class Schedule:
         dim: int = 0,
         factor: int = 0,
     ) -> None:
-        """Spread dimension `dim` (from 1; 0 is all) over `factor` banks (0 is one an index)."""
+        """Spread dimension `dim` over banks. Dimensions count from 1, and 0 means all.
+
+        `Cyclic` and `Block` make `factor` banks. `Complete` makes one for each index.
+        """
         if not isinstance(partition_type, numbers.Integral) or partition_type not in list(
             Partition
         ):
@@ -204,7 +207,12 @@ class Schedule:
             )
         kind = Partition(partition_type).name.lower()
         dim, factor = whole_number(dim, "dim", 0), whole_number(factor, "factor", 0)
-        factor = 0 if kind == "complete" else factor
+        if factor and kind == "complete":
+            raise unused(
+                "factor",
+                f"factor={factor} needs the type hcl.Partition.Cyclic or hcl.Partition.Block. The "
+                "default type, Complete, gives each index a bank and takes no factor",
+            )
         for buffer in self._state.buffers(target):
             self._state.add(ir.Partition(buffer, kind, dim, factor, loc=user_location()))
 
@@ -257,6 +265,8 @@ class Schedule:
     def outline(self, *groups: object, unify: bool = False) -> StageHandle | list[StageHandle]:
         """Emit each stage, or list of neighbouring stages, as a function; equal ones just once."""
         state, handles = self._state, []
+        if not groups:
+            raise unused(None, "outline takes the stages to emit as functions")
         for group in groups:
             stages, made = [state.stage(each) for each in listed(group)], []
             if not stages:
@@ -287,15 +297,9 @@ class Schedule:
             tensor, dst = self._last_sent, tensor
         if not isinstance(mode, numbers.Integral) or mode not in list(IO):
             raise ArgumentError(f"mode is hcl.IO.DMA or hcl.IO.Stream, not {mode!r}")
-        beats = whole_number(burst_len, "burst_len", -1)
-        depth = max(whole_number(fifo_depth, "fifo_depth", -1), 0)
-        for subject in listed(tensor):
-            for destination in listed(dst):
-                send(self._state, subject, destination, axis, mode == IO.Stream, depth)
-            if beats > 0 and isinstance(subject, (Tensor, BufferHandle)):
-                for buffer in self._state.buffers(subject):
-                    if buffer in self.module.buffers:
-                        self._state.add(ir.Burst(buffer, beats, loc=user_location()))
+        beats, depth = _length(burst_len, "burst_len"), _length(fifo_depth, "fifo_depth")
+        options = Options(src, axis, mode == IO.Stream, depth, beats)
+        send(self._state, listed(tensor), listed(dst), options)
         self._last_sent = tensor
         return self
 
@@ -310,6 +314,13 @@ class Schedule:
                 vars(region)["body"] = format_block(lowered, scope.body)
                 regions.append(region)
         return regions
+
+
+def _length(value: object, parameter: str) -> int:
+    """Returns 0 for the default of -1, which leaves the choice to the compiler."""
+    if (length := whole_number(value, parameter, -1)) == 0:
+        raise unused(parameter, f"{parameter} must be at least 1; leave it out to have it chosen")
+    return max(length, 0)
 
 
 def _pick(found: Sequence[Any], kind: str, name: str, index: int) -> Any:

@@ -20,8 +20,8 @@ from hcl.passes.schedule.outline import add_stage_hint
 from hcl.passes.schedule.rfactor import rfactor
 from hcl.passes.schedule.skew import skew
 from hcl.passes.schedule.split import split
-from hcl.schedule.arguments import AxisLike, ThreadAxis, instances, whole_number
-from hcl.schedule.record import primitive
+from hcl.schedule.arguments import AxisLike, ThreadAxis, instances, unused, whole_number
+from hcl.schedule.record import PRIMITIVES, primitive
 from hcl.schedule.state import State
 from hcl.support.errors import (
     APIError,
@@ -70,9 +70,7 @@ class StageSchedule:
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
-            from hcl.schedule.schedule import Schedule
-
-            advice = f"; write s.{name}" if hasattr(Schedule, name) else ""
+            advice = f"; write s.{name}" if name in PRIMITIVES else ""
             raise UnknownMemberError(f"a stage has no primitive {name!r}{advice}")
 
     def __repr__(self) -> str:
@@ -131,17 +129,16 @@ class StageSchedule:
         factor: int | None = None,
         nparts: int | None = None,
         mode: str = "transform",
-    ) -> tuple[Axis, Axis] | None:
+    ) -> tuple[Axis, Axis]:
         """Returns (outer, inner). `factor` is the inner extent and `nparts` the outer."""
         if (factor is None) == (nparts is None):
             raise ArgumentError("split takes either factor or nparts")
         if mode not in ("transform", "annotate"):
-            raise ArgumentError(f'mode is "transform" or "annotate", not {mode!r}')
+            raise ArgumentError(f'mode is "transform", not {mode!r}')
         is_outer = factor is None
         size = whole_number(nparts, "nparts", 1) if is_outer else whole_number(factor, "factor", 1)
         if mode == "annotate":
-            self.loops(parent)
-            return None
+            raise unused(None, 'no target reads mode="annotate"; leave it out to split the loop')
         return self._split(parent, size, is_outer=is_outer)
 
     def _split(self, axis: AxisLike, size: int, *, is_outer: bool) -> tuple[Axis, Axis]:
@@ -251,9 +248,13 @@ class StageSchedule:
     def stencil(
         self, burst_width: int = 512, unroll_factor: int = 1, num_iteration: int = 1
     ) -> None:
-        """Mark the stage for a stencil compiler, on a target that has one."""
-        whole_number(burst_width, "burst_width", 1)
-        whole_number(num_iteration, "num_iteration", 1)
+        """Mark the stage for a stencil compiler. Only MLIR output carries the mark."""
+        if whole_number(burst_width, "burst_width", 1) != 512:
+            advice = "leave it out, and set the length of bursts with s.to(..., burst_len=)"
+            raise unused("burst_width", f"no target reads burst_width; {advice}")
+        if whole_number(num_iteration, "num_iteration", 1) != 1:
+            advice = "leave it out, and repeat the stage in the program"
+            raise unused("num_iteration", f"no target reads num_iteration; {advice}")
         self._hint(None, "stencil", whole_number(unroll_factor, "unroll_factor", 1))
 
     @primitive
@@ -295,6 +296,9 @@ class StageSchedule:
         state = self._state
         if axis is not None and parent is None:
             raise APIError("store_at takes the stage that the axis belongs to")
+        if axis is None and parent is not None:
+            advice = "give one of its axes too, or neither to keep everything"
+            raise unused("parent", f"store_at needs a loop, and not only a stage; {advice}")
         owner = self if parent is None else StageSchedule(state, state.stage(parent))
         loops: Sequence[int | None] = [None] if axis is None else owner.loops(axis)
         for stage, loop in instances(state.stage_ids(self.stage), loops):

@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from hcl.ir.buffer import Buffer
 from hcl.ir.directives import (
     BufferAt,
     CacheRead,
@@ -31,14 +30,6 @@ from hcl.ir.walk import buffers_read, walk
 from hcl.passes.lower.layout import new_shape
 from hcl.support.errors import ArgumentError, ArgumentTypeError, ScheduleError
 from hcl.support.source import cite
-
-
-def tensor_behind(module: Module, buffer_id: int) -> Buffer:
-    """A buffer, or the tensor that a reserved buffer will hold part of."""
-    sources = {each.id: each.source for each in module.directives_of(Derive)}
-    while buffer_id in sources:
-        buffer_id = sources[buffer_id]
-    return module.buffers[buffer_id]
 
 
 def add_directive(module: Module, directive: Directive) -> Module:
@@ -120,7 +111,7 @@ def _check_local_copy(module: Module, directive: Derive, accesses_stay: bool) ->
 
 
 def _stored_shape(module: Module, buffer_id: int) -> tuple[int, ...]:
-    buffer = tensor_behind(module, buffer_id)
+    buffer = module.tensor_behind(buffer_id)
     shape = buffer.shape
     for layout in (each for each in module.directives_of(Layout) if each.buffer == buffer_id):
         shape = new_shape(shape, layout, buffer.name)
@@ -129,7 +120,7 @@ def _stored_shape(module: Module, buffer_id: int) -> tuple[int, ...]:
 
 def _check_partition(module: Module, directive: Partition) -> None:
     if directive.dim > (rank := len(_stored_shape(module, directive.buffer))):
-        tensor = tensor_behind(module, directive.buffer)
+        tensor = module.tensor_behind(directive.buffer)
         raise (ArgumentError if directive.dim > len(tensor.shape) else ScheduleError)(
             f"cannot partition dimension {directive.dim}: {tensor.name} has {rank} "
             "(dimensions count from 1, and 0 means all)",

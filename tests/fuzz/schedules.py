@@ -374,7 +374,8 @@ class Drawer:
         targets = [(_tensor(name), len(buffer.shape)) for name, buffer in self.tensors.items()]
         target, rank = self.pick(targets + 3 * [b for b in self.buffers if self.made(b[0])])
         kind = self.pick(["Complete", "Block", "Cyclic", "Cyclic"])
-        options = f"dim={self.rng.randint(0, rank)}, factor={self.pick([0, 2, 2, 3])}"
+        dim, factor = self.rng.randint(0, rank), self.pick([0, 2, 2, 3])
+        options = f"dim={dim}, factor={0 if kind == 'Complete' else factor}"
         return Call("partition", f"s.partition({target}, hcl.Partition.{kind}, {options})")
 
     def reshape(self):

@@ -173,9 +173,3 @@ def test_a_wrong_count_is_a_type_error():
 def test_what_a_body_raises_is_left_as_it_is():
     with pytest.raises(KeyError):
         hcl.create_schedule((A,), lambda A: hcl.mutate((2,), lambda i: {}["key"]))
-
-
-def test_an_axis_that_a_fifo_has_no_use_for_is_recorded():
-    s, B, C = traced()["s"].copy(), kernel.B, kernel.C
-    s.to(B, s[C], axis=C.axis[1])
-    assert str(traced()["s"].copy().replay(s)) == str(s) and "axis[1]" in str(s)

@@ -17,7 +17,6 @@ from hcl.passes.fpga.cures.banks import best_banking
 from hcl.passes.fpga.timing.design import Design
 from hcl.passes.fpga.timing.estimate import Cycles
 from hcl.passes.fpga.timing.interval import Limit
-from hcl.passes.schedule.directives import tensor_behind
 from hcl.schedule.arguments import Partition
 from hcl.support.errors import ScheduleError
 
@@ -94,7 +93,7 @@ def partition(draft: Draft, banks: Banks, buffers: Mapping[int, Buffer]) -> None
     """Makes the calls. `buffers` has the shapes that lowering gives."""
     for buffer, banking in sorted(banks.items()):
         call = partial(draft.schedule.partition, draft.buffer(buffer))
-        stored = buffers.get(buffer) or tensor_behind(draft.module, buffer)
+        stored = buffers.get(buffer) or draft.module.tensor_behind(buffer)
         if banking == as_registers(stored) and draft.attempt(call):
             continue
         for each in banking:

@@ -29,7 +29,6 @@ from hcl.passes.analysis.accesses import collect_accesses
 from hcl.passes.analysis.linear import linearize
 from hcl.passes.analysis.ranges import Ranges, hull
 from hcl.passes.analysis.work import expected_trips
-from hcl.passes.schedule.directives import tensor_behind
 from hcl.support.errors import ScheduleError
 
 
@@ -132,7 +131,7 @@ class Nest:
         view, last = self.program.view, self.loops[-1]
         loops = {stmt.id for stmt in walk(self.loops[:1]) if isinstance(stmt, For)}
         derived = (each for each in view.directives_of(Derive) if each.loop in loops)
-        taken = {tensor_behind(view, each.source).id for each in derived}
+        taken = {view.tensor_behind(each.source).id for each in derived}
         taken |= buffers_written(last.body)
         found = defaultdict(list)
         for access in collect_accesses(last.body):

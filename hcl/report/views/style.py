@@ -71,7 +71,6 @@ _RULES = {
     "svg": "display:block;max-width:100%;font:12px system-ui,sans-serif;fill:var(--c)",
     "svg text": "fill:currentColor",
     "svg .faint": "opacity:.66;font-size:11px",
-    ".node": "fill-opacity:.16;stroke:var(--c);stroke-width:1.5",
     ".edge": "fill:none;stroke:var(--c);stroke-width:1.5",
     ".rule": f"fill:none;stroke:{_LINE}",
     ".lanes": "display:grid;grid-template-columns:max-content 1fr;gap:2px 10px;font-size:12px;"

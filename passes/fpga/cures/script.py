@@ -12,7 +12,7 @@ from hcl.ir.module import Module
 from hcl.ir.stmt import For, Hint, Stage
 from hcl.ir.types import Float
 from hcl.ir.walk import path_to, replace_loop, walk
-from hcl.passes.schedule.directives import add_directive, tensor_behind
+from hcl.passes.schedule.directives import add_directive
 from hcl.passes.schedule.hints import add_hint
 from hcl.support.errors import ScheduleError
 from hcl.support.source import Location
@@ -36,7 +36,7 @@ class Script:
         self, buffer: int, banking: tuple[Banking, ...], old: tuple[Banking, ...]
     ) -> Script:
         script, handle = self, self._buffer(buffer)
-        rank = len(tensor_behind(self.module, buffer).shape)
+        rank = len(self.module.tensor_behind(buffer).shape)
         if not set(old) <= set(banking):
             earlier = [x for x in self.module.directives_of(Partition) if x.buffer == buffer]
             kept = tuple(each for each in self.module.directives if each not in earlier)

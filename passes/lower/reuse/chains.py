@@ -19,7 +19,6 @@ from hcl.passes.analysis import sets
 from hcl.passes.analysis.accesses import Access, accesses_in, shared_loops
 from hcl.passes.analysis.affine import Affine, loop_name, loop_names
 from hcl.passes.lower.reuse.window import Window, find_window
-from hcl.passes.schedule.directives import tensor_behind
 from hcl.support.errors import ScheduleError
 from hcl.support.source import cite
 
@@ -61,9 +60,9 @@ def served_reads(affine: Affine, accesses: Sequence[Access], root: int, loop: in
 
 def check_request(module: Module, reuse: Reuse) -> None:
     """Refuses, at the call, what no later reorder could repair."""
-    tensor = tensor_behind(module, reuse.source)
+    tensor = module.tensor_behind(reuse.source)
     for other in module.directives_of(Reuse):
-        if other.id != reuse.id and tensor_behind(module, other.source).id == tensor.id:
+        if other.id != reuse.id and module.tensor_behind(other.source).id == tensor.id:
             _check_pair(module, other, reuse, tensor)
     with sets.budget("find what can be reused", reuse.loc):
         _require_reuse(Affine(module), reuse, tensor)
@@ -135,7 +134,7 @@ def find_chains(module: Module, *, first_level_only: bool) -> list[Chain]:
     directives = module.directives_of(Reuse)
     follower = {reuse.source: reuse for reuse in directives}
     for earlier, later in combinations(directives, 2):
-        tensor = tensor_behind(module, later.source)
+        tensor = module.tensor_behind(later.source)
         if earlier.source == later.source:
             _check_pair(module, earlier, later, tensor)
     affine = Affine(module)
