@@ -79,6 +79,10 @@ class Buffer(Node):
     optional: bool = False
     # The copies that its Alloc takes in turn. Two is double buffering.
     slots: int = 1
+    # The writes that one bank of a RAM takes in a cycle.
+    write_ports: int = 1
+    # The array whose memory this one uses. The two are alike, and are never live at once.
+    shares: int | None = None
     # The byte of the scratchpad at which it starts, once that is allocated.
     address: int | None = None
     # What a call passes for a parameter that it leaves out, such as a network's weights. It is not
@@ -126,7 +130,7 @@ class Fifo(Buffer):
     """A queue, which only Push and Pop reach. Its shape bounds the elements that pass through."""
 
     kind: Kind = Kind.FIFO
-    # The entries that it holds at once.
+    # The entries that it holds at once. With 0, the compiler has yet to choose.
     depth: int = 0
     # The elements in one entry.
     lanes: int = 1

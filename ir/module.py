@@ -11,7 +11,7 @@ from hcl.ir.buffer import Buffer, Fifo
 from hcl.ir.directives import Derive, Directive
 from hcl.ir.expr import Node
 from hcl.ir.functions import called_functions, map_functions, with_body
-from hcl.ir.stmt import Alloc, Block, For, Func, OnDevice, Stage
+from hcl.ir.stmt import Alloc, Block, For, Func, OnDevice, Stage, Stmt
 from hcl.ir.text.printer import FORMAT_VERSION, Printer, npu_lines, quote
 from hcl.ir.walk import rewrite, walk
 
@@ -151,6 +151,16 @@ class Module:
         while buffer_id in sources:
             buffer_id = sources[buffer_id]
         return self.buffers[buffer_id]
+
+    def with_buffers(self, change: Callable[[Buffer], Buffer]) -> Module:
+        """A copy in which `change` has been applied to each local buffer."""
+
+        def declare(stmt: Stmt) -> Stmt:
+            if isinstance(stmt, Alloc) and (new := change(stmt.buffer)) is not stmt.buffer:
+                return replace(stmt, buffer=new)
+            return stmt
+
+        return replace(self, body=rewrite(self.body, declare))
 
     def directives_of(self, kind: type[D]) -> list[D]:
         """The requests of one kind that lowering has yet to carry out."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from hcl.ir.buffer import Buffer
 from hcl.ir.expr import Const, Expr, Node, Parameter, Var
@@ -14,8 +14,9 @@ from hcl.support.errors import IRError
 UNITS = ("array", "dma", "vector")
 TILE_HINTS = ("tile", "tiles")
 _NPU_LOOPS = ("array_k", "array_m", "array_n", "lanes", *TILE_HINTS)
-LOOP_HINTS = ("dataflow", "outline", "parallel", "pipeline", "unroll", "vectorize", *_NPU_LOOPS)
-STAGE_HINTS = ("dataflow", "outline", "root", "stencil", "systolic", *UNITS)
+_SCHEDULED_LOOPS = ("dataflow", "outline", "parallel", "pipeline", "unroll", "vectorize")
+LOOP_HINTS = (*_SCHEDULED_LOOPS, "flush", *_NPU_LOOPS)
+STAGE_HINTS = ("dataflow", "outline", "root", "stencil", "systolic", "task", *UNITS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +25,9 @@ class Hint(Node):
 
     kind: str
     amount: int = 0
+
+
+_H = TypeVar("_H", bound="For | Stage")
 
 
 class _Hinted:
@@ -40,6 +44,9 @@ class _Hinted:
         """In an order that does not depend on the order of calls."""
         hints = [hint, *(other for other in self.hints if other.kind != hint.kind)]
         return tuple(sorted(hints, key=lambda each: each.kind))
+
+    def without_hints(self: _H, *kinds: str) -> _H:  # type: ignore[misc]
+        return replace(self, hints=tuple(hint for hint in self.hints if hint.kind not in kinds))
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from typing import assert_never
 from hcl.ir import expr as e
 from hcl.ir import stmt as s
 from hcl.ir.buffer import BANKINGS, PORT_SPACES, Buffer, Fifo, Kind, Port, Space
+from hcl.ir.dataflow import Region, has_tasks, is_task
 from hcl.ir.directives import ComputeAt, Derive, Inline, Move, Offload, StoreAt
 from hcl.ir.functions import effects_of
 from hcl.ir.module import Module
@@ -17,7 +18,7 @@ from hcl.ir.printf import count_fields
 from hcl.ir.scratchpad import check_addresses
 from hcl.ir.storage import cell_bytes
 from hcl.ir.types import BOOL, INDEX, FixedPoint, Float, Type, is_integer
-from hcl.ir.walk import blocks, escaping_breaks, expressions
+from hcl.ir.walk import blocks, escaping_breaks, expressions, walk
 from hcl.support.errors import IRError
 from hcl.support.limits import (
     MAX_DIMENSIONS,
@@ -176,6 +177,13 @@ class _Verifier:
         if isinstance(buffer, (Fifo, Port)):
             self._need(buffer.lanes >= 1, f"{buffer.name} needs at least one lane")
         self._need(buffer.slots in (1, 2), "a buffer has one slot or two")
+        most = 2 if buffer.space in (Space.BRAM, Space.URAM) else 1
+        self._need(1 <= buffer.write_ports <= most, f"{buffer.name} cannot have these write ports")
+        if buffer.shares is not None:
+            owner = self._buffer(buffer.shares, written=True)
+            forms = {(type(b), b.dtype, b.shape, b.space, b.banking) for b in (buffer, owner)}
+            is_alike = len(forms) == 1 and owner.shares is None
+            self._need(is_alike, f"{buffer.name} cannot share the memory of {owner.name}")
         if buffer.space == Space.SCRATCHPAD:
             is_local = buffer not in self._module.params and not isinstance(buffer, Fifo)
             self._need(is_plain and is_local, "a scratchpad holds plain, local buffers only")
@@ -212,11 +220,21 @@ class _Verifier:
         self._size += len(block)
         for stmt in block:
             self._statement(stmt, depth)
+        if has_tasks(block):
+            self._tasks(block)
         for stmt in block:
             if isinstance(stmt, s.Alloc):
                 del self._buffers[stmt.buffer.id]
             elif isinstance(stmt, s.Let):
                 del self._variables[stmt.id]
+
+    def _tasks(self, block: s.Block) -> None:
+        self._need(self._on_device, "tasks run on the device")
+        region = Region(block, self._buffers)
+        is_region = all(is_task(task[0]) for task in region.tasks)
+        self._need(is_region, "a block of tasks holds nothing else but declarations")
+        obstacle = region.obstacle()
+        self._need(obstacle is None, f"these tasks cannot run at once: {obstacle}")
 
     def _statement(self, stmt: s.Stmt, depth: int) -> None:
         self._visit(stmt)
@@ -281,6 +299,10 @@ class _Verifier:
         self._need_type(loop.start, INDEX, "a loop bound")
         self._need_type(loop.stop, INDEX, "a loop bound")
         self._hints(loop.hints, s.LOOP_HINTS)
+        if loop.hint("pipeline"):
+            self._need(not any(map(is_task, walk(loop.body))), "a pipeline cannot hold tasks")
+        else:
+            self._need(not loop.hint("flush"), "flush is for a pipelined loop")
 
     def _hints(self, hints: tuple[s.Hint, ...], known: tuple[str, ...]) -> None:
         self._need(len({hint.kind for hint in hints}) == len(hints), "a hint is given twice")

@@ -112,6 +112,16 @@ _REGISTRY: tuple[tuple[str, str, Pass], ...] = (
         "carry out partition, and choose each kind of memory",
         _load("fpga.banks.assign_banks"),
     ),
+    (
+        "tasks",
+        "mark the tasks that run at once, their channels, and shared memories",
+        _load("fpga.tasks.plan_tasks"),
+    ),
+    (
+        "drop-tasks",
+        "undo the tasks pass, so that a lowered module can be lowered again",
+        _load("fpga.tasks.drop_tasks", lambda module: module.placed),
+    ),
     ("check-hints", "prove parallel and vectorize", _load("schedule.hints.check_hints")),
     (
         "plan-memory",
@@ -161,11 +171,13 @@ def _alone(name: str, module: Module) -> Module:
 PASSES: dict[str, Pass] = {name: partial(_alone, name) for name in _RUN}
 SUMMARIES = {name: summary for name, summary, _ in _REGISTRY}
 
-BEFORE_ATTACHING = ("simplify", "dead-code", "bounds", "inline", "fuse-padding")
+BEFORE_ATTACHING = ("drop-tasks", "simplify", "dead-code", "bounds", "inline", "fuse-padding")
 LOOP_NESTS = (*BEFORE_ATTACHING, "attach", "simplify")
 _MEMORY_SYSTEM = ("placement", "reuse", "localize", "fifos", "layout", "simplify", "check-streamed")
 BUFFERS = ("dead-stores", "in-place")
-HARDWARE = (*LOOP_NESTS, *_MEMORY_SYSTEM, *BUFFERS, "banks")
+# These can run again on their own result, with more partitions.
+ON_CHIP = ("banks", "tasks")
+HARDWARE = (*LOOP_NESTS, *_MEMORY_SYSTEM, *BUFFERS, *ON_CHIP)
 CPU = (
     *LOOP_NESTS,
     "one-memory",

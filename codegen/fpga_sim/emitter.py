@@ -74,7 +74,7 @@ def emit_simulation(design: Design) -> Simulation:
     )
 
 
-def emit_timing(design: Design) -> tuple[Program, Layout]:
+def emit_timing(design: Design) -> tuple[Program, Layout, list[Push | Pop | None]]:
     """For a design that `timing_only` has stripped of its data."""
     emitter, counters, clocks, tasks = _timed_emitter(design)
     emitter.compose(clocks, tasks, Fifos(emitter, counters, clocks, tasks, design, None))
@@ -82,7 +82,7 @@ def emit_timing(design: Design) -> tuple[Program, Layout]:
         emitter.block(design.module.body)
         emitter.finish()
         counters.copy_out()
-    return emitter.program, counters.layout
+    return emitter.program, counters.layout, tasks.waits
 
 
 def _timed_emitter(design: Design) -> tuple[Emitter, Counters, Clocks, Tasks]:

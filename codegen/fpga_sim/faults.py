@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from hcl.codegen.fpga_sim.counters import CounterValues
-from hcl.codegen.fpga_sim.depths import Smallest
 from hcl.codegen.fpga_sim.shadows import Place
 from hcl.codegen.fpga_sim.tasks import FINISHED, NOT_STARTED
 from hcl.ir.stmt import Pop, Push
+from hcl.passes.fpga.depths import Smallest
 from hcl.passes.fpga.timing.design import Design
 from hcl.support.errors import DeadlockError, TensorError
 from hcl.support.source import cite

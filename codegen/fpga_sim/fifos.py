@@ -25,6 +25,7 @@ from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer
 from hcl.ir.storage import cell_bytes
 from hcl.ir.types import INDEX
+from hcl.passes.fpga.depths import deepest_useful
 from hcl.passes.fpga.timing.design import Design, Pipeline
 from hcl.support.errors import HCLError
 
@@ -44,11 +45,6 @@ class Word(IntEnum):
 
 def _slot_words(fifo: Buffer) -> int:
     return Word.ELEMENT + -(-cell_bytes(fifo.dtype) // 8)
-
-
-def deepest_useful(fifo: Buffer) -> int:
-    """The tasks of a loop's region may be an iteration apart; more room than that is never used."""
-    return max(2 * fifo.size, 1)
 
 
 def set_up_rings(

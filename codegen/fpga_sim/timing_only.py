@@ -32,6 +32,8 @@ class TimingModel:
         self._left_early: set[int] = set()
         # Whether its cycles are the design's, and whether its pushes and pops are.
         self.keeps_time = self.keeps_moves = True
+        # The statement at which each state of a task waits, once there has been a run.
+        self.waits: list[s.Push | s.Pop | None] = []
         body = self._pruned(design.module.body)
         self._design = replace(design, module=replace(design.module, params=(), body=body))
         self._compiled: tuple[LoadedImage, Layout] | None = None
@@ -72,7 +74,8 @@ class TimingModel:
     def run(self, depths: Mapping[int, int], endless: Collection[int]) -> CounterValues:
         if self._compiled is None:
             module = self._design.module
-            (program, layout), tasks = emit_timing(self._design), len(self._channels) + 1
+            program, layout, self.waits = emit_timing(self._design)
+            tasks = len(self._channels) + 1
             # A search takes about a dozen trials, and one more for each FIFO.
             work = estimate_work(module.body, Ranges(module.body)) * (12 + tasks)
             image = Image.of(module, program, optimize=work > _WORK_TO_OPTIMIZE_A_TASK * tasks)

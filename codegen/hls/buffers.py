@@ -93,13 +93,12 @@ def partition_pragmas(buffer: Buffer, name: str) -> list[str]:
     ]
 
 
-def storage_pragmas(buffer: Buffer, name: str, has_two_writers: bool) -> list[str]:
+def storage_pragmas(buffer: Buffer, name: str) -> list[str]:
     if isinstance(buffer, Fifo):
-        return [f"stream variable={name} depth={max(buffer.depth, 1)}"]
+        return [f"stream variable={name} depth={buffer.depth}"]
     if buffer.space not in RAMS:
         return []
-    # LUT RAM has no second port that writes.
-    ram = "ram_t2p" if has_two_writers and buffer.space != Space.LUTRAM else "ram_2p"
+    ram = "ram_t2p" if buffer.write_ports > 1 else "ram_2p"
     kind = ram if buffer.data is None else "rom_2p"
     return [f"bind_storage variable={name} type={kind} impl={buffer.space}"]
 

@@ -31,6 +31,8 @@ class Expressions:
         self.variables: dict[int, Code] = {}
         self.buffers: dict[int, str] = {}
         self.scalars: set[int] = set()
+        # The buffers and variables that something reads.
+        self.read: set[int] = set()
         # The width of the widest value so far, temporaries included.
         self.widest = 0
 

@@ -1,17 +1,16 @@
-"""What a C++ function holds and takes."""
+"""Which statements print as C++ functions, and what those take."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from hcl.codegen.hls.markers import is_function
 from hcl.ir.buffer import Buffer
+from hcl.ir.dataflow import has_tasks, is_task, may_return, task_name
 from hcl.ir.expr import Var
-from hcl.ir.module import Module
-from hcl.ir.stmt import Block, OnDevice, Stage
-from hcl.ir.walk import blocks, free_variables
-from hcl.passes.analysis.dataflow import may_return
+from hcl.ir.module import Ids, Module
+from hcl.ir.stmt import Block, For, OnDevice, Pop, Push, Stage, Stmt
+from hcl.ir.walk import blocks, escaping_breaks, free_variables, map_blocks
 from hcl.passes.analysis.interface import outer_buffers
 
 
@@ -29,6 +28,54 @@ class Function:
     is_stage: bool = False
 
 
+def is_function(stage: Stage) -> bool:
+    """Tasks, regions and outlined stages are functions, and so is each end of a FIFO."""
+    if is_task(stage) or has_tasks(stage.body):
+        return True
+    # A `goto` cannot leave a function.
+    is_wanted = stage.hint("outline") or (stage.name and _uses_fifo(stage.body))
+    return bool(is_wanted) and not escaping_breaks((stage,))
+
+
+def _uses_fifo(block: Block) -> bool:
+    """Whether a block pushes or pops, outside the named stages in it."""
+    return any(
+        isinstance(stmt, (Push, Pop)) or any(map(_uses_fifo, blocks(stmt)))
+        for stmt in block
+        if not (isinstance(stmt, Stage) and stmt.name)
+    )
+
+
+def with_named_functions(module: Module) -> Block:
+    """The body, in which everything that prints as a function is a stage with a name."""
+    ids = Ids(module.next_id)
+
+    def named(stmt: Stmt, outer: str) -> Stmt:
+        if isinstance(stmt, Stage) and is_task(stmt):
+            stmt = replace(stmt, name=task_name(stmt, outer, module.buffers))
+        name = stmt.name if isinstance(stmt, Stage) and stmt.name else outer
+        takes_pragma = isinstance(stmt, (Stage, OnDevice)) or (
+            isinstance(stmt, For) and stmt.hint("dataflow")
+        )
+
+        def inside(block: Block) -> Block:
+            block = tuple(named(each, name) for each in block)
+            # The dataflow pragma in a plain loop or a branch would take in its header.
+            is_apart = has_tasks(block) and not takes_pragma
+            return (Stage(ids.fresh(), f"{name}.body", block),) if is_apart else block
+
+        stmt = map_blocks(stmt, inside)
+        if (
+            isinstance(stmt, For)
+            and (hint := stmt.hint("outline"))
+            and not escaping_breaks((stmt,))
+        ):
+            return Stage(ids.fresh(), name, (stmt,), (hint,))
+        return stmt
+
+    return tuple(named(stmt, module.name) for stmt in module.body)
+
+
 def kernel_function(module: Module, name: str, body: Block) -> Function:
     """The schedule's parameters come first, in their order."""
     position = {buffer: at for at, buffer in enumerate(module.buffers)}
@@ -38,7 +85,8 @@ def kernel_function(module: Module, name: str, body: Block) -> Function:
 
 
 def stage_function(module: Module, stage: Stage, on_device: bool) -> Function:
-    body = (replace(stage, name="", hints=()),)
+    inline = replace(stage, name="").without_hints("dataflow", "outline", "task")
+    body = stage.body if has_tasks(stage.body) else (inline,)
     buffers = outer_buffers(module, body)
     variables = tuple(free_variables(body).values())
     name = f"Stage_{stage.name or 'block'}"

@@ -7,16 +7,19 @@ from dataclasses import dataclass, replace
 from hcl.codegen.hls.buffers import is_static, scalar_buffers
 from hcl.codegen.hls.definition import Definition, definition, form
 from hcl.codegen.hls.expressions import Expressions
-from hcl.codegen.hls.function import Function, calls_in, kernel_function, stage_function
+from hcl.codegen.hls.function import (
+    Function,
+    calls_in,
+    kernel_function,
+    stage_function,
+    with_named_functions,
+)
 from hcl.codegen.hls.literals import comment
-from hcl.codegen.hls.markers import Dataflow
-from hcl.codegen.hls.ports import mark_ports
 from hcl.codegen.hls.prelude import includes, prelude, widest_in
-from hcl.codegen.hls.tasks import plan_tasks
-from hcl.codegen.hls.tidying import tidied
+from hcl.codegen.hls.tidying import ids_read, tidied
 from hcl.codegen.hls.vivado import for_vivado
 from hcl.codegen.names import Names
-from hcl.codegen.sharing import share_memories
+from hcl.ir.dataflow import is_task
 from hcl.ir.module import Module
 from hcl.ir.stmt import Alloc, Block, OnDevice, Stage, Stmt
 from hcl.ir.walk import walk
@@ -45,7 +48,6 @@ class Program:
     """Defines each function after those that it calls."""
 
     def __init__(self, module: Module, dialect: Dialect) -> None:
-        module = mark_ports(share_memories(module))
         self.module, self._dialect = module, dialect
         self.expressions = Expressions(Ranges(module.body))
         self.expressions.scalars = scalar_buffers(module.body)
@@ -55,7 +57,8 @@ class Program:
         self._outlined: dict[tuple[str, ...], str] = {}
         self._device_texts: list[str] = []
         self._host_texts: list[str] = []
-        body = tidied(plan_tasks(module), self.expressions.scalars)
+        body = tidied(with_named_functions(module), self.expressions.scalars)
+        self.expressions.read = ids_read(body)
         self.kernels, self.host = self._define_all(body)
 
     def whole(self) -> str:
@@ -119,7 +122,7 @@ class Program:
 
     def _callees(self, caller: Function, overlaps: bool) -> dict[Stmt, Function]:
         """`overlaps` says that the caller may be part of a dataflow region."""
-        overlaps |= any(isinstance(stmt, Dataflow) for stmt in walk(caller.body))
+        overlaps |= any(map(is_task, walk(caller.body)))
         return {
             call: self._stage(call, caller.on_device, overlaps)
             if isinstance(call, Stage)

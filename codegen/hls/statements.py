@@ -8,17 +8,16 @@ from contextlib import ExitStack, contextmanager
 from hcl.codegen.hls import buffers
 from hcl.codegen.hls.code import Binding, Code, assignment, convert
 from hcl.codegen.hls.expressions import Expressions
-from hcl.codegen.hls.function import Function
+from hcl.codegen.hls.function import Function, is_function
 from hcl.codegen.hls.literals import comment
-from hcl.codegen.hls.markers import FLUSH, Dataflow, Remark, TwoWriters, Unused, is_function
 from hcl.codegen.hls.printing import printf_arguments
 from hcl.codegen.hls.slices import stored_slice
 from hcl.codegen.hls.types import BOOL, INT, CType, ap_int, ctype_of, signed_type_for
 from hcl.codegen.names import Names
-from hcl.codegen.sharing import Alias
 from hcl.ir import make, types
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Fifo
+from hcl.ir.dataflow import has_tasks
 from hcl.ir.expr import Expr, Var
 from hcl.ir.module import Module
 from hcl.ir.walk import is_pure, walk
@@ -26,6 +25,7 @@ from hcl.passes.analysis.ranges import Ranges
 
 # A larger bound comes from the type of some value, and says nothing about the loop.
 _MOST_COUNTED_TRIPS = 1 << 24
+_FOREIGN_HINTS = ("stencil", "systolic")
 
 
 def variable_type(var: Var, ranges: Ranges) -> CType:
@@ -64,7 +64,8 @@ class Statements:
 
     def block(self, block: s.Block) -> None:
         outer_fifos = len(self._fifos)
-        overlaps = any(isinstance(stmt, Dataflow) for stmt in block)
+        if overlaps := has_tasks(block):
+            self.pragmas(["dataflow"])
         for stmt in block:
             self._statement(stmt, overlaps)
         del self._fifos[outer_fifos:]
@@ -99,9 +100,10 @@ class Statements:
                 self.line(f"{expressions.buffers[fifo]}.write({element});")
             case s.Let():
                 self._let(stmt)
-            case Alias(local, home):
+            case s.Alloc(local) if local.shares is not None:
                 name = expressions.buffers[local.id] = self._names.declare(local.name)
-                self.line(buffers.alias(local, name, expressions.buffers[home]))
+                self.line(buffers.alias(local, name, expressions.buffers[local.shares]))
+                self._silence_if_unread(local.id, name)
             case s.Alloc():
                 self._alloc(stmt, overlaps)
             case s.For():
@@ -129,12 +131,6 @@ class Statements:
                 self._print(stmt)
             case s.Assert():
                 self._assert(stmt)
-            case Dataflow():
-                self.pragmas(["dataflow"])
-            case Unused(node):
-                self.line(f"(void){expressions.buffers.get(node) or expressions.variables[node]};")
-            case Remark(text):
-                self.line(comment(text))
             case _:
                 raise TypeError(f"not a statement: {stmt!r}")
 
@@ -203,6 +199,12 @@ class Statements:
         self.line(f"const {ctype} {name} = {expressions.assigned(let.value, ctype)};")
         bounds = expressions.ranges.of(let.var) if types.is_integer(let.var.dtype) else None
         expressions.variables[let.id] = Code(name, ctype, bounds)
+        self._silence_if_unread(let.id, name)
+
+    def _silence_if_unread(self, node: int, name: str) -> None:
+        """Compilers warn of a variable that nothing reads."""
+        if node not in self._expressions.read:
+            self.line(f"(void){name};")
 
     def _alloc(self, alloc: s.Alloc, is_channel: bool) -> None:
         buffer = alloc.buffer
@@ -219,9 +221,10 @@ class Statements:
             self.line(line)
         if not is_scalar:
             self.pragmas(buffers.partition_pragmas(buffer, name))
-            self.pragmas(buffers.storage_pragmas(buffer, name, isinstance(alloc, TwoWriters)))
+            self.pragmas(buffers.storage_pragmas(buffer, name))
         if isinstance(buffer, Fifo):
             self._fifos.append(name)
+        self._silence_if_unread(buffer.id, name)
 
     def _for(self, loop: s.For) -> None:
         expressions, ranges = self._expressions, self._expressions.ranges
@@ -262,6 +265,8 @@ class Statements:
             if self._depth == 1 and self.lines and not self.lines[-1].lstrip().startswith("//"):
                 self.lines.append("")
             self.line(comment(f"Stage {stage.name}"))
+        for kind in filter(stage.hint, _FOREIGN_HINTS):
+            self.line(comment(f"The {kind} hint has no meaning for Vivado or Vitis HLS."))
         if any(isinstance(each, s.Break) and each.target == stage.id for each in walk(stage.body)):
             # The braces keep the `goto` from jumping past a declaration.
             with self._breakable(stage.id, stage.name or "block", ""):
@@ -342,6 +347,6 @@ def _loop_pragmas(loop: s.For, ranges: Ranges) -> Iterator[str]:
         if 0 < most <= _MOST_COUNTED_TRIPS:
             yield f"loop_tripcount min={least} max={most}"
     if pipeline := loop.hint("pipeline"):
-        yield f"pipeline II={pipeline.amount}" + " style=flp" * (FLUSH in loop.hints)
+        yield f"pipeline II={pipeline.amount}" + " style=flp" * bool(loop.hint("flush"))
     if unroll := loop.hint("unroll"):
         yield f"unroll factor={unroll.amount}" if unroll.amount else "unroll"

@@ -5,28 +5,34 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from hcl.codegen.hls.markers import Dataflow, Unused
+from hcl.ir.dataflow import has_tasks
 from hcl.ir.expr import Var
-from hcl.ir.stmt import Alloc, Block, If, Let, Stage, Stmt, Store
-from hcl.ir.walk import all_expressions, buffers_read, buffers_used, is_pure, map_blocks, rewrite
+from hcl.ir.stmt import Alloc, Block, If, Stage, Stmt, Store
+from hcl.ir.walk import (
+    all_expressions,
+    buffers_declared,
+    buffers_read,
+    buffers_used,
+    is_pure,
+    map_blocks,
+    without_allocs,
+)
 
 
 def tidied(body: Block, scalars: Collection[int]) -> Block:
     """`scalars` are the buffers that print as plain variables."""
-    read = buffers_read(body) | {e.id for e in all_expressions(body) if isinstance(e, Var)}
+    # A tensor that only kernels share still has a host buffer, of which compilers would warn.
+    return _arranged(without_allocs(body, buffers_declared(body) - buffers_used(body)), scalars)
 
-    def marked(stmt: Stmt) -> Stmt | Block:
-        if not isinstance(stmt, (Alloc, Let)):
-            return stmt
-        node = stmt.buffer.id if isinstance(stmt, Alloc) else stmt.id
-        return stmt if node in read else (stmt, Unused(node))
 
-    return rewrite(_arranged(body, scalars), marked)
+def ids_read(body: Block) -> set[int]:
+    """The buffers and variables that something reads."""
+    return buffers_read(body) | {e.id for e in all_expressions(body) if isinstance(e, Var)}
 
 
 def _arranged(block: Block, scalars: Collection[int]) -> Block:
     block = tuple(map_blocks(s, lambda inner: _arranged(inner, scalars)) for s in _joined(block))
-    if any(isinstance(stmt, Dataflow) for stmt in block):
+    if has_tasks(block):
         return block
     return _declared_late([_untitled(stmt, scalars) for stmt in block], scalars)
 

@@ -45,6 +45,8 @@ def of_buffer(module: Module, buffer: Buffer) -> dict[str, object]:
         found["stream_depth"] = buffer.depth if isinstance(buffer, Fifo) else 1
     if buffer.slots > 1:
         found["slots"] = buffer.slots
+    if buffer.write_ports > 1:
+        found["write_ports"] = buffer.write_ports
     for burst in module.directives_of(Burst):
         if burst.buffer == buffer.root and buffer.space == Space.DRAM:
             found["burst_length"] = burst.beats

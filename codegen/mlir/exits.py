@@ -7,10 +7,10 @@ cell is clear, and the target clears it.
 from __future__ import annotations
 
 from hcl.codegen.mlir.builder import Builder, Value
+from hcl.ir.dataflow import may_return
 from hcl.ir.stmt import Block
 from hcl.ir.types import INT64
 from hcl.ir.walk import escaping_breaks
-from hcl.passes.analysis.dataflow import may_return
 
 CELL = "memref<i64>"
 _CLEAR = 0

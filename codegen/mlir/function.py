@@ -15,7 +15,6 @@ from hcl.codegen.mlir.expressions import Expressions, Memref
 from hcl.codegen.mlir.memories import Memories
 from hcl.codegen.mlir.symbols import Symbols
 from hcl.codegen.mlir.syntax import string
-from hcl.codegen.sharing import Alias
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer
 from hcl.ir.expr import FALSE, Const, Logical, Var
@@ -84,8 +83,8 @@ class Function:
             case s.Let(_, value):
                 is_affine = value.dtype == INDEX and expressions.affine.form(value) is not None
                 self._bind(stmt.id, expressions.value(value), is_affine)
-            case Alias(local, home):
-                expressions.buffers[local.id] = expressions.buffers[home]
+            case s.Alloc(local) if local.shares is not None:
+                expressions.buffers[local.id] = expressions.buffers[local.shares]
             case s.Alloc(local):
                 self._memories.allocate(local)
             case s.Stage() if stmt.hint("outline") or stmt.hint("dataflow"):

@@ -9,7 +9,6 @@ from hcl.codegen.mlir import directives
 from hcl.codegen.mlir.function import Function
 from hcl.codegen.mlir.symbols import Symbols
 from hcl.codegen.mlir.syntax import string
-from hcl.codegen.sharing import share_memories
 from hcl.ir.module import Module
 from hcl.passes.analysis.ranges import Ranges
 
@@ -19,7 +18,7 @@ _VALUE = re.compile(r"%\w+")
 
 def emit_mlir(module: Module) -> str:
     """MLIR for a lowered module. The same module always gives the same text."""
-    module, symbols = spell_out_prints(share_memories(module)), Symbols()
+    module, symbols = spell_out_prints(module), Symbols()
     top = symbols.names.declare(module.name)
     private: list[str] = []
     by_form: dict[str, str] = {}

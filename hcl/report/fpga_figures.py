@@ -8,11 +8,11 @@ from dataclasses import asdict
 
 from hcl.codegen.fpga_sim.banks import MOST_COUNTED_BANKS
 from hcl.codegen.fpga_sim.counters import CounterValues
-from hcl.codegen.fpga_sim.depths import Smallest
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer, Fifo, Kind, Space
 from hcl.ir.walk import blocks
 from hcl.passes.fpga.cures.search import Cure
+from hcl.passes.fpga.depths import Smallest
 from hcl.passes.fpga.timing.costs import Costs, ports
 from hcl.passes.fpga.timing.design import Design, LoopTiming, Pipeline
 from hcl.report.bank_conflicts import bank_conflicts

@@ -10,7 +10,6 @@ from hcl.codegen.cpu.kernel import Kernel
 from hcl.codegen.fpga_sim import faults
 from hcl.codegen.fpga_sim.console import Console
 from hcl.codegen.fpga_sim.counters import CounterValues
-from hcl.codegen.fpga_sim.depths import Smallest, most_moves, smallest_depths
 from hcl.codegen.fpga_sim.emitter import emit_simulation
 from hcl.codegen.fpga_sim.fifos import set_up_rings
 from hcl.codegen.fpga_sim.timing_only import TimingModel
@@ -18,8 +17,10 @@ from hcl.codegen.llvm.span_log import Log
 from hcl.ir.module import Module
 from hcl.ir.storage import Cells
 from hcl.passes.fpga.cures.search import Cure, Measured, find_cures
+from hcl.passes.fpga.depths import Smallest, most_moves, smallest_depths
 from hcl.passes.fpga.timing.control import analyse_timing
 from hcl.passes.fpga.timing.costs import Costs
+from hcl.passes.fpga.timing.design import Design
 from hcl.report.fpga_figures import Figures
 from hcl.report.fpga_timeline import fpga_timeline
 from hcl.report.model import Report
@@ -40,6 +41,7 @@ class FpgaSimulator:
     def __init__(
         self,
         module: Module,
+        design: Design,
         costs: Costs,
         source: Module,
         smallest: Smallest | None,
@@ -47,8 +49,7 @@ class FpgaSimulator:
     ) -> None:
         """`lower` made `module` of `source`, and `smallest` is what sizing its FIFOs found."""
         self._module, self._source, self._costs, self._smallest = module, source, costs, smallest
-        self._lower = lower
-        self._design = design = analyse_timing(module, costs)
+        self._design, self._lower = design, lower
         self._code = emit_simulation(design)
         self._kernel = Kernel(self._code.module, self._code.program)
         is_retimed = design.channels or design.missed_intervals
@@ -99,14 +100,13 @@ class FpgaSimulator:
 
     def _measure(self, arguments: Sequence[Cells] | None, source: Module) -> Measured:
         """Simulates another schedule of the program, without data if its timing needs none."""
-        lowered = self._lower(source)
+        design = analyse_timing(lowered := self._lower(source), self._costs)
         if arguments is None:
-            design = analyse_timing(lowered, self._costs)
             depths = {fifo: design.module.fifos[fifo].depth for fifo in design.channels}
             counters = TimingModel(design).run(depths, ())
         else:
-            other = FpgaSimulator(lowered, self._costs, source, None, self._lower)
-            design, counters = other._design, other._trial(arguments, other._depths, ())
+            other = FpgaSimulator(lowered, design, self._costs, source, None, self._lower)
+            counters = other._trial(arguments, other._depths, ())
         if counters("deadlock"):
             raise DeadlockError("the design deadlocks with these calls")
         return Measured(design, counters("spent") + counters("stalled"))

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import math
 import numbers
-from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from hcl.devices.fpga import DEFAULT_FPGA, load_fpga
-from hcl.ir.buffer import Fifo
-from hcl.ir.directives import Memory, Stream
+from hcl.ir.directives import Stream
 from hcl.ir.module import Module
+from hcl.passes.fpga.depths import Smallest, entering_regions, size_fifos, with_depths
+from hcl.passes.fpga.timing.control import analyse_timing
 from hcl.passes.fpga.timing.costs import Costs
+from hcl.passes.fpga.timing.design import Design
+from hcl.passes.fpga.write_ports import assign_write_ports, may_write_twice
 from hcl.passes.pipeline import HARDWARE, run_passes
 from hcl.runtime.executable import Executable
 from hcl.support.errors import ArgumentError, ScheduleError
-
-if TYPE_CHECKING:
-    from hcl.codegen.fpga_sim.depths import Smallest
 
 DEFAULT_CLOCK_NS = 10.0
 _SHORTEST_CLOCK_NS = 0.1
@@ -36,40 +35,61 @@ def load_costs(device: str | None, clock_ns: float | None) -> Costs:
 
 
 def lower(module: Module, costs: Costs | None = None) -> Module:
-    """Runs the hardware passes, and then gives a depth to each FIFO that has none."""
-    return _lower_and_size(module, costs)[0]
+    """For a back end that emits hardware. Raises DeadlockError if the design must deadlock."""
+    lowered = plan(module, costs)
+    if not any(fifo.depth < fifo.size for fifo in lowered.fifos.values()):
+        return lowered
+    # Depths that sizing chose cannot deadlock.
+    if module.fifos or any(stream.depth for stream in module.directives_of(Stream)):
+        from hcl.codegen.fpga_sim.dry_runs import check_deadlock
+
+        if design := _timing(replace(lowered, body=entering_regions(lowered.body)), costs):
+            return lowered.with_notes(*check_deadlock(design))
+        return lowered.with_notes("the design is too large to check its FIFO depths for deadlock")
+    return lowered
+
+
+def plan(module: Module, costs: Costs | None = None) -> Module:
+    """Runs the hardware passes, and then decides what needs timing: FIFO depths and write ports."""
+    lowered = _sized(module, costs)
+    if may_write_twice(lowered) and (design := _timing(lowered, costs)):
+        return assign_write_ports(lowered, design)
+    return lowered
 
 
 def executable(module: Module, costs: Costs | None = None) -> Executable:
+    """The simulator runs the module that `plan` gives. A deadlock shows when it is called."""
     from hcl.runtime.fpga_simulator import FpgaSimulator
 
     costs = costs or load_costs(None, None)
-    lowered, smallest = _lower_and_size(module, costs)
-    simulator = FpgaSimulator(lowered, costs, module, smallest, partial(lower, costs=costs))
+    lowered, smallest = _with_fifos_sized(run_passes(module, HARDWARE), costs)
+    design = analyse_timing(lowered, costs)
+    lowered = assign_write_ports(lowered, design) if may_write_twice(lowered) else lowered
+    simulator = FpgaSimulator(
+        lowered, design, costs, module, smallest, partial(_sized, costs=costs)
+    )
     return Executable(lowered, "fpga-sim", simulator.run, simulator.report)
 
 
-def _lower_and_size(module: Module, costs: Costs | None) -> tuple[Module, Smallest | None]:
-    """Also returns the smallest FIFO depths, if sizing found them."""
-    lowered = run_passes(module, HARDWARE)
-    if unsized := _unsized_fifos(module, lowered):
-        from hcl.codegen.fpga_sim.depths import size_fifos
-        from hcl.passes.fpga.timing.control import analyse_timing
-
-        placed = [each.buffer for each in module.directives_of(Memory)]
-        # A design too large to time keeps room for everything, and can still be emitted.
-        with suppress(ScheduleError):
-            design = analyse_timing(lowered, costs or load_costs(None, None))
-            return size_fifos(lowered, design, unsized, placed)
-    return lowered, None
+def _sized(module: Module, costs: Costs | None) -> Module:
+    return _with_fifos_sized(run_passes(module, HARDWARE), costs)[0]
 
 
-def _unsized_fifos(source: Module, lowered: Module) -> set[int]:
-    """The passes give each of these room for its whole tensor."""
-    asked = {(stream.buffer, stream.depth) for stream in source.directives_of(Stream)}
-    return {
-        fifo.id
-        for fifo in (lowered.buffers.values() if asked else ())
-        if isinstance(fifo, Fifo) and fifo.depth == fifo.size
-        if (fifo.root, 0) in asked and (fifo.root, fifo.depth) not in asked
-    }
+def _with_fifos_sized(module: Module, costs: Costs | None) -> tuple[Module, Smallest | None]:
+    """Also returns the best depth of every FIFO, if sizing found those."""
+    if all(fifo.depth for fifo in module.fifos.values()):
+        return module, None
+    if (design := _timing(module, costs)) is None:
+        return with_depths(module, {}), None
+    from hcl.codegen.fpga_sim.dry_runs import search_depths
+
+    found, is_best = search_depths(design)
+    return size_fifos(module, design, found), found if is_best else None
+
+
+def _timing(module: Module, costs: Costs | None) -> Design | None:
+    """None for a design that is too large to time. It can still be emitted."""
+    try:
+        return analyse_timing(module, costs or load_costs(None, None))
+    except ScheduleError:
+        return None

@@ -13,7 +13,7 @@ from hcl.targets import fpga
 
 
 def executable(module: Module, machine: object = None) -> Executable:
-    lowered = fpga.lower(module)
+    lowered = fpga.plan(module)
     check_nesting(lowered.body)
     return Executable(lowered, "interpreter", partial(_interpret, lowered))
 

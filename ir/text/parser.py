@@ -170,20 +170,8 @@ class _Builder(Transformer_InPlaceRecursive[Token, Any]):
         return buffer
 
     def buffer(self, ref: Token, dtype: Token, *rest: Any) -> Buffer:
-        (
-            *shape,
-            kind,
-            origin,
-            space,
-            banking,
-            stream,
-            depth,
-            lanes,
-            slots,
-            address,
-            optional,
-            data,
-        ) = rest
+        *head, slots, write_ports, shares, address, optional, data = rest
+        *shape, kind, origin, space, banking, stream, depth, lanes = head
         self._types[self._id(ref)] = self._type(dtype)
         try:
             contents = None if data is None else bytes.fromhex(self._string(data))
@@ -197,6 +185,8 @@ class _Builder(Transformer_InPlaceRecursive[Token, Any]):
             origin=origin and self._id(origin),
             banking=banking,
             slots=int(slots or 1),
+            write_ports=int(write_ports or 1),
+            shares=shares and self._id(shares),
             address=None if address is None else int(address),
             data=contents,
             optional=optional is not None,

@@ -117,6 +117,10 @@ class Printer:
             words.append(f"lanes {buffer.lanes}")
         if buffer.slots > 1:
             words.append(f"slots {buffer.slots}")
+        if buffer.write_ports > 1:
+            words.append(f"write_ports {buffer.write_ports}")
+        if buffer.shares is not None:
+            words.append(f"shares {self.ref(buffer.shares)}")
         if buffer.address is not None:
             words.append(f"at {buffer.address}")
         if buffer.optional:

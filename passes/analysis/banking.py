@@ -38,10 +38,9 @@ def default_memory(buffer: Buffer) -> Space:
 
 
 def with_depth(fifo: Fifo, depth: int) -> Fifo:
-    """It moves to the memory that suits the new depth, unless its memory was chosen for it."""
-    resized = replace(fifo, depth=depth)
-    is_default = fifo.space == default_memory(fifo)
-    return replace(resized, space=default_memory(resized)) if is_default else resized
+    """It gets the memory that suits this depth, unless it has one."""
+    sized = replace(fifo, depth=depth)
+    return replace(sized, space=default_memory(sized)) if fifo.space == Space.CHIP else sized
 
 
 def bank_and_offset(buffer: Buffer, indices: Sequence[Expr]) -> tuple[Expr, Expr]:

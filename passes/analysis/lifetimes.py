@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from hcl.ir.buffer import Buffer, Fifo, Kind, Space
+from hcl.ir.buffer import Buffer, Kind, Space
 from hcl.ir.module import Module
 from hcl.ir.stmt import Alloc, Block, Call, For, OnDevice, Stage, Stmt, Transfer
 from hcl.ir.walk import buffers_used, walk
@@ -36,8 +36,7 @@ def lifetimes(block: Block) -> dict[int, tuple[int, int]]:
 def stages_overlap(module: Module) -> bool:
     """Whether hardware may run a stage before an earlier one has finished."""
     hinted = (stmt for stmt in walk(module.body) if isinstance(stmt, (For, Stage)))
-    has_fifos = any(isinstance(buffer, Fifo) for buffer in module.buffers.values())
-    return has_fifos or any(stmt.hint("dataflow") for stmt in hinted)
+    return bool(module.fifos) or any(stmt.hint("dataflow") for stmt in hinted)
 
 
 @dataclass

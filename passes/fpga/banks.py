@@ -7,8 +7,6 @@ from dataclasses import replace
 from hcl.ir.buffer import Banking, Buffer, Fifo, Space
 from hcl.ir.directives import Memory, Partition
 from hcl.ir.module import Module
-from hcl.ir.stmt import Alloc, Stmt
-from hcl.ir.walk import rewrite
 from hcl.passes.analysis.banking import default_memory, named_buffer
 from hcl.support.errors import ScheduleError
 
@@ -24,10 +22,9 @@ def assign_banks(module: Module) -> Module:
             return buffer
         stands_for = named_buffer(buffer)
         if isinstance(buffer, Fifo):
-            is_undecided = buffer.space == Space.CHIP
+            # Its default memory depends on its depth, which the tasks pass or sizing settles.
             used.add(buffer.id)
-            space = memories.get(buffer.id) or default_memory(buffer)
-            return replace(buffer, space=space) if is_undecided else buffer
+            return replace(buffer, space=memories.get(buffer.id, buffer.space))
         bankings = {banking.dim: banking for banking in buffer.banking}
         for partition in (each for each in partitions if each.buffer == stands_for):
             used.add(stands_for)
@@ -47,10 +44,7 @@ def assign_banks(module: Module) -> Module:
         space = memories.get(stands_for) or default_memory(buffer)
         return replace(buffer, space=space)
 
-    def bank_local(stmt: Stmt) -> Stmt:
-        return replace(stmt, buffer=bank(stmt.buffer)) if isinstance(stmt, Alloc) else stmt
-
-    params, body = tuple(map(bank, module.params)), rewrite(module.body, bank_local)
+    banked = replace(module.with_buffers(bank), params=tuple(map(bank, module.params)))
     requests: list[Partition | Memory] = [*partitions, *module.directives_of(Memory)]
     notes = [
         f"the {each.keyword} of {module.buffers[each.buffer].name} has no effect: it is "
@@ -58,7 +52,7 @@ def assign_banks(module: Module) -> Module:
         for each in requests
         if each.buffer not in used
     ]
-    return replace(module.without(Partition, Memory), params=params, body=body).with_notes(*notes)
+    return banked.without(Partition, Memory).with_notes(*notes)
 
 
 def _banking(partition: Partition, dim: int, extent: int) -> Banking:

@@ -252,8 +252,7 @@ class _Fifo:
         pops = self._find_pops(producer)
         name = f"{self._tensor.name}.to.{self._consumer.name}"
         fifo = source.derived(ids.fresh(), name, Kind.FIFO, (source.size,), loc)
-        # With room for everything, it cannot deadlock.
-        fifo = fifo.as_a(Fifo, depth=self._stream.depth or max(source.size, 1))
+        fifo = fifo.as_a(Fifo, depth=self._stream.depth)
         body = replace_stage(
             self._module.body, self._consumer.id, self._popping(fifo, pops, producer, needed)
         )

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
 from hcl.ir.buffer import Buffer, Space
 from hcl.ir.module import Module
 from hcl.ir.scratchpad import Lifetime, addresses, fullest, lifetimes, occupied_bytes
-from hcl.ir.stmt import Alloc, Stmt
-from hcl.ir.walk import rewrite
 from hcl.passes.npu.context import device_of, does_not_fit
 
 
@@ -27,14 +25,7 @@ def allocate(module: Module) -> Module:
         is_unused = buffer.space == Space.SCRATCHPAD and buffer.id not in found
         return replace(buffer, address=0) if is_unused else found.get(buffer.id, buffer)
 
-    return with_buffers(module, placed)
-
-
-def with_buffers(module: Module, change: Callable[[Buffer], Buffer]) -> Module:
-    def declare(stmt: Stmt) -> Stmt:
-        return replace(stmt, buffer=change(stmt.buffer)) if isinstance(stmt, Alloc) else stmt
-
-    return replace(module, body=rewrite(module.body, declare))
+    return module.with_buffers(placed)
 
 
 def highest(lives: Iterable[Lifetime]) -> int:

@@ -13,7 +13,7 @@ from hcl.ir.npu_commands import unit_of
 from hcl.ir.scratchpad import Lifetime, lifetimes
 from hcl.ir.stmt import Block, Stage
 from hcl.ir.walk import blocks, buffers_used, map_blocks
-from hcl.passes.npu.allocate import highest, placed_in_order, with_buffers
+from hcl.passes.npu.allocate import highest, placed_in_order
 from hcl.passes.npu.context import device_of
 
 
@@ -40,7 +40,7 @@ def double_buffer(module: Module) -> Module:
             if highest(placed_in_order([*around, *trial])) <= scratchpad.bytes:
                 group = trial
                 doubled.add(group[at].buffer.id)
-    return with_buffers(module, lambda b: replace(b, slots=2) if b.id in doubled else b)
+    return module.with_buffers(lambda b: replace(b, slots=2) if b.id in doubled else b)
 
 
 def _by_gain(group: Sequence[Lifetime], units: dict[int, set[str]]) -> list[int]:

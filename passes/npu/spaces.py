@@ -13,7 +13,7 @@ from hcl.ir.scratchpad import Lifetime, addresses, lifetimes
 from hcl.ir.stmt import Alloc, Block, For, OnDevice, Pop, Push, Stmt, Store, Transfer
 from hcl.ir.types import INDEX
 from hcl.ir.walk import nest, rewrite, walk, without_allocs
-from hcl.passes.npu.allocate import lowest_free, with_buffers
+from hcl.passes.npu.allocate import lowest_free
 from hcl.passes.npu.context import device_of
 from hcl.support.errors import ScheduleError
 
@@ -79,7 +79,7 @@ def use_npu_memories(module: Module) -> Module:
 
     body, params = rewrite(module.body, on_device), tuple(map(moved, module.params))
     module = replace(module, params=params, body=body, next_id=ids.next, npu=device_of(module))
-    return with_buffers(module.without(Stream), moved)
+    return module.without(Stream).with_buffers(moved)
 
 
 def keep_small_tensors(module: Module) -> Module:
@@ -91,7 +91,7 @@ def keep_small_tensors(module: Module) -> Module:
         for b in declared
         if b.space == Space.CHIP and b.kind in (Kind.TENSOR, Kind.TEMPORARY, Kind.COPY)
     }
-    trial = with_buffers(module, lambda b: b.in_space(Space.SCRATCHPAD) if b.id in shared else b)
+    trial = module.with_buffers(lambda b: b.in_space(Space.SCRATCHPAD) if b.id in shared else b)
     kept: list[Lifetime] = []
     for life in (each for each in lifetimes(trial.body) if each.buffer.id in shared):
         placed = lowest_free(life, kept)
@@ -104,4 +104,4 @@ def keep_small_tensors(module: Module) -> Module:
             buffer.id, buffer.in_space(Space.DRAM) if buffer.id in shared else buffer
         )
 
-    return with_buffers(module, decided)
+    return module.with_buffers(decided)

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 
 import hcl
 from hcl.ir import storage
+from hcl.ir.dataflow import is_task
 from hcl.ir.directives import Stream
 from hcl.ir.interp.interpreter import Interpreter
+from hcl.ir.walk import walk
 from hcl.passes.analysis.sets import TooComplexError
 from hcl.support.options import changed_options
 from tests.fuzz.npus import draw_npu, lower_for_npu
 from tests.fuzz.reference import MismatchError, Reference
 from tests.fuzz.traffic import FetchTracer, predicted_counts, promised_reads
+from tests.plans import emitted_plan, simulated_plan
 
 # Built in this process, each with its share of the cases.
 SHARES = {
@@ -145,9 +148,24 @@ def _check_fpga(case, simulator):
         case.call("fpga-sim", simulator)
     except hcl.DeadlockError as error:
         # Only a depth that the schedule chose may be too small.
-        if any(stream.depth for stream in case.scheduled.directives_of(Stream)):
+        if not any(stream.depth for stream in case.scheduled.directives_of(Stream)):
+            raise
+        try:
+            text = hcl.build(case.scheduled, "vhls")
+        except hcl.DeadlockError:
             raise UncomparedError from error
-        raise
+        if "not checked for deadlock" in text:
+            raise UncomparedError from error
+        raise MismatchError("a design that deadlocks is emitted", error.message) from error
+    has_plan = simulator.module.fifos or any(map(is_task, walk(simulator.module.body)))
+    if has_plan and not case.reference.stops:
+        case.checks.add("one plan")
+        emitted, simulated = (
+            emitted_plan(hcl.build(case.scheduled, "vhls")),
+            simulated_plan(simulator),
+        )
+        if emitted != simulated:
+            raise MismatchError("the C++ is not what was simulated", f"{emitted} != {simulated}")
     _check_report(case, "fpga-sim", simulator)
 
 

@@ -12,12 +12,11 @@ from hcl.ir.directives import Derive, Inline, Memory, Partition, Stream
 from hcl.ir.module import Module
 from hcl.ir.stmt import Block, For, Stage, Stmt
 from hcl.ir.walk import walk
-from hcl.passes.fpga.banks import assign_banks
 from hcl.passes.fpga.timing.control import analyse_timing
 from hcl.passes.fpga.timing.costs import Costs
 from hcl.passes.fpga.timing.design import Design
 from hcl.passes.fpga.timing.estimate import Cycles, estimate_cycles
-from hcl.passes.pipeline import BUFFERS, HARDWARE, run_passes
+from hcl.passes.pipeline import BUFFERS, HARDWARE, ON_CHIP, run_passes
 from hcl.support.errors import HCLError
 from hcl.targets import fpga
 
@@ -47,7 +46,7 @@ class Pricer:
     def of(self, module: Module, part: Collection[int] | None = None) -> Price:
         """With `part`, of those stages and loops with no FIFO, if they can be cut out."""
         module = module if part is None else module.without(Stream)
-        return self._of_lowered(self.lowered(module, part), module)
+        return self._of_lowered(self.lowered(module, part))
 
     @staticmethod
     def lowered(module: Module, part: Collection[int] | None) -> Module:
@@ -59,15 +58,12 @@ class Pricer:
         """Where two paths rejoin, FIFOs may be deep, and only a simulation says how deep."""
         if not any(region.reconverging for region in price.design.regions.values()):
             return price
-        sized = self._of_lowered(fpga.lower(module, self._costs), module.without(Stream))
+        sized = self._of_lowered(fpga.plan(module, self._costs))
         return replace(sized, banks=price.banks)
 
-    def _of_lowered(self, lowered: Module, source: Module) -> Price:
+    def _of_lowered(self, lowered: Module) -> Price:
         design = analyse_timing(lowered, self._costs)
-        unsized = {each.buffer for each in source.directives_of(Stream) if not each.depth}
-        # Lowering has given these room for everything, and will find that next to none is needed.
-        small = {fifo for fifo in design.channels if lowered.buffers[fifo].root in unsized}
-        blocks = [each for buffer, each in design.storage.items() if buffer not in small]
+        blocks = design.storage.values()
         used = {
             "bram_18k": sum(each.bram_18k for each in blocks),
             "uram": sum(each.uram for each in blocks),
@@ -106,8 +102,8 @@ class Pricer:
         is_intact = part is not None or module.buffers.keys() <= before.lowered.buffers.keys()
         if not is_intact or not is_on_chip:
             return self.of(module, part)
-        banked = assign_banks(replace(before.lowered, directives=added))
-        return self._of_lowered(banked, module if part is None else module.without(Stream))
+        banked = run_passes(replace(before.lowered, directives=added), ON_CHIP)
+        return self._of_lowered(banked)
 
 
 def _cut_out(module: Module, part: Collection[int]) -> Module | None:

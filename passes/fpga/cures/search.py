@@ -21,7 +21,6 @@ from hcl.ir.walk import path_to
 from hcl.passes.analysis.banking import as_registers, named_buffer
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.work import code_size
-from hcl.passes.fpga.banks import assign_banks
 from hcl.passes.fpga.cures.banks import best_banking
 from hcl.passes.fpga.cures.script import Script
 from hcl.passes.fpga.timing.control import analyse_pipeline
@@ -29,7 +28,7 @@ from hcl.passes.fpga.timing.costs import Costs, ports
 from hcl.passes.fpga.timing.design import Design, Pipeline
 from hcl.passes.fpga.timing.estimate import estimate_cycles
 from hcl.passes.fpga.timing.interval import Limit
-from hcl.passes.pipeline import HARDWARE, run_passes
+from hcl.passes.pipeline import HARDWARE, ON_CHIP, run_passes
 from hcl.support.errors import HCLError
 from hcl.support.source import Location
 
@@ -203,7 +202,7 @@ def _lowered(script: Script, before: _Trial) -> Module:
     is_intact = earlier.buffers.keys() <= before.lowered.buffers.keys()
     if is_intact and script.module.body is earlier.body and script.dropped == before.script.dropped:
         if all(isinstance(each, Partition) and each.buffer in on_chip for each in added):
-            return assign_banks(replace(before.lowered, directives=tuple(added)))
+            return run_passes(replace(before.lowered, directives=tuple(added)), ON_CHIP)
     return run_passes(script.module, HARDWARE)
 
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Fifo
+from hcl.ir.dataflow import Region, has_tasks, task_name
 from hcl.ir.expr import Expr
 from hcl.ir.module import Ids, Module
 from hcl.ir.walk import (
@@ -22,9 +23,6 @@ from hcl.ir.walk import (
     rewrite,
     walk,
 )
-from hcl.passes.analysis.banking import with_depth
-from hcl.passes.analysis.dataflow import Region, declares_fifo, sink_channels
-from hcl.passes.analysis.lifetimes import shared_storage
 from hcl.passes.fpga.timing.blocks import BlockScheduler, Place, Scheduled
 from hcl.passes.fpga.timing.costs import Costs
 from hcl.passes.fpga.timing.design import Dataflow, Design, LoopTiming, Pipeline, Task
@@ -61,10 +59,11 @@ class _Control:
             module,
             {loop: self._loops[loop] for loop in in_order if loop in self._loops},
             self._regions,
-            self._blocks.memories.storage(module.buffers.values(), shared_storage(self._module)),
+            self._blocks.memories.storage(module.buffers.values()),
             sum(each.dsp for each in self._arithmetic),
             self._blocks.axi.shortest_bursts,
             tuple(dict.fromkeys(self._notes)),
+            frozenset(self._blocks.memories.written_twice),
         )
 
     def pipeline(self, loop: int) -> Pipeline | None:
@@ -76,19 +75,13 @@ class _Control:
         return None
 
     def _finished(self, stmt: s.Stmt) -> s.Stmt | s.Block:
-        """Adds the waits for bursts, and deepens the FIFOs whose ends do not run at once."""
+        """Adds the waits for bursts."""
         if isinstance(stmt, s.For):
             axi = self._blocks.axi
             before, after = (
                 (Spend(axi.round_trip),) * ((stmt.id, w) in axi.waits) for w in (False, True)
             )
             return (*before, stmt, *after)
-        if isinstance(stmt, s.Alloc) and isinstance(fifo := stmt.buffer, Fifo):
-            if fifo.depth < fifo.size and all(
-                fifo.id not in r.fifos for r in self._regions.values()
-            ):
-                self._notes.append(f"{fifo.name} is deepened to {fifo.size:,}, to hold everything")
-                return replace(stmt, buffer=with_depth(fifo, fifo.size))
         return stmt
 
     def _on_host(self, block: s.Block, stage: str) -> s.Block:
@@ -123,7 +116,7 @@ class _Control:
         return Place(stage, self._arithmetic[-1])
 
     def _function(self, block: s.Block, place: Place) -> s.Block:
-        if not has_states(block) and not declares_fifo(block):
+        if not has_states(block):
             return _spending(self._blocks.body(block, place), is_fresh=True)
         return self._closed(*self._sequence(block, place, is_fresh=True))
 
@@ -131,15 +124,12 @@ class _Control:
     def _closed(block: s.Block, is_fresh: bool) -> s.Block:
         return (*block, Spend(1)) if is_fresh else block
 
-    def _sequence(
-        self, block: s.Block, place: Place, *, is_fresh: bool, wants_dataflow: bool = False
-    ) -> tuple[s.Block, bool]:
+    def _sequence(self, block: s.Block, place: Place, *, is_fresh: bool) -> tuple[s.Block, bool]:
         """Code that `is_fresh` starts a new state; other code starts in the last one before it.
 
         Returns the marked block, and whether the code after it is fresh.
         """
-        block = sink_channels(block)
-        if tasks := self._dataflow(block, place, wants_dataflow):
+        if tasks := self._dataflow(block, place):
             return tasks, False
         result: list[s.Stmt] = []
         straight: list[s.Stmt] = []
@@ -161,9 +151,7 @@ class _Control:
             elif isinstance(stmt, s.Stage) and not stmt.hint("outline"):
                 flush((), is_forced=False)
                 inside = replace(place, stage=stmt.name or place.stage)
-                body, is_fresh = self._sequence(
-                    stmt.body, inside, is_fresh=is_fresh, wants_dataflow=bool(stmt.hint("dataflow"))
-                )
+                body, is_fresh = self._sequence(stmt.body, inside, is_fresh=is_fresh)
                 result.append(replace(stmt, body=body))
             else:
                 flush(() if isinstance(stmt, s.While) else expressions(stmt), is_forced=True)
@@ -180,9 +168,7 @@ class _Control:
                 return (Spend(self._blocks.axi.copy_cycles(stmt)), stmt), True
             case s.Stage():
                 callee = Place(stmt.name or place.stage, place.arithmetic)
-                body = self._sequence(
-                    stmt.body, callee, is_fresh=True, wants_dataflow=bool(stmt.hint("dataflow"))
-                )
+                body = self._sequence(stmt.body, callee, is_fresh=True)
                 return (replace(stmt, body=self._closed(*body)),), False
             case s.For() if stmt.hint("outline"):
                 call = (Spend(1), *self._loop(stmt, Place(place.stage, place.arithmetic)), Spend(1))
@@ -216,7 +202,7 @@ class _Control:
                 )
             # Each copy of the body has inner loops of its own.
             inside = replace(inside, copies=place.copies * copies)
-            tasks = last.hint("dataflow") and self._dataflow(last.body, inside, True, last.id)
+            tasks = last.hint("dataflow") and self._dataflow(last.body, inside, last.id)
             body = (Spend(0, iterates=loop.id), *(tasks or self._iteration(last.body, inside)))
         else:
             code = self._blocks.body(last.body, inside, copies)
@@ -236,7 +222,7 @@ class _Control:
 
     def _iteration(self, block: s.Block, place: Place) -> s.Block:
         """A region of dataflow is a function, which the loop takes a state to call."""
-        call = (Spend(1),) if declares_fifo(block) else ()
+        call = (Spend(1),) if has_tasks(block) else ()
         return (*call, *self._closed(*self._sequence(block, place, is_fresh=not call)))
 
     def _flattened(self, loop: s.For) -> list[s.For]:
@@ -250,47 +236,25 @@ class _Control:
                     break
         return nest
 
-    def _dataflow(
-        self, block: s.Block, place: Place, is_requested: bool, loop: int | None = None
-    ) -> s.Block | None:
-        """The block as tasks that run at once, if it is meant to and can."""
-        if not is_requested and not declares_fifo(block):
+    def _dataflow(self, block: s.Block, place: Place, loop: int | None = None) -> s.Block | None:
+        """Times the tasks of a block, if it has several."""
+        if not has_tasks(block) or len((region := Region(block, self._module.buffers)).tasks) < 2:
             return None
-        region = Region(block, self._module.buffers)
-        if (obstacle := region.obstacle()) is not None:
-            self._notes.append(
-                f"the stages of {place.stage} run one after another, since {obstacle}"
-            )
-        elif is_requested and len(region.tasks) < 2:
-            self._notes.append(f"the dataflow of {place.stage} has no effect: it has one task")
-        if obstacle is not None or len(region.tasks) < 2:
-            return None
-        shared = {
-            buffer.id: (users[0], users[1])
-            for buffer in (x.buffer for x in region.declarations if isinstance(x, s.Alloc))
-            if len(users := region.users.get(buffer.id, [])) == 2 and buffer.data is None
-        }
-        fifos = {n: ends for n, ends in shared.items() if isinstance(self._module.buffers[n], Fifo)}
-        arrays = [ends for buffer, ends in shared.items() if buffer not in fifos]
-        self._blocks.memories.ping_pong |= shared.keys() - fifos.keys()
+        channels = region.channels()
+        fifos = {n: ends for n, ends in channels.items() if n in self._module.fifos}
+        arrays = [ends for buffer, ends in channels.items() if buffer not in fifos]
         tasks, stages = [], []
-        for at, statements in enumerate(region.tasks):
-            name = self._task_name(statements[0], place)
-            stages.append(
-                s.Stage(self._ids.fresh(), "", self._function(statements, self._task(name)))
-            )
+        for at, task in enumerate(stmt for stmt in block if isinstance(stmt, s.Stage)):
+            name = task_name(task, place.stage, self._module.buffers)
+            body = self._function((task.without_hints("task"),), self._task(name))
+            stages.append(s.Stage(self._ids.fresh(), "", body))
             producers = tuple(sorted({source for source, sink in arrays if sink == at}))
             consumers = tuple(sorted({sink for source, sink in arrays if source == at}))
             tasks.append(Task(stages[-1].id, name, producers, consumers))
         whole = s.Stage(self._ids.fresh(), "", tuple(stages))
-        reconverging = frozenset(each.id for each in region.reconverging() if each.id in fifos)
+        reconverging = frozenset(region.reconverging() & fifos.keys())
         self._regions[whole.id] = Dataflow(tuple(tasks), fifos, reconverging, loop)
         return (*region.declarations, whole)
-
-    def _task_name(self, first: s.Stmt, place: Place) -> str:
-        if isinstance(first, s.Transfer):
-            return f"copy.{self._module.buffers[first.target].name}"
-        return first.name if isinstance(first, s.Stage) and first.name else f"{place.stage}.part"
 
 
 def _marker(code: Scheduled, cycles: int, lead: int) -> Spend:

@@ -84,6 +84,8 @@ class Design:
     dsp: int
     shortest_bursts: Mapping[Channel, int]
     notes: tuple[str, ...]
+    # The buffers of which some bank takes two writes in one cycle.
+    written_twice: frozenset[int]
 
     @property
     def resources(self) -> dict[str, int]:

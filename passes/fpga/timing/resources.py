@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from enum import Flag, auto
 from itertools import product
@@ -16,7 +16,7 @@ from hcl.ir.buffer import RAMS, Buffer, Fifo, Space
 from hcl.ir.types import Float, bits_for
 from hcl.passes.analysis.banking import SMALLEST_BLOCK_RAM_BITS, bank_depth, is_block_sized
 from hcl.passes.analysis.ranges import Ranges
-from hcl.passes.fpga.timing.ports import bank_classes
+from hcl.passes.fpga.timing.ports import bank_classes, busiest_bank
 from hcl.passes.fpga.timing.states import States
 
 # The width of one BRAM18K with two read/write ports, at each depth.
@@ -77,12 +77,12 @@ class Memories:
         self._uses: defaultdict[int, defaultdict[tuple[int | None, ...], _Use]]
         self._uses = defaultdict(lambda: defaultdict(lambda: _Use.NONE))
         self._most_reads: Counter[int] = Counter()
-        # The buffers that one task fills while another reads their other half.
-        self.ping_pong: set[int] = set()
+        # The buffers of which some bank takes two writes in one cycle.
+        self.written_twice: set[int] = set()
 
     def add(self, states: States) -> None:
         counts: defaultdict[tuple[int, tuple[int | None, ...], int], Counter[bool]]
-        counts = defaultdict(Counter)
+        counts, stores = defaultdict(Counter), defaultdict(list)
         for access, slot in states.slots.items():
             if (buffer := access.buffer) is None or buffer.space not in RAMS:
                 continue
@@ -92,6 +92,11 @@ class Memories:
                 # A held element is read before its loop and written after it.
                 when = -1 - access.is_write if access.is_held else slot
                 counts[buffer.id, key, when][access.is_write] += 1
+            if access.is_write and not access.is_held:
+                stores[buffer, slot].append(access)
+        for (buffer, _), together in stores.items():
+            if len(together) > 1 and busiest_bank(buffer, together, self._ranges) > 1:
+                self.written_twice.add(buffer.id)
         for (buffer_id, key, slot), count in counts.items():
             reads, writes = (
                 min(count[kind], 1) if slot < 0 else count[kind] for kind in (False, True)
@@ -108,11 +113,8 @@ class Memories:
         every_bank = (None,) * len(buffer.banking)
         self._uses[buffer.id][every_bank] |= _Use.FIRST_WRITES if is_write else _Use.FIRST_READS
 
-    def storage(
-        self, buffers: Iterable[Buffer], groups: Iterable[Sequence[Buffer]]
-    ) -> dict[int, Storage]:
-        """The buffers of each group take turns in the memory of its first."""
-        owners = {tenant.id: owner.id for owner, *tenants in groups for tenant in tenants}
+    def storage(self, buffers: Collection[Buffer]) -> dict[int, Storage]:
+        owners = {buffer.id: buffer.shares for buffer in buffers if buffer.shares is not None}
         for tenant, owner in owners.items():
             for bank, use in self._uses[tenant].items():
                 self._uses[owner][bank] |= use
@@ -127,7 +129,7 @@ class Memories:
             return _blocks(buffer, buffer.dtype.bits, [_Use.FIRST_READS | _Use.SECOND_WRITES])
         banks = [use for use in self._banks(buffer) if _Use.FIRST_READS in use]
         if buffer.data is None:
-            return _blocks(buffer, buffer.dtype.bits, banks * (1 + (buffer.id in self.ping_pong)))
+            return _blocks(buffer, buffer.dtype.bits, banks * buffer.slots)
         bits = _constant_bits(buffer)
         if buffer.space == Space.BRAM and is_block_sized(buffer):
             if bank_depth(buffer) * bits < SMALLEST_BLOCK_RAM_BITS:

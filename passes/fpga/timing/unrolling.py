@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from hcl.ir import expr as e
 from hcl.ir import stmt as s
+from hcl.ir.dataflow import is_task
 from hcl.ir.types import INDEX
 from hcl.ir.walk import blocks, expressions, is_pure, subexpressions, walk
 from hcl.passes.analysis.ranges import Ranges
@@ -45,9 +46,10 @@ def can_unroll(block: s.Block, ranges: Ranges) -> bool:
 
 
 def has_states(block: s.Block) -> bool:
-    """Whether a block holds a loop that unrolling does not remove, or a burst copy."""
+    """Whether a block holds a loop that unrolling does not remove, a burst copy or a task."""
     return any(
         isinstance(each, (s.While, s.Transfer))
+        or is_task(each)
         or (isinstance(each, s.For) and not _is_unrolled(each))
         for each in walk(block)
     )

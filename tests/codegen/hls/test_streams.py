@@ -110,21 +110,19 @@ def test_a_fork_and_a_join():
     text = check(fork_and_join, (a + 1) - (a + 1) ** 2)
     assert depths(text) == {"B": 2, "B_to_D": 2, "C": 2}
     assert "#pragma HLS dataflow" in text
-    assert "too small a depth can deadlock" in text
 
 
 @batch.add
 def fifo_beside_an_array():
     s, _, B, C, D = diamond()
-    s.to(B, [s[C], s[D]], fifo_depth=2)
+    s.to(B, [s[C], s[D]])
     return s
 
 
 def test_a_fifo_holds_everything_while_its_reader_waits_for_an_array():
     text = check(fifo_beside_an_array, (a + 1) - (a + 1) ** 2)
-    assert depths(text) == {"B": 24, "B_to_D": 24}
+    assert depths(text) == {"B": 2, "B_to_D": 24}
     assert "#pragma HLS dataflow" in text
-    assert "a stage waits until all of C is written" in text
 
 
 @batch.add
@@ -165,7 +163,8 @@ def test_without_dataflow_a_fifo_holds_everything(program, wanted, why):
     text = check(program, wanted)
     assert "#pragma HLS dataflow" not in text
     assert list(depths(text).values()) == [24]
-    assert f"the stages run one after another, since {why}." in text
+    assert f"// Note: the stages of top run one after another, since {why}\n" in text
+    assert "its depth is 24 in place of the fifo_depth of 2" in text
     assert len(stage_functions(text)) == 2
 
 
@@ -383,10 +382,10 @@ def test_the_dataflow_hint():
     assert stage_functions(batch.text(dataflow_loop)) == ["B", "C"]
     text = check(dataflow_stage, 2 * a - 1)
     assert text.count("#pragma HLS inline off\n  #pragma HLS dataflow\n") == 2
-    assert stage_functions(text) == ["B", "C", "B_C", "D"]
-    assert "may refuse" not in text
+    assert stage_functions(text) == ["B", "C", "B_C", "D_part", "D"]
     text = check(dataflow_against_the_rules, (a + 1) - (a + 1) ** 2)
-    assert "#pragma HLS dataflow\n  // Synthesis may refuse to overlap" in text
+    assert "#pragma HLS dataflow" not in text
+    assert "one after another, since more than one stage reads B" in text
 
 
 @batch.add
@@ -454,12 +453,25 @@ def pipelines():
     return s
 
 
-def test_bursts_flushing_and_a_second_write_port():
+def test_bursts_and_flushing():
     text = check(pipelines, 2 * a - 1)
     assert re.findall(r"port=(\w).*max_read_burst_length=(\d+)", text) == [("A", "64")]
     pipelines_of = dict(re.findall(r"^void Stage_(\w+)[^}]*?HLS pipeline (.*)", text, re.MULTILINE))
     assert (pipelines_of["B"], pipelines_of["C"]) == ("II=1 style=flp", "II=1")
     assert text.count("style=flp") == 1
-    assert "bind_storage variable=C type=ram_t2p impl=bram" in text
+    assert "bind_storage variable=C type=ram_2p impl=bram" in text
     older = emit_hls(hcl.lower(pipelines()), Dialect(is_vivado=True))
-    assert "II=1 enable_flush" in older and "resource variable=C core=RAM_T2P_BRAM" in older
+    assert "II=1 enable_flush" in older and "resource variable=C core=RAM_2P_BRAM" in older
+
+
+def test_a_ram_gets_the_write_ports_that_the_simulator_uses():
+    s, _, B, C, _ = chain((4, 64))
+    for stage in (B, C):
+        outer, _ = s[stage].split(1, 2)
+        s[stage].pipeline(outer)
+    s.partition(C, hcl.Partition.Cyclic, dim=2, factor=2)
+    text = hcl.build(s, "vhls")
+    found = re.findall(r"bind_storage variable=(\w+) type=(\w+)", text)
+    assert dict(found) == {"B": "ram_t2p", "C": "ram_2p"}
+    assert hcl.build(s, "fpga-sim").module == hcl.lower(s)
+    assert "core=RAM_T2P_BRAM" in emit_hls(hcl.lower(s), Dialect(is_vivado=True))

@@ -10,7 +10,6 @@ import pytest
 import hcl
 from hcl.cli.main import main
 from hcl.devices.npu import load_npu
-from hcl.passes.npu.allocate import with_buffers
 from hcl.runtime.npu_simulator import NpuSimulator
 from tests.passes.npu.running import gemmini, lowered
 from tests.support import draw, run
@@ -121,7 +120,7 @@ def test_the_scratchpad_is_real_memory():
     x, p, got = np.arange(1000, dtype=np.int32), draw(2, 4, low=0), np.ones(4, np.int32)
     NpuSimulator(module := hcl.parse(BY_HAND)).run([x, p, got])
     np.testing.assert_array_equal(got, p[0] - p[1])
-    shared = with_buffers(module, lambda b: replace(b, address=32) if b.name == "second" else b)
+    shared = module.with_buffers(lambda b: replace(b, address=32) if b.name == "second" else b)
     NpuSimulator(shared).run([x, p, got])
     assert not got.any()
 

@@ -1,29 +1,38 @@
-"""Finds, by simulating, the smallest FIFO depths that are as fast as endless ones."""
+"""FIFO depths: the smallest that are as fast as unbounded ones, found by simulation."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
-from hcl.codegen.fpga_sim.counters import CounterValues
-from hcl.codegen.fpga_sim.fifos import deepest_useful
-from hcl.codegen.fpga_sim.timing_only import TimingModel
 from hcl.ir import stmt as s
+from hcl.ir.buffer import Buffer, Fifo
+from hcl.ir.dataflow import is_task
+from hcl.ir.expr import TRUE, Const
 from hcl.ir.module import Module
-from hcl.ir.walk import blocks, rewrite, walk
+from hcl.ir.walk import blocks, escaping_breaks, is_pure, map_blocks, walk
 from hcl.passes.analysis.banking import with_depth
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.fpga.timing.design import Design
 
-# Runs a design at some depths, with some of its FIFOs endless.
-Trial: TypeAlias = Callable[[Mapping[int, int], Collection[int]], CounterValues]
+
+class Counters(Protocol):
+    """The counters of one simulated run, by event and by the id of a FIFO."""
+
+    def __call__(self, what: str, node: int = 0) -> int: ...
+
+    def steps(self) -> int: ...
+
+
+# Runs a design at some depths, with some of its FIFOs unbounded.
+Trial: TypeAlias = Callable[[Mapping[int, int], Collection[int]], Counters]
 
 # A search starts no new trial after this many pushes and pops: several seconds.
 MOST_STEPS = 1_500_000_000
 _FIRST_RING, _GROWTH = 1024, 4
-# What synthesis gives a stream unless told otherwise. One less halves its rate.
+# What synthesis gives a stream unless told otherwise. A depth of 1 halves its rate.
 _USUAL_DEPTH = 2
 
 
@@ -35,14 +44,22 @@ class Smallest:
     is_least: bool
 
 
-def cycles_of(counters: CounterValues) -> float:
+def deepest_useful(fifo: Buffer) -> int:
+    """The tasks of a loop's region may be an iteration apart; more room than that is never used."""
+    return max(2 * fifo.size, 1)
+
+
+def cycles_of(counters: Counters) -> float:
     return math.inf if counters("deadlock") else counters("spent") + counters("stalled")
 
 
 def smallest_depths(
     design: Design, trial: Trial, steps_each: int, fixed: Mapping[int, int]
 ) -> Smallest | None:
-    """No one depth can be lowered without a loss. None if all deadlock, or trials cost too much."""
+    """Depths of which none can be lowered without losing cycles.
+
+    Returns None if the design deadlocks at any depths, or if one trial takes too long.
+    """
     if steps_each > MOST_STEPS:
         return None
     return _Search(design, trial, fixed).run()
@@ -54,7 +71,7 @@ class _Search:
         free = (design.module.buffers[fifo] for fifo in design.channels if fifo not in fixed)
         self._limits = {fifo.id: deepest_useful(fifo) for fifo in free}
 
-    def _try(self, depths: Mapping[int, int], endless: Collection[int] = ()) -> CounterValues:
+    def _try(self, depths: Mapping[int, int], endless: Collection[int] = ()) -> Counters:
         counters = self._trial({**self._fixed, **depths}, endless)
         self._steps += counters.steps()
         return counters
@@ -119,42 +136,60 @@ def most_moves(design: Design) -> int:
     return sum(map(count, design.module.body))
 
 
-def size_fifos(
-    module: Module, design: Design, unsized: Collection[int], placed: Collection[int]
-) -> tuple[Module, Smallest | None]:
-    """Gives `unsized` FIFOs depths that do not deadlock, and that lose no cycles if that is known.
-
-    Those in `placed` stay in their memory. Also returns the smallest depths, if they were found.
-    """
-    timing_model, buffers = TimingModel(design), module.fifos
-    fixed = {fifo: buffers[fifo].depth for fifo in design.channels if fifo not in unsized}
-    found = None
-    if timing_model.keeps_moves and len(fixed) < len(design.channels):
-        found = smallest_depths(design, timing_model.run, most_moves(design), fixed)
+def size_fifos(module: Module, design: Design, found: Smallest | None) -> Module:
+    """Gives a depth to each FIFO that has none, from what a search `found`, if anything."""
     depths = {}
     for stage, region in design.regions.items():
         spare = _in_flight(design, stage)
-        for fifo in region.fifos.keys() - fixed.keys():
+        for fifo in region.fifos:
+            needed = max(found.depths.get(fifo, 0) if found else 0, _USUAL_DEPTH)
             if fifo not in region.reconverging:
-                depths[fifo] = max(found.depths[fifo] if found else 0, _USUAL_DEPTH)
+                depths[fifo] = needed
             elif found:
-                depths[fifo] = max(found.depths[fifo], _USUAL_DEPTH) + spare
+                depths[fifo] = needed + spare
+    return with_depths(module, depths)
 
-    def resize(stmt: s.Stmt) -> s.Stmt:
-        if not isinstance(stmt, s.Alloc) or stmt.buffer.id not in depths:
-            return stmt
-        fifo = buffers[stmt.buffer.id]
-        sized = with_depth(fifo, min(depths[fifo.id], fifo.depth))
-        return replace(
-            stmt, buffer=replace(sized, space=fifo.space) if fifo.root in placed else sized
-        )
 
-    is_final = not fixed and timing_model.keeps_time
-    return replace(module, body=rewrite(module.body, resize)), found if is_final else None
+def with_depths(module: Module, depths: Mapping[int, int]) -> Module:
+    """A FIFO that has no depth, and gets none here, holds every element and cannot deadlock."""
+
+    def sized(buffer: Buffer) -> Buffer:
+        if not isinstance(buffer, Fifo) or buffer.depth:
+            return buffer
+        return with_depth(buffer, max(min(depths.get(buffer.id, buffer.size), buffer.size), 1))
+
+    return module.with_buffers(sized)
+
+
+def entering_regions(block: s.Block) -> s.Block:
+    """Makes the branches and loops around each dataflow region run once, whatever the data.
+
+    A simulation without data can then tell whether a region deadlocks when it is reached.
+    """
+    if not any(map(_holds_tasks, block)):
+        return block
+    result: list[s.Stmt] = []
+    for stmt in block:
+        if is_task(stmt) or not _holds_tasks(stmt):
+            result += () if escaping_breaks((stmt,)) else (stmt,)
+        elif isinstance(stmt, s.If):
+            arms = (arm for arm in blocks(stmt) if any(map(_holds_tasks, arm)))
+            result += (s.If(TRUE, entering_regions(arm)) for arm in arms)
+        elif isinstance(stmt, s.While):
+            result.append(s.Stage(stmt.id, "", entering_regions(stmt.body)))
+        else:
+            if isinstance(stmt, s.For) and not is_pure(stmt.start, stmt.stop):
+                stmt = replace(stmt, start=Const(0), stop=Const(1))
+            result.append(map_blocks(stmt, entering_regions))
+    return tuple(result)
+
+
+def _holds_tasks(stmt: s.Stmt) -> bool:
+    return any(map(is_task, walk([stmt])))
 
 
 def _in_flight(design: Design, region: int) -> int:
-    """The elements that a region's pipelines hold back, should they freeze whole when starved."""
+    """The elements that a region's pipelines hold back if they stall whole on an empty input."""
     inside = (
         stmt.id for stmt in walk(design.module.stages[region].body) if isinstance(stmt, s.For)
     )

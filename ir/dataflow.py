@@ -1,14 +1,17 @@
-"""Whether HLS may overlap the tasks of a block, and which FIFOs could then deadlock."""
+"""Dataflow regions: blocks whose stages are tasks, which run at once.
+
+Tasks communicate through the buffers that the region declares, its channels. Each channel is a FIFO
+or a double-buffered array, with one writer and one reader.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import TypeAlias
 
 from hcl.ir.buffer import Buffer, Fifo
 from hcl.ir.functions import effects_of
-from hcl.ir.stmt import Alloc, Block, Let, Stage, Transfer
+from hcl.ir.stmt import Alloc, Block, Let, Stage, Stmt, Transfer
 from hcl.ir.walk import (
     buffers_declared,
     buffers_used,
@@ -21,6 +24,22 @@ from hcl.ir.walk import (
 
 # The positions of the task that writes a buffer and of the one that reads it.
 _Ends: TypeAlias = tuple[int, int]
+
+
+def is_task(stmt: Stmt) -> bool:
+    return isinstance(stmt, Stage) and stmt.hint("task") is not None
+
+
+def has_tasks(block: Block) -> bool:
+    return any(map(is_task, block))
+
+
+def task_name(task: Stage, enclosing: str, buffers: Mapping[int, Buffer]) -> str:
+    """A task that is no stage of the user's is named after what it copies, or after its parent."""
+    match [stmt for stmt in task.body if not isinstance(stmt, Alloc)]:
+        case [Transfer(target=target)]:
+            return task.name or f"copy.{buffers[target].name}"
+    return task.name or f"{enclosing}.part"
 
 
 def may_return(block: Block) -> bool:
@@ -52,7 +71,7 @@ def _tasks(block: Block) -> list[Block]:
 
 
 class Region:
-    """A block as declarations, then tasks that talk through the buffers declared there."""
+    """A block split into declarations and tasks, whether or not those are marked yet."""
 
     def __init__(self, block: Block, buffers: Mapping[int, Buffer]) -> None:
         self._block, self._buffers = block, buffers
@@ -88,18 +107,22 @@ class Region:
             return f"more than one stage writes {name}"
         return f"more than one stage reads {name}" if len(users) > 2 else None
 
-    def reconverging(self) -> list[Buffer]:
-        """The buffers between two tasks that some other path joins too. Only these can deadlock."""
-        channels = {
+    def channels(self) -> dict[int, _Ends]:
+        """The buffers that the block declares for one task to write and another to read."""
+        return {
             buffer: (users[0], users[1])
             for buffer, users in self.users.items()
-            if len(users) == 2 and self._buffers[buffer].data is None
+            if len(users) == 2 and buffer in self._local and self._buffers[buffer].data is None
         }
-        return [
-            self._buffers[buffer]
+
+    def reconverging(self) -> set[int]:
+        """The channels between two tasks that another path joins too. Only these can deadlock."""
+        channels = self.channels()
+        return {
+            buffer
             for buffer, ends in channels.items()
             if _are_joined(ends, [pair for other, pair in channels.items() if other != buffer])
-        ]
+        }
 
 
 def _are_joined(ends: _Ends, channels: Sequence[_Ends]) -> bool:
@@ -108,19 +131,3 @@ def _are_joined(ends: _Ends, channels: Sequence[_Ends]) -> bool:
         size = len(reached)
         reached |= {task for pair in channels if reached.intersection(pair) for task in pair}
     return ends[1] in reached
-
-
-def declares_fifo(block: Block) -> bool:
-    return any(isinstance(stmt, Alloc) and isinstance(stmt.buffer, Fifo) for stmt in block)
-
-
-def sink_channels(block: Block) -> Block:
-    """Moves a buffer into the one stage that uses it, if it could be a channel there."""
-    for stage in (stmt for stmt in block if isinstance(stmt, Stage)):
-        if stage.hint("dataflow") or declares_fifo(stage.body):
-            others = tuple(stmt for stmt in block if stmt is not stage)
-            own = buffers_used((stage,)) - buffers_used(others)
-            moved = [s for s in others if isinstance(s, Alloc) and s.buffer.id in own]
-            whole = replace(stage, body=(*moved, *stage.body))
-            block = tuple(whole if s is stage else s for s in block if s not in moved)
-    return block

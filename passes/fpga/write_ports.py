@@ -1,0 +1,62 @@
+"""Gives a second write port to each RAM that the schedule of operations writes twice in a cycle."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+from hcl.ir.buffer import RAMS, Buffer, Kind, Space
+from hcl.ir.module import Module
+from hcl.ir.stmt import Block, For, Pop, Store
+from hcl.ir.walk import blocks
+from hcl.passes.fpga.timing.design import Design
+
+
+def assign_write_ports(module: Module, design: Design) -> Module:
+    """`design` is the timing of `module`. LUT RAM has one write port, so the memory may change."""
+
+    def memory(buffer: Buffer) -> int:
+        return buffer.id if buffer.shares is None else buffer.shares
+
+    crowded = {memory(module.buffers[number]) for number in design.written_twice}
+
+    def wired(buffer: Buffer) -> Buffer:
+        space = design.storage[buffer.id].space
+        if memory(buffer) in crowded and space != Space.LUTRAM:
+            return replace(buffer, write_ports=2, space=space)
+        return buffer
+
+    return module.with_buffers(wired)
+
+
+def may_write_twice(module: Module) -> bool:
+    """A quick test, so that most modules need not be timed for their write ports."""
+    crowded: set[int] = set()
+
+    def writes(block: Block, is_pipelined: bool) -> Counter[int]:
+        """The writes to each buffer that may fall in one cycle. Counts above one are not exact."""
+        total: Counter[int] = Counter()
+        for stmt in block:
+            if isinstance(stmt, (Store, Pop)):
+                total[stmt.buffer] += 1
+            elif isinstance(stmt, For):
+                inner = writes(stmt.body, is_pipelined or stmt.hint("pipeline") is not None)
+                # A pipeline unrolls the loops inside it.
+                copies = stmt.extent if is_pipelined else stmt.unroll_factor
+                crowded.update(n for n in inner if copies is None)
+                inner = Counter({n: count * (copies or 1) for n, count in inner.items()})
+                note(inner)
+                total += inner if is_pipelined or stmt.hint("unroll") else Counter()
+            else:
+                total = sum((writes(inner, is_pipelined) for inner in blocks(stmt)), total)
+        return total
+
+    def note(counts: Counter[int]) -> None:
+        for number, count in counts.items():
+            buffer = module.buffers[number]
+            # An iteration writes each row of a line buffer once.
+            if count > (buffer.banks if buffer.kind == Kind.REUSE else 1):
+                crowded.add(number)
+
+    note(writes(module.body, False))
+    return any(module.buffers[number].space in RAMS for number in crowded)
