@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -72,5 +73,36 @@ def _exported(model: Any, examples: object, keywords: Mapping[str, object] | Non
     )
     model = getattr(model, "_orig_mod", model)
     module = model if isinstance(model, torch.nn.Module) else _Function(model)
-    with NotingLines():
-        return capture.export(module, args, keywords)
+    with NotingLines(), _assigned_attributes(module) as assigned:
+        program = capture.export(module, args, keywords)
+    read = {spec.target for spec in program.graph_signature.input_specs}
+    if lost := sorted(assigned & read):
+        raise APIError(
+            f"the model reads {', '.join(lost)} and assigns to it, but an exported model keeps no "
+            "such state from one call to the next; declare it with register_buffer"
+        )
+    return program
+
+
+@contextmanager
+def _assigned_attributes(model: Any) -> Iterator[set[str]]:
+    """Collects the plain tensor attributes that a call of the model replaces."""
+
+    def attributes() -> dict[str, object]:
+        return {
+            f"{path}.{name}".removeprefix("."): value
+            for path, layer in model.named_modules()
+            for name, value in vars(layer).items()
+            if isinstance(value, torch.Tensor)
+        }
+
+    def compare(*_: object) -> None:
+        assigned.update(
+            name for name, now in attributes().items() if before.get(name, now) is not now
+        )
+
+    before, assigned = dict[str, object](), set[str]()
+    # The export swaps attributes in and out, so both looks happen inside its call.
+    with model.register_forward_pre_hook(lambda *_: before.update(attributes())):
+        with model.register_forward_hook(compare):
+            yield assigned

@@ -151,3 +151,27 @@ def test_errors_name_the_cause_at_the_users_line(model, x, message):
 def test_a_misspelt_argument_is_named():
     with pytest.raises(hcl.HCLError, match="unexpected keyword argument 'inputs'"):
         hcl.from_torch(nn.ReLU(), inputs=torch.ones(3))
+
+
+@pytest.mark.filterwarnings("ignore:.*assigned during export")
+def test_state_in_a_plain_attribute_is_refused_and_one_that_is_only_written_is_not():
+    class Running(nn.Module):
+        def __init__(self, remembers):
+            super().__init__()
+            self.last, self.remembers = torch.zeros(2), remembers
+
+        def forward(self, x):
+            self.last = x + self.last if self.remembers else x + 1
+            return self.last * 2
+
+    x = torch.ones(2)
+    with pytest.raises(hcl.APIError, match=r"reads 0\.last and assigns to it.*register_buffer"):
+        hcl.from_torch(nn.Sequential(Running(True)), (x,))
+    built = hcl.build(hcl.from_torch(nn.Sequential(Running(False)), (x,)))
+    assert call(built, x, like=x).tolist() == [4, 4]
+
+
+def test_a_byte_viewed_as_bool_is_true_unless_it_is_zero():
+    x = torch.tensor([0, 1, 2, 254], dtype=torch.uint8)
+    built = hcl.build(hcl.from_torch(lambda x: x.view(torch.bool).float(), (x,)))
+    assert call(built, x, like=x).tolist() == [0, 1, 1, 1]

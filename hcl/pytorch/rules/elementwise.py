@@ -190,5 +190,5 @@ def _fill(op: Op, like: Lazy, value: Any, **options: Any) -> Any:
 @rule("view.dtype", Kind.POINTWISE)
 def _same_bits(op: Op, x: Lazy, dtype: Any) -> Any:
     if BOOL in (x.dtype, op.dtype) and x.shape == op.shape:
-        return x.__getitem__
+        return lambda at: x[at] != 0
     return lambda at: bitcast(x[at], op.dtype)
