@@ -1,54 +1,32 @@
-"""Finds the program that `FILE[:NAME]` on a command line names, and the arrays of `--input`."""
+"""Finds the program that `FILE[:NAME]` on a command line names."""
 
 from __future__ import annotations
 
 import inspect
 import io
-import json
 import os
 import runpy
 import sys
-import tokenize
 import traceback
 import zipfile
-import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager, redirect_stdout, suppress
-from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from hcl.cli.options import UsageError
 from hcl.ir.module import Module
 from hcl.ir.text.printer import VERSION_LINE
 from hcl.runtime.executable import Executable
 from hcl.schedule.schedule import Schedule
 from hcl.support.errors import HCLError, IRError
-from hcl.support.limits import MAX_IR_BYTES, MAX_SOURCE_BYTES, physical_memory
-from hcl.support.source import Location, user_location
-from hcl.support.text_files import decoded, read_bytes, with_plain_lines
+from hcl.support.limits import MAX_IR_BYTES, MAX_SOURCE_BYTES
+from hcl.support.source import Location
+from hcl.support.text_files import decode, not_unicode, read_bytes
 
 _SCRIPT = "__hcl__"
 _DATA_SUFFIXES = (".json", ".toml", ".ipynb", ".npy", ".npz", ".pkl", ".pickle", ".pt", ".csv")
-_DAMAGE = (ValueError, EOFError, MemoryError, OverflowError, SyntaxError, tokenize.TokenError)
-_DAMAGED_ARCHIVE = (zipfile.BadZipFile, zlib.error, RuntimeError)
-
-
-class UsageError(Exception):
-    """The command was called wrongly, as opposed to the program being wrong."""
-
-
-@contextmanager
-def as_wrong_call() -> Iterator[None]:
-    """For errors that the command's own arguments cause."""
-    try:
-        yield
-    except HCLError as error:
-        is_in_a_file = error.loc not in (None, user_location())
-        raise UsageError(str(error) if is_in_a_file else error.message) from None
 
 
 def _file_and_name(specification: str) -> tuple[Path, str | None]:
@@ -58,12 +36,8 @@ def _file_and_name(specification: str) -> tuple[Path, str | None]:
     return Path(file), name
 
 
-def refuse_overwriting(read: Iterable[str | None], written: Iterable[str | None]) -> None:
-    """`read` may hold a FILE:NAME."""
-    sources = {os.path.realpath(_file_and_name(each)[0]) for each in read if each}
-    for path in written:
-        if path and os.path.realpath(path) in sources:
-            raise UsageError(f"that would overwrite {path}, which is read; choose another name")
+def program_file(specification: str) -> Path:
+    return _file_and_name(specification)[0]
 
 
 def load_program(specification: str) -> Schedule | Module:
@@ -91,15 +65,18 @@ def load_function(specification: str) -> Callable[..., Schedule]:
 
 
 def _ir_text(path: Path) -> str | None:
-    """None for a script. Whatever is neither is refused, so that data is never run."""
+    """The file's IR text, or None for a script. Anything else is refused, so data is never run."""
     suffix = path.suffix.lower()
     try:
         contents = read_bytes(path, MAX_SOURCE_BYTES if suffix == ".py" else MAX_IR_BYTES)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    text = contents.decode(json.detect_encoding(contents), "replace")
-    if suffix == ".hcl" or VERSION_LINE.match(with_plain_lines(text)):
-        return decoded(contents, path, IRError)
+    text = decode(contents, "replace")
+    if suffix == ".hcl" or VERSION_LINE.match(text):
+        try:
+            return decode(contents)
+        except UnicodeDecodeError as error:
+            raise IRError(*not_unicode(path, error)) from None
     if suffix in _DATA_SUFFIXES or "\0" in text or zipfile.is_zipfile(io.BytesIO(contents)):
         raise UsageError(f"{path} is neither a Python script nor IR text")
     if 0 in contents:
@@ -182,43 +159,3 @@ def _running(path: Path) -> Iterator[None]:
         sys.argv = arguments
         with suppress(ValueError):
             sys.path.remove(folder)
-
-
-def load_inputs(options: Iterable[str]) -> dict[str, NDArray[Any]]:
-    """The arrays of each `NAME=FILE.npy`, `NAME=FILE.npz` or `FILE.npz`, by name."""
-    inputs: dict[str, NDArray[Any]] = {}
-    for option in options:
-        name, separator, file = option.partition("=")
-        if not separator or os.path.isfile(option):
-            name, file = "", option
-        if not name and not os.path.exists(file) and not file.lower().endswith(".npz"):
-            raise UsageError(f"--input takes NAME=FILE.npy or FILE.npz, not {option!r}")
-        try:
-            with Path(file).open("rb") as stream:
-                arrays = _arrays(stream, name, file)
-        except OSError as error:
-            raise UsageError(f"cannot read {file}: {error.strerror or error}") from None
-        except (*_DAMAGE, *_DAMAGED_ARCHIVE) as error:
-            raise UsageError(f"{file} is not a .npy file of numbers, or an .npz: {error}") from None
-        if repeated := inputs.keys() & arrays.keys():
-            raise UsageError(f"--input gives {min(repeated)} twice")
-        inputs |= arrays
-    return inputs
-
-
-def _arrays(stream: io.BufferedReader, name: str, file: str) -> dict[str, NDArray[Any]]:
-    """`read_array` unpickles nothing, and `np.load` would give other members as bytes."""
-    read = partial(np.lib.format.read_array, allow_pickle=False)
-    if not stream.peek(2).startswith(b"PK"):
-        if not name:
-            raise UsageError(f"--input takes NAME=FILE.npy or FILE.npz, not {file!r}")
-        return {name: read(stream)}
-    with zipfile.ZipFile(stream) as archive:
-        members = {each.removesuffix(".npy"): each for each in archive.namelist()}
-        if name and name not in members and len(members) != 1:
-            raise UsageError(f"{file} has no array {name}; it has {', '.join(members) or 'none'}")
-        if name:
-            members = {name: members.get(name) or archive.namelist()[0]}
-        if sum(archive.getinfo(each).file_size for each in members.values()) > physical_memory():
-            raise UsageError(f"{file} unpacks to more than this machine's memory")
-        return {key: read(archive.open(member)) for key, member in members.items()}

@@ -5,15 +5,17 @@ from __future__ import annotations
 import argparse
 import sys
 
-from hcl.cli.loading import UsageError, load_program
+from hcl.cli.loading import load_program
+from hcl.cli.options import UsageError
 from hcl.driver.modules import module_of
 from hcl.ir.verifier import verify_module
 from hcl.passes.pipeline import PASSES, SUMMARIES
 from hcl.support.errors import IRError
 
+HELP = "run single passes, and print the IR"
 
-def add_opt_arguments(command: argparse.ArgumentParser) -> None:
-    command.set_defaults(action=_opt)
+
+def add_options(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "program", nargs="?", metavar="FILE[:NAME]", help="IR text (.hcl), or a Python script"
     )
@@ -26,7 +28,7 @@ def add_opt_arguments(command: argparse.ArgumentParser) -> None:
     )
 
 
-def _opt(options: argparse.Namespace) -> None:
+def run(options: argparse.Namespace) -> None:
     if options.list:
         width = max(map(len, PASSES))
         print("\n".join(f"{name:{width}}  {SUMMARIES[name]}" for name in PASSES))

@@ -6,17 +6,25 @@ import argparse
 import os
 from pathlib import Path
 
-from hcl.cli.loading import UsageError, as_wrong_call, refuse_overwriting
+from hcl.cli.options import (
+    UsageError,
+    add_force_option,
+    as_usage_error,
+    checked_outputs,
+    save_outputs,
+)
+
+HELP = "show or compare saved reports"
 
 
-def add_report_arguments(command: argparse.ArgumentParser) -> None:
-    command.set_defaults(action=_report)
+def add_options(command: argparse.ArgumentParser) -> None:
     command.add_argument("files", nargs="+", metavar="FILE.json", help="several are compared")
     command.add_argument("-o", "--output", metavar="OUT.html", help="also save the page")
     command.add_argument("--trace", metavar="OUT.json", help="also save the timeline for Perfetto")
+    add_force_option(command)
 
 
-def _report(options: argparse.Namespace) -> None:
+def run(options: argparse.Namespace) -> None:
     from hcl.report.model import compare, load_report
 
     files = options.files
@@ -24,14 +32,11 @@ def _report(options: argparse.Namespace) -> None:
         raise UsageError("--trace takes one report")
     if missing := [file for file in files if not os.path.isfile(file)]:
         raise UsageError(f"there is no file {missing[0]}")
-    refuse_overwriting(files, (options.output, options.trace))
+    outputs = checked_outputs(options.force, files, (options.output, options.trace))
     reports, names = list(map(load_report, files)), [Path(file).stem for file in files]
     if len(set(names)) < len(names):
         names = [f"{at}: {file}" for at, file in enumerate(files, 1)]
-    with as_wrong_call():
+    with as_usage_error():
         shown = compare(**dict(zip(names, reports, strict=True))) if files[1:] else reports[0]
-        if options.trace:
-            reports[0].save_trace(options.trace)
-        if options.output:
-            shown.save(options.output)
+    save_outputs(outputs, {options.trace: reports[0].save_trace, options.output: shown.save})
     print(shown)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import ast
 import json
+import os
 import re
 from collections.abc import Callable
 from contextlib import chdir
@@ -12,36 +13,40 @@ from pathlib import Path
 from typing import Any
 
 from hcl.auto.handles import schedule_of_module
-from hcl.cli.loading import (
+from hcl.cli.inputs import Inputs
+from hcl.cli.loading import load_function, load_program, program_file
+from hcl.cli.options import (
     UsageError,
-    as_wrong_call,
-    load_function,
-    load_inputs,
-    load_program,
-    refuse_overwriting,
+    add_force_option,
+    add_program_options,
+    as_usage_error,
+    checked_outputs,
+    save_outputs,
 )
-from hcl.driver.inputs import named_arrays
 from hcl.ir.module import Module
 from hcl.schedule.schedule import Schedule
 from hcl.targets.table import GOALS, find_target
 from hcl.tuning import DEFAULT_SECONDS, tune
 
+HELP = "search for the best schedule"
 
-def add_tune_arguments(command: argparse.ArgumentParser) -> None:
-    command.set_defaults(action=_tune)
+
+def add_options(command: argparse.ArgumentParser) -> None:
+    add_program_options(command, GOALS, "fpga-sim")
     add = command.add_argument
-    add("program", metavar="FILE[:NAME]", help="with --knob, NAME is a function of the knobs")
-    add("-t", "--target", choices=list(GOALS), default="fpga-sim", help="default: fpga-sim")
-    add("--device", metavar="D", help="the simulated device, or a TOML file")
-    add("--clock-ns", type=float, metavar="NS", help="an FPGA's clock; default: 10")
     add("--seconds", type=float, metavar="S", help=f"default: {DEFAULT_SECONDS}, if no --trials")
     add("--trials", type=int, metavar="N", help="in all, with those already stored")
     add("--timeout", type=float, metavar="S", help="of one trial")
     many: dict[str, Any] = {"action": "extend", "nargs": "+"}
-    add("--knob", **many, default=[], metavar="K=1,2,4", help="values to try, or a range: K=4..16")
+    add(
+        "--knob",
+        **many,
+        default=[],
+        metavar="K=1,2,4",
+        help="values for an argument of the function NAME, or a range: K=4..16",
+    )
     add("--max-error", type=float, metavar="E", help="the most that any result may be off")
     add("--reference", **many, metavar="K=V", help="the exact design; default: the largest values")
-    add("--input", **many, default=[], metavar="A=a.npy", help="the other inputs are random")
     add("--store", metavar="FILE", help="keep each trial here, and resume from it")
     add("--workers", type=int, metavar="N", help="trials at once; default: one for each core")
     add("--cluster", metavar="ADDRESS", help="of a Dask scheduler")
@@ -49,6 +54,7 @@ def add_tune_arguments(command: argparse.ArgumentParser) -> None:
     add("-o", "--output", metavar="OUT.json", help="save the best schedule, for s.replay")
     add("--plot", metavar="OUT.png", help="save a plot of the front, as .png, .svg or .pdf")
     add("--json", action="store_true", help="print the trials as JSON")
+    add_force_option(command)
 
 
 def _knob(option: str) -> tuple[str, list[object] | range]:
@@ -74,16 +80,22 @@ def _source(options: argparse.Namespace) -> Schedule | Callable[..., Schedule]:
     return schedule_of_module(program) if isinstance(program, Module) else program
 
 
-def _tune(options: argparse.Namespace) -> None:
+def run(options: argparse.Namespace) -> None:
     from hcl.tuning import arguments, plots
     from hcl.tuning.store import StoreError
 
-    knobs, inputs = dict(map(_knob, options.knob)), load_inputs(options.input)
+    knobs, inputs = dict(map(_knob, options.knob)), Inputs(options.input)
     if len(knobs) < len(options.knob):
         raise UsageError("--knob names a knob twice; list its values once, as in K=1,2,4")
-    refuse_overwriting((options.program, options.device, options.store), (options.output,))
+    written = [options.output, options.plot]
+    if options.store and os.path.realpath(options.store) in map(
+        os.path.realpath, filter(None, written)
+    ):
+        raise UsageError(f"that would overwrite {options.store}, which stores the trials")
+    read = (program_file(options.program), options.device, *inputs.files.values())
+    outputs = checked_outputs(options.force, read, written)
     reference = options.reference and {k: v[-1] for k, v in map(_knob, options.reference) if v}
-    with as_wrong_call():
+    with as_usage_error():
         find_target(options.target).machine(options.device, options.clock_ns)
         for name in ("seconds", "trials", "timeout", "workers"):
             arguments.positive(getattr(options, name), f"--{name}")
@@ -93,16 +105,16 @@ def _tune(options: argparse.Namespace) -> None:
         raise UsageError(f"--seed is an integer from 0 up, not {options.seed}")
     # A function of knobs runs in whichever folder its script changes to.
     folder, source = Path.cwd(), _source(options)
-    with as_wrong_call():
+    with as_usage_error():
         values = arguments.checked_knobs(source, knobs)
         arguments.checked_bound(values, options.max_error, None, reference)
-        if isinstance(source, Schedule):
-            named_arrays(source.module.params, inputs)
+    if isinstance(source, Schedule):
+        inputs.fit(source.module.params)
     same = ("device", "clock_ns", "seconds", "trials", "timeout", "max_error", "store", "workers")
     passed = {name: getattr(options, name) for name in (*same, "cluster", "seed")}
     try:
         result = tune(
-            source, options.target, knobs=knobs, inputs=inputs, reference=reference, **passed
+            source, options.target, knobs=knobs, inputs=inputs.arrays, reference=reference, **passed
         )
     except StoreError as error:
         is_in_the_file = error.loc is not None and error.loc.file == str(Path(options.store or ""))
@@ -111,12 +123,12 @@ def _tune(options: argparse.Namespace) -> None:
         print(json.dumps(result.to_dict(), indent=2))
     else:
         print(result)
-    if options.plot is not None:
-        with as_wrong_call(), chdir(folder):
-            result.plot(options.plot)
-    best = result.best
-    if not options.json:
-        print(f"\n# The calls of trial {result.front[0].number}:\n{best}".rstrip())
-    if options.output is not None:
-        with as_wrong_call(), chdir(folder):
-            best.save(options.output)
+    savers: dict[str | None, Callable[[Path], object]] = {options.plot: result.plot}
+    try:
+        # This raises if no trial is acceptable, and the plot then shows why.
+        savers[options.output] = result.best.save
+        if not options.json:
+            print(f"\n# The calls of trial {result.front[0].number}:\n{result.best}".rstrip())
+    finally:
+        with chdir(folder):
+            save_outputs(outputs, savers)

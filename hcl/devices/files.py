@@ -1,28 +1,24 @@
 """Reads a device's TOML file, built in or a user's own, into the dataclass that describes it.
 
-The dataclass is the schema. A field is a key, a nested dataclass is a table, and a default makes
-a key optional. Keys may be `int`, `float`, `bool`, `str`, a `Literal` or a `tuple[X, ...]`.
-Numbers must be positive, unless the field is made with `at_least`. The field `name` defaults to
-the file's stem. Two more keys belong to every file: `version`, and `base`, a device that gives
-whatever this file leaves out.
+The dataclass is the schema, which msgspec checks. A field is a key, a nested dataclass is a table,
+and a default makes a key optional. The field `name` defaults to the file's stem. Every file may
+also have a `version`, and a `base`: a device that gives whatever this file leaves out.
 """
 
 from __future__ import annotations
 
 import difflib
-import math
 import re
 import tomllib
-from collections.abc import Iterable
-from dataclasses import MISSING, field, fields, is_dataclass
+from dataclasses import is_dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeAlias, TypeVar, get_args, get_type_hints
 
 from hcl.support.errors import DeviceError
 from hcl.support.limits import MAX_DEVICE_BYTES
 from hcl.support.source import Location
-from hcl.support.text_files import decoded, read_bytes, version_problem, with_plain_lines
+from hcl.support.text_files import read_text, version_problem
 
 DEVICE_FILE_VERSION = 1
 Kind: TypeAlias = Literal["FPGA", "NPU"]
@@ -35,12 +31,13 @@ _TARGETS: dict[Kind, str] = {"FPGA": "fpga-sim", "NPU": "npu-sim"}
 _KEY = re.compile(r"\[+([^]]+)\]|([^#=]+)=")
 # Keeps products of a few figures within 64 bits.
 _LARGEST_NUMBER = 1 << 40
-_WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "quoted text"}
 
 
-def at_least(minimum: float, *, at_most: float = _LARGEST_NUMBER, default: Any = MISSING) -> Any:
-    """A numeric field with its own bounds."""
-    return field(default=default, metadata={"bounds": (minimum, at_most)})
+def between(least: float, most: float = _LARGEST_NUMBER) -> object:
+    """The bounds of a numeric field. Annotations are evaluated only when a file is read."""
+    import msgspec
+
+    return msgspec.Meta(ge=least, le=most)
 
 
 def built_in_devices(kind: Kind) -> dict[str, Path]:
@@ -56,10 +53,10 @@ def load_device(schema: type[T], device: object, kind: Kind) -> T:
 
 
 def _read(schema: type, file: Path, kind: Kind) -> Any:
-    return from_table(schema, {"name": file.stem, **_with_bases(file, kind, ())}, file, "")
+    return from_table(schema, {"name": file.stem, **_with_bases(file, kind, ())}, file)
 
 
-# Reading one takes longer than lowering a small program.
+# Reading a file takes longer than lowering a small program.
 _read_built_in = cache(_read)
 
 
@@ -101,14 +98,10 @@ def _text(file: Path) -> str:
     try:
         if file.exists() and not file.is_file():
             raise DeviceError(f"cannot read the device file {file}: it is not a regular file")
-        data = read_bytes(file, MAX_DEVICE_BYTES)
+        # An accent in a comment does no harm, whatever its encoding.
+        return read_text(file, MAX_DEVICE_BYTES, "replace")
     except OSError as error:
         raise DeviceError(f"cannot read the device file {file}: {error.strerror}") from None
-    try:
-        text = decoded(data, file, DeviceError)
-    except DeviceError:
-        text = with_plain_lines(data.decode("cp1252", "replace"))
-    return text.replace("\xa0", " ")
 
 
 def _parse(file: Path) -> Table:
@@ -133,7 +126,7 @@ def _in_lower_case(table: Table, file: Path, prefix: str) -> Table:
 
 
 def key_error(file: Path, key: str, problem: str) -> DeviceError:
-    """At the line that sets a dotted key, or else at the nearest table around it."""
+    """An error at the line that sets a dotted key, or else at the nearest table around it."""
     table, best, wanted = "", (0, 1), f"{key}."
     for number, line in enumerate(_text(file).split("\n") if _is_file(file) else (), start=1):
         if found := _KEY.match(re.sub(r"""[\s"']""", "", line).lower()):
@@ -176,60 +169,42 @@ def _merged(base: Table, changes: Table) -> Table:
     return merged
 
 
-def from_table(schema: Any, table: Table, file: Path, prefix: str) -> Any:
-    types, keys = get_type_hints(schema), {each.name: each for each in fields(schema)}
-    for key in table:
-        if key not in keys:
-            known = [*keys] if prefix else ["version", "base", *keys]
-            problem = f"unknown key {prefix + key!r}; {_suggestion(key, known)}"
-            raise key_error(file, prefix + key, problem)
-    values = {}
-    for key, declared in keys.items():
-        dtype, path = types[key], prefix + key
-        if key not in table:
-            if declared.default is MISSING and declared.default_factory is MISSING:
-                what = f"the table [{path}]" if is_dataclass(dtype) else f"the key {path}"
-                raise key_error(file, path, f'{what} is missing; add it, or a base = "DEVICE"')
-        elif not is_dataclass(dtype):
-            bounds = declared.metadata.get("bounds")
-            try:
-                values[key] = _checked(dtype, table[key], bounds, path)
-            except DeviceError as error:
-                raise key_error(file, path, error.message) from None
-        elif isinstance(table[key], dict):
-            values[key] = from_table(dtype, table[key], file, f"{path}.")
-        else:
-            raise key_error(file, path, f"{path} must be a table, [{path}], not {table[key]!r}")
-    return schema(**values)
+def from_table(schema: type[T], table: Table, file: Path) -> T:
+    import msgspec
+
+    try:
+        return msgspec.convert(_normalized(schema, table, file, ""), schema)
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at `$.")
+        key = place.rstrip("`")
+        if missing := re.search(r"missing required field `(\w+)`", problem):
+            key = f"{key}.{missing[1]}".lstrip(".")
+            raise key_error(file, key, f'{key} is missing; add it, or a base = "DEVICE"') from None
+        raise key_error(file, key.partition("[")[0], f"{key}: {problem}") from None
 
 
-def _suggestion(key: str, known: Iterable[str]) -> str:
+def _normalized(schema: Any, value: Any, file: Path, key: str) -> Any:
+    """Refuses unknown keys, which msgspec skips. Accepts 1.0 for 1, and choices in any case."""
+    if isinstance(value, dict) and is_dataclass(schema):
+        types, prefix = get_type_hints(schema), f"{key}." if key else ""
+        for name in (each for each in value if each not in types):
+            advice = _suggestion(name, [*types] if key else ["version", "base", *types])
+            raise key_error(file, prefix + name, f"unknown key {prefix + name!r}; {advice}")
+        return {k: _normalized(types[k], v, file, prefix + k) for k, v in value.items()}
+    if isinstance(value, list):
+        return [_normalized(None, each, file, key) for each in value]
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if choices := {each.lower(): each for each in get_args(schema) if isinstance(each, str)}:
+        if str(value).lower() not in choices:
+            listed = ", ".join(map(repr, choices.values()))
+            raise key_error(file, key, f"{key} must be one of {listed}, not {value!r}")
+        return choices[value.lower()]
+    return value
+
+
+def _suggestion(key: str, known: list[str]) -> str:
     if key in ("version", "base"):
         return "it belongs at the top of the file, before the first table"
-    close = difflib.get_close_matches(key.lower(), known, n=1)
+    close = difflib.get_close_matches(key, known, n=1)
     return f"did you mean {close[0]}?" if close else f"the keys here are {', '.join(known)}"
-
-
-def _checked(dtype: Any, value: Any, bounds: tuple[float, float] | None, where: str) -> Any:
-    if get_origin(dtype) is Literal:
-        spellings = {choice.lower(): choice for choice in get_args(dtype)}
-        if not isinstance(value, str) or value.lower() not in spellings:
-            choices = ", ".join(map(repr, get_args(dtype)))
-            raise DeviceError(f"{where} must be one of {choices}, not {value!r}")
-        return spellings[value.lower()]
-    if get_origin(dtype) is tuple:
-        if not isinstance(value, list) or not value:
-            raise DeviceError(f"{where} must be a list of one value or more, not {value!r}")
-        return tuple(_checked(get_args(dtype)[0], each, bounds, where) for each in value)
-    if dtype is int and type(value) is float and value.is_integer():
-        value = int(value)
-    if type(value) is not dtype and (dtype, type(value)) != (float, int):
-        raise DeviceError(f"{where} must be {_WORDS[dtype]}, not {value!r}")
-    if dtype in (int, float):
-        least, most = bounds or (math.ulp(0), _LARGEST_NUMBER)
-        if not value >= least:
-            wanted = f"at least {least:g}" if bounds else "above 0"
-            raise DeviceError(f"{where} must be {wanted}, not {value!r}")
-        if value > most:
-            raise DeviceError(f"{where} must be at most {most:,}, not {value!r}")
-    return dtype(value)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from hcl.devices.files import at_least, built_in_devices, key_error, load_device
+from hcl.devices.files import between, built_in_devices, key_error, load_device
 
 DEFAULT_FPGA = "xc7z020"
 _MOST_NS = 1000
@@ -16,9 +16,9 @@ _MOST_CYCLES = 100_000
 
 @dataclass(frozen=True, slots=True)
 class Resources:
-    bram_18k: int = at_least(0)
-    dsp: int = at_least(0)
-    uram: int = at_least(0)
+    bram_18k: Annotated[int, between(0)]
+    dsp: Annotated[int, between(0)]
+    uram: Annotated[int, between(0)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,23 +26,23 @@ class Delays:
     """Nanoseconds of logic, which chains within a cycle."""
 
     # The part of each period that synthesis keeps back for routing.
-    clock_uncertainty: float = at_least(0, at_most=0.9)
+    clock_uncertainty: Annotated[float, between(0, 0.9)]
     # Of 32 bits.
-    add: float = at_least(0, at_most=_MOST_NS)
-    logic: float = at_least(0, at_most=_MOST_NS)
-    lutram: float = at_least(0, at_most=_MOST_NS)
-    bram: float = at_least(0, at_most=_MOST_NS)
-    fifo: float = at_least(0, at_most=_MOST_NS)
+    add: Annotated[float, between(0, _MOST_NS)]
+    logic: Annotated[float, between(0, _MOST_NS)]
+    lutram: Annotated[float, between(0, _MOST_NS)]
+    bram: Annotated[float, between(0, _MOST_NS)]
+    fifo: Annotated[float, between(0, _MOST_NS)]
 
 
 @dataclass(frozen=True, slots=True)
 class Core:
     """The ways to build an operator, in parallel lists, from the fewest stages to the most."""
 
-    latency: tuple[int, ...] = at_least(0, at_most=_MOST_CYCLES)
+    latency: tuple[Annotated[int, between(0, _MOST_CYCLES)], ...]
     # The delay of one stage.
-    ns: tuple[float, ...] = at_least(0, at_most=_MOST_NS)
-    dsp: tuple[int, ...] = at_least(0)
+    ns: tuple[Annotated[float, between(0, _MOST_NS)], ...]
+    dsp: tuple[Annotated[int, between(0)], ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,23 +65,23 @@ class Dram:
     """The memory off the chip, and the AXI port through which each tensor reaches it."""
 
     kind: Literal["DRAM", "HBM"]
-    bytes: int
-    channels: int
+    bytes: Annotated[int, between(1)]
+    channels: Annotated[int, between(1)]
     # Of each channel.
-    gigabytes_per_second: float = at_least(0.001)
+    gigabytes_per_second: Annotated[float, between(0.001)]
     # The least that a channel moves for one request.
-    access_bytes: int = at_least(1, at_most=4096)
-    latency: int = at_least(0, at_most=_MOST_CYCLES)
-    port_bits: int = at_least(8)
-    burst_beats: int = at_least(1, at_most=256)
-    outstanding_requests: int = at_least(1)
+    access_bytes: Annotated[int, between(1, 4096)]
+    latency: Annotated[int, between(0, _MOST_CYCLES)]
+    port_bits: Annotated[int, between(8)]
+    burst_beats: Annotated[int, between(1, 256)]
+    outstanding_requests: Annotated[int, between(1)]
 
 
 @dataclass(frozen=True, slots=True)
 class HostLink:
-    gigabytes_per_second: float = at_least(0.001)
+    gigabytes_per_second: Annotated[float, between(0.001)]
     # To start one transfer.
-    microseconds: float = at_least(0)
+    microseconds: Annotated[float, between(0)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,11 +99,11 @@ def load_fpga(device: str) -> Fpga:
     fpga = load_device(Fpga, _without_package(device), "FPGA")
     for name in (each.name for each in fields(Cores)):
         core: Core = getattr(fpga.cores, name)
-        if not len(core.latency) == len(core.ns) == len(core.dsp):
+        if not 0 < len(core.latency) == len(core.ns) == len(core.dsp):
             raise key_error(
                 Path(device),
                 f"cores.{name}",
-                f"cores.{name} needs as many values in latency, ns and dsp; they have "
+                f"cores.{name} needs as many values in latency, ns and dsp, and one at least: "
                 f"{len(core.latency)}, {len(core.ns)} and {len(core.dsp)}",
             )
         if list(core.latency) != sorted(set(core.latency)):

@@ -1,12 +1,12 @@
-"""Descriptions of NPUs: the schema of the TOML files in `devices/npu/`, and of users' own."""
+"""Descriptions of NPUs: the schema of the TOML files in `data/npu/`, and of users' own."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from hcl.devices.files import Table, at_least, from_table, load_device
+from hcl.devices.files import Table, between, from_table, load_device
 
 DEFAULT_NPU = "tpuv3"
 # Keeps a cycle count, which multiplies a few of these by a tile's size, within 64 bits.
@@ -15,10 +15,10 @@ _MOST = 1 << 20
 
 @dataclass(frozen=True, slots=True)
 class Systolic:
-    rows: int = at_least(1, at_most=_MOST)
-    columns: int = at_least(1, at_most=_MOST)
-    dataflow: Literal["ws", "os"]  # type: ignore[misc]
-    arrays: int = at_least(1, at_most=_MOST, default=1)
+    rows: Annotated[int, between(1, _MOST)]
+    columns: Annotated[int, between(1, _MOST)]
+    dataflow: Literal["ws", "os"]
+    arrays: Annotated[int, between(1, _MOST)] = 1
     # Whether the taps of a convolution share one pass through the array, or take a pass each.
     packs_windows: bool = True
     # Whether the next weights shift in while the present ones are in use.
@@ -27,35 +27,35 @@ class Systolic:
 
 @dataclass(frozen=True, slots=True)
 class Scratchpad:
-    bytes: int
+    bytes: Annotated[int, between(1)]
     double_buffer: bool = True
     # Of a copy from one tile to another.
-    bytes_per_cycle: int = at_least(1, at_most=_MOST, default=64)
+    bytes_per_cycle: Annotated[int, between(1, _MOST)] = 64
 
 
 @dataclass(frozen=True, slots=True)
 class Dram:
-    bytes_per_cycle: int = at_least(1, at_most=_MOST, default=16)
-    latency: int = at_least(0, at_most=_MOST, default=64)
-    request_bytes: int = at_least(1, at_most=_MOST, default=64)
-    requests_in_flight: int = at_least(1, at_most=_MOST, default=16)
+    bytes_per_cycle: Annotated[int, between(1, _MOST)] = 16
+    latency: Annotated[int, between(0, _MOST)] = 64
+    request_bytes: Annotated[int, between(1, _MOST)] = 64
+    requests_in_flight: Annotated[int, between(1, _MOST)] = 16
     # How quickly an indirect DMA works through its index tile.
-    indices_per_cycle: int = at_least(1, at_most=_MOST, default=1)
+    indices_per_cycle: Annotated[int, between(1, _MOST)] = 1
 
 
 @dataclass(frozen=True, slots=True)
 class Vector:
-    lanes: int = at_least(1, at_most=_MOST, default=16)
+    lanes: Annotated[int, between(1, _MOST)] = 16
     # These two have a pipeline of their own, beside the one for plain arithmetic.
-    divide_cycles: int = at_least(1, at_most=_MOST, default=4)
-    function_cycles: int = at_least(1, at_most=_MOST, default=4)
+    divide_cycles: Annotated[int, between(1, _MOST)] = 4
+    function_cycles: Annotated[int, between(1, _MOST)] = 4
 
 
 @dataclass(frozen=True, slots=True)
 class Control:
     # To start a stage, and for the scalar unit to hand a command to another unit.
-    launch_cycles: int = at_least(0, at_most=_MOST, default=0)
-    issue_cycles: int = at_least(0, at_most=_MOST, default=2)
+    launch_cycles: Annotated[int, between(0, _MOST)] = 0
+    issue_cycles: Annotated[int, between(0, _MOST)] = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,5 +74,4 @@ def load_npu(device: object = DEFAULT_NPU) -> Npu:
 
 def npu_from_tables(tables: Table) -> Npu:
     """The same keys as a file has, from IR text."""
-    npu: Npu = from_table(Npu, tables, Path("npu"), "")
-    return npu
+    return from_table(Npu, tables, Path("npu"))

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar, TypeAlias
 
+from hcl.devices.fpga import Fpga, load_fpga
 from hcl.support.errors import DeviceError, UnknownMemberError
 from hcl.support.guard import guarded
 from hcl.support.text_files import read_json
@@ -29,10 +31,13 @@ class Device:
     memory: str | None = None
 
     def memory_named(self, name: str) -> Device:
-        known = (*_OFF_CHIP, *_ON_CHIP) if self.place == "device" else ("DRAM",)
+        known = [*_OFF_CHIP, *_ON_CHIP] if self.place == "device" else ["DRAM"]
+        if fpga := self._description():
+            present = {"HBM": fpga.dram.kind == "HBM", "URAM": fpga.resources.uram > 0}
+            known = [each for each in known if present.get(each, True)]
         if name not in known:
             raise UnknownMemberError(
-                f"this {self.kind} has the memories {', '.join(known)}, not {name}"
+                f"the {self.kind} {self.model} has no {name}; it has {', '.join(known)}"
             )
         return replace(self, memory=name)
 
@@ -45,7 +50,19 @@ class Device:
         """One channel of an off-chip memory. Whichever it is, each tensor gets its own port."""
         if self.memory not in _OFF_CHIP or not isinstance(channel, int) or channel < 0:
             raise DeviceError("only HBM, DRAM and PLRAM have channels, numbered from 0")
+        fpga = self._description()
+        if fpga and fpga.dram.kind == self.memory and channel >= fpga.dram.channels:
+            raise DeviceError(
+                f"{self.model} has no {self.memory}[{channel}]; its channels are numbered from 0 "
+                f"to {fpga.dram.channels - 1}"
+            )
         return self
+
+    def _description(self) -> Fpga | None:
+        """None for a host, and for a part that hcl has no device file of."""
+        with suppress(DeviceError):
+            return load_fpga(self.model) if self.place == "device" else None
+        return None
 
     @property
     def on_chip_memory(self) -> str | None:
@@ -113,10 +130,12 @@ class Platform:
         script: str | None = None,
         project: str | os.PathLike[str] | None = None,
         top: str = "top",
+        force: bool = False,
     ) -> None:
         """Choose what `build` does: mode "debug" gives the source, and the others a project.
 
         `script` is Tcl text that stands in for the project's own. Every `backend` gives HLS C++.
+        `force` lets `build` overwrite files in `project` that hcl did not write, or were edited.
         """
         if not isinstance(compiler, str) or compiler not in _COMPILERS:
             raise DeviceError(f"unknown compiler {compiler!r}; choose from {', '.join(_COMPILERS)}")
@@ -135,7 +154,7 @@ class Platform:
             raise DeviceError(f"project is the path of a folder, not {project!r}")
         self.compiler, self.mode, self.modes = compiler, "|".join(modes), modes
         self.backend, self.script, self.top = backend, script, top
-        self.project = project or "project"
+        self.project, self.force = project or "project", force
 
     def __repr__(self) -> str:
         return f"<platform {self.name}>"
@@ -167,7 +186,7 @@ def import_json_platform(path: str | os.PathLike[str]) -> Platform:
         raise DeviceError(f"expected the path of a JSON file, not {path!r}")
     file = Path(path)
     # Other tools write these files, and may repeat a key such as "comment".
-    nodes = list(_compute_nodes(read_json(file, DeviceError, object_pairs_hook=dict)[0]))
+    nodes = list(_compute_nodes(read_json(file, DeviceError, make_object=dict)[0]))
     hosts = [node for node in nodes if "cpu" in node["type"].lower()]
     hosts = hosts or [node for node in nodes if "cpu" in " ".join(node.values()).lower()]
     others = [node for node in nodes if node not in hosts]

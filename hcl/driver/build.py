@@ -84,9 +84,10 @@ def build(
             raise APIError("with top, each function is named after its stage; leave out name")
         return _build_stages(schedule, target, top, device=device, clock_ns=clock_ns)
     if isinstance(target, Platform):
-        from hcl.driver.projects import build_for_platform
+        from hcl.driver.projects import build_for_platform, write_projects
 
-        return build_for_platform(schedule, target, name, device, clock_ns)
+        write_projects([built := build_for_platform(schedule, target, name, device, clock_ns)])
+        return built
     machine = row.machine(device, clock_ns)
     if row.runner is not None:
         return row.runner(row.named(module_of(schedule), name), machine)
@@ -104,10 +105,17 @@ def _build_stages(
     if not stages:
         raise APIError("top lists no stage; leave it out to build the whole program")
     modules = [extract_stage(state.module, state.stage_ids(stage)[0]) for stage in stages]
-    names, builds = Names(), []
+    names = Names()
+    if not isinstance(target, Platform):
+        return Modules(
+            [build(each, target, names.declare(each.name), **options) for each in modules]
+        )
+    from hcl.driver.projects import build_for_platform, write_projects
+
+    builds = []
     for module in modules:
-        name, own_target = names.declare(module.name), copy.copy(target)
-        if isinstance(own_target, Platform):
-            own_target.project = Path(own_target.project, f"{name}.prj")
-        builds.append(build(module, own_target, name, **options))
+        name, platform = names.declare(module.name), copy.copy(target)
+        platform.project = Path(target.project, f"{name}.prj")
+        builds.append(build_for_platform(module, platform, name, **options))
+    write_projects(builds)
     return Modules(builds)

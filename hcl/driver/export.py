@@ -22,7 +22,7 @@ from hcl.lang.arrays import Array
 from hcl.passes.fpga.timing.costs import Costs
 from hcl.passes.lower.trial import for_trial
 from hcl.schedule.schedule import Schedule
-from hcl.support.errors import DeviceError
+from hcl.support.errors import DeviceError, ScheduleError
 from hcl.support.files import Files
 from hcl.targets import cpu, fpga
 
@@ -33,8 +33,8 @@ _MOST_TEST_BYTES = 1 << 30
 def project_fpga(device: DeviceLike | None, clock_ns: float | None) -> tuple[Costs, Settings]:
     """The FPGA that a project's kernel is lowered for, and the project's settings.
 
-    `device` is one that the simulator knows, a platform, or a full part number. The last two may be
-    strange to the simulator, and then FIFOs are sized for its default device.
+    `device` is one that the simulator knows, a platform, or a full part number. If the last two
+    have no device file, FIFOs are sized for the default device.
     """
     name = device_name(device)
     is_part = isinstance(device, Platform) or bool(_FULL_PART.fullmatch(str(name)))
@@ -46,6 +46,23 @@ def project_fpga(device: DeviceLike | None, clock_ns: float | None) -> tuple[Cos
         costs = fpga.load_costs(None, clock_ns)
     part = name if is_part and name else costs.device.name
     return costs, Settings(part, costs.clock_ns, include=hls_headers())
+
+
+def project_shortages(
+    lowered: Module, device: DeviceLike | None, clock_ns: float | None
+) -> list[str]:
+    """Why the design does not fit the device that the user named, if it does not."""
+    from hcl.passes.fpga.timing.control import analyse_timing
+    from hcl.report.fpga_figures import find_shortages
+
+    if device is None:
+        return []
+    try:
+        costs = fpga.load_costs(device_name(device), clock_ns)
+        return list(find_shortages(analyse_timing(lowered, costs), costs.device))
+    except (DeviceError, ScheduleError):
+        # There is no estimate for a part without a device file, or a design too large to time.
+        return []
 
 
 def hls_headers() -> str | None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import shutil
+import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,13 +23,13 @@ from hcl.codegen.hls.project import (
 from hcl.codegen.names import identifier
 from hcl.devices.platforms import DeviceLike, Platform
 from hcl.driver.csim import CSimulation, run_tool
-from hcl.driver.export import hls_project, project_fpga
+from hcl.driver.export import hls_project, project_fpga, project_shortages
 from hcl.driver.modules import module_of
 from hcl.ir.module import Module
 from hcl.runtime.arguments import Signature
 from hcl.schedule.schedule import Schedule
 from hcl.support.errors import HCLError, HCLNotImplementedError, TargetError
-from hcl.support.files import write_folder
+from hcl.support.outputs import Outputs
 from hcl.targets import fpga
 
 _IN_SOFTWARE = ("csim", "sw_sim")
@@ -41,8 +43,13 @@ def build_for_platform(
     device: DeviceLike | None,
     clock_ns: float | None,
 ) -> Project | str:
-    costs, settings = project_fpga(platform if device is None else device, clock_ns)
+    """Source text, or a project that `write_projects` has yet to write."""
+    device = platform if device is None else device
+    costs, settings = project_fpga(device, clock_ns)
     lowered = replace(fpga.lower(module_of(program), costs), name=name or platform.top)
+    shortages = project_shortages(lowered, device, clock_ns)
+    for shortage in shortages:
+        print(f"hcl: {shortage}", file=sys.stderr)
     if platform.compiler in TOOLS:
         steps = tuple(mode for mode in platform.modes if mode in HLS_STEPS) or settings.steps
         settings = replace(settings, compiler=platform.compiler, steps=steps)
@@ -50,7 +57,16 @@ def build_for_platform(
         lowered = lowered.with_notes(f"this is Xilinx's C++, which {platform.compiler} cannot take")
     if platform.mode == "debug":
         return emit_hls(lowered, settings.dialect)
-    return Project(program, lowered, platform, replace(settings, script=platform.script))
+    project = Project(program, lowered, platform, replace(settings, script=platform.script))
+    project.notes += shortages
+    return project
+
+
+def write_projects(builds: Sequence[Project | str]) -> None:
+    """Writes every project among the builds for one platform, or none of them."""
+    if projects := [each for each in builds if isinstance(each, Project)]:
+        files = {p.folder / name: contents for p in projects for name, contents in p._files.items()}
+        projects[0]._outputs.write(files)
 
 
 class Project:
@@ -67,7 +83,7 @@ class Project:
         self._files = hls_project(program, lowered, settings, {}, self.notes.append)
         self.src, self.host_src = str(self._files[KERNEL]), str(self._files[HOST])
         self._simulation = CSimulation(lowered, self._files)
-        write_folder(self.folder, self._files)
+        self._outputs = Outputs(platform.force, "config(..., force=True)")
 
     def __call__(self, /, *arguments: object, **named: object) -> None:
         """The results come from C simulation, whichever tools the modes run after it."""
@@ -79,6 +95,9 @@ class Project:
                 "hcl does not run a card or its emulator. Call this with no arguments to build "
                 "kernel.xclbin, or use mode sw_sim for the results"
             )
+        if commands:
+            # Another build may have used the folder since.
+            write_projects([self])
         if arguments:
             Signature(self.module).call(self._simulation.run, arguments)
         elif not commands:
@@ -92,7 +111,9 @@ class Project:
         if mode != "csyn":
             raise HCLNotImplementedError(f"hcl reads the report of csyn only, not that of {mode}")
         if not self._is_synthesised:
-            self._run(self._script("a report"), HCL_STEPS="csyn")
+            command = self._script("a report")
+            write_projects([self])
+            self._run(command, HCL_STEPS="csyn")
             self._is_synthesised = True
         path = (
             self.folder
@@ -134,8 +155,6 @@ class Project:
             raise HCLNotImplementedError(f"{tool} compiles OpenCL, and hcl emits Xilinx's C++")
 
     def _run(self, command: list[str], **variables: str) -> None:
-        # Another build may have used the folder since.
-        write_folder(self.folder, self._files)
         if (done := run_tool(command, self.folder, **variables)).returncode:
             log = "\n".join((done.stdout + done.stderr).splitlines()[-_LINES_OF_LOG:])
             raise HCLError(f"`{' '.join(command)}` failed in {self.folder}:\n{log}")

@@ -8,6 +8,7 @@ from dataclasses import asdict
 
 from hcl.codegen.fpga_sim.banks import MOST_COUNTED_BANKS
 from hcl.codegen.fpga_sim.counters import CounterValues
+from hcl.devices.fpga import Fpga
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer, Fifo, Kind, Space
 from hcl.ir.walk import blocks
@@ -18,6 +19,22 @@ from hcl.passes.fpga.timing.design import Design, LoopTiming, Pipeline
 from hcl.report.bank_conflicts import bank_conflicts
 from hcl.report.roofline import Work, roofline
 from hcl.report.rows import Row, loop_locations, source_line
+
+DOES_NOT_FIT = "the design does not fit"
+
+
+def find_shortages(design: Design, device: Fpga) -> Iterator[str]:
+    """A sentence for each resource that the device has too little of."""
+    in_dram = (b for b in design.module.buffers.values() if b.space == Space.DRAM)
+    dram = f"bytes of {device.dram.kind}"
+    used = {**design.resources, dram: sum(_bytes(b, b.size) for b in in_dram)}
+    totals = {**asdict(device.resources), dram: device.dram.bytes}
+    for resource, count in used.items():
+        if count > totals[resource]:
+            yield (
+                f"{DOES_NOT_FIT} {device.name}: it needs {count:,} {resource}, and "
+                f"there are {totals[resource]:,}"
+            )
 
 
 class Figures:
@@ -30,7 +47,7 @@ class Figures:
         design, counters, device = self._design, self._counters, self._costs.device
         cycles = counters("spent") + counters("stalled")
         used = design.resources
-        shortages = list(self._shortages(used))
+        shortages = list(find_shortages(design, device))
         notes = [*shortages, *design.module.notes, *design.notes]
         if smallest is not None and smallest.is_least and smallest.cycles < cycles:
             notes.append(
@@ -68,18 +85,6 @@ class Figures:
     def _has_blocks(self, buffer: Buffer) -> bool:
         storage = self._design.storage[buffer.id]
         return bool(storage.bram_18k or storage.uram)
-
-    def _shortages(self, used: Mapping[str, int]) -> Iterator[str]:
-        device = self._costs.device
-        off_chip = sum(_bytes(b, b.size) for b in self._buffers.values() if b.space == Space.DRAM)
-        dram = f"bytes of {device.dram.kind}"
-        totals = {**asdict(device.resources), dram: device.dram.bytes}
-        for resource, count in {**used, dram: off_chip}.items():
-            if count > totals[resource]:
-                yield (
-                    f"the design does not fit {device.name}: it needs {count:,} {resource}, and "
-                    f"there are {totals[resource]:,}"
-                )
 
     def _interval(self, cycles: int) -> int:
         """Between calls. If all that a call does is one region, its slowest task sets the pace."""

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hcl.ir.module import Module
-from hcl.report.saved import REPORT_VERSION, read_figures
+from hcl.report.rows import REPORT_VERSION
 from hcl.report.stage_graph import stage_graph
 from hcl.report.views.charts import SERIES
 from hcl.report.views.page import document, fragment
@@ -104,4 +104,6 @@ def compare(*reports: Report, **named: Report) -> Comparison:
 
 def load_report(path: str | os.PathLike[str]) -> Report:
     """Open a report that was saved as JSON."""
+    from hcl.report.saved import read_figures
+
     return Report(read_figures(as_path(path)))

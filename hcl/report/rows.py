@@ -10,6 +10,7 @@ from hcl.ir.walk import blocks
 from hcl.support.source import Location
 
 Row: TypeAlias = dict[str, Any]
+REPORT_VERSION = 1
 
 _LONGEST_LINE, _MOST_LINES = 200, 12
 

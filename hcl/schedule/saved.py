@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
-from hcl.devices.platforms import Platform
+from hcl.devices.platforms import dev
 from hcl.schedule.arguments import IO, Partition, ThreadAxis, UnusedArgumentError
 from hcl.schedule.record import PRIMITIVES, handles_in
 from hcl.schedule.stages import StageSchedule
@@ -21,7 +21,10 @@ from hcl.support.text_files import location_of, read_json, version_problem
 from hcl.trace.handles import BufferHandle
 
 FORMAT, VERSION = "hcl-schedule", 1
-_COMMA = re.compile(r"\s*,\s*")
+# White space and comments, as they may stand between the calls of a file.
+_BLANK = r"(?:\s|(?://|#).*|/\*(?s:.*?)\*/)*+"
+_FIRST_CALL = re.compile(rf'"calls"{_BLANK}:{_BLANK}\[{_BLANK}(?=[^]])')
+_NEXT_CALL = re.compile(rf"{_BLANK},?{_BLANK}(?=[^]])")
 
 
 class _Schedule(Protocol):
@@ -49,6 +52,8 @@ def as_python(calls: Sequence[dict[str, Any]]) -> str:
             case {"axis": position, "of": stage}:
                 return f"{text(stage)}.axis[{position}]"
             case {"device": place, "memory": memory}:
+                if memory == "HBM":
+                    return "hcl.dev.FPGA('xilinx', 'xcu280').HBM"
                 side = "host" if place == "host" else "xcel"
                 return f"hcl.Platform.aws_f1.{side}{f'.{memory}' if memory else ''}"
             case {"partition": name} | {"io": name}:
@@ -78,7 +83,7 @@ def as_json(calls: Sequence[dict[str, Any]]) -> str:
 
 def read_calls(path: Path) -> tuple[list[Any], Iterator[Location]]:
     """The calls of a file, and where each starts."""
-    contents, text = read_json(path, APIError, parse_float=_number)
+    contents, text = read_json(path, APIError)
     top = Location(str(path), 1)
     if not isinstance(contents, dict) or contents.get("format") != FORMAT:
         raise APIError(f'{path} is not a schedule: it lacks "format": "{FORMAT}"', top)
@@ -89,19 +94,16 @@ def read_calls(path: Path) -> tuple[list[Any], Iterator[Location]]:
     return calls, _starts(path, text)
 
 
-def _number(text: str) -> int | float:
-    """Some tools write every number with a point."""
-    return int(number) if (number := float(text)).is_integer() else number
-
-
 def _starts(path: Path, text: str) -> Iterator[Location]:
-    """Of the elements of the list of calls, in text that is known to be JSON."""
-    decoder, line, counted = json.JSONDecoder(), 1, 0
-    found = re.search(r'"calls"\s*:\s*\[\s*(?=[^]\s])', text)
+    """Where each call starts, in text that is known to parse."""
+    import hjson
+
+    decoder, line, counted = hjson.HjsonDecoder(), 1, 0
+    found = _FIRST_CALL.search(text)
     while found:
         line, counted = line + text.count("\n", counted, found.end()), found.end()
         yield Location(str(path), line)
-        found = _COMMA.match(text, decoder.raw_decode(text, found.end())[1])
+        found = _NEXT_CALL.match(text, decoder.scan_once(text, found.end())[1])
 
 
 def replay(
@@ -123,7 +125,8 @@ def replay(
             case {"axis": int(position), "of": stage}:
                 return schedule[value_of(stage)].axis_at(position)
             case {"device": "host" | "device" as place, "memory": str() | None as memory}:
-                device = Platform.aws_f1.host if place == "host" else Platform.aws_f1.xcel
+                # A file does not name its board, so any memory is accepted.
+                device = dev.CPU("") if place == "host" else dev.FPGA("")
                 return device if memory is None else device.memory_named(memory)
             case {"partition": str(name)} if name in Partition.__members__:
                 return Partition[name]
@@ -150,10 +153,12 @@ def replay(
             method, where = getattr(owner, name), f"call {number} of {source}"
             made = handles_in(_migrated_call(method, value_of(arguments), keywords, where))
             results |= zip(entry.get("results", ()), made, strict=False)
-        except HCLError as error:
+        # A file may give any argument, and one of the wrong class raises Python's own errors.
+        except (HCLError, TypeError, ValueError, LookupError, AttributeError) as error:
             kind = ScheduleError if isinstance(error, ScheduleError) else APIError
             start = next(islice(starts, number - 1, None), None)
-            raise kind(f"call {number} of {source}: {error.message}", start) from None
+            cause = error.message if isinstance(error, HCLError) else error
+            raise kind(f"call {number} of {source}: {cause}", start) from None
 
 
 def _migrated_call(

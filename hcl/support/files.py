@@ -1,13 +1,16 @@
-"""Writing output files whole or not at all."""
+"""Writes files so that either all of them change or none does."""
 
 from __future__ import annotations
 
 import errno
 import os
+import re
 import shutil
+import sys
 import tempfile
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
 
@@ -15,6 +18,11 @@ from hcl.support.errors import APIError, HCLError
 
 # Contents by file name.
 Files: TypeAlias = Mapping[str, str | bytes]
+
+# New contents wait in a hidden folder beside their file, with the old contents as a backup.
+_DRAFTS_PREFIX = ".hcl-"
+_DRAFT_NAME = re.compile(r"\d+\.(new|old)")
+_LOCK_SECONDS = 10
 
 
 def as_path(path: object) -> Path:
@@ -24,52 +32,137 @@ def as_path(path: object) -> Path:
     return Path(os.fsdecode(path))
 
 
+def as_bytes(contents: str | bytes) -> bytes:
+    return contents.encode("utf-8", "backslashreplace") if isinstance(contents, str) else contents
+
+
 def write_whole(path: Path, text: str) -> None:
-    """If this fails, an earlier file of that name is as it was."""
+    """If this fails, an earlier file of that name is unchanged."""
     write_folder(path.parent, {path.name: text})
 
 
 def write_folder(folder: Path, files: Files) -> None:
     """Writes every file, or else leaves the folder as it was. Other files in it are kept."""
-    path = folder
-    try:
-        with ExitStack() as undo:
-            chain = (*reversed(folder.parents), folder)
-            for missing in (each for each in chain if not each.exists()):
-                missing.mkdir(exist_ok=True)
-                undo.callback(_attempt, missing.rmdir)
-            drafts = Path(tempfile.mkdtemp(prefix=".hcl-", dir=folder))
-            undo.callback(shutil.rmtree, drafts, ignore_errors=True)
-            for at, (name, contents) in enumerate(files.items()):
-                path = folder / name
-                (drafts / f"{at}.new").write_bytes(_encoded(contents))
-            for at, name in enumerate(files):
-                path = folder / name
-                _swap(path, drafts / f"{at}.new", drafts / f"{at}.old", undo)
-            undo.pop_all()
-        shutil.rmtree(drafts, ignore_errors=True)
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise HCLError(f"cannot write {path}: {cause}") from None
+    with locked_folders(folder / name for name in files):
+        replace_files([(folder / name, as_bytes(contents)) for name, contents in files.items()])
 
 
-def _encoded(contents: str | bytes) -> bytes:
-    return contents.encode("utf-8", "backslashreplace") if isinstance(contents, str) else contents
+def is_stream(path: Path) -> bool:
+    """Whether this is a pipe or a device, which can be written to but not replaced."""
+    is_special = os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+    return is_special or (path.parent == Path("/dev") and os.path.islink(path))
 
 
-def _swap(path: Path, new: Path, old: Path, undo: ExitStack) -> None:
-    """At no moment is `path` missing or partly written."""
-    if path.is_dir():
-        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
-    if os.path.lexists(path):
-        try:
-            os.link(path, old, follow_symlinks=False)
-        except OSError:
-            shutil.copy2(path, old, follow_symlinks=False)
-        undo.callback(_attempt, lambda: old.replace(path))
-    else:
+@contextmanager
+def locked_folders(paths: Iterable[Path]) -> Iterator[None]:
+    """Creates the folders of these files, and keeps other hcl processes from writing to them.
+
+    If the block fails, the folders that were created are removed.
+    """
+    with ExitStack() as undo, ExitStack() as locks:
+        folders = set()
+        for path in paths:
+            with _writing(path):
+                for folder in () if is_stream(path) else (_real(path.parent), _real(path).parent):
+                    for missing in reversed(
+                        [p for p in (folder, *folder.parents) if not p.exists()]
+                    ):
+                        missing.mkdir(exist_ok=True)
+                        undo.callback(_attempt, missing.rmdir)
+                    folders.add(folder)
+        # Every process locks in the same order, so none can deadlock.
+        for folder in sorted(folders):
+            with suppress(OSError):
+                _lock(folder, locks)
+                _clear_leftovers(folder)
+        yield
+        undo.pop_all()
+
+
+def replace_files(files: Sequence[tuple[Path, bytes]]) -> None:
+    """Writes the files in order, or restores them all. Call it inside `locked_folders`."""
+    with ExitStack() as cleanup, ExitStack() as undo:
+        drafts: dict[int, Path] = {}
+        for at, (path, contents) in enumerate(files):
+            with _writing(path):
+                if not is_stream(path):
+                    folder = Path(tempfile.mkdtemp(prefix=_DRAFTS_PREFIX, dir=_real(path).parent))
+                    cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+                    drafts[at] = folder / f"{at}.new"
+                    drafts[at].write_bytes(contents)
+        for at, (path, contents) in enumerate(files):
+            with _writing(path):
+                if at in drafts:
+                    _replace(_real(path), drafts[at], undo)
+                else:
+                    path.write_bytes(contents)
+        undo.pop_all()
+
+
+def _replace(path: Path, new: Path, undo: ExitStack) -> None:
+    old = new.with_suffix(".old")
+    if not os.path.lexists(path):
         undo.callback(_attempt, path.unlink)
+        new.replace(path)
+        return
+    status = path.stat()
+    if path.is_dir() or not os.access(path, os.W_OK):
+        code = errno.EISDIR if path.is_dir() else errno.EACCES
+        raise OSError(code, os.strerror(code))
+    if status.st_nlink > 1:
+        # Renaming would separate this name from the file's other hard links.
+        shutil.copyfile(path, old)
+        undo.callback(_attempt, lambda: shutil.copyfile(old, path))
+        shutil.copyfile(new, path)
+        return
+    with suppress(OSError, AttributeError):
+        os.chown(new, status.st_uid, status.st_gid)
+    shutil.copymode(path, new)
+    try:
+        os.link(path, old)
+    except OSError:
+        shutil.copy2(path, old)
+    undo.callback(_attempt, lambda: old.replace(path))
     new.replace(path)
+
+
+def _lock(folder: Path, locks: ExitStack) -> None:
+    """Raises OSError where folders cannot be locked, or if another process keeps the lock."""
+    if sys.platform == "win32":
+        raise OSError(errno.ENOTSUP, os.strerror(errno.ENOTSUP))
+    import fcntl
+
+    handle, deadline = (
+        os.open(folder, os.O_RDONLY | os.O_DIRECTORY),
+        time.monotonic() + _LOCK_SECONDS,
+    )
+    locks.callback(os.close, handle)
+    while time.monotonic() < deadline:
+        with suppress(BlockingIOError):
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return
+        time.sleep(0.01)
+    raise TimeoutError
+
+
+def _clear_leftovers(folder: Path) -> None:
+    """This process holds the folder's lock, so any drafts in it are from one that was killed."""
+    for drafts in folder.glob(f"{_DRAFTS_PREFIX}*"):
+        with suppress(OSError):
+            if all(_DRAFT_NAME.fullmatch(name) for name in os.listdir(drafts)):
+                shutil.rmtree(drafts)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise HCLError(f"cannot write {path}: {getattr(error, 'strerror', 0) or error}") from None
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
 
 
 def _attempt(step: Callable[[], object]) -> None:

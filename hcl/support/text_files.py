@@ -1,22 +1,19 @@
-"""Reading users' files as their editors save them, and the version that a stored file carries."""
+"""Reads users' text files, and checks the version that a stored file carries."""
 
 from __future__ import annotations
 
 import errno
+import io
 import json
 import os
-import re
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from hcl.support.errors import HCLError
 from hcl.support.limits import MAX_SOURCE_BYTES
 from hcl.support.source import Location
-
-_STRING = r'("(?:[^"\\\n]++|\\.)*+"?)'
-# Outside strings: comments and the spaces of word processors, then a comma after the last item.
-_FILLERS = (r"(?://|#)[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|\xa0", r"(?<=[^\s:,[{])\s*+,(?=\s*+[]}])")
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
@@ -35,37 +32,19 @@ def read_bytes(path: Path, limit: int) -> bytes:
     raise OSError(errno.EFBIG, f"it is too large: the limit is {limit >> 20:,} MiB")
 
 
-def decoded(data: bytes, path: Path, kind: type[HCLError]) -> str:
-    """UTF-8, -16 or -32, with or without a byte-order mark."""
-    try:
-        return with_plain_lines(data.decode(json.detect_encoding(data)))
-    except UnicodeDecodeError as error:
-        where = Location(str(path), data.count(b"\n", 0, error.start) + 1)
-        raise kind("this line is not UTF-8; save the file as UTF-8", where) from None
+def decode(data: bytes, errors: str = "strict") -> str:
+    """UTF-8, -16 or -32, with or without a byte-order mark. Every line ending becomes LF."""
+    return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors).read()
 
 
-def with_plain_lines(text: str) -> str:
-    """Lines end in LF, and the marks that editors put at either end are gone."""
-    return re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff").rstrip("\x1a"))
+def read_text(path: Path, limit: int, errors: str = "strict") -> str:
+    return decode(read_bytes(path, limit), errors)
 
 
-def read_json(
-    path: Path, kind: type[HCLError], limit: int = MAX_SOURCE_BYTES, **options: Any
-) -> tuple[Any, str]:
-    """The contents, and their text with comments blanked, which keeps lines and columns."""
-    try:
-        text = decoded(read_bytes(path, limit), path, kind)
-        for filler in _FILLERS:
-            text = re.sub(f"{_STRING}|{filler}", lambda m: m[1] or re.sub(".", " ", m[0]), text)
-        options.setdefault("object_pairs_hook", _without_repeats)
-        return json.loads(text, **options), text
-    except OSError as error:
-        raise kind(f"cannot read {path}: {error.strerror}") from None
-    except json.JSONDecodeError as error:
-        where = Location(str(path), error.lineno, error.colno)
-        raise kind(f"this is not valid JSON: {error.msg}", where) from None
-    except (ValueError, RecursionError) as error:
-        raise kind(f"cannot read {path} as JSON: {error}") from None
+def not_unicode(path: Path, error: UnicodeDecodeError) -> tuple[str, Location]:
+    """The message and the location of an error for a file that cannot be decoded."""
+    line = error.object.count(b"\n", 0, error.start) + 1
+    return "this line is not UTF-8; save the file as UTF-8", Location(str(path), line)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -73,6 +52,29 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
         raise ValueError(f"an object has the key {key!r} twice")
     return table
+
+
+def read_json(
+    path: Path,
+    kind: type[HCLError],
+    limit: int = MAX_SOURCE_BYTES,
+    make_object: Callable[[list[tuple[str, Any]]], object] = _without_repeats,
+) -> tuple[Any, str]:
+    """The contents and the text. Hjson allows comments and trailing commas, and reads 2.0 as 2."""
+    import hjson
+
+    try:
+        return hjson.loads(text := read_text(path, limit), object_pairs_hook=make_object), text
+    except OSError as error:
+        raise kind(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise kind(*not_unicode(path, error)) from None
+    except hjson.HjsonDecodeError as error:
+        raise kind(
+            f"this is not valid JSON: {error.msg}", location_of(path, text, error.pos)
+        ) from None
+    except (ValueError, OverflowError, IndexError, RecursionError) as error:
+        raise kind(f"cannot read {path} as JSON: {error}") from None
 
 
 def location_of(path: Path | str, text: str, offset: int) -> Location:

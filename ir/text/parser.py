@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import re
 from collections.abc import Callable
@@ -29,7 +30,7 @@ from hcl.support.errors import DeviceError, HCLError, IRError
 from hcl.support.guard import guarded
 from hcl.support.limits import MAX_EXPRESSION_DEPTH, MAX_IR_NESTING, MAX_SOURCE_BYTES
 from hcl.support.source import Location
-from hcl.support.text_files import location_of, version_problem, with_plain_lines
+from hcl.support.text_files import location_of, version_problem
 
 _Choice = TypeVar("_Choice", Kind, Space)
 _DATA = re.compile(r'data\s*"[0-9a-fA-F]*"')
@@ -42,7 +43,8 @@ def parse(text: str, file: str = "<text>") -> Module:
     """The module that `text` describes, verified. `file` is for messages."""
     if not isinstance(text, str):
         raise IRError(f"parse takes IR text as a str, not {type(text).__name__}")
-    version = VERSION_LINE.match(text := with_plain_lines(text))
+    text = io.StringIO(text.removeprefix("\ufeff"), newline=None).read()
+    version = VERSION_LINE.match(text)
     if version is None:
         raise IRError(f"IR text starts with the line 'hcl {FORMAT_VERSION}'", Location(file, 1, 1))
     if problem := version_problem(int(version[1]), FORMAT_VERSION, "text form"):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from hcl.cli.main import main
+from hcl.support.outputs import MANIFEST
 
 SCRIPT = """\
 import hcl
@@ -154,7 +155,8 @@ def test_every_target_gives_the_same_bytes_in_another_process(script, tmp_path):
         subprocess.run(command, env=os.environ | {"PYTHONHASHSEED": seed}, check=True)
     first = contents(tmp_path / "1")
     assert first == contents(tmp_path / "2")
-    assert set(first) == {f"{t}/{name}" for t, names in FILES.items() for name in names.split()}
+    listed = {t: [*names.split(), MANIFEST] for t, names in FILES.items()}
+    assert set(first) == {f"{t}/{name}" for t, names in listed.items() for name in names}
 
 
 def test_a_project_for_a_device_a_clock_and_given_inputs(script, tmp_path):

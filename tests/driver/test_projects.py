@@ -357,7 +357,7 @@ def test_a_platform_from_json(encoding):
     ("text", "message"),
     [
         (None, "cannot read p.json: No such file"),
-        ('{\n"type": compute}', "p.json:2:9: this is not valid JSON"),
+        ('{\n"type" "compute"}', "p.json:2:8: this is not valid JSON"),
         ("[" * 100_000, "cannot read p.json"),
         (json.dumps([CPU]), 'no object with "compute" in its type and without "CPU"'),
         (json.dumps([{"type": "compute", "part": "x"}]), 'and with "CPU"'),

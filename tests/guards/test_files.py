@@ -58,7 +58,7 @@ def test_however_a_file_is_saved(kind, saved, tmp_path):
     assert read(written(tmp_path, name, saved((TESTS / name).read_text()))) == read(TESTS / name)
 
 
-@pytest.mark.parametrize(("version", "message"), [(2, "version 2.*upgrade hcl"), (0, "from 1")])
+@pytest.mark.parametrize(("version", "message"), [(9, "version 9.*upgrade hcl"), (0, "from 1")])
 @pytest.mark.parametrize("kind", FORMATS)
 def test_another_version_is_refused_at_its_line(kind, version, message, tmp_path):
     name, read, line = FORMATS[kind]
@@ -76,7 +76,7 @@ def test_another_version_is_refused_at_its_line(kind, version, message, tmp_path
         ("ir", "while", "WHILE", "lower case"),
         ("schedule", '"fuse"', '"Fuse"', "'Fuse' is not a primitive"),
         ("schedule", '"dim": 2', '"dim": 7', "call 4"),
-        ("fpga", "latency = 64", "latency = -1", "dram.latency must be at least 0"),
+        ("fpga", "latency = 64", "latency = -1", "dram.latency: Expected `int` >= 0"),
         ("fpga", "latency = [2, 4, 7]", "latency = [2, 7, 4]", "must rise"),
         ("fpga", "uram = 0", "urm = 0", "did you mean uram"),
         ("npu", "bytes_per_cycle = 16", "bytes_per_cycle = 1,5", "not valid TOML"),
@@ -188,7 +188,7 @@ def test_a_script_may_do_what_python_lets_it(addition, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("tune k.py:s -o ./k.py", "would overwrite ./k.py"),
+        ("tune k.py:s -o ./k.py", "would overwrite k.py (an input"),
         ("tune k.py:f --knob n=1,2 n=4", "names a knob twice"),
         ("build k.py:f", "Executable, not a schedule"),
         (f"build {'x' * 300}", "cannot read"),

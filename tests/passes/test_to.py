@@ -89,11 +89,11 @@ def test_a_version_of_a_tensor_and_a_partial_write(target):
 
 def test_memories():
     s, A, B, C, D = chain()
-    s.to(A, BOARD.xcel.HBM[3]).to(B, BOARD.xcel.URAM).to(C, BOARD.xcel.BRAM).to(D, BOARD.host)
+    s.to(A, BOARD.xcel.DRAM[3]).to(B, BOARD.xcel.URAM).to(C, BOARD.xcel.BRAM).to(D, BOARD.host)
     built = simulate(s)
     assert [spaces(built, name) for name in "ABC"] == [["host", "dram"], ["uram"], ["bram"]]
     assert "does not fit xc7z020: it needs 1 uram" in built.report().to_dict()["notes"][0]
-    with pytest.raises(hcl.APIError, match="not SRAM"):
+    with pytest.raises(hcl.APIError, match="has no SRAM"):
         s.to(A, BOARD.xcel.SRAM)
 
 

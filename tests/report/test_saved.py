@@ -51,11 +51,11 @@ def test_a_report_comes_back_as_it_was(target, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (('"version": 1', '"version": 2'), "version 2, and this hcl reads version 1; upgrade hcl"),
+        (('"version": 1', '"version": 2'), "version 2 report.*version 1; upgrade hcl"),
         (('"version": 1', '"edition": 1'), "is not a report"),
-        (('"cycles": 395', '"cycles": "395"'), "damaged report: cycles is not a whole number"),
-        (('"reads": 512', '"reads": -1'), r"buffers\[0\].reads is negative"),
-        (('"cycles": 395,', '"cycles": 395'), r"r.json:7:3: this is not valid JSON"),
+        (('"cycles": 395', '"cycles": "395"'), r"damaged report: Expected `int`.*\.cycles"),
+        (('"reads": 512', '"reads": -1'), r">= 0 .*buffers\[0\].reads"),
+        (('"cycles": 395,', '"cycles" 395,'), r"r.json:6:12: this is not valid JSON"),
     ],
 )
 def test_a_file_that_cannot_be_read_says_why(change, message, tmp_path):

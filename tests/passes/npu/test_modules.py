@@ -139,7 +139,7 @@ def test_a_device_file_needs_four_keys_or_a_base(tmp_path):
     ("text", "problem"),
     [
         (LEAST.replace('"os"', '"is"'), "systolic.dataflow must be one of 'ws', 'os'"),
-        (LEAST.replace("rows = 4", "rows = 0"), "systolic.rows must be at least 1"),
+        (LEAST.replace("rows = 4", "rows = 0"), "systolic.rows: Expected `int` >= 1"),
         (LEAST.replace("rows = 4\n", ""), "systolic.rows is missing"),
         (LEAST.replace("bytes", "byte"), "did you mean bytes"),
         (f"version = 2\n{LEAST}", "upgrade hcl"),

@@ -1,0 +1,70 @@
+"""`hcl build`: print a program as source text, or write its files into a folder."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from hcl.cli.inputs import Inputs
+from hcl.cli.loading import load_program, program_file
+from hcl.cli.options import (
+    UsageError,
+    add_force_option,
+    add_program_options,
+    as_usage_error,
+    checked_outputs,
+)
+from hcl.driver.build import lower
+from hcl.driver.export import hls_project, project_fpga, project_shortages
+from hcl.driver.inputs import named_arrays
+from hcl.driver.modules import module_of
+from hcl.support.errors import HCLError
+from hcl.targets import fpga
+from hcl.targets.table import EXPORT_TARGETS, find_target
+
+HELP = "emit a program as source text, or as a project"
+
+
+def add_options(command: argparse.ArgumentParser) -> None:
+    add_program_options(command, EXPORT_TARGETS, "vhls")
+    command.add_argument(
+        "-o", "--output", metavar="DIR", help="write into this folder; for vhls, a whole project"
+    )
+    command.add_argument("--name", help="the name of the emitted function; default: top")
+    add_force_option(command)
+
+
+def run(options: argparse.Namespace) -> None:
+    target, folder = find_target(options.target), options.output
+    if folder == "" or (folder is None and target.emitter is None):
+        raise UsageError("name a folder with -o DIR")
+    is_project = options.target == "vhls" and folder is not None
+    if not is_project and (options.input or (options.device, options.clock_ns) != (None, None)):
+        raise UsageError("--device, --clock-ns and --input are for a project: -t vhls -o DIR")
+    with as_usage_error():
+        costs, settings = project_fpga(options.device, options.clock_ns)
+    inputs, program = Inputs(options.input), load_program(options.program)
+    name = options.name or ("top" if options.target == "cpu" else None)
+    lowered = fpga.lower(module_of(program), costs) if is_project else lower(program, target.name)
+    module = target.named(lowered, name)
+    notes = list(module.notes)
+    if is_project:
+        inputs.fit(module.params)
+        given = named_arrays(module.params, inputs.arrays)
+        files = hls_project(program, module, settings, given, notes.append)
+    else:
+        files = target.files(module)
+    shortages = project_shortages(module, options.device, options.clock_ns)
+    for note in notes:
+        shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in note)
+        print(f"note: {shown}", file=sys.stderr)
+    if folder is None:
+        print(*files.values(), end="")
+        return
+    read = (program_file(options.program), options.device, *inputs.files.values())
+    with as_usage_error():
+        checked_outputs(options.force, read).write({Path(folder, k): v for k, v in files.items()})
+    if shortages:
+        # The figures are estimates, so the project is still worth having.
+        raise HCLError(f"{'; '.join(shortages)}. The project is in {folder} all the same")

@@ -1,0 +1,146 @@
+"""Reads the arrays that `--input` names."""
+
+from __future__ import annotations
+
+import os
+import tokenize
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hcl.cli.options import UsageError, as_usage_error
+from hcl.driver.inputs import named_arrays
+from hcl.ir.buffer import Buffer
+from hcl.lang.arrays import as_numbers
+from hcl.support.limits import MAX_TABLE_BYTES, physical_memory
+from hcl.support.text_files import read_text
+from hcl.trace.state import is_named
+
+_TABLES = (".csv", ".tsv", ".txt", ".dat")
+_SEPARATORS = str.maketrans(",;", "  ")
+_USAGE = "--input takes NAME=FILE.npy (or .npz, .csv, .txt, .png) or FILE.npz"
+# What NumPy, zipfile and Pillow raise for a damaged file.
+_DAMAGE = (
+    *(ValueError, EOFError, MemoryError, OverflowError, SyntaxError, RuntimeError),
+    *(tokenize.TokenError, zipfile.BadZipFile, zlib.error),
+)
+
+
+class Inputs:
+    """The arrays of each `NAME=FILE` or `FILE.npz` by name, and the file that each came from."""
+
+    def __init__(self, options: Iterable[str]) -> None:
+        self.arrays: dict[str, NDArray[Any]] = {}
+        self.files: dict[str, Path] = {}
+        for option in options:
+            name, separator, file = option.partition("=")
+            if not separator or os.path.isfile(option):
+                name, file = "", option
+            for key, array in _read(name, Path(file)).items():
+                if key in self.arrays:
+                    raise UsageError(f"--input gives {key} twice")
+                self.arrays[key], self.files[key] = array, Path(file)
+
+    def fit(self, params: Sequence[Buffer]) -> None:
+        """Gives tables and images the shapes of their parameters, and checks every array."""
+        for name, file in self.files.items():
+            array, suffix = self.arrays[name], file.suffix.lower()
+            for param in params if suffix in (*_TABLES, ".png") else ():
+                if is_named(param.name, name) and _can_reshape(array, param.shape, suffix):
+                    self.arrays[name] = array.reshape(param.shape)
+            try:
+                with as_usage_error():
+                    named_arrays(params, {name: self.arrays[name]})
+            except UsageError as error:
+                raise UsageError(f"{file}: {error}") from None
+
+
+def _can_reshape(array: NDArray[Any], shape: tuple[int, ...], suffix: str) -> bool:
+    """A table may also list the elements in one row or column, or one innermost row a line."""
+    extents = tuple(extent for extent in shape if extent != 1)
+    size = int(np.prod(shape))
+    if suffix in _TABLES and array.size == size:
+        return array.ndim == 1 or array.shape[-1:] == extents[-1:]
+    return array.squeeze().shape == extents
+
+
+def _read(name: str, file: Path) -> dict[str, NDArray[Any]]:
+    suffix = file.suffix.lower()
+    if not name and (
+        suffix in (*_TABLES, ".png") or (suffix != ".npz" and not os.path.exists(file))
+    ):
+        raise UsageError(f"{_USAGE}, not {str(file)!r}")
+    kind = "a .npy file of numbers, or an .npz"
+    try:
+        if suffix in _TABLES:
+            kind = "a table of numbers"
+            return {name: _table(file)}
+        if suffix == ".png":
+            kind = "a PNG image that hcl can read"
+            return {name: _image(file)}
+        return _numpy_arrays(name, file)
+    except OSError as error:
+        raise UsageError(f"cannot read {file}: {error.strerror or error}") from None
+    except _DAMAGE as error:
+        raise UsageError(f"{file} is not {kind}: {error}") from None
+
+
+def _table(file: Path) -> NDArray[Any]:
+    lines = read_text(file, MAX_TABLE_BYTES, "replace").translate(_SEPARATORS).split("\n")
+    try:
+        # An empty file makes NumPy warn. It is refused later, for its shape.
+        with warnings.catch_warnings(action="ignore"):
+            table = np.loadtxt(lines, object, converters=_number, quotechar='"', ndmin=1)
+    except ValueError as error:
+        cause = error.__cause__ or str(error).partition("; use `usecols`")[0]
+        raise ValueError(cause) from None
+    return as_numbers(table.tolist())
+
+
+def _number(text: str) -> int | float:
+    """Integers are not read as floats, which would round them past 53 bits."""
+    for parse in (int, float, partial(int, base=0)):
+        with suppress(ValueError):
+            return parse(text)
+    raise ValueError(f"it holds {text[:40]!r}; start a line of titles with #")
+
+
+def _image(file: Path) -> NDArray[Any]:
+    """Rows and columns, and then channels unless the image is grey."""
+    from PIL import Image
+
+    try:
+        with Image.open(file, formats=["PNG"]) as image:
+            if image.mode in ("RGB", "RGBA") and ";16" in str(image.tile[0][3]):
+                raise ValueError("its channels have 16 bits, and only 8 would be read; use .npy")
+            # Without a mode, `convert` looks up the colours of a palette.
+            return np.asarray(image.convert() if image.mode == "P" else image)
+    except Image.DecompressionBombError as error:
+        raise ValueError(error) from None
+
+
+def _numpy_arrays(name: str, file: Path) -> dict[str, NDArray[Any]]:
+    """Nothing is unpickled. `np.load` would give a member that is not an array as bytes."""
+    read = partial(np.lib.format.read_array, allow_pickle=False)
+    with file.open("rb") as stream:
+        if not stream.peek(2).startswith(b"PK"):
+            if not name:
+                raise UsageError(f"{_USAGE}, not {str(file)!r}")
+            return {name: read(stream)}
+        archive = zipfile.ZipFile(stream)
+        members = {each.removesuffix(".npy"): each for each in archive.namelist()}
+        if name and name not in members and len(members) != 1:
+            raise UsageError(f"{file} has no array {name}; it has {', '.join(members) or 'none'}")
+        if name:
+            members = {name: members.get(name) or archive.namelist()[0]}
+        if sum(archive.getinfo(each).file_size for each in members.values()) > physical_memory():
+            raise UsageError(f"{file} unpacks to more than this machine's memory")
+        return {key: read(archive.open(member)) for key, member in members.items()}

@@ -1,0 +1,64 @@
+"""`hcl run`: run a program, check its results, and print the report."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+
+from hcl.cli.inputs import Inputs
+from hcl.cli.loading import load_program, program_file
+from hcl.cli.options import (
+    UsageError,
+    add_force_option,
+    add_program_options,
+    as_usage_error,
+    checked_outputs,
+    save_outputs,
+)
+from hcl.driver.build import lower
+from hcl.driver.verify import verify
+from hcl.report.fpga_figures import DOES_NOT_FIT
+from hcl.support.errors import HCLError
+from hcl.targets.table import RUNNABLE_TARGETS, find_target
+
+HELP = "run a program, check its results and print a report"
+
+
+def add_options(command: argparse.ArgumentParser) -> None:
+    add_program_options(command, RUNNABLE_TARGETS, "fpga-sim")
+    command.add_argument("--json", action="store_true", help="print the report as JSON")
+    command.add_argument(
+        "--report", metavar="OUT.html", help="also save the report, as .html or .json"
+    )
+    add_force_option(command)
+
+
+def run(options: argparse.Namespace) -> None:
+    target, device, clock_ns = options.target, options.device, options.clock_ns
+    if options.report is not None and Path(options.report).suffix.lower() not in (
+        ".html",
+        ".htm",
+        ".json",
+    ):
+        raise UsageError("the name after --report ends in .html or .json")
+    with as_usage_error():
+        find_target(target).machine(device, clock_ns)
+    inputs = Inputs(options.input)
+    read = (program_file(options.program), device, *inputs.files.values())
+    outputs = checked_outputs(options.force, read, [options.report])
+    program = load_program(options.program)
+    if inputs.arrays:
+        inputs.fit(lower(program, target, device=device).params)
+    with redirect_stdout(sys.stderr if options.json else sys.stdout):
+        built = verify(program, target, inputs=inputs.arrays, device=device, clock_ns=clock_ns)
+    report = built.report()
+    save_outputs(outputs, {options.report: report.save})
+    if options.json:
+        sys.stdout.write(report.to_json())
+    else:
+        print(f"{report}\n\nThe results match the unscheduled program.")
+    shortages = [note for note in report.to_dict()["notes"] if note.startswith(DOES_NOT_FIT)]
+    if shortages and device is not None:
+        raise HCLError("; ".join(shortages))
