@@ -17,6 +17,8 @@ _NPU_LOOPS = ("array_k", "array_m", "array_n", "lanes", *TILE_HINTS)
 _SCHEDULED_LOOPS = ("dataflow", "outline", "parallel", "pipeline", "unroll", "vectorize")
 LOOP_HINTS = (*_SCHEDULED_LOOPS, "flush", *_NPU_LOOPS)
 STAGE_HINTS = ("dataflow", "outline", "root", "stencil", "systolic", "task", *UNITS)
+# The unit of a Request is this fraction of a cycle.
+TICKS_PER_CYCLE = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -245,14 +247,34 @@ class Call(Node):
 
 
 @dataclass(frozen=True, slots=True)
-class Marker(Node):
-    """The base of a back end's annotations. They compute nothing and have no text form."""
+class Spend(Node):
+    """In a timed module: the straight-line code that follows takes `cycles`, if nothing stalls."""
+
+    cycles: int
+    # When that code first pops and first pushes, in cycles from the end of those spent.
+    pop_at: int = 0
+    push_at: int = 0
+    # The most elements that it moves through one FIFO.
+    moves: int = 0
+    # The loop of which this begins an iteration. For a flattened nest, the outermost.
+    iterates: int | None = None
+    # In a loop that is unrolled by this factor, only one iteration in `every` spends cycles.
+    every: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Request(Node):
+    """In a timed module: the next statement keeps an AXI port or a DRAM channel busy."""
+
+    resource: str
+    ticks: int
 
 
 # `Stmt` is a closed union, so mypy reports each `match` that lacks a new kind of statement.
+Timing: TypeAlias = Spend | Request
 WithBody: TypeAlias = For | While | Stage | OnDevice
 Simple: TypeAlias = (
-    Store | Let | Call | Alloc | Break | Transfer | Push | Pop | Print | Assert | Marker
+    Store | Let | Call | Alloc | Break | Transfer | Push | Pop | Print | Assert | Timing
 )
 Stmt: TypeAlias = WithBody | If | Simple
 Block: TypeAlias = tuple[Stmt, ...]

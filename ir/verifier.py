@@ -229,7 +229,9 @@ class _Verifier:
                 del self._variables[stmt.id]
 
     def _tasks(self, block: s.Block) -> None:
-        self._need(self._on_device, "tasks run on the device")
+        self._need(
+            self._on_device and self._module.placed, "tasks run on the device, after placement"
+        )
         region = Region(block, self._buffers)
         is_region = all(is_task(task[0]) for task in region.tasks)
         self._need(is_region, "a block of tasks holds nothing else but declarations")
@@ -280,7 +282,12 @@ class _Verifier:
                 self._need(not self._on_device, "a device scope cannot hold another")
                 self._need(not escaping_breaks(stmt.body), "a break cannot leave the device")
                 self._on_device = True
-            case s.If() | s.While() | s.Marker():
+            case s.Spend() | s.Request() if not (self._on_device and self._module.placed):
+                self._need(False, "only the device's statements in a placed module are timed")
+            case s.Spend(iterates=loop, every=every):
+                self._need(loop is None or loop in self._exits, f"spend is not inside @{loop}")
+                self._need(every >= 1, "an unroll factor is at least 1")
+            case s.If() | s.While() | s.Request():
                 pass
             case _:
                 assert_never(stmt)

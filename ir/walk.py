@@ -17,12 +17,13 @@ from hcl.ir.stmt import (
     For,
     If,
     Let,
-    Marker,
     OnDevice,
     Pop,
     Print,
     Push,
+    Request,
     Simple,
+    Spend,
     Stage,
     Stmt,
     Store,
@@ -49,7 +50,7 @@ def expressions(stmt: Stmt) -> tuple[Expr, ...]:
             return (stmt.start, stmt.stop)
         case Let() | Push():
             return (stmt.value,)
-        case Stage() | Alloc() | OnDevice() | Break() | Transfer() | Marker():
+        case Stage() | Alloc() | OnDevice() | Break() | Transfer() | Spend() | Request():
             return ()
         case Pop():
             return stmt.indices
@@ -128,7 +129,7 @@ def sources(stmt: Stmt) -> tuple[int, ...]:
             # A buffer that the function ignores must exist all the same, so it counts as read.
             only_written = function.effects.writes - function.effects.reads
             return tuple(each for at, each in enumerate(passed) if at not in only_written)
-        case Push() | Print() | Assert() | Marker():
+        case Push() | Print() | Assert() | Spend() | Request():
             return ()
     assert_never(stmt)
 
@@ -144,7 +145,7 @@ def targets(stmt: Stmt) -> tuple[int, ...]:
             return (stmt.fifo, stmt.buffer)
         case Call(function, passed):
             return tuple(each for at, each in enumerate(passed) if at in function.effects.writes)
-        case Print() | Assert() | Marker():
+        case Print() | Assert() | Spend() | Request():
             return ()
     assert_never(stmt)
 
@@ -229,7 +230,7 @@ def map_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
             return replace(stmt, values=new)
         case Assert():
             return replace(stmt, condition=new[0], values=new[1:])
-        case Stage() | Alloc() | OnDevice() | Break() | Transfer() | Marker():
+        case Stage() | Alloc() | OnDevice() | Break() | Transfer() | Spend() | Request():
             return stmt
     assert_never(stmt)
 
@@ -366,7 +367,8 @@ def rename(block: Block, new: Mapping[int, int]) -> Block:
             case For() | While() | Stage() | Let():
                 return replace(stmt, id=new[stmt.id]) if stmt.id in new else stmt
             case Alloc(buffer):
-                return replace(stmt, buffer=replace(buffer, id=of(buffer.id)))
+                shares = buffer.shares and of(buffer.shares)
+                return replace(stmt, buffer=replace(buffer, id=of(buffer.id), shares=shares))
             case Break():
                 return replace(stmt, target=of(stmt.target))
             case Call():
@@ -377,7 +379,9 @@ def rename(block: Block, new: Mapping[int, int]) -> Block:
                 return replace(stmt, fifo=of(stmt.fifo))
             case Pop():
                 return replace(stmt, fifo=of(stmt.fifo), buffer=of(stmt.buffer))
-            case If() | OnDevice() | Print() | Assert() | Marker():
+            case Spend():
+                return replace(stmt, iterates=stmt.iterates and of(stmt.iterates))
+            case If() | OnDevice() | Print() | Assert() | Request():
                 return stmt
         assert_never(stmt)
 

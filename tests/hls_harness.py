@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import hcl
-from hcl.codegen.hls import emit_hls
+from hcl.codegen.hls.program import emit_hls
 from hcl.codegen.hls.types import ctype_of
 from hcl.codegen.names import identifier
 from hcl.driver.export import hls_headers

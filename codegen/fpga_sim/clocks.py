@@ -12,8 +12,8 @@ from hcl.codegen.llvm.counter import Counter
 from hcl.codegen.llvm.parts import Part
 from hcl.ir import stmt as s
 from hcl.ir.expr import Node
+from hcl.ir.stmt import TICKS_PER_CYCLE, Request, Spend
 from hcl.passes.fpga.timing.design import Design, LoopTiming
-from hcl.passes.fpga.timing.markers import TICKS_PER_CYCLE, Request, Spend
 
 
 @dataclass

@@ -12,11 +12,11 @@ from hcl.codegen.fpga_sim.fifos import set_up_rings
 from hcl.codegen.llvm.image import Image
 from hcl.ir import stmt as s
 from hcl.ir.expr import Const, Expr
+from hcl.ir.stmt import Request, Spend
 from hcl.ir.walk import blocks, expressions, is_pure, map_blocks, map_expressions, variables, walk
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.work import estimate_work
 from hcl.passes.fpga.timing.design import Design
-from hcl.passes.fpga.timing.markers import Request, Spend
 
 # Optimizing a task takes LLVM as long as it saves on running this many of its operations.
 _WORK_TO_OPTIMIZE_A_TASK = 10_000_000

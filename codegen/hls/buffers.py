@@ -20,7 +20,7 @@ _GLUE = "\0"
 
 
 def scalar_buffers(body: Block) -> set[int]:
-    """The one-element locals that need no subscript, since theirs cannot fail."""
+    """The one-element locals that print as plain variables, since their indices cannot fail."""
     statements = list(walk(body))
     nodes = (*statements, *all_expressions(body))
     accesses = (node for node in nodes if isinstance(node, (Load, Store, Pop)))
@@ -46,7 +46,7 @@ def parameter(buffer: Buffer, name: str, is_scalar: bool, is_written: bool) -> s
 
 
 def declaration(buffer: Buffer, name: str, is_scalar: bool) -> list[str]:
-    """Without the `static` that `is_static` asks for."""
+    """The lines that declare a buffer. The caller adds `static` where `is_static` says so."""
     head = _declarator(buffer, name, is_scalar)
     if isinstance(buffer, Fifo):
         # C simulation's warnings call a stream by this name.
@@ -110,7 +110,7 @@ def alias(buffer: Buffer, name: str, home: str) -> str:
 def interface_pragmas(
     buffers: Mapping[str, Buffer], scalars: Sequence[str], bursts: Mapping[int, int]
 ) -> list[str]:
-    """For a kernel's parameters, by name. With a bundle each, their bursts can overlap."""
+    """Pragmas for a kernel's parameters. Each AXI port has its own bundle, so bursts overlap."""
     streams = [name for name, buffer in buffers.items() if isinstance(buffer, StreamPort)]
     mapped = [name for name, b in buffers.items() if b.space == Space.DRAM and name not in streams]
     ports = [

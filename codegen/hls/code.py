@@ -10,7 +10,7 @@ from hcl.passes.analysis.ranges import Span
 
 
 class Binding(IntEnum):
-    """How tightly an expression holds together, loosest first."""
+    """Operator precedence, from lowest to highest."""
 
     CONDITIONAL = 0
     LOGICAL = 1
@@ -89,7 +89,7 @@ def prefix(symbol: str, code: Code, ctype: CType, bounds: Span | None = None) ->
 
 
 def infix(op: str, a: Code, b: Code, ctype: CType, bounds: Span | None = None) -> Code:
-    """Brackets go where C++ needs them, and where few readers remember that it does not."""
+    """Adds brackets where C++ needs them, and where its precedence is easily misread."""
     symbol, binding = _SYMBOLS[op]
 
     def operand(code: Code, is_left: bool) -> str:

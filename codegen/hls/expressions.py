@@ -18,7 +18,7 @@ from hcl.ir.types import FixedPoint, Float, integer, is_integer
 from hcl.ir.walk import is_pure, may_divide_by_zero
 from hcl.passes.analysis.ranges import Ranges, hull, within
 
-# An `ap_` result grows at every operator; this far beyond its IR type, it is cut back.
+# An `ap_` result widens at every operator. It is truncated once it exceeds its IR type by this.
 _SPARE_BITS = 96
 _FLOAT_FUNCTIONS = {"abs": "std::fabs", "rem": "std::fmod", "min": "hcl::fmin", "max": "hcl::fmax"}
 
@@ -37,7 +37,7 @@ class Expressions:
         self.widest = 0
 
     def value(self, expr: e.Expr) -> Code:
-        """Exactly the number that `expr` stands for, in whichever C++ type reads best."""
+        """The exact value of `expr`, in whichever C++ type is the most readable."""
         dtype = expr.dtype
         if is_integer(dtype):
             code = self._unwrapped(expr, dtype.bits)
@@ -84,7 +84,7 @@ class Expressions:
         return self.buffers[buffer] + "".join(f"[{self._subscript(at)}]" for at in subscripts)
 
     def _subscript(self, index: e.Expr) -> Code:
-        """A loop of one iteration leaves sums such as `0 - n`, which are better as numbers."""
+        """Folds sums such as `0 - n`, which loops of one iteration leave behind."""
         low, high = self.ranges.of(index)
         is_known = low == high and index.operands and is_pure(index)
         return integer_literal(low) if is_known else self.value(index)

@@ -103,7 +103,7 @@ def absolute(a: Code) -> Code:
 
 
 def common_type(a: Code, b: Code) -> CType:
-    """A type that holds both operands, and is already the type of one if it can be."""
+    """A type that holds both operands, preferably the type that one of them has."""
     if a.ctype == b.ctype:
         return a.ctype
     choices = [promoted(a.ctype, b.ctype), INT64] if _are_native(a, b) else [a.ctype, b.ctype]
@@ -144,7 +144,7 @@ def divide(op: str, a: Code, b: Code) -> Code:
         mask = integer_literal(divisor - 1)
         return modular("and", a, mask, max(a.ctype.bits, mask.ctype.bits) + 1)
     span = binary_span(op, a.span, b.span, a.ctype.bits)
-    # The lowest value over -1 overflows, even where only the remainder is wanted.
+    # Dividing the lowest value by -1 overflows, even where only the remainder is wanted.
     spans = [a.span, b.span, *([_negated(a.span)] if b.span[0] <= -1 <= b.span[1] else [])]
     if not _are_native(a, b):
         work = ap_int_for(*spans)

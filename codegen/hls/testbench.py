@@ -1,4 +1,4 @@
-"""A project's test bench: runs the whole program on one file of cells, and checks another."""
+"""A project's test bench: runs the program on an input file, and compares with an expected one."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Rearranges statements as a person would write them. Nothing here changes what they do."""
+"""Rearranges statements so that the C++ is easier to read, without changing what they do."""
 
 from __future__ import annotations
 

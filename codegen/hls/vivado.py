@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-# No text of the user's can start a line.
+# These patterns are anchored to the start of a line, where the user's strings never are.
 _MEMORY = re.compile(r"^( +#pragma HLS) bind_storage (variable=\w+) type=(\w+) impl=(\w+)$", re.M)
 _FLUSH = re.compile(r"^( +#pragma HLS pipeline .*) style=flp$", re.M)
 

@@ -131,7 +131,7 @@ class Emitter:
                     self.stop(site)
             case s.Call():
                 self._call(stmt)
-            case s.Marker():
+            case s.Spend() | s.Request():
                 pass
             case _:
                 assert_never(stmt)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from hcl.codegen.hls import emit_hls
+from hcl.codegen.hls.program import emit_hls
 from hcl.codegen.hls.project import (
     CARD_TARGETS,
     HLS_STEPS,

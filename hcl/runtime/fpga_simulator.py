@@ -54,7 +54,6 @@ class FpgaSimulator:
         self._kernel = Kernel(self._code.module, self._code.program)
         is_retimed = design.channels or design.missed_intervals
         self._timing_model = TimingModel(design) if is_retimed else None
-        self._depths = {fifo: design.module.fifos[fifo].depth for fifo in design.channels}
         self._last: _Run | None = None
         self._cures: Mapping[int, Cure] | None = None
 
@@ -62,7 +61,10 @@ class FpgaSimulator:
         self._last = None
         needs_data = self._timing_model is not None and not self._timing_model.keeps_time
         kept = [cells.copy() for cells in arguments] if needs_data else None
-        run, console = _Run(*self._prepared(self._depths), kept), Console(self._code.print_order)
+        run, console = (
+            _Run(*self._prepared(self._design.depths), kept),
+            Console(self._code.print_order),
+        )
         try:
             self._kernel.run(arguments, run.counters.cells, console.write)
         finally:
@@ -102,11 +104,10 @@ class FpgaSimulator:
         """Simulates another schedule of the program, without data if its timing needs none."""
         design = analyse_timing(lowered := self._lower(source), self._costs)
         if arguments is None:
-            depths = {fifo: design.module.fifos[fifo].depth for fifo in design.channels}
-            counters = TimingModel(design).run(depths, ())
+            counters = TimingModel(design).run(design.depths, ())
         else:
             other = FpgaSimulator(lowered, design, self._costs, source, None, self._lower)
-            counters = other._trial(arguments, other._depths, ())
+            counters = other._trial(arguments, design.depths, ())
         if counters("deadlock"):
             raise DeadlockError("the design deadlocks with these calls")
         return Measured(design, counters("spent") + counters("stalled"))

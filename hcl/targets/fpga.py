@@ -10,7 +10,7 @@ from functools import partial
 from hcl.devices.fpga import DEFAULT_FPGA, load_fpga
 from hcl.ir.directives import Stream
 from hcl.ir.module import Module
-from hcl.passes.fpga.depths import Smallest, entering_regions, size_fifos, with_depths
+from hcl.passes.fpga import depths
 from hcl.passes.fpga.timing.control import analyse_timing
 from hcl.passes.fpga.timing.costs import Costs
 from hcl.passes.fpga.timing.design import Design
@@ -37,16 +37,28 @@ def load_costs(device: str | None, clock_ns: float | None) -> Costs:
 def lower(module: Module, costs: Costs | None = None) -> Module:
     """For a back end that emits hardware. Raises DeadlockError if the design must deadlock."""
     lowered = plan(module, costs)
-    if not any(fifo.depth < fifo.size for fifo in lowered.fifos.values()):
-        return lowered
-    # Depths that sizing chose cannot deadlock.
-    if module.fifos or any(stream.depth for stream in module.directives_of(Stream)):
-        from hcl.codegen.fpga_sim.dry_runs import check_deadlock
-
-        if design := _timing(replace(lowered, body=entering_regions(lowered.body)), costs):
-            return lowered.with_notes(*check_deadlock(design))
-        return lowered.with_notes("the design is too large to check its FIFO depths for deadlock")
+    is_given = module.fifos or any(stream.depth for stream in module.directives_of(Stream))
+    # Sizing chooses safe depths. FIFOs that arrive as IR may have been edited, so they are all run.
+    at_risk = ", ".join(fifo.name for fifo in depths.may_deadlock(lowered)) if is_given else ""
+    if (at_risk or module.fifos) and (why := _dry_run(lowered, costs)) and at_risk:
+        return lowered.with_notes(f"the depths of {at_risk} are not checked for deadlock: {why}")
     return lowered
+
+
+def _dry_run(module: Module, costs: Costs | None) -> str | None:
+    """Simulates a design without its data, and raises its deadlock. Returns why it could not."""
+    from hcl.codegen.fpga_sim import faults
+    from hcl.codegen.fpga_sim.timing_only import TimingModel
+
+    design = _timing(replace(module, body=depths.entering_regions(module.body)), costs)
+    if design is None or (moves := depths.most_moves(design)) > depths.MOST_STEPS:
+        return "the design is too large to simulate"
+    if not (model := TimingModel(design)).keeps_moves:
+        return "what passes through them depends on the data, so run fpga-sim"
+    if (counters := model.run(design.depths, ()))("deadlock"):
+        cure = depths.smallest_depths(design, model.run, moves, {})
+        raise faults.deadlock(design, model.waits, counters, cure)
+    return None
 
 
 def plan(module: Module, costs: Costs | None = None) -> Module:
@@ -75,16 +87,21 @@ def _sized(module: Module, costs: Costs | None) -> Module:
     return _with_fifos_sized(run_passes(module, HARDWARE), costs)[0]
 
 
-def _with_fifos_sized(module: Module, costs: Costs | None) -> tuple[Module, Smallest | None]:
+def _with_fifos_sized(module: Module, costs: Costs | None) -> tuple[Module, depths.Smallest | None]:
     """Also returns the best depth of every FIFO, if sizing found those."""
     if all(fifo.depth for fifo in module.fifos.values()):
         return module, None
     if (design := _timing(module, costs)) is None:
-        return with_depths(module, {}), None
-    from hcl.codegen.fpga_sim.dry_runs import search_depths
+        return depths.with_depths(module, {}), None
+    from hcl.codegen.fpga_sim.timing_only import TimingModel
 
-    found, is_best = search_depths(design)
-    return size_fifos(module, design, found), found if is_best else None
+    model, found = TimingModel(design), None
+    given = {fifo: depth for fifo, depth in design.depths.items() if depth}
+    if model.keeps_moves:
+        found = depths.smallest_depths(design, model.run, depths.most_moves(design), given)
+    return depths.size_fifos(
+        module, design, found
+    ), found if model.keeps_time and not given else None
 
 
 def _timing(module: Module, costs: Costs | None) -> Design | None:

@@ -108,7 +108,7 @@ class Interpreter:
                 if not self._eval(stmt.condition):
                     faults.fail_assertion(stmt, self._format(stmt))
                     raise _StopError
-            case s.Marker():
+            case s.Spend() | s.Request():
                 pass
             case _:
                 assert_never(stmt)

@@ -345,6 +345,16 @@ class _Builder(Transformer_InPlaceRecursive[Token, Any]):
         raises = keyword == "assert"
         return s.Assert(test, self._string(format), values, raises=raises, loc=self._at(keyword))
 
+    def signed(self, minus: Token | None, number: Token) -> int:
+        return -int(number) if minus else int(number)
+
+    def spend(self, keyword: Token, cycles: int, pop_at: int, push_at: int, *rest: Any) -> s.Stmt:
+        moves, every, loop = int(rest[0]), int(rest[1]), rest[2] and self._id(rest[2])
+        return s.Spend(cycles, pop_at, push_at, moves, loop, every, loc=self._at(keyword))
+
+    def request(self, resource: Token, ticks: Token) -> s.Stmt:
+        return s.Request(self._string(resource), int(ticks), loc=self._at(resource))
+
     def logical(self, lhs: e.Expr, symbol: Token, rhs: e.Expr) -> e.Expr:
         return e.Logical("and" if symbol == "&&" else "or", lhs, rhs, loc=self._at(symbol))
 

@@ -191,8 +191,11 @@ class Printer:
             case s.Assert(condition, format, values):
                 parts = [self.expr(condition), quote(format), *map(self.expr, values)]
                 return f"{'assert' if stmt.raises else 'require'}({', '.join(parts)})"
-            case s.Marker():
-                return f"# {stmt!r}"
+            case s.Spend(cycles, pop_at, push_at, moves, loop, every):
+                iterates = "" if loop is None else f" iterates {self.ref(loop)}"
+                return f"spend({cycles}, {pop_at}, {push_at}, {moves}, {every}){iterates}"
+            case s.Request(resource, ticks):
+                return f"request({quote(resource)}, {ticks})"
         assert_never(stmt)
 
     def access(self, buffer: int, indices: Iterable[e.Expr]) -> str:

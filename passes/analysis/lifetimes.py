@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from hcl.ir.buffer import Buffer, Kind, Space
 from hcl.ir.module import Module
 from hcl.ir.stmt import Alloc, Block, Call, For, OnDevice, Stage, Stmt, Transfer
-from hcl.ir.walk import buffers_used, walk
+from hcl.ir.walk import buffers_used, walk, without_allocs
 from hcl.support.options import compiler_options
 
 # Smaller buffers are better off in registers.
@@ -81,6 +81,22 @@ def shared_storage(module: Module) -> list[tuple[Buffer, ...]]:
         slot.tenants.append(buffer)
         slot.size, slot.busy_until = max(slot.size, buffer.size), last
     return [tuple(s.tenants) for alike in slots.values() for s in alike if _pays(s.tenants)]
+
+
+def hoist_allocs(
+    block: Block, shared: Collection[int], declare: Callable[[Buffer], Buffer | None]
+) -> Block:
+    """Declares `shared` buffers at the top level of the host or kernel, where all can see them."""
+    result: list[Stmt] = []
+    for stmt in block:
+        if isinstance(stmt, OnDevice):
+            result.append(replace(stmt, body=hoist_allocs(stmt.body, shared, declare)))
+            continue
+        for each in walk([stmt]):
+            if isinstance(each, Alloc) and each.buffer.id in shared:
+                result += [replace(each, buffer=new)] if (new := declare(each.buffer)) else []
+        result += without_allocs((stmt,), shared)
+    return tuple(result)
 
 
 def _is_hardware(buffer: Buffer) -> bool:

@@ -9,9 +9,9 @@ from hcl.ir.buffer import Buffer
 from hcl.ir.directives import ComputeAt, Inline
 from hcl.ir.expr import Expr
 from hcl.ir.module import Module
-from hcl.ir.stmt import Alloc, Block, OnDevice, Stmt
-from hcl.ir.walk import rewrite, rewrite_accesses, walk, without_allocs
-from hcl.passes.analysis.lifetimes import shared_storage
+from hcl.ir.stmt import Alloc, Stmt
+from hcl.ir.walk import rewrite, rewrite_accesses
+from hcl.passes.analysis.lifetimes import hoist_allocs, shared_storage
 
 
 def plan_memory(module: Module) -> Module:
@@ -43,19 +43,7 @@ def plan_memory(module: Module) -> Module:
             return replace(stmt, buffer=replace(stmt.buffer, origin=homes[stmt.buffer.root].id))
         return stmt
 
-    def allocate(block: Block) -> Block:
-        """Each home is declared at the top level of its side, where all its tenants can see it."""
-        result: list[Stmt] = []
-        for stmt in block:
-            if isinstance(stmt, OnDevice):
-                result.append(replace(stmt, body=allocate(stmt.body)))
-                continue
-            for each in (each for each in walk([stmt]) if isinstance(each, Alloc)):
-                if (home := homes.get(each.buffer.id)) and home.id not in declared:
-                    declared.add(home.id)
-                    result.append(Alloc(home, loc=each.loc))
-            result += without_allocs((stmt,), homes)
-        return tuple(result)
-
-    declared: set[int] = set()
-    return replace(module, body=allocate(rewrite(rewrite_accesses(module.body, redirect), adopt)))
+    undeclared = {home.id: home for home in homes.values()}
+    body = rewrite(rewrite_accesses(module.body, redirect), adopt)
+    body = hoist_allocs(body, homes, lambda buffer: undeclared.pop(homes[buffer.id].id, None))
+    return replace(module, body=body)

@@ -9,7 +9,7 @@ from typing import Protocol, TypeAlias
 
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer, Fifo
-from hcl.ir.dataflow import is_task
+from hcl.ir.dataflow import Region, has_tasks, is_task
 from hcl.ir.expr import TRUE, Const
 from hcl.ir.module import Module
 from hcl.ir.walk import blocks, escaping_breaks, is_pure, map_blocks, walk
@@ -159,6 +159,13 @@ def with_depths(module: Module, depths: Mapping[int, int]) -> Module:
         return with_depth(buffer, max(min(depths.get(buffer.id, buffer.size), buffer.size), 1))
 
     return module.with_buffers(sized)
+
+
+def may_deadlock(module: Module) -> list[Fifo]:
+    """The FIFOs that cannot hold everything, between tasks that another path joins too."""
+    regions = (each for stmt in walk(module.body) for each in blocks(stmt) if has_tasks(each))
+    rejoining = {n for block in regions for n in Region(block, module.buffers).reconverging()}
+    return [fifo for n, fifo in module.fifos.items() if n in rejoining and fifo.depth < fifo.size]
 
 
 def entering_regions(block: s.Block) -> s.Block:

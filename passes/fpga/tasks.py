@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from hcl.ir.buffer import Buffer, Fifo, Space
+from hcl.ir.buffer import Buffer, Fifo, Port, Space
 from hcl.ir.dataflow import Region, has_tasks
 from hcl.ir.module import Ids, Module
-from hcl.ir.stmt import Alloc, Block, For, Hint, OnDevice, Pop, Push, Stage, Stmt
-from hcl.ir.walk import buffers_used, map_blocks, rewrite, walk, without_allocs
+from hcl.ir.stmt import Alloc, Block, For, Hint, OnDevice, Pop, Push, Stage, Stmt, Timing
+from hcl.ir.walk import buffers_used, map_blocks, rewrite, walk
 from hcl.passes.analysis.banking import with_depth
-from hcl.passes.analysis.lifetimes import shared_storage
-from hcl.support.errors import ScheduleError
+from hcl.passes.analysis.lifetimes import hoist_allocs, shared_storage
+from hcl.support.errors import HCLNotImplementedError, ScheduleError
 from hcl.support.source import cite
 
 
@@ -28,6 +28,10 @@ def plan_tasks(module: Module) -> Module:
     """
     if not module.placed:
         raise ScheduleError("run the placement pass before the tasks pass")
+    for buffer in module.buffers.values():
+        if isinstance(buffer, (Fifo, Port)) and buffer.lanes > 1:
+            problem = f"{buffer.name} has {buffer.lanes} lanes, and the FPGA back ends build one"
+            raise HCLNotImplementedError(problem, buffer.loc)
     planner = _Planner(module := drop_tasks(module))
     body = planner.block(module.body, _Place(module.name))
     planned = replace(module, body=body, next_id=planner.ids.next).with_notes(*planner.notes)
@@ -35,15 +39,15 @@ def plan_tasks(module: Module) -> Module:
 
 
 def drop_tasks(module: Module) -> Module:
-    """Undoes `plan_tasks`, so that other passes may change a lowered module. Depths are kept."""
+    """Removes the plan and any timing, but not FIFO depths, so that other passes can run again."""
 
-    def plain(stmt: Stmt) -> Stmt:
+    def plain(stmt: Stmt) -> Stmt | Block:
         if isinstance(stmt, (For, Stage)) and (stmt.hint("task") or stmt.hint("flush")):
             return stmt.without_hints("task", "flush")
         if isinstance(stmt, Alloc) and (old := stmt.buffer).space != Space.SCRATCHPAD:
             if old.slots > 1 or old.write_ports > 1 or old.shares is not None:
                 return replace(stmt, buffer=replace(old, slots=1, write_ports=1, shares=None))
-        return stmt
+        return () if isinstance(stmt, Timing) else stmt
 
     return replace(module, body=rewrite(module.body, plain))
 
@@ -162,18 +166,8 @@ def _share_memories(module: Module) -> Module:
             groups |= dict.fromkeys(members, at)
     owners: dict[int, int] = {}
 
-    def hoisted(stmt: Stmt) -> Block:
-        """A group is declared at the kernel's top level, so that its first array is in scope."""
-        allocs: list[Stmt] = []
-        for each in (s for s in walk([stmt]) if isinstance(s, Alloc) and s.buffer.id in groups):
-            owner = owners.setdefault(groups[each.buffer.id], each.buffer.id)
-            shares = None if owner == each.buffer.id else owner
-            allocs.append(replace(each, buffer=replace(each.buffer, shares=shares)))
-        return (*allocs, *without_allocs((stmt,), groups))
+    def declare(buffer: Buffer) -> Buffer:
+        owner = owners.setdefault(groups[buffer.id], buffer.id)
+        return buffer if owner == buffer.id else replace(buffer, shares=owner)
 
-    def kernel(stmt: Stmt) -> Stmt:
-        if not isinstance(stmt, OnDevice):
-            return stmt
-        return replace(stmt, body=tuple(new for old in stmt.body for new in hoisted(old)))
-
-    return replace(module, body=rewrite(module.body, kernel))
+    return replace(module, body=hoist_allocs(module.body, groups, declare))

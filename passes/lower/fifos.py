@@ -1,6 +1,6 @@
-"""Stage-to-stage FIFOs, and the proof that each element is pushed and popped once, in one order.
+"""Joins stages by FIFOs, once it has proved that elements are popped in the order of their pushes.
 
-It runs after reuse, whose fills turn a stencil into a reader that takes each element once.
+It runs after the reuse pass, since a line buffer lets a stencil read each element only once.
 """
 
 from __future__ import annotations
@@ -57,9 +57,10 @@ _MOST_REGISTERS = 128
 
 @dataclass(frozen=True, slots=True)
 class _Producer:
-    """When each element is ready: at an access in `stmt`, or with none, in row-major order.
+    """Where the pushes go, and the order in which elements become ready.
 
-    The access is the tensor's Store, or the Load of a stage that feeds another FIFO with it.
+    `access` stores the tensor in `stmt`, or loads it there for another FIFO. If there is no such
+    access, a new stage pushes the elements in row-major order.
     """
 
     stmt: Stmt | None
@@ -109,7 +110,7 @@ class _Fifo:
         self._elements = element_names(len(self._tensor.shape))
         if any(isinstance(stmt, OnDevice) for stmt in walk(self._consumer.body)):
             raise self._refuse(
-                "the host starts that stage many times, and a FIFO ends with a start"
+                "the host launches that stage many times, and a FIFO lasts for one launch"
             )
         self._source, self._reads = self._find_reads()
 
@@ -200,7 +201,7 @@ class _Fifo:
         raise self._refuse(problems[0] if problems else "whether it is read depends on data")
 
     def _before_the_loops(self, producer: _Producer, count: int) -> _Pops | None:
-        """For weights that each iteration reads whole, which would hold up a pipeline."""
+        """Pops invariant data, such as weights, before the loops, so that no pipeline waits."""
         moving = variables(*(index for read in self._reads for index in read.indices))
         around = {loop.id for loop in shared_loops(self._reads)[self._depth : count]}
         if not moving <= self._module.loops.keys() - around:
@@ -222,7 +223,7 @@ class _Fifo:
         return f"{self._tensor.name}[{', '.join(str(point[e + suffix]) for e in self._elements)}]"
 
     def _overtaken(self, used: Set, pops: Set, time: Sequence[str]) -> str | None:
-        """An element that is still to be read when a later iteration pops another."""
+        """Describes an element that is read again after a later pop has replaced it, if any."""
         popped = sets.primed(pops, time).intersect(sets.before_primed(time, backwards=True))
         held = sets.forget(popped, [f"{name}p" for name in time])
         held = held.intersect(sets.ever(used, time, ahead=True))
@@ -367,7 +368,7 @@ def _pipelined(stmt: Stmt) -> Stmt:
 
 
 def _without_tensors(module: Module, streamed: Collection[int]) -> Module:
-    """A tensor's first FIFO takes its id and name, so that what derives from it keeps an origin."""
+    """Removes the tensors that FIFOs replace. The first FIFO of each takes its id and name."""
     buffers = module.buffers
     copied = {b.origin for b in buffers.values() if b.kind == Kind.COPY}
     gone = set(streamed) - copied - buffers_read(module.body) - {p.id for p in module.params}
@@ -380,14 +381,14 @@ def _without_tensors(module: Module, streamed: Collection[int]) -> Module:
         else:
             kept.append(directive)
     firsts = {b.origin: b.id for b in reversed(buffers.values()) if isinstance(b, Fifo)}
-    heirs = {firsts[tensor]: buffers[tensor] for tensor in gone}
+    replaced = {firsts[tensor]: buffers[tensor] for tensor in gone}
 
     def change(stmt: Stmt) -> Stmt | Block:
         if isinstance(stmt, Store) and stmt.buffer in gone:
             return ()
-        if isinstance(stmt, (Push, Pop)) and stmt.fifo in heirs:
-            return replace(stmt, fifo=heirs[stmt.fifo].id)
-        if isinstance(stmt, Alloc) and (tensor := heirs.get(stmt.buffer.id)):
+        if isinstance(stmt, (Push, Pop)) and stmt.fifo in replaced:
+            return replace(stmt, fifo=replaced[stmt.fifo].id)
+        if isinstance(stmt, Alloc) and (tensor := replaced.get(stmt.buffer.id)):
             fifo = replace(stmt.buffer, id=tensor.id, name=tensor.name, origin=None)
             return replace(stmt, buffer=fifo)
         return stmt

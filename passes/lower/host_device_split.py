@@ -94,7 +94,7 @@ def _writer(move: Move, units: Sequence[Unit], module: Module) -> int:
 def _moves(
     module: Module, units: Sequence[Unit]
 ) -> tuple[dict[tuple[int, int], Move], dict[int, Move]]:
-    """The Moves by the buffer and writer of what they send, and by the unit that they pin down."""
+    """Indexes the Moves by (buffer, writer), and by the unit whose side they decide."""
     sent: dict[tuple[int, int], Move] = {}
     forced: dict[int, Move] = {}
     for move in module.directives_of(Move):
@@ -136,7 +136,7 @@ def choose_places(module: Module, units: Sequence[Unit]) -> list[str]:
         else:
             places.append(next((side for side in ("device", "host") if side in inherited), None))
         last_writer |= dict.fromkeys(unit.writes, at)
-    # What no Move reaches runs beside its consumer.
+    # A unit that is still undecided runs on the same side as its consumer.
     for at in reversed(range(len(units))):
         for writer in () if units[at].stages & offloaded else feeders[at]:
             places[writer] = places[writer] or places[at]

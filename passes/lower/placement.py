@@ -79,7 +79,7 @@ class _Copies:
         on_chip = (each for each in module.directives if isinstance(each, (Partition, Memory)))
         self._banked = {each.buffer for each in on_chip}
         self._in_dram: dict[int, Buffer] = {}
-        # Where each buffer's current value is.
+        # The sides that hold the current value of each buffer.
         self._fresh: dict[int, set[str]] = {param.id: {"host"} for param in module.params}
 
     def build(self) -> tuple[tuple[Buffer, ...], Block, int]:
@@ -133,12 +133,12 @@ class _Copies:
         return next((each for each in self._offloads if path_to(unit.body, each.loop or 0)), None)
 
     def _host_driven(self, body: Block, offload: Offload, shared: Sequence[int]) -> Block:
-        """The host counts the outer loops, and starts the device at each of their iterations."""
+        """The outer loops run on the host, which starts the device in each iteration."""
         loop = self._module.loops[offload.loop or 0]
         outer = replace_loop(body, loop.id, (replace(loop, body=()),))
         if buffers_used(outer) or buffers_declared(outer) or escaping_breaks(loop.body):
             raise ScheduleError(
-                f"cannot offload the body of {loop.name}: the loops around it do more than count. "
+                f"cannot offload the body of {loop.name}: the loop is not perfectly nested. "
                 "Offload an outer loop, or the whole stage",
                 offload.loc,
             )

@@ -1,4 +1,4 @@
-"""Prepares a program to be tried on inputs that nobody chose for it."""
+"""Makes a program safe to run on random inputs."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from hcl.ir.types import FLOAT32, FLOAT64, INT64
 from hcl.ir.walk import rewrite, rewrite_expressions
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.work import estimate_work
+from hcl.passes.fpga.tasks import drop_tasks
 from hcl.support.options import compiler_options
 
 # A program that surely evaluates fewer nodes than this ends within seconds.
@@ -20,10 +21,11 @@ _MOST_UNCOUNTED_WORK = 2e10
 
 
 def for_trial(module: Module) -> Module:
-    """It prints nothing, every assertion raises, and a run that seems endless fails one.
+    """Removes prints, makes every assertion raise, and stops a run that seems endless.
 
     while c { ... }    ->    while c { left -= 1; assert(left > 0); ... }
     """
+    module = drop_tasks(module)
     counter = Buffer(module.next_id, "iterations", INT64, (1,), Kind.TEMPORARY)
     left = Load(counter.id, (Const(0),), INT64)
     is_counted = estimate_work(module.body, Ranges(module.body)) > _MOST_UNCOUNTED_WORK

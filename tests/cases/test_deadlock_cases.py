@@ -108,3 +108,16 @@ def test_a_region_that_the_data_enables_is_checked_too(control):
 def test_targets_without_fifos_still_run_it():
     for target in ("cpu", "interpreter", "npu-sim"):
         hcl.verify(hcl.lower(diamond(4)), target=target)
+
+
+def test_ir_whose_consumer_pops_too_much_is_refused():
+    A = hcl.placeholder((8,), "A")
+    B = hcl.compute((8,), lambda i: A[i] + 1, "B")
+    s = hcl.create_schedule([A, C := hcl.compute((8,), lambda i: B[i] * 2, "C")])
+    starved = str(hcl.lower(s.to(B, s[C]))).replace("range(0, 8)", "range(0, 7)", 1)
+    with pytest.raises(hcl.DeadlockError, match="pop from B, which is empty, after 7"):
+        hcl.build(hcl.parse(starved), "vhls")
+
+
+def test_a_lowered_module_makes_a_project_with_test_data(tmp_path):
+    assert not hcl.build(hcl.lower(diamond(16)), platform(tmp_path, "csim")).notes

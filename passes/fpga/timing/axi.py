@@ -12,13 +12,12 @@ from hcl.ir.buffer import Buffer, Space, StreamPort
 from hcl.ir.directives import MOST_BEATS, Burst
 from hcl.ir.expr import Const, Expr, Load, Var
 from hcl.ir.module import Module
-from hcl.ir.stmt import Block, For, Pop, Stmt, Store, Transfer
+from hcl.ir.stmt import TICKS_PER_CYCLE, Block, For, Pop, Request, Stmt, Store, Transfer
 from hcl.ir.walk import expressions, rewrite, rewrite_expr, subexpressions, variables, walk
 from hcl.passes.analysis.linear import Linear
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.fpga.timing.costs import Costs
 from hcl.passes.fpga.timing.graph import Graph
-from hcl.passes.fpga.timing.markers import TICKS_PER_CYCLE, Request
 from hcl.passes.fpga.timing.operations import Operation, flattened
 from hcl.passes.fpga.timing.ports import Channel, by_channel
 from hcl.passes.opt.simplify import simplify_node

@@ -13,6 +13,7 @@ from hcl.ir.buffer import Fifo
 from hcl.ir.dataflow import Region, has_tasks, task_name
 from hcl.ir.expr import Expr
 from hcl.ir.module import Ids, Module
+from hcl.ir.stmt import Spend
 from hcl.ir.walk import (
     buffers_written,
     expressions,
@@ -26,7 +27,6 @@ from hcl.ir.walk import (
 from hcl.passes.fpga.timing.blocks import BlockScheduler, Place, Scheduled
 from hcl.passes.fpga.timing.costs import Costs
 from hcl.passes.fpga.timing.design import Dataflow, Design, LoopTiming, Pipeline, Task
-from hcl.passes.fpga.timing.markers import Spend
 from hcl.passes.fpga.timing.resources import Arithmetic
 from hcl.passes.fpga.timing.unrolling import can_unroll, has_states, operations_on_data
 

@@ -107,6 +107,10 @@ class Design:
         return [self.module.buffers[each] for each in (owner, *shared)]
 
     @property
+    def depths(self) -> dict[int, int]:
+        return {fifo: self.module.fifos[fifo].depth for fifo in self.channels}
+
+    @property
     def channels(self) -> list[int]:
         """The FIFOs between tasks. Any other is filled first and emptied later."""
         return [fifo for region in self.regions.values() for fifo in region.fifos]

@@ -6,11 +6,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from hcl.ir import stmt as s
+from hcl.ir.stmt import TICKS_PER_CYCLE, Request, Spend
 from hcl.ir.walk import blocks, walk
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.work import expected_trips
 from hcl.passes.fpga.timing.design import Design
-from hcl.passes.fpga.timing.markers import TICKS_PER_CYCLE, Request, Spend
 
 
 @dataclass

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import hcl
-from hcl.codegen.hls import Dialect, emit_hls
+from hcl.codegen.hls.program import Dialect, emit_hls
 from tests.hls_harness import Batch, Compiled, gxx
 from tests.support import draw
 

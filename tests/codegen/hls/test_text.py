@@ -6,7 +6,7 @@ import pytest
 
 import hcl
 from examples.conv3x3 import convolution
-from hcl.codegen.hls import emit_hls
+from hcl.codegen.hls.program import emit_hls
 from hcl.codegen.hls.wrapping import wrapped
 from hcl.codegen.names import Names, identifier
 from tests.cases.test_reuse_cases import offloaded_blur
