@@ -22,16 +22,18 @@ from hcl.trace import bits, operators
 from hcl.trace.bodies import (
     check_takes,
     evaluated_now,
+    loop_nest_frame,
     loop_variable,
     new_axis,
     new_stage,
     record_body,
     recording_stage,
 )
+from hcl.trace.checks.rebinding import guard_calls
 from hcl.trace.handles import StageHandle
 from hcl.trace.keys import unique_key
 from hcl.trace.nodes import Storage, Symbol
-from hcl.trace.state import Frame, Trace, current_trace, given_name, session
+from hcl.trace.state import Trace, current_trace, given_name, session
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value, to_value
 
@@ -40,6 +42,8 @@ def init(init_dtype: TypeLike = "int32", raise_assert_exception: bool = True) ->
     """Set the default type, and drop any statements recorded at top level."""
     config.default_type = dtype_to_hcl(init_dtype)
     config.raise_assert_exception = bool(raise_assert_exception)
+    if session.top_level is not None:
+        session.top_level.end()
     session.top_level = None
     session.unnamed_inputs = 0
 
@@ -155,7 +159,7 @@ def _fill(
                 target[indices] = value[tuple(indices[dim] for dim in dims)]
             trace.emit(*nest(result_loops, store.block))
 
-        frame = Frame(owns_tensors=True, loop=loops[-1].id)
+        frame = loop_nest_frame(loops, indices)
         with trace.binding(bindings), trace.record(frame):
             body, always_delivers = record_body(trace, lambda: fcompute(*indices), deliver)
             if is_new and not always_delivers:
@@ -163,6 +167,8 @@ def _fill(
                     raise APIError(f"the body of {stage.name} returns no value")
                 target[indices] = 0
             trace.emit(*body)
+        if is_new and frame.jumps:
+            trace.clear(target.storage)
         if result_loops:
             used = free_variables(replace_loop(frame.block, result_loops[0].id, ()))
             if any(loop.id in used for loop in result_loops):
@@ -240,7 +246,7 @@ def _sweep(stage: StageHandle, domain: tuple[Any, ...], fcompute: Callable[..., 
     trace = current_trace()
     with recording_stage(trace, stage):
         loops, bindings, indices = _loops(trace, stage, domain, fcompute)
-        frame = Frame(owns_tensors=True, loop=loops[-1].id if loops else None)
+        frame = loop_nest_frame(loops, indices)
         with trace.binding(bindings), trace.record(frame):
             trace.emit(*record_body(trace, lambda: fcompute(*indices), lambda _: None)[0])
         trace.emit(*nest(loops, frame.block))
@@ -286,4 +292,4 @@ def bitcast(x: object, dst_dtype: TypeLike, name: str | None = None) -> Any:
 
 def select(cond: object, true_val: object, false_val: object) -> Value:
     """One of two values. Only the chosen one is evaluated."""
-    return operators.select(cond, true_val, false_val)
+    return guard_calls(operators.select(cond, true_val, false_val), true_val, false_val)

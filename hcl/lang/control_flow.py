@@ -7,6 +7,8 @@ import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import reduce
+from inspect import CO_GENERATOR
+from types import FrameType
 from typing import Any, TypeVar
 
 from hcl.ir import make
@@ -16,9 +18,10 @@ from hcl.ir.types import Type
 from hcl.lang.types import TypeLike, dtype_to_hcl
 from hcl.passes.analysis.ranges import hull
 from hcl.support.errors import APIError, DSLError, HCLError, StatementError
-from hcl.support.source import user_location
+from hcl.support.source import is_users, user_location
 from hcl.trace import operators
 from hcl.trace.bodies import (
+    always_jumps,
     evaluated_now,
     loop_variable,
     new_axis,
@@ -27,36 +30,88 @@ from hcl.trace.bodies import (
     recording_stage,
 )
 from hcl.trace.branches import Branch, Branches
+from hcl.trace.checks.bytecode import running
 from hcl.trace.checks.call_sites import keeps_result
-from hcl.trace.checks.jumps import refuse_jumps
+from hcl.trace.checks.jumps import refuse_jump
+from hcl.trace.checks.rebinding import Assignments, guard_calls, newest_named
 from hcl.trace.flatten import flatten
+from hcl.trace.frames import Frame
 from hcl.trace.handles import Axis, StageHandle
 from hcl.trace.nodes import Symbol
-from hcl.trace.state import Frame, Trace, current_trace, given_name
+from hcl.trace.state import Trace, current_trace, given_name, session
 from hcl.trace.values import Value
 
 T = TypeVar("T")
 _FOR_TYPES = ("serial", "parallel", "unroll", "vectorize")
+# How many of the earlier conditions of a chain a branch remembers to be false.
+_FACTS_KEPT = 8
 
 
 class _Block(AbstractContextManager[T]):
-    def __init__(self, inner: AbstractContextManager[T], *, is_conditional: bool) -> None:
-        self._inner, self._is_conditional, self._is_used = inner, is_conditional, False
+    """Records a branch or a loop, and checks what Python itself does inside it."""
+
+    def __init__(self, keyword: str, inner: AbstractContextManager[T], is_checked: bool) -> None:
+        self._keyword, self._inner, self._is_checked = keyword, inner, is_checked
+        self._is_used = False
+        self._callers: list[tuple[FrameType, int | None, Assignments]] = []
 
     def __enter__(self) -> T:
         if self._is_used:
             raise StatementError("a block can be entered once; make another for this `with`")
-        self._is_used = True
-        if self._is_conditional:
-            refuse_jumps(sys._getframe(1))
-        return self._inner.__enter__()
+        self._is_used, self._trace = True, current_trace()
+        for frame in _entering(sys._getframe(1)) if self._is_checked else ():
+            code, at = running(frame)
+            watched = Assignments(frame, self._keyword, self._trace)
+            self._callers.append((frame, code.with_handler(at), watched))
+        repeating: AbstractContextManager[None] = nullcontext()
+        if self._keyword == "while_":
+            named = (x for _, _, watched in self._callers for x in watched.snapshot.values())
+            repeating = self._trace.order.repeating(newest_named(named))
+        with repeating:
+            result = self._inner.__enter__()
+        self._variable = result.ir_node if isinstance(result, Value) else None
+        self._frame, self._depth = self._trace.frames[-1], len(session.in_loops)
+        if self._keyword in ("for_", "while_"):
+            session.in_loops += [frame for frame, _, _ in self._callers]
+        return result
 
-    def __exit__(self, *exception: Any) -> bool | None:
-        return self._inner.__exit__(*exception)
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> bool | None:
+        try:
+            if kind is None:
+                self._check_python()
+        except HCLError as refusal:
+            self._inner.__exit__(type(refusal), refusal, refusal.__traceback__)
+            raise
+        finally:
+            del session.in_loops[self._depth :]
+            self._callers.clear()
+        return self._inner.__exit__(kind, error, traceback)
+
+    def _check_python(self) -> None:
+        # A last `else_` may end in Python's `return` if no other branch gets that far.
+        earlier = self._frame.chain.branches if self._frame.chain else []
+        may_return = self._keyword == "else_" and all(always_jumps(x.body) for x in earlier)
+        for frame, handler, watched in self._callers:
+            in_loop = frame in session.in_loops
+            if handler is not None:
+                refuse_jump(frame, handler, in_loop=in_loop, may_return=may_return)
+            watched.check(self._variable, in_loop=in_loop)
+
+
+def _entering(frame: FrameType | None) -> Iterator[FrameType]:
+    """The user's frame that enters a block, and those that enter it through a context manager."""
+    while frame is not None:
+        if is_users(frame):
+            yield frame
+            if not frame.f_code.co_flags & CO_GENERATOR and frame.f_code.co_name != "__enter__":
+                return
+        elif frame.f_globals.get("__name__") != "contextlib":
+            return
+        frame = frame.f_back
 
 
 def _block(
-    keyword: str, block: AbstractContextManager[T], *, is_conditional: bool = False
+    keyword: str, block: AbstractContextManager[T], *, is_checked: bool = True
 ) -> AbstractContextManager[T]:
     """Outside a `with` it would do nothing, and its body would run as if it were not there."""
     # The public function lies between this one and the user's code.
@@ -65,12 +120,13 @@ def _block(
         raise StatementError(
             f"hcl.{keyword} opens a block; write `with hcl.{keyword}(...){target}:`"
         )
-    return _Block(block, is_conditional=is_conditional)
+    return _Block(keyword, block, is_checked)
 
 
 def _connect(op: str, start: Expr, operands: tuple[object, ...]) -> Value:
     conditions = map(operators.to_condition, operands)
-    return Value(reduce(lambda a, b: make.logical(op, a, b), conditions, start))
+    result = Value(reduce(lambda a, b: make.logical(op, a, b), conditions, start))
+    return guard_calls(result, *operands[1:])
 
 
 def and_(*xs: object) -> Value:
@@ -101,15 +157,19 @@ def _branch(keyword: str, cond: object = True) -> Iterator[None]:
         chain = last
         entries.pop()
     try:
-        with trace.record() as setup:
-            (condition,) = flatten(trace, [operators.to_condition(cond)])
+        traced = operators.to_condition(cond)
+        if keyword == "elif_":
+            guard_calls(Value(traced), cond)
+        with trace.record(Frame(chain=chain)) as setup:
+            (condition,) = flatten(trace, [traced])
         is_always_taken = keyword == "if_" and condition == TRUE
-        with trace.record(Frame(is_branch=not is_always_taken)) as body:
+        facts = [traced, *(make.negate(each.traced) for each in chain.branches[-_FACTS_KEPT:])]
+        with trace.record(Frame(is_branch=not is_always_taken, chain=chain, facts=facts)) as body:
             yield
         if keyword == "else_":
             chain.otherwise = body.block
         else:
-            chain.branches.append(Branch(setup.block, condition, body.block, loc))
+            chain.branches.append(Branch(setup.block, condition, body.block, loc, traced))
     finally:
         if chain.branches:
             entries.append(chain)
@@ -117,17 +177,17 @@ def _branch(keyword: str, cond: object = True) -> Iterator[None]:
 
 def if_(cond: object) -> AbstractContextManager[None]:
     """`with if_(cond):` runs its block when `cond` is not zero."""
-    return _block("if_", _branch("if_", cond), is_conditional=cond is not True)
+    return _block("if_", _branch("if_", cond), is_checked=cond is not True)
 
 
 def elif_(cond: object) -> AbstractContextManager[None]:
     """Like `if_`, when no earlier branch of the chain was taken."""
-    return _block("elif_", _branch("elif_", cond), is_conditional=True)
+    return _block("elif_", _branch("elif_", cond))
 
 
 def else_() -> AbstractContextManager[None]:
     """Runs its block when no earlier branch of the chain was taken."""
-    return _block("else_", _branch("else_"), is_conditional=True)
+    return _block("else_", _branch("else_"))
 
 
 def for_(
@@ -191,8 +251,12 @@ def _counting(
     # Any other step counts iterations from 0 and scales the count.
     origin, pace = (evaluated_now(trace, each.ir_node) for each in (first, stride))
     distance = make.sub(last.ir_node, origin)
+    # The number of steps rounds up. A step of zero stops the program here, as a division by it.
     if isinstance(pace, Const):
         distance = make.add(distance, int(pace.value) - (1 if pace.value > 0 else -1))
+    else:
+        sign = make.select(make.compare("gt", pace, 0), Const(1), Const(-1))
+        distance = make.add(distance, make.sub(pace, sign))
     bounds = [
         operators.to_index(0),
         Value(make.binary("floordiv", distance, pace, user_location())),
@@ -203,7 +267,16 @@ def _counting(
     def position(counter: Expr) -> Expr:
         return make.add(origin, make.mul(counter, pace))
 
-    with recording_loop(trace, axis, variable, bounds, position=position):
+    def facts(counter: Expr) -> list[Expr]:
+        start, stop, step = first.ir_node, last.ir_node, stride.ir_node
+        rises = make.compare("gt", step, 0)
+        return [
+            make.compare("eq", symbol, make.add(start, make.mul(counter, step))),
+            make.logical("or", rises, make.compare("gt", symbol, stop)),
+            make.logical("or", make.negate(rises), make.compare("lt", symbol, stop)),
+        ]
+
+    with recording_loop(trace, axis, variable, bounds, position=position, facts=facts):
         yield variable
 
 
@@ -216,7 +289,8 @@ def while_(cond: object) -> AbstractContextManager[None]:
 def _while(cond: object) -> Iterator[None]:
     trace, loc = current_trace(), user_location()
     loop_id = trace.ids.fresh()
-    with trace.record(Frame(owns_tensors=True, loop=loop_id)) as frame:
+    frame = Frame(owns_tensors=True, loop=loop_id, counters=[Symbol("iteration")])
+    with trace.record(frame):
         (condition,) = flatten(trace, [operators.to_condition(cond)])
         if frame.entries:
             # The condition takes statements, so it is tested inside.
@@ -231,7 +305,7 @@ def break_() -> None:
     trace = current_trace()
     for frame in reversed(trace.frames):
         if frame.loop is not None:
-            trace.emit(Break(frame.loop, loc=user_location()))
+            trace.jump(frame)
             return
         if frame.is_function:
             break

@@ -12,6 +12,7 @@ from hcl.ir.stmt import Assert, Print
 from hcl.ir.types import FixedPoint, Float, Type
 from hcl.lang.control_flow import if_
 from hcl.lang.types import config
+from hcl.passes.analysis.accesses import CONSOLE
 from hcl.support.errors import APIError
 from hcl.support.source import user_location
 from hcl.trace import operators
@@ -40,6 +41,7 @@ def _values_for(format: object, vals: Sequence[object]) -> tuple[Expr, ...]:
 
 def _emit(format: str, *vals: object) -> None:
     values = _values_for(format, vals)
+    current_trace().order.store(CONSOLE)
     current_trace().emit(Print(format, values, loc=user_location()))
 
 

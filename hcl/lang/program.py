@@ -23,6 +23,7 @@ from hcl.passes.schedule.hints import add_hint
 from hcl.support.errors import APIError, ScheduleError
 from hcl.support.guard import guarded
 from hcl.support.source import cite
+from hcl.trace.checks.rebinding import Rebound
 from hcl.trace.handles import StageHandle, by_name
 from hcl.trace.keys import Key, unique_key
 from hcl.trace.nodes import Storage
@@ -92,6 +93,8 @@ def _grouped(items: Sequence[Named]) -> dict[str, list[Named]]:
 def _listed(inputs: object, role: str) -> list[Tensor]:
     items: list[Any] = list(inputs) if isinstance(inputs, (list, tuple)) else [inputs]
     for item in items:
+        if isinstance(item, Rebound):
+            item.as_value()
         if not isinstance(item, Tensor):
             raise APIError(f"the {role} of a program are whole tensors, and {item!r} is not one")
     return items
@@ -120,6 +123,7 @@ def trace_program(
         program = _trace_function(params, func, name, overrides or {})
     if session.top_level is not None and len(session.top_level.frames) == 1:
         session.top_level_is_finished = True
+        session.top_level.end()
     return program
 
 
@@ -202,6 +206,7 @@ def _copy_of(tensor: View) -> Tensor:
 def finish_trace(
     trace: Trace, tensors: Sequence[Tensor], optional: set[Storage], name: str
 ) -> Program:
+    trace.order.finish()
     params = {}
     for tensor in tensors:
         buffer = tensor.storage.buffer(trace.buffer_id(tensor.storage))

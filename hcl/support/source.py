@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import linecache
 import sys
+from collections.abc import Set
 from contextlib import suppress
 from dataclasses import dataclass
+from traceback import walk_tb
 from types import FrameType
 
-_LIBRARIES = frozenset({"hcl", "contextlib"})
+LIBRARIES = frozenset({"hcl", "contextlib"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,14 +32,28 @@ class Location:
         return ""
 
 
-def user_location() -> Location | None:
-    """The innermost call on the stack that is not in hcl itself."""
+def is_users(frame: FrameType, libraries: Set[str] = LIBRARIES) -> bool:
+    # The code that PyTorch generates belongs to no module.
+    return str(frame.f_globals.get("__name__", "torch")).partition(".")[0] not in libraries
+
+
+def user_frame(libraries: Set[str] = LIBRARIES) -> FrameType | None:
+    """The innermost frame on the stack that belongs to none of these packages."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES:
-            return Location(frame.f_code.co_filename, frame.f_lineno)
+    while frame is not None and not is_users(frame, libraries):
         frame = frame.f_back
-    return None
+    return frame
+
+
+def user_location(libraries: Set[str] = LIBRARIES) -> Location | None:
+    frame = user_frame(libraries)
+    return None if frame is None else Location(frame.f_code.co_filename, frame.f_lineno)
+
+
+def raised_at(error: BaseException, libraries: Set[str] = LIBRARIES) -> list[Location]:
+    """The user's lines in the traceback of an error, outermost first."""
+    own = (each for each in walk_tb(error.__traceback__) if is_users(each[0], libraries))
+    return [Location(frame.f_code.co_filename, line) for frame, line in own]
 
 
 def cite(loc: Location | None) -> str:

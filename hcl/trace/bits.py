@@ -15,7 +15,7 @@ from hcl.support.limits import MAX_INTERMEDIATE_BITS
 from hcl.support.source import user_location
 from hcl.trace import operators
 from hcl.trace.nodes import Computed, Read
-from hcl.trace.values import Value, to_value
+from hcl.trace.values import Place, Value, assign, to_value
 
 _DEEPEST_COMPARED = 10
 # Slice bounds are checked to be small, so wrapping at this width cannot change their difference.
@@ -125,16 +125,25 @@ def _extract(value: Value, low: Expr, width: Expr, dtype: Type) -> Value:
     if width != Const(dtype.bits):
         node = make.binary("and", node, _low_mask(width, node.dtype))
     result = _from_bits(node, dtype)
+    if value.write_back is None:
+        return result
+    if isinstance(value.ir_node, Read):
+        value.ir_node.parts.append((result.ir_node, _known_mask(low, width)))
 
-    def write_back(new: object) -> None:
+    def write(new: object, _: int) -> None:
         _insert(value, low, width, operators.convert(new, dtype))
 
-    return Value(result.ir_node, dtype, write_back=write_back)
+    place = Place(lambda: _extract(value, low, width, dtype), write)
+    return Value(result.ir_node, dtype, write_back=place)
+
+
+def _known_mask(low: Expr, width: Expr) -> int:
+    if isinstance(low, Const) and isinstance(width, Const):
+        return ((1 << int(width.value)) - 1) << int(low.value)
+    return -1
 
 
 def _insert(value: Value, low: Expr, width: Expr, new: Value) -> None:
-    if value.write_back is None:
-        return
     old = _bits_of(value)
     mask = make.binary("shl", _low_mask(width, old.dtype), low)
     extended = make.bitcast(
@@ -142,7 +151,13 @@ def _insert(value: Value, low: Expr, width: Expr, new: Value) -> None:
     )
     placed = make.binary("and", make.binary("shl", make.cast(extended, old.dtype), low), mask)
     kept = make.binary("and", old, make.binary("xor", mask, old.dtype.highest))
-    value.write_back(_from_bits(make.binary("or", kept, placed), value.dtype))
+    while old.operands and not isinstance(old, Read):
+        old = old.operands[0]
+    if isinstance(old, Read):
+        # The other bits are meant to be those in memory, whenever Python read the element.
+        old.parts.append((kept, 0))
+    changed = _known_mask(low, width)
+    assign(value, _from_bits(make.binary("or", kept, placed), value.dtype), changed)
 
 
 def read_bits(value: Value, key: object) -> Value:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from hcl.ir.expr import Expr
+from hcl.ir.expr import Compare, Const, Expr
 from hcl.ir.stmt import Block, Break, For, If, Let, Stage
 from hcl.ir.walk import blocks, escaping_breaks, is_pure
 from hcl.passes.analysis.ranges import Span
@@ -16,10 +16,11 @@ from hcl.support.limits import MAX_STAGES
 from hcl.support.source import user_location
 from hcl.trace import overloads  # noqa: F401
 from hcl.trace.flatten import flatten
+from hcl.trace.frames import Frame
 from hcl.trace.handles import Axis, StageHandle
 from hcl.trace.keys import Key
 from hcl.trace.nodes import Symbol
-from hcl.trace.state import USE_LOOPS, Frame, Trace
+from hcl.trace.state import USE_LOOPS, Trace
 from hcl.trace.values import Value
 
 # Each one nests the rest of its block a level deeper.
@@ -29,6 +30,19 @@ _MOST_EXITS_RESTRUCTURED = 8
 def loop_variable(name: str, start: Value, stop: Value) -> Value:
     span: Span = start.raw_span[0], max(start.raw_span[0], stop.raw_span[1] - 1)
     return Value(Symbol(name, loc=user_location()), span=span)
+
+
+def lies_between(counter: Expr, start: Expr, stop: Expr) -> list[Expr]:
+    return [Compare("le", start, counter), Compare("lt", counter, stop)]
+
+
+def loop_nest_frame(loops: Sequence[For], indices: Sequence[Value]) -> Frame:
+    """The frame for the body of a compute, an update or a mutate."""
+    frame = Frame(owns_tensors=True, loop=loops[-1].id if loops else None)
+    frame.counters = [index.ir_node for index in indices]
+    ends = ((each.ir_node, Const(0), Const(each.raw_span[1] + 1)) for each in indices)
+    frame.facts = [fact for each in ends for fact in lies_between(*each)]
+    return frame
 
 
 def evaluated_now(trace: Trace, node: Expr) -> Expr:
@@ -48,7 +62,8 @@ def recording_loop(
     bounds: Sequence[Value],
     *,
     reduces: Key | None = None,
-    position: Callable[[Expr], Expr] = lambda counter: counter,
+    position: Callable[[Expr], Expr] | None = None,
+    facts: Callable[[Expr], Sequence[Expr]] = lambda counter: (),
 ) -> Iterator[None]:
     """A For over `bounds`, inside which `variable` is the `position` of its counter."""
     loc = user_location()
@@ -56,10 +71,12 @@ def recording_loop(
     loop_id = trace.new_id(axis.key, *([reduces] if reduces else []))
     loop = For(loop_id, axis.name, start, stop, (), reduces is not None, loc=loc)
     assert isinstance(variable.ir_node, Symbol)
-    with (
-        trace.binding({variable.ir_node: position(loop.var)}),
-        trace.record(Frame(owns_tensors=True, loop=loop_id)) as frame,
-    ):
+    counter = variable.ir_node if position is None else Symbol(axis.name)
+    frame = Frame(owns_tensors=True, loop=loop_id, is_reduction=reduces is not None)
+    frame.counters = [counter]
+    frame.facts = [*lies_between(counter, bounds[0].ir_node, bounds[1].ir_node), *facts(counter)]
+    value = loop.var if position is None else position(loop.var)
+    with trace.binding({variable.ir_node: value}), trace.record(frame):
         yield
     trace.emit(replace(loop, body=frame.block))
 
@@ -89,22 +106,23 @@ def record_body(
             empty_returns.append(value)
         else:
             deliver(value)
-        trace.emit(Break(exit_id, loc=user_location()))
+        trace.jump(frame)
 
-    with trace.record(Frame(on_return=on_return)) as frame:
+    with trace.record(Frame(on_return=on_return, exit=exit_id)) as frame:
         if (result := run()) is not None:
             deliver(result)
-    always = (result is not None or _always_leaves(frame.block, exit_id)) and not empty_returns
+    always = (result is not None or always_jumps(frame.block, exit_id)) and not empty_returns
     block = _without_final_breaks(frame.block, exit_id)
     if any(each.target == exit_id for each in escaping_breaks(block)):
         block = (Stage(exit_id, "", block),)
     return block, always
 
 
-def _always_leaves(block: Block, target: int) -> bool:
+def always_jumps(block: Block, target: int | None = None) -> bool:
+    """Whether every path through a block reaches a Break, to `target` if that is given."""
     return any(
-        stmt == Break(target)
-        or (isinstance(stmt, If) and all(_always_leaves(arm, target) for arm in blocks(stmt)))
+        (isinstance(stmt, Break) and target in (None, stmt.target))
+        or (isinstance(stmt, If) and all(always_jumps(arm, target) for arm in blocks(stmt)))
         for stmt in block
     )
 
@@ -123,8 +141,8 @@ def _without_final_breaks(block: Block, target: int) -> Block:
     stmt, rest = block[at], block[at + 1 :]
     if not isinstance(stmt, If):
         return block[:at]
-    arms = [arm if _always_leaves(arm, target) else arm + rest for arm in blocks(stmt)]
-    if rest and not any(_always_leaves(arm, target) for arm in blocks(stmt)):
+    arms = [arm if always_jumps(arm, target) else arm + rest for arm in blocks(stmt)]
+    if rest and not any(always_jumps(arm, target) for arm in blocks(stmt)):
         return block
     then, otherwise = (_without_final_breaks(arm, target) for arm in arms)
     return (*block[:at], replace(stmt, then=then, otherwise=otherwise))

@@ -19,6 +19,8 @@ class Branch:
     condition: Expr
     body: Block
     loc: Location | None
+    # The condition as it was traced.
+    traced: Expr
 
 
 @dataclass(eq=False)

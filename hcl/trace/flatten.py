@@ -202,9 +202,11 @@ class _Flattener:
         if isinstance(node, Read):
             buffer = trace.buffer_id(node.storage, node.loc)
             trace.note_access(node.storage, is_write=False)
+            trace.order.read(node, buffer, self._roots)
             return Load(buffer, tuple(operands), node.dtype, loc=node.loc)
         if isinstance(node, Computed):
             taken = self._taken(arm)
+            trace.order.run(node)
             cell = Storage(unique_key(), node.name, node.dtype, (1,), node.loc)
             buffer = trace.declare(cell, temporary=True)
             with trace.record() as frame:

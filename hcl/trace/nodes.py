@@ -1,11 +1,13 @@
 """Nodes that exist only while tracing.
 
 A traced expression is a graph of IR nodes and these, shared wherever Python shares them.
-It reads nothing until a statement uses it; `flatten` then turns it into IR.
+It reads nothing until a statement uses it; `flatten` then turns it into IR. Each node has the time
+at which Python made it, so that `checks.order` can tell whether that delay changes its value.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,6 +17,9 @@ from hcl.ir.expr import Expr
 from hcl.ir.types import INDEX, Type
 from hcl.support.source import Location
 from hcl.trace.keys import Key
+
+# A clock that orders the events of tracing.
+tick = itertools.count(1).__next__
 
 
 @dataclass(eq=False, slots=True)
@@ -55,6 +60,7 @@ class Symbol(_Traced):
 
     name: str
     dtype: Type = INDEX
+    time: int = field(default_factory=tick, kw_only=True)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -63,6 +69,9 @@ class Read(_Traced):
     indices: tuple[Expr, ...]
     # Whether it is known to be in range wherever it is evaluated.
     is_safe: bool
+    time: int = field(default_factory=tick, kw_only=True)
+    # Expressions that depend on only some of its bits, such as its fields, with a mask of those.
+    parts: list[tuple[Expr, int]] = field(default_factory=list, kw_only=True, repr=False)
 
     @property
     def dtype(self) -> Type:
@@ -91,6 +100,7 @@ class Computed(_Traced):
     has_effects: bool = field(default=False, kw_only=True)
     # The variables that its statements use, besides those in the arguments.
     symbols: frozenset[Expr] = field(default=frozenset(), kw_only=True)
+    time: int = field(default_factory=tick, kw_only=True)
 
     @property
     def operands(self) -> tuple[Expr, ...]:

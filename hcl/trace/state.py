@@ -7,45 +7,33 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any
+from types import FrameType
 
+from hcl.ir import make
 from hcl.ir.buffer import Kind
-from hcl.ir.expr import Expr
+from hcl.ir.expr import Const, Expr
 from hcl.ir.module import Ids
-from hcl.ir.stmt import Alloc, Block, Hint, Stmt
+from hcl.ir.stmt import Alloc, Block, Break, For, Hint, Stmt, Store
 from hcl.ir.types import Type
+from hcl.ir.walk import nest
 from hcl.support.errors import APIError, LimitError
 from hcl.support.limits import MAX_NESTING, MAX_OPERATORS_BETWEEN_STATEMENTS, MAX_STATEMENTS
-from hcl.support.source import Location, cite
+from hcl.support.source import Location, cite, user_location
 from hcl.trace.branches import Branches
+from hcl.trace.checks.order import EvaluationOrder
 from hcl.trace.checks.reruns import Reruns
 from hcl.trace.checks.unsupported import advise
+from hcl.trace.frames import Frame
 from hcl.trace.handles import StageHandle
 from hcl.trace.keys import Key, Keys, unique_key
-from hcl.trace.nodes import Storage, Symbol
+from hcl.trace.nodes import Storage, Symbol, tick
 
 USE_LOOPS = (
     "Python's own loops repeat what is in them, so write hcl.for_, hcl.compute or hcl.sum instead"
 )
-
-
-@dataclass(eq=False)
-class Frame:
-    """A block that is being recorded."""
-
-    # Whether tensors declared inside end with it. Those in a branch or a Stage outlive it.
-    owns_tensors: bool = False
-    # The id that `break_` leaves, for a loop.
-    loop: int | None = None
-    # What `return_` does, for the body of a compute, a reducer or a function.
-    on_return: Callable[[object], None] | None = None
-    is_function: bool = False
-    is_branch: bool = False
-    entries: list[Stmt | Branches] = field(default_factory=list)
-    is_open: bool = True
-    block: Block = ()
 
 
 class Trace:
@@ -56,6 +44,7 @@ class Trace:
         self._overrides = overrides or {}
         self.retypeable: set[Key] = set()
         self.frames = [Frame(owns_tensors=True)]
+        self.order = EvaluationOrder(self.frames)
         self.symbols: defaultdict[Key, list[int]] = defaultdict(list)
         # Hints from `for_type`, which hold only where they can be proven.
         self.wishes: list[tuple[Key, Hint]] = []
@@ -71,6 +60,10 @@ class Trace:
         # Placeholders and constants, which belong to no program until one uses them.
         self.adopted: list[Storage] = []
         self._buffers: dict[Storage, tuple[int, Frame]] = {}
+        # The branch in which each tensor was declared, and the time of that, until it is cleared.
+        self._declared: dict[Storage, tuple[Frame | None, int]] = {}
+        # What gives the user's variables their values back.
+        self.at_end: list[Callable[[], None]] = []
         self._reruns = Reruns()
         self._statement_count = 0
 
@@ -85,24 +78,21 @@ class Trace:
     def record(self, frame: Frame | None = None) -> Iterator[Frame]:
         """Collects statements in `frame.block`. After an exception they are dropped."""
         frame = frame or Frame()
+        frame.time = tick()
         if len(self.frames) >= MAX_NESTING:
             raise LimitError(f"statements nest more than {MAX_NESTING} deep")
         self.frames.append(frame)
         try:
             yield frame
             frame.block = self.statements(frame)
+            self.order.close(frame)
         except BaseException as error:
+            self.order.abandon(frame)
             self._reruns.forget_cell()
             advise(error)
             raise
         finally:
             self.frames.pop().is_open = False
-
-    def control_since(self, storage: Storage) -> Frame | None:
-        """The innermost open loop or branch that began after a tensor was declared."""
-        owner = self._buffers.get(storage, (0, None))[1]
-        inner = takewhile(lambda frame: frame is not owner, reversed(self.frames))
-        return next((frame for frame in inner if frame.is_branch or frame.loop is not None), None)
 
     def statements(self, frame: Frame) -> Block:
         parts = (e.build(self.ids) if isinstance(e, Branches) else (e,) for e in frame.entries)
@@ -141,6 +131,8 @@ class Trace:
         frame.entries.append(Alloc(buffer, loc=storage.loc))
         self._buffers[storage] = buffer.id, frame
         self.storages[buffer.id] = storage
+        inner = takewhile(lambda each: each is not frame, reversed(self.frames))
+        self._declared[storage] = next((each for each in inner if each.is_branch), None), tick()
         return buffer.id
 
     def adopt(self, storage: Storage) -> None:
@@ -162,19 +154,57 @@ class Trace:
         if not frame.is_open:
             problem = "ended with the loop or function that declared it; declare it outside"
             raise APIError(f"the tensor {storage.name}{cite(storage.loc)} {problem}", loc)
+        branch = self._declared.get(storage, (None,))[0]
+        if branch is not None and not branch.is_open:
+            self.clear(storage)
         return buffer_id
+
+    def can_use(self, storage: Storage) -> bool:
+        if storage in self._buffers:
+            return self._buffers[storage][1].is_open
+        return storage.is_placeholder or storage.data is not None
+
+    def clear(self, storage: Storage) -> None:
+        """Fills a tensor with zeros where it is allocated, since its stage may not run in full."""
+        if self._declared.pop(storage, None) is None:
+            return
+        (buffer, frame), loc = self._buffers[storage], storage.loc
+        ends = enumerate(map(Const, storage.shape))
+        loops = [
+            For(self.ids.fresh(), f"clear{dim}", Const(0), end, (), loc=loc) for dim, end in ends
+        ]
+        zero = Store(buffer, tuple(loop.var for loop in loops), make.zero(storage.dtype), loc=loc)
+        at = _allocation(frame, buffer) + 1
+        frame.entries[at:at] = nest(loops, (zero,))
+
+    def end(self) -> None:
+        while self.at_end:
+            self.at_end.pop()()
 
     def outlive(self, storage: Storage, frame: Frame) -> None:
         """If a tensor would end with this open frame, hands it to the frame around."""
         buffer_id = self.buffer_id(storage)
         if self._buffers[storage][1] is not frame:
             return
-        around = self.frames[: self.frames.index(frame)]
-        heir = next(each for each in reversed(around) if each.owns_tensors)
-        alloc = next(e for e in frame.entries if isinstance(e, Alloc) and e.buffer.id == buffer_id)
-        frame.entries.remove(alloc)
-        heir.entries.append(alloc)
+        depth = self.frames.index(frame)
+        heir = next(each for each in reversed(self.frames[:depth]) if each.owns_tensors)
+        heir.entries.append(frame.entries.pop(_allocation(frame, buffer_id)))
         self._buffers[storage] = buffer_id, heir
+        if storage in self._declared:
+            # The call itself may stand in a branch, or may return before it reaches the tensor.
+            branch, time = self._declared[storage]
+            between = self.frames[self.frames.index(heir) + 1 : depth]
+            outer = next((each for each in reversed(between) if each.is_branch), None)
+            self._declared[storage] = branch or outer, time
+            if any(each.jumps and each.jumps[0] < time for each in self.frames[depth:]):
+                self.clear(storage)
+
+    def jump(self, frame: Frame) -> None:
+        """Records a `break_` or a `return_` out of an open frame."""
+        target = frame.exit if frame.loop is None else frame.loop
+        assert target is not None
+        frame.jumps.append(tick())
+        self.emit(Break(target, loc=user_location()))
 
     def note_access(self, storage: Storage, *, is_write: bool) -> None:
         if self is session.top_level:
@@ -185,6 +215,11 @@ class Trace:
                 if writer is not None and stage not in (writer, *writer.enclosing_stages):
                     stage.writers_of_inputs[writer] = None
             stage.tensors_used[storage] = is_write or stage.tensors_used.get(storage, False)
+
+
+def _allocation(frame: Frame, buffer: int) -> int:
+    entries = enumerate(frame.entries)
+    return next(at for at, e in entries if isinstance(e, Alloc) and e.buffer.id == buffer)
 
 
 def checked_name(name: object) -> str:
@@ -212,6 +247,8 @@ class _Session(threading.local):
         self.unnamed_inputs = 0
         # How many were applied since the last statement.
         self.operators = 0
+        # The Python frames that are inside an `hcl.for_` or an `hcl.while_`.
+        self.in_loops: list[FrameType] = []
         # What inputs stand for in the function being traced, by their `id`.
         self.inputs: dict[int, tuple[Storage, Type]] = {}
 
@@ -246,3 +283,4 @@ def tracing(trace: Trace) -> Iterator[None]:
         raise
     finally:
         session.function = outer
+        trace.end()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,12 +17,11 @@ from hcl.passes.analysis.ranges import within
 from hcl.support.errors import APIError, TensorError, UnknownMemberError, WholeTensorError
 from hcl.support.source import user_location
 from hcl.trace import operators
-from hcl.trace.checks.renaming import Renamable
 from hcl.trace.flatten import flatten
 from hcl.trace.handles import Axis, StageHandle
 from hcl.trace.nodes import Read, Storage
-from hcl.trace.state import Frame, current_trace, session
-from hcl.trace.values import Operand, Value
+from hcl.trace.state import current_trace, session
+from hcl.trace.values import Operand, Place, Value
 
 _STORABLE = (Operand, numbers.Number)
 _USE_STAGES = "use hcl.compute, a reduction such as hcl.sum, or hcl.ops"
@@ -156,9 +156,10 @@ class View(Operand):
             storage, tuple(index.ir_node for index in indices), is_safe, loc=user_location()
         )
         node = operators.node_as(Value(read), self.dtype)
-        return Value(node, self.dtype, write_back=lambda new: self._store(indices, new))
+        place = Place(partial(self._element, indices), partial(self._store, indices))
+        return Value(node, self.dtype, write_back=place)
 
-    def _store(self, indices: Sequence[Value], new: object) -> None:
+    def _store(self, indices: Sequence[Value], new: object, bits: int = -1) -> None:
         storage = self.storage
         if storage.data is not None:
             raise APIError(
@@ -167,12 +168,14 @@ class View(Operand):
         value = operators.node_as(operators.convert(new, self.dtype), storage.dtype)
         trace = current_trace()
         buffer = trace.buffer_id(storage)
-        tree, *positions = flatten(trace, [value, *(index.ir_node for index in indices)])
+        nodes, loc = [index.ir_node for index in indices], user_location()
+        tree, *positions = flatten(trace, [value, *nodes])
         trace.note_access(storage, is_write=True)
-        trace.emit(Store(buffer, tuple(positions), tree, loc=user_location()))
+        trace.order.store(buffer, nodes, value, bits, loc)
+        trace.emit(Store(buffer, tuple(positions), tree, loc=loc))
 
 
-class Tensor(View, Renamable):
+class Tensor(View):
     """An array in the program. A computed one is also the stage that computes it."""
 
     stage: StageHandle
@@ -236,7 +239,3 @@ class Tensor(View, Renamable):
         if name in ("asnumpy", "numpy"):
             raise UnknownMemberError(f"the tensor {self.name} {_NO_DATA}, and read those")
         return getattr(self.stage, name)
-
-    def _control_frame(self) -> Frame | None:
-        trace = session.function or session.top_level
-        return None if trace is None else trace.control_since(self.storage)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import sys
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -99,6 +99,14 @@ class Operand(Unknowable):
         return OPERATIONS["count_or_reverse"]("reverse", self.as_value())
 
 
+class Place(NamedTuple):
+    """An element of a tensor, or a field or some bits of one."""
+
+    read: Callable[[], Value]
+    # Takes the new value, and a mask of the bits in which it differs from the old one.
+    write: Callable[[object, int], None]
+
+
 class Value(Operand):
     """An expression.
 
@@ -110,15 +118,15 @@ class Value(Operand):
     dtype: Type
     ir_node: Expr
     raw_span: Span
-    # Stores to the element, field or bits that this value reads, if it reads just one such.
-    write_back: Callable[[object], None] | None
+    # The element, field or bits that this value reads, if it reads just one such.
+    write_back: Place | None
 
     def __init__(
         self,
         node: Expr,
         dtype: Type | None = None,
         span: Span | None = None,
-        write_back: Callable[[object], None] | None = None,
+        write_back: Place | None = None,
     ) -> None:
         if isinstance(node, Const) and not isinstance(node.dtype, Float):
             span = int(node.value), int(node.value)
@@ -191,10 +199,19 @@ class Value(Operand):
         )
 
     def __setattr__(self, name: str, new: object) -> None:
-        if (write_back := self.__getattr__(name).write_back) is not None:
-            write_back(new)
-        elif not isinstance(self.dtype, Struct):
-            raise APIError("this is a value, and not a variable; keep it in an hcl.scalar first")
+        assign(self.__getattr__(name), new)
+
+
+def assign(target: Value, new: object, bits: int = -1) -> None:
+    """Stores to the place that a value was read from. The value then stands for the result."""
+    if (place := target.write_back) is None:
+        raise APIError(
+            "this is a temporary value, and not a variable, so the assignment would be lost; keep "
+            "it in a scalar first, as in `t = hcl.scalar(x, dtype=x.dtype)`, and assign to `t.v`, "
+            "`t.v[bit]` or `t.v.field`"
+        )
+    place.write(new, bits)
+    object.__setattr__(target, "ir_node", place.read().ir_node)
 
 
 # Only spans that fit an Index matter, so wider types share one that does not.

@@ -216,8 +216,6 @@ def test_a_jump_that_loses_nothing_is_let_be():
     def count(A):
         for k in range(3):
             with hcl.if_(A[k] > 0):
-                if k == 2:
-                    break
                 A[3] += 1
                 continue
 
@@ -233,7 +231,7 @@ def test_a_jump_that_loses_nothing_is_let_be():
 
 
 def test_renaming_a_scalar_is_fine_where_it_means_what_it_says():
-    def kernel(A):
+    def kernel(A, B):
         total = hcl.scalar(0)
         for at in range(3):
             with hcl.if_(at < 3):
@@ -241,9 +239,9 @@ def test_renaming_a_scalar_is_fine_where_it_means_what_it_says():
         with hcl.for_(0, 3) as i:
             step = hcl.scalar(i)
             step += 10
-            A[i] = total + step
+            B[i] = total + step
 
-    assert result(kernel, "interpreter", [0, 0, 0]) == [10, 21, 43]
+    assert result(kernel, "interpreter", [1, 2, 3], [0, 0, 0]) == [16, 17, 18]
 
 
 def notebook(*cells):

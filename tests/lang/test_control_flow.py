@@ -67,7 +67,9 @@ def test_a_stray_branch_is_both_kinds_of_error(stray, before):
     if before != "nothing":
         with hcl.if_(A[0]):
             if before == "an open if_":
-                return enter()
+                enter()
+        if before == "an open if_":
+            return
     if before == "a statement":
         A[0] = 1
     if before == "an else_":
@@ -86,8 +88,8 @@ def test_for_follows_range(target, bounds):
     assert traced == list(range(*bounds))
 
 
-def test_a_traced_step_rounds_the_trip_count_down(target):
-    assert visited(lambda step: hcl.for_(1, 9, step), target, 3) == [1, 4]
+def test_a_traced_step_counts_as_range_does(target):
+    assert visited(lambda step: hcl.for_(1, 9, step), target, 3) == [1, 4, 7]
     assert visited(lambda step: hcl.for_(9, 0, step), target, -3) == [9, 6, 3]
 
 

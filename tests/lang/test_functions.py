@@ -160,7 +160,7 @@ def test_functions_call_functions_and_declare_stages(target):
     assert result(kernel, target, a, a) == np.cumsum(a * a - a).tolist()
 
 
-def test_a_call_runs_wherever_its_value_is_used(target):
+def test_a_call_runs_where_it_is_written(target):
     def kernel(A):
         @hcl.def_()
         def tick():
@@ -168,11 +168,10 @@ def test_a_call_runs_wherever_its_value_is_used(target):
                 A[0] += 1
             return A[0]
 
-        tick()
         number = tick()
         A[1] = number + number
-        A[2] = A[0] * 100 + number * 10 + A[0]
-        with hcl.while_(number < 5):
+        A[2] = A[0] * 100 + tick() * 10 + A[0]
+        with hcl.while_(tick() < 5):
             A[3] += 1
 
     assert result(kernel, target, [0] * 4) == [5, 2, 122, 2]

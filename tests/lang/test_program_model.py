@@ -20,16 +20,6 @@ def parameter_names(schedule):
     return [param.name for param in schedule.module.params]
 
 
-def test_an_expression_reads_where_it_is_used(target):
-    def kernel(A):
-        first = A[0]
-        A[1] = first
-        A[0] = 7
-        A[2] = first
-
-    assert result(kernel, target, [3, 0, 0]) == [7, 3, 7]
-
-
 def test_python_runs_once_however_often_the_module_does(target):
     traces = []
 

@@ -1,31 +1,26 @@
-"""Reads the user's own code, where only that tells a slip from a sound use of the same call."""
+"""Tells a mistake from a sound use of the same call by the instructions around it."""
 
 from __future__ import annotations
 
-import ast
-import dis
 import inspect
-import linecache
 import numbers
 from collections import ChainMap
 from collections.abc import Mapping, Set
-from contextlib import suppress
-from functools import lru_cache
 from itertools import islice
-from types import CodeType, FrameType
+from types import FrameType
 
-_PADDING = (dis.opmap["CACHE"], dis.EXTENDED_ARG)
+from hcl.trace.checks.bytecode import Op, running
+
 _DROPS_TESTS_OR_ITERATES = ("POP_TOP", "TO_BOOL", "IF_FALSE", "IF_TRUE", "GET_ITER")
+_LITERALS = ("CONST", "NOP", "BUILD_", "MAP_ADD", "SET_UPDATE", "DICT_UPDATE")
 # So that a look-up takes the same time in a dict of any size.
 _ENTRIES_SAMPLED = 8
 
 
 def keeps_result(caller: FrameType) -> bool:
     """False if the call under way is a whole statement, a condition, or the subject of a `for`."""
-    code = caller.f_code.co_code
-    following = (code[at] for at in range(caller.f_lasti + 2, len(code), 2))
-    opcode = next((each for each in following if each not in _PADDING), _PADDING[0])
-    return not dis.opname[opcode].endswith(_DROPS_TESTS_OR_ITERATES)
+    code, at = running(caller)
+    return not code.ops[code.next_step(at + 1)].name.endswith(_DROPS_TESTS_OR_ITERATES)
 
 
 def searches_numbers(caller: FrameType) -> bool:
@@ -33,46 +28,38 @@ def searches_numbers(caller: FrameType) -> bool:
 
     A dict that holds traced values is a memo, in which a look-up by identity is what is meant.
     """
-    code = caller.f_code
-    if (searched := _searched(code, code.co_filename, caller.f_lasti)) is None:
+    code, at = running(caller)
+    op = code.ops[at]
+    if op.name == "CONTAINS_OP":
+        end = at
+    elif op.name in ("LOAD_SUBSCR", "CALL"):
+        end = code.operands_start(at, op.argument if op.name == "CALL" else 1)
+        if op.name == "CALL" and code.ops[end := end - 1][1:3] != ("LOAD_ATTR", "get"):
+            return False
+    else:
         return False
-    table = _value_of(searched, caller)
+    table = _table(code.ops[code.operands_start(end, 1) : end], caller)
     entries = table.items() if isinstance(table, Mapping) else table
     sample = tuple(islice(entries, _ENTRIES_SAMPLED)) if isinstance(entries, Set) else ()
     return bool(sample) and _is_numeric(sample)
 
 
-@lru_cache(maxsize=256)
-def _searched(code: CodeType, file: str, offset: int) -> ast.expr | None:
-    """The container of the look-up at an instruction. None also where there is no source."""
-    first, last, start, stop = next(islice(code.co_positions(), offset // 2, None))
-    if first is None or last is None:
-        return None
-    lines = [linecache.getline(file, number).encode() for number in range(first, last + 1)]
-    lines[-1] = lines[-1][:stop]
-    with suppress(SyntaxError, ValueError):
-        match ast.parse(b"(%b\n)" % b"".join(lines)[start:], mode="eval").body:
-            case (
-                ast.Compare(ops=[ast.In() | ast.NotIn()], comparators=[table])
-                | ast.Subscript(value=table)
-                | ast.Call(func=ast.Attribute(value=table, attr="get"))
-            ):
-                return table
-    return None
-
-
-def _value_of(node: ast.expr, frame: FrameType) -> object:
-    """Of a literal or a dotted name, without running any of the user's code."""
-    if isinstance(node, ast.Name):
-        return ChainMap(frame.f_locals, frame.f_globals).get(node.id)
-    if isinstance(node, ast.Attribute):
-        return inspect.getattr_static(_value_of(node.value, frame), node.attr, None)
-    with suppress(ValueError, TypeError):
-        return ast.literal_eval(node)
-    return None
+def _table(ops: list[Op], frame: FrameType) -> object:
+    """The constants of a literal, or the value of a dotted name. None of the user's code runs."""
+    if all(op.name.startswith(_LITERALS) for op in ops):
+        return {op.argument for op in ops if op.name == "CONST"}
+    value = None
+    for op in ops:
+        if op.name == "LOAD" and value is None:
+            value = ChainMap(frame.f_locals, frame.f_globals).get(op.argument)
+        elif op.name == "LOAD_ATTR":
+            value = inspect.getattr_static(value, op.argument, None)
+        elif op.name != "NOP":
+            return None
+    return value
 
 
 def _is_numeric(item: object) -> bool:
-    if isinstance(item, tuple):
+    if isinstance(item, (tuple, frozenset)):
         return all(map(_is_numeric, item))
     return isinstance(item, numbers.Number)

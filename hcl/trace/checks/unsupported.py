@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import sys
 import threading
-import traceback
 from collections.abc import Callable
 from typing import NoReturn
 
 from hcl.support.errors import APIError, UnsupportedOperationError
-from hcl.support.source import Location
+from hcl.support.source import raised_at
 
 UNKNOWN = "a traced value is not known until the program runs, so "
 _NO_NUMBER = (
@@ -46,8 +45,7 @@ def _use_of(value: object) -> tuple[object, ...]:
 def advise(error: BaseException) -> None:
     """Raises a clearer error in place of some that Python words."""
     if type(error) is TypeError and (advice := _ADVICE.get(str(error))):
-        *_, (frame, line) = traceback.walk_tb(error.__traceback__)
-        raise UnsupportedOperationError(advice, Location(frame.f_code.co_filename, line)) from error
+        raise UnsupportedOperationError(advice, *raised_at(error)[-1:]) from error
 
 
 class Verdict(int):
