@@ -15,7 +15,8 @@ from hcl.ir.types import BOOL, FLOAT64, INDEX, Float, Type, bits_for, integer
 from hcl.lang.types import Struct, TypeLike, dtype_to_hcl
 from hcl.passes.analysis.ranges import Span, span_of
 from hcl.support.errors import APIError, UnknownMemberError, UnsupportedOperationError
-from hcl.trace.checks.call_sites import searches_numbers
+from hcl.trace.checks.call_sites import assigns_to_result, searches_numbers
+from hcl.support.source import user_frame
 from hcl.trace.checks.unsupported import NO_SEQUENCE, UNKNOWN, Unknowable, Verdict
 from hcl.trace.handles import Axis
 from hcl.trace.state import count_operator
@@ -205,6 +206,8 @@ class Value(Operand):
 def assign(target: Value, new: object, bits: int = -1) -> None:
     """Stores to the place that a value was read from. The value then stands for the result."""
     if (place := target.write_back) is None:
+        if assigns_to_result(user_frame()):
+            return
         raise APIError(
             "this is a temporary value, and not a variable, so the assignment would be lost; keep "
             "it in a scalar first, as in `t = hcl.scalar(x, dtype=x.dtype)`, and assign to `t.v`, "

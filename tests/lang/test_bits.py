@@ -130,8 +130,10 @@ def test_writing_the_top_bit_changes_the_sign(target, dtype, want):
     assert after(target, change, dtype, 4) == want
 
 
-def test_writing_to_an_empty_slice_changes_nothing(target):
+def test_writing_to_an_unnamed_result_or_an_empty_slice_changes_nothing(target):
     def change(x, k):
+        (x.v + 1)[0] = 1
+        (x.v + 1)[4:8] = 15
         x.v[k:3] = 15
 
     assert after(target, change, "int32", 2, 3) == 2

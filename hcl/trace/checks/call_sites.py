@@ -23,6 +23,16 @@ def keeps_result(caller: FrameType) -> bool:
     return not code.ops[code.next_step(at + 1)].name.endswith(_DROPS_TESTS_OR_ITERATES)
 
 
+def assigns_to_result(caller: FrameType | None) -> bool:
+    """Whether `(x + 1)[k] = v` is under way. Nothing can see that result again, as in Python."""
+    if caller is None:
+        return False
+    code, at = running(caller)
+    is_store = code.ops[at].name in ("STORE_SUBSCR", "STORE_SLICE")
+    start = code.operands_start(at, 2 if code.ops[at].name == "STORE_SLICE" else 1)
+    return is_store and code.ops[start - 1].name == "BINARY_OP"
+
+
 def searches_numbers(caller: FrameType) -> bool:
     """Whether `x in table`, `table[x]` or `table.get(x)` is under way, on a table of numbers.
 
