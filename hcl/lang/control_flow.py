@@ -63,12 +63,7 @@ class _Block(AbstractContextManager[T]):
             code, at = running(frame)
             watched = Assignments(frame, self._keyword, self._trace)
             self._callers.append((frame, code.with_handler(at), watched))
-        repeating: AbstractContextManager[None] = nullcontext()
-        if self._keyword == "while_":
-            named = (x for _, _, watched in self._callers for x in watched.snapshot.values())
-            repeating = self._trace.order.repeating(newest_named(named))
-        with repeating:
-            result = self._inner.__enter__()
+        result = self._inner.__enter__()
         self._variable = result.ir_node if isinstance(result, Value) else None
         self._frame, self._depth = self._trace.frames[-1], len(session.in_loops)
         if self._keyword in ("for_", "while_"):
@@ -291,7 +286,9 @@ def _while(cond: object) -> Iterator[None]:
     loop_id = trace.ids.fresh()
     frame = Frame(owns_tensors=True, loop=loop_id, counters=[Symbol("iteration")])
     with trace.record(frame):
-        (condition,) = flatten(trace, [operators.to_condition(cond)])
+        traced = operators.to_condition(cond)
+        with trace.order.testing(traced, newest_named()):
+            (condition,) = flatten(trace, [traced])
         if frame.entries:
             # The condition takes statements, so it is tested inside.
             trace.emit(If(make.negate(condition), (Break(loop_id, loc=loc),), loc=loc))

@@ -24,10 +24,11 @@ from hcl.support.source import user_location
 from hcl.trace import operators
 from hcl.trace.bodies import open_stage, record_body, recording_stage
 from hcl.trace.flatten import flatten
+from hcl.trace.frames import Frame
 from hcl.trace.handles import BufferHandle, StageHandle
 from hcl.trace.keys import Keys, unique_key
 from hcl.trace.nodes import Computed, Storage, Symbol
-from hcl.trace.state import Frame, Trace, checked_name, current_trace, session
+from hcl.trace.state import Trace, checked_name, current_trace, session
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value, to_value
 from hcl.trace.widening import common_type
@@ -217,6 +218,8 @@ class _Call:
         for buffer, storage in body.outer.items():
             if storage in body.returned_own:
                 trace.declare(storages.setdefault(storage, replace(storage)))
+                if trace.is_cleared(storage):
+                    trace.clear(storages[storage])
             self._buffers[buffer] = trace.buffer_id(storages.setdefault(storage, storage))
         for constant in body.constants:
             trace.symbols[constant.key].append(trace.buffer_id(constant.public.storage))
@@ -245,11 +248,15 @@ class _Call:
         body = self._body
         passed = (pair for *_, argument in self.arguments for pair in _values_of(argument))
         values = tuple(value.ir_node for value, span in passed if span)
+        order, buffers = self.trace.order, {each: each for each in body.outer} | self._buffers
+        time = order.call(body.call, body.accesses, buffers, has_effects=body.has_effects)
         if body.dtype is not None:
             name, dtype = self.function.name, stored_type(body.dtype)
             node = Computed(name, values, self._emit, dtype, has_effects=body.has_effects)
-            return Value(replace(node, loc=user_location()), body.dtype)
-        self._emit(None, flatten(self.trace, values))
+            return Value(replace(node, loc=user_location(), time=time), body.dtype)
+        arguments = flatten(self.trace, values)
+        order.run(time)
+        self._emit(None, arguments)
         tensors: list[Any] = [
             self.given[each] if isinstance(each, int) else self._tensors.get(id(each), each)
             for each in body.tensors
@@ -329,6 +336,7 @@ class _Body:
                 trace.emit(*self._frame.block)
         finally:
             trace.keys = outer_keys
+        self.accesses = trace.order.take(whole)
         return whole.block, always_returns
 
     def _parameter(

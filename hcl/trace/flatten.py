@@ -206,7 +206,7 @@ class _Flattener:
             return Load(buffer, tuple(operands), node.dtype, loc=node.loc)
         if isinstance(node, Computed):
             taken = self._taken(arm)
-            trace.order.run(node)
+            trace.order.run(node.time)
             cell = Storage(unique_key(), node.name, node.dtype, (1,), node.loc)
             buffer = trace.declare(cell, temporary=True)
             with trace.record() as frame:

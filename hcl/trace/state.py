@@ -9,8 +9,8 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import takewhile
-from typing import Any
 from types import FrameType
+from typing import Any
 
 from hcl.ir import make
 from hcl.ir.buffer import Kind
@@ -176,6 +176,9 @@ class Trace:
         zero = Store(buffer, tuple(loop.var for loop in loops), make.zero(storage.dtype), loc=loc)
         at = _allocation(frame, buffer) + 1
         frame.entries[at:at] = nest(loops, (zero,))
+
+    def is_cleared(self, storage: Storage) -> bool:
+        return storage not in self._declared
 
     def end(self) -> None:
         while self.at_end:

@@ -15,8 +15,8 @@ from hcl.ir.types import BOOL, FLOAT64, INDEX, Float, Type, bits_for, integer
 from hcl.lang.types import Struct, TypeLike, dtype_to_hcl
 from hcl.passes.analysis.ranges import Span, span_of
 from hcl.support.errors import APIError, UnknownMemberError, UnsupportedOperationError
-from hcl.trace.checks.call_sites import assigns_to_result, searches_numbers
 from hcl.support.source import user_frame
+from hcl.trace.checks.call_sites import assigns_to_result, searches_numbers
 from hcl.trace.checks.unsupported import NO_SEQUENCE, UNKNOWN, Unknowable, Verdict
 from hcl.trace.handles import Axis
 from hcl.trace.state import count_operator

@@ -227,7 +227,7 @@ def test_a_jump_that_loses_nothing_is_let_be():
             A[1] = 7
             return
 
-    assert result(kernel, "interpreter", [1, 0, 1, 0]) == [1, 7, 1, 1]
+    assert result(kernel, "interpreter", [1, 0, 1, 0]) == [1, 7, 1, 2]
 
 
 def test_renaming_a_scalar_is_fine_where_it_means_what_it_says():

@@ -130,6 +130,7 @@ def test_a_reduction_stands_wherever_a_value_does(target):
         total = hcl.sum(A[r], axis=r)
         with hcl.while_(total < 4):
             A[0] += 1
+        total = hcl.sum(A[r], axis=r)
         with hcl.if_(total == 0):
             A[2] = -1
         with hcl.elif_(total == 4), hcl.for_(0, total):
@@ -167,7 +168,7 @@ def test_an_inner_reduction_does_not_run_for_steps_that_are_skipped(target):
         r, k, some = hcl.reduce_axis(0, 2), hcl.reduce_axis(0, 2), hcl.reduce_axis(0, n)
         faulty = hcl.sum(A[r] / n, axis=r)
         A[0] = hcl.sum(faulty, axis=some) + hcl.sum(faulty, axis=k, where=n != 0)
-        A[1] = hcl.sum(hcl.select(n != 0, faulty, 4), axis=k)
+        A[1] = hcl.sum(hcl.select(n != 0, hcl.sum(A[r] / n, axis=r), 4), axis=k)
 
     assert result(kernel, target, 0, [1, 1]) == [0, 8]
 

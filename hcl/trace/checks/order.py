@@ -9,11 +9,13 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from hcl.ir.expr import Expr
+from hcl.ir.stmt import Call
+from hcl.ir.walk import sources, targets
 from hcl.passes.analysis.accesses import CONSOLE
 from hcl.support.errors import APIError
 from hcl.support.source import Location, cite, user_location
@@ -28,29 +30,30 @@ _CALL_ONCE = (
 
 
 @dataclass(slots=True)
-class _Call:
-    """A call of a `def_` that returns a value."""
-
-    node: Computed
-    reads: Set[int]
-    # Printing counts as a write to CONSOLE.
-    writes: Set[int]
-    # The stores in its body, with only the frames inside the call.
-    stores: list[Access]
-    has_run: bool = False
-
-    def error(self, problem: str, loc: Location | None = None) -> APIError:
-        name = self.node.name
-        subject = f"the call of {name}{cite(self.node.loc)} has side effects"
-        return APIError(f"{subject}, and {problem}; {_CALL_ONCE.format(name)}", loc)
-
-
-@dataclass(slots=True)
 class _Use:
     access: Access
     # What was read, for the message, and the expressions of the statement that uses it.
     subject: str
     roots: Sequence[Expr] = ()
+    # The `while_` that tests it, if the condition holds nothing but values read before.
+    tested_by: Frame | None = None
+
+
+@dataclass(slots=True)
+class _Call:
+    name: str
+    loc: Location | None
+    reads: Set[int]
+    # Printing counts as a write to CONSOLE.
+    writes: Set[int]
+    # Their `frames` are only those inside the function.
+    stores: list[Access]
+    time: int = field(default_factory=tick)
+    has_run: bool = False
+
+    def error(self, problem: str, loc: Location | None = None) -> APIError:
+        subject = f"the call of {self.name}{cite(self.loc)} has side effects"
+        return APIError(f"{subject}, and {problem}; {_CALL_ONCE.format(self.name)}", loc)
 
 
 class EvaluationOrder:
@@ -69,6 +72,7 @@ class EvaluationOrder:
         self._reads: list[tuple[int, int]] = []
         # Whatever Python made after this time is meant to be evaluated again here.
         self._repeats_after = math.inf
+        self._tested_by: Frame | None = None
 
     def store(
         self,
@@ -100,6 +104,7 @@ class EvaluationOrder:
         return is_older and time <= self._repeats_after
 
     def _use(self, use: _Use) -> None:
+        use.tested_by = self._tested_by
         loop = next((x for x in self._frames if x.counters and x.time > use.access.time), None)
         if loop is None:
             self._check(use)
@@ -111,7 +116,10 @@ class EvaluationOrder:
             self._check(use)
 
     def _check(self, use: _Use) -> None:
-        read = use.access
+        read, loop = use.access, use.tested_by
+        # Python's reading would be a loop that never ends, so the new value must be meant.
+        if loop and any(each.jumps and each.jumps[-1] > loop.time for each in read.frames):
+            loop = None
         for store in reversed(self._stores.get(read.buffer, ())):
             if store.recorded < read.time:
                 return
@@ -119,7 +127,11 @@ class EvaluationOrder:
             # Storing the value itself cannot change it.
             if is_elsewhere or store.time < read.time or (read.node and store.node is read.node):
                 continue
-            if may_change(store, read) and store.bits & _bits_used(use):
+            if (
+                loop not in store.frames
+                and may_change(store, read)
+                and store.bits & _bits_used(use)
+            ):
                 raise APIError(
                     f"this uses a value that {use.subject}, and a store{cite(store.loc)} may have "
                     "changed that tensor since. To use the old value, keep it before the store, as "
@@ -128,74 +140,86 @@ class EvaluationOrder:
                 )
 
     @contextmanager
-    def repeating(self, after: int) -> Iterator[None]:
-        """For the condition of a `while_`, apart from the values that Python had named before."""
-        outer, self._repeats_after = self._repeats_after, after
+    def testing(self, condition: Expr, named_until: int) -> Iterator[None]:
+        """A `while_` evaluates its condition afresh, apart from values that Python had named."""
+        reads = [x for x in operands_first([condition]) if isinstance(x, (Read, Computed))]
+        is_constant = all(each.time <= named_until for each in reads)
+        outer = self._repeats_after, self._tested_by
+        self._repeats_after, self._tested_by = (
+            named_until,
+            self._frames[-1] if is_constant else None,
+        )
         try:
             yield
         finally:
-            self._repeats_after = outer
+            self._repeats_after, self._tested_by = outer
 
-    def discard(self, frame: Frame) -> list[Access]:
-        """Forgets what was traced in a frame whose statements do not run here. Gives its stores."""
-        taken = []
+    def take(self, frame: Frame) -> list[Access]:
+        """Removes the stores of a frame that has ended, since they do not run where it is."""
+        stores, depth = [], len(self._frames)
         while self._all_stores and self._all_stores[-1].recorded > frame.time:
-            taken.append(self._stores[self._all_stores.pop().buffer].pop())
+            store = self._stores[self._all_stores.pop().buffer].pop()
+            stores.append(replace(store, frames=store.frames[depth:]))
         self._reads = [each for each in self._reads if each[1] < frame.time and self.waiting]
-        self._in_loops.pop(frame, None)
-        return taken[::-1]
-
-    @contextmanager
-    def ahead_of(self, frame: Frame) -> Iterator[None]:
-        """What is recorded inside runs before the statements that were traced in `frame`."""
-        reads = [each for each in self._reads if each[1] > frame.time]
-        stores = self.discard(frame)
-        yield
-        self._reads += reads
-        for store in stores:
-            self._add(replace(store, recorded=tick()))
+        return stores[::-1]
 
     def abandon(self, frame: Frame) -> None:
         """The statements of a frame were dropped after an exception."""
-        self.discard(frame)
+        self.take(frame)
+        self._in_loops.pop(frame, None)
         self.waiting = {time: call for time, call in self.waiting.items() if time < frame.time}
 
-    def defer(self, node: Computed, frame: Frame, reads: Set[int], writes: Set[int]) -> None:
-        """The statements of a call, traced in `frame`, run where its value is used."""
-        stores = [each for each in self.discard(frame) if each.buffer in writes]
-        stores = [replace(each, frames=each.frames[len(self._frames) :]) for each in stores]
-        for buffer in writes - {each.buffer for each in stores}:
-            stores.append(Access(buffer, None, (), node.loc, frame.time))
-        self._calls[node.time] = call = _Call(node, reads, writes, stores)
-        if node.has_effects:
-            self.waiting[node.time] = call
+    def call(
+        self, call: Call, body: list[Access], buffers: Mapping[int, int], *, has_effects: bool
+    ) -> int:
+        """Notes that Python makes a call here, and gives the time by which `run` knows it.
 
-    def run(self, node: Computed) -> None:
-        """A statement evaluates a reduction or a call here."""
-        if (call := self._calls.get(node.time)) is None:
+        `body` is from `take`. `buffers` maps the buffers in it to this call's, less the result.
+        """
+        reads = {buffers[each] for each in sources(call) if each in buffers}
+        writes = {buffers[each] for each in targets(call) if each in buffers}
+        writes |= {CONSOLE} if call.function.effects.prints else set()
+        # The indices of a store may read tensors, which must be the same ones in this call.
+        is_same, stores = all(old == new for old, new in buffers.items()), []
+        for store in body:
+            if (buffer := buffers.get(store.buffer, store.buffer)) in writes:
+                indices = store.indices if is_same or store.address else None
+                stores.append(replace(store, buffer=buffer, indices=indices, time=tick()))
+        name, loc = call.function.name, user_location()
+        noted = _Call(name, loc, reads, writes, stores)
+        self._calls[noted.time] = noted
+        if has_effects:
+            self.waiting[noted.time] = noted
+        return noted.time
+
+    def run(self, time: int) -> None:
+        """A statement evaluates the call or the reduction that Python made at this time."""
+        if (call := self._calls.get(time)) is None:
             return
         if call.writes:
             self._check_effects(call)
         call.has_run = True
-        self.waiting.pop(node.time, None)
+        self.waiting.pop(time, None)
         frames, loc = tuple(self._frames), user_location()
         for buffer in call.reads:
-            if self._needs_check(node.time, buffer):
-                subject = f"{node.name}{cite(node.loc)} computes from a tensor"
-                self._use(_Use(Access(buffer, None, frames, loc, node.time), subject))
+            if self._needs_check(time, buffer):
+                subject = f"{call.name}{cite(call.loc)} computes from a tensor"
+                self._use(_Use(Access(buffer, None, frames, loc, time), subject))
         if self.waiting:
-            self._reads += [(buffer, node.time) for buffer in call.reads]
+            self._reads += [(buffer, time) for buffer in call.reads]
         for store in call.stores:
             self._add(replace(store, frames=(*frames, *store.frames), recorded=tick()))
 
     def _check_effects(self, call: _Call) -> None:
-        time = call.node.time
+        time = call.time
         if call.has_run:
             raise call.error("would run again at this second use of its value")
         for frame in self._frames if time <= self._repeats_after else ():
-            is_control = frame.is_branch or (frame.counters and not frame.is_reduction)
+            is_control = (
+                frame.is_branch or frame.is_function or (frame.counters and not frame.is_reduction)
+            )
             if (is_control and frame.time > time) or (frame.jumps and frame.jumps[-1] > time):
-                raise call.error("its value is used under a later branch, loop or exit")
+                raise call.error("its value is used under a later branch, loop, function or exit")
         is_overtaken = any(buffer in call.writes and at > time for buffer, at in self._reads)
         for buffer in call.writes:
             stores = self._stores.get(buffer)
@@ -216,7 +240,7 @@ class EvaluationOrder:
 
     def finish(self) -> None:
         for call in self.waiting.values():
-            raise call.error("would never run, because its value is not used", call.node.loc)
+            raise call.error("would never run, because its value is not used", call.loc)
 
 
 def _bits_used(use: _Use) -> int:

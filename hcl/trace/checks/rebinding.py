@@ -11,6 +11,7 @@ import numbers
 import sys
 from collections.abc import Iterable
 from functools import lru_cache, partial
+from inspect import getattr_static
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -121,15 +122,17 @@ class Assignments:
         self._keyword, self._trace = keyword, trace
         self._loc = Location(frame.f_code.co_filename, frame.f_lineno)
         self._mentions, names = _mentions(*running(frame), keyword == "while_")
-        self.snapshot = Snapshot(frame, names)
+        self._snapshot = Snapshot(frame, names)
 
     def check(self, variable: Expr | None, *, in_loop: bool) -> None:
         """Call it at the end of the block. `in_loop` says if the frame has a traced loop open."""
         is_loop = self._keyword in ("for_", "while_")
         block = f"an hcl.{self._keyword}{cite(self._loc)}"
-        for slot, old, new in list(self.snapshot.changes()):
+        for slot, old, new in list(self._snapshot.changes()):
             if _is_same(old, new) or isinstance(new, (StageHandle, Axis)):
                 continue
+            if old is MISSING and not isinstance(slot.owner, (FrameType, list, dict)):
+                old = getattr_static(type(slot.owner), slot.key, MISSING)
             if self._had_value(old):
                 if is_loop and self._is_read_first(slot, is_replaced=old is not CONTENTS):
                     problem = "the next iteration would not see the new value"
@@ -163,10 +166,13 @@ class Assignments:
         return len(first.path) > len(slot.path) and is_replaced
 
 
-def newest_named(values: Iterable[object]) -> int:
-    """When Python made the latest read or call that one of these values holds."""
-    items: Iterable[Any] = (x for each in values for x in (each if type(each) is tuple else [each]))
-    nodes = operands_first([each.ir_node for each in items if issubclass(type(each), Value)])
+def newest_named() -> int:
+    """When Python made the latest read or call that one of the user's variables holds."""
+    if (frame := user_frame()) is None:
+        return 0
+    names = dict.fromkeys(frame.f_locals, False)
+    values: Iterable[Any] = Snapshot(frame, names).values()
+    nodes = operands_first([each.ir_node for each in values if issubclass(type(each), Value)])
     return max((node.time for node in nodes if isinstance(node, (Read, Computed))), default=0)
 
 
@@ -174,8 +180,6 @@ def guard_calls(result: Value, *operands: object) -> Value:
     """`result` may skip or repeat these operands, so a call in them must be written there."""
     trace = session.function or session.top_level
     if trace is not None and trace.order.waiting:
-        frame = user_frame()
-        named = 0 if frame is None else newest_named(frame.f_locals.values())
         nodes = [each.ir_node for each in operands if isinstance(each, Value)]
-        trace.order.guard(nodes, result.ir_node, named)
+        trace.order.guard(nodes, result.ir_node, newest_named())
     return result

@@ -100,8 +100,7 @@ class Snapshot:
                 self._shallow.append((slot, value, _contents(value)))
                 continue
             entries = dict(_entries(value))
-            if not isinstance(value, tuple):
-                self._copies.append((value, slot.path, entries))
+            self._copies.append((value, slot.path, entries))
             for key, each in entries.items():
                 if not isinstance(each, (int, float, str)):
                     pending.append((Slot(value, key, (*slot.path, _step(value, key))), each))
