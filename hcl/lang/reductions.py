@@ -17,6 +17,7 @@ from hcl.support.errors import APIError
 from hcl.support.source import user_location
 from hcl.trace import operators
 from hcl.trace.bodies import check_takes, loop_variable, new_axis, record_body, recording_loop
+from hcl.trace.checks.rebinding import guard_calls
 from hcl.trace.flatten import flatten
 from hcl.trace.invariants import has_effects, lift_invariants, symbols_used
 from hcl.trace.keys import Key, unique_key
@@ -106,6 +107,7 @@ def _built_in(
 ) -> Value:
     """A reduction whose `combine` is plain arithmetic, so that all it depends on is known."""
     axes, condition = _listed(axis), operators.to_condition(where)
+    guard_calls(term, term)
     variables = {each.ir_node for each in axes}
     parts = [condition, *(bound.ir_node for each in axes for bound in each.bounds)]
     effects = has_effects([term.ir_node, *parts])
@@ -138,6 +140,8 @@ def _built_in(
 def _user_defined(
     start: Value, combine: _Combine, term: object, axis: Axes, where: object, name: str
 ) -> Value:
+    if isinstance(term, Value):
+        guard_calls(term, term)
     fold = _folding(start, combine, term, _listed(axis), operators.to_condition(where))
     # `combine` is not traced until the value is used, and may do anything.
     node = Computed(

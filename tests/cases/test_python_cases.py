@@ -186,7 +186,7 @@ with hcl.if_(A[0] > 0):
 
 {BUMP}B[0] = A[0] + bump(A) * 10 + bump(A) * 100 + A[0]
 
-{BUMP}y = bump(A); B[1] = A[1]; B[0] = y
+{BUMP}y = bump(A); B[1] = 4; B[0] = y
 
 {BUMP}t = A[1]; hcl.scalar(bump(A)); hcl.scalar(bump(A)); B[0] = t
 
@@ -574,7 +574,14 @@ def random_lines(rng, indices=(), in_loop=False, depth=0):
     def statement():
         kind = rng.randrange(11 if depth < 2 else 7)
         if kind < 6:
-            place = [f"A[{index()}]", f"B[{index()}]", "B[5]", "s.v", "x", rng.choice(["y", "xs[0]"])]
+            place = [
+                f"A[{index()}]",
+                f"B[{index()}]",
+                "B[5]",
+                "s.v",
+                "x",
+                rng.choice(["y", "xs[0]"]),
+            ]
             return f"{place[kind]} {rng.choice(['=', '=', '+='])} {value()}"
         if kind == 6:
             return "hcl.break_()" if in_loop else f"B[0] += {value()}"

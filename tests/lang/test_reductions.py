@@ -125,18 +125,18 @@ def test_extremes_start_at_the_end_of_each_type(target):
 
 
 def test_a_reduction_stands_wherever_a_value_does(target):
-    def kernel(A):
+    def kernel(A, B):
         r = hcl.reduce_axis(0, 2)
         total = hcl.sum(A[r], axis=r)
         with hcl.while_(total < 4):
             A[0] += 1
         total = hcl.sum(A[r], axis=r)
         with hcl.if_(total == 0):
-            A[2] = -1
+            B[2] = -1
         with hcl.elif_(total == 4), hcl.for_(0, total):
-            A[total - 2] += 5
+            B[total - 2] += 5
 
-    assert result(kernel, target, [0, 1, 0]) == [3, 1, 20]
+    assert result(kernel, target, [0, 1], [0, 0, 0]) == [0, 0, 20]
 
 
 def test_nested_reductions_may_share_an_axis(target):
