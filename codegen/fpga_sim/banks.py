@@ -35,7 +35,7 @@ class Banks(Part):
 
     def declare(self, buffer: Buffer) -> bool:
         owner = self._design.storage[buffer.id].owner or buffer.id
-        if len(aliases := self._design.tenants(owner)) == 1 or owner not in self._emitter.pointers:
+        if len(aliases := self._design.aliases(owner)) == 1 or owner not in self._emitter.pointers:
             self._emitter.pointers[owner] = self._emitter.allocate(
                 buffer, max(map(stored_elements, aliases))
             )

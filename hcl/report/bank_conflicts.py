@@ -1,4 +1,4 @@
-"""The map of bank conflicts: what one iteration of each pipeline asks of each bank."""
+"""Counts the accesses that one iteration of each pipeline makes to each bank."""
 
 from __future__ import annotations
 

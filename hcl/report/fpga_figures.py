@@ -87,7 +87,7 @@ class Figures:
         return bool(storage.bram_18k or storage.uram)
 
     def _interval(self, cycles: int) -> int:
-        """Between calls. If all that a call does is one region, its slowest task sets the pace."""
+        """The cycles between calls. If a call is one dataflow region, its slowest task's."""
         counters = self._counters
         for region in self._design.regions.values():
             tasks = [task.id for task in region.tasks]
@@ -128,8 +128,8 @@ class Figures:
         }
         if storage.owner is not None:
             row |= {"bytes": 0, "shares": self._buffers[storage.owner].name}
-        elif len(tenants := self._design.tenants(buffer.id)) > 1:
-            row["bytes"] = _bytes(buffer, max(each.size for each in tenants))
+        elif len(aliases := self._design.aliases(buffer.id)) > 1:
+            row["bytes"] = _bytes(buffer, max(each.size for each in aliases))
         for event in ("read", "write"):
             row[f"{event}s"] = self._counters(event, buffer.id)
             if 1 < buffer.banks <= MOST_COUNTED_BANKS:

@@ -82,7 +82,7 @@ class Comparison:
 
 
 def timed(module: Module, target: str, seconds: float) -> Report:
-    """Of a call that was not simulated."""
+    """The report of a call that was timed by the clock, and not simulated."""
     graph = stage_graph(module, on_cpu=True)
     return Report({"target": target, "seconds": seconds, "graph": graph, "notes": [*module.notes]})
 

@@ -139,7 +139,7 @@ class _Follower(Interpreter):
 
 
 def _loops_around(body: s.Block, buffers: set[int]) -> list[s.For]:
-    """Those that hold every access to these buffers, outermost first."""
+    """The loops that enclose every access to these buffers, outermost first."""
     block, innermost = body, None
     while True:
         users = [x for x in block if buffers & buffers_used((x,))]

@@ -16,7 +16,7 @@ _LONGEST_LINE, _MOST_LINES = 200, 12
 
 
 def source_line(loc: Location | None) -> Row | None:
-    """Without its folder, since a report is made to be passed around."""
+    """The line's text and its file name, without the folder, since reports get shared."""
     if loc is None:
         return None
     text = loc.text()
@@ -31,7 +31,7 @@ def source_line(loc: Location | None) -> Row | None:
 
 
 def loop_locations(block: s.Block, outer: Location | None = None) -> dict[int, Location | None]:
-    """By id. A loop that lowering made has the place of what lies around it."""
+    """The source line of each loop, by id. A generated loop gets its parent's."""
     found = {}
     for stmt in block:
         if isinstance(stmt, (s.For, s.While)):

@@ -1,4 +1,4 @@
-"""Trying a schedule's moves on a copy, which is the slowest check that a call makes."""
+"""Checks `compute_at` and `compute_inline` by applying them to a copy of the module."""
 
 from __future__ import annotations
 

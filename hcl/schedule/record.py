@@ -146,7 +146,7 @@ def _encode(state: State, value: object) -> Any:
 
 
 def _encode_axis(state: State, axis: Axis | ReduceAxis) -> dict[str, Any]:
-    """By its place among the axes of the innermost stage that has it."""
+    """Encodes an axis by its position in the innermost stage that has it."""
     # A reduce_axis may have loops in several stages; this call meant the one that it looked up.
     loops = state.looked_up.get(axis.key) or state.ids(axis.key, axis)
     stage, position = next(

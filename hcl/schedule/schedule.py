@@ -108,7 +108,7 @@ class Schedule:
         return saved.as_python(self._state.calls)
 
     def copy(self) -> Schedule:
-        """A schedule with the same calls, which takes the same handles and goes its own way."""
+        """A schedule with the same calls, which takes the same handles and is independent."""
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), _state=self._state.copy())
         return twin

@@ -185,7 +185,7 @@ class StageSchedule:
     def rfactor(self, axis: AxisLike) -> BufferHandle:
         """Give each iteration of a reduction loop its own partial result, and return that buffer.
 
-        The loop can then be run in parallel, vectorized, or pipelined without waiting for itself.
+        The loop can then be run in parallel, vectorized, or pipelined at a low II.
         """
         state, made = self._state, []
         for loop in self.loops(axis):
@@ -289,7 +289,7 @@ class StageSchedule:
 
     @primitive
     def store_at(self, parent: object = None, axis: AxisLike | None = None) -> None:
-        """Keep what `compute_at` computed for an iteration of an outer loop, or for good.
+        """Keep what `compute_at` computed for an iteration of an outer loop, or for the run.
 
         Each element is then computed once, and the storage is folded to what is still needed.
         """

@@ -115,7 +115,7 @@ class State:
         return self.ids(target.storage.key if isinstance(target, Tensor) else target.key, target)
 
     def derived_shape(self, key: Key) -> tuple[int, ...]:
-        """Of a buffer that a primitive made, in hardware, under the calls made so far."""
+        """The shape in hardware of a buffer that a primitive made, given the calls so far."""
         buffers, wanted = run_passes(self.module, HARDWARE).buffers, self.symbols[key][0]
         if wanted not in buffers:
             raise UnknownMemberError("this buffer has no shape, since lowering finds no use for it")
@@ -125,7 +125,7 @@ class State:
         return self.ids(stage.key, stage)
 
     def stage(self, handle: object) -> StageHandle:
-        """The stage that anything which may stand for one stands for."""
+        """The stage that a stage handle, a tensor, a `def_` or an `s[...]` refers to."""
         found = handle
         if isinstance(handle, Tensor) and handle.storage.is_placeholder:
             found = self._writer(handle.storage.key)
@@ -174,7 +174,7 @@ class State:
         return self._moved[1]
 
     def driving_loop(self, loop: int) -> int:
-        """What an axis means once its stage has moved."""
+        """The loop that an axis refers to after `compute_at` has moved its stage."""
         moved = {each.stage for each in self.module.directives_of(ComputeAt)}
         if not any(isinstance(s, Stage) and s.id in moved for s in path_to(self.module.body, loop)):
             return loop

@@ -72,7 +72,7 @@ def loop_band(module: Module, loop_ids: Sequence[int], primitive: str) -> list[F
 def handed_on(
     directives: Sequence[Directive], loop_id: int, successors: Sequence[int]
 ) -> tuple[Directive, ...]:
-    """A window spans a whole sweep, so passes to the outer loop; the rest go once an iteration."""
+    """A reuse buffer moves to the outer loop, and other directives move to the inner one."""
 
     def change(directive: Any) -> Directive:
         heir = successors[0 if isinstance(directive, Reuse) else -1]
@@ -114,7 +114,7 @@ def supersede(
 
 
 def guard_innermost(condition: Expr, body: Block) -> Block:
-    """Guard a block below its perfectly nested loops, which so stay perfectly nested."""
+    """Puts a guard inside a block's perfectly nested loops, so that they stay that way."""
     if condition == TRUE:
         return body
     match body:

@@ -30,7 +30,7 @@ from hcl.support.source import Location, cite
 
 
 def compute_with(module: Module, later: int, earlier: int, loc: Location | None = None) -> Module:
-    """The later stage's loops go, and its body follows the earlier one's.
+    """Removes the later stage's loops, and puts its body after the earlier one's.
 
         for i: B[i] = f(i)                 for i: let b = f(i); B[i] = b; C[i] = g(b)
         for i: C[i] = g(B[i])       ->
@@ -134,7 +134,7 @@ def _commutes(stage: Stage, passed: Block) -> bool:
 
 
 def _forwarded(head: Block, tail: Block, ids: Ids) -> Block:
-    """The later body takes the values that the earlier has just stored, and not their memory."""
+    """Forwards the values that the earlier body stores to the later body's loads."""
     result: list[Stmt] = []
     stored: dict[Expr, Expr] = {}
     wanted = buffers_read(tail) - buffers_written(tail)

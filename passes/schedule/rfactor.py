@@ -88,7 +88,7 @@ def rfactor(module: Module, loop_id: int, loc: Location | None = None) -> tuple[
 def _is_reached(
     module: Module, update: Access, root: For, own: Sequence[Expr], moving: Sequence[int]
 ) -> Expr:
-    """Whether any step goes to an element. One that none does may be unset, or not exist."""
+    """Whether any iteration updates an element. If none does, it may be unset or not exist."""
     from hcl.passes.analysis import sets
     from hcl.passes.analysis.affine import Affine, element_names, loop_names, loop_variables
 

@@ -59,7 +59,7 @@ def share_storage(module: Module, source_id: int, target_id: int) -> Module:
 def _overlap(
     affine: Affine, early: Sequence[Access], late: Sequence[Access], is_output: bool
 ) -> str | None:
-    """Why the lives of two buffers' elements are not one after the other."""
+    """The reason why the live ranges of two buffers' elements overlap, if they do."""
     for first in late:
         for second in early:
             if found := dependence(affine, first, second, 0):

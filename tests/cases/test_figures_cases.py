@@ -120,6 +120,26 @@ def test_the_bound_of_a_loop_inside_a_pipeline_is_computed():
     assert report(s)["resources"]["dsp"] > 0
 
 
+def test_branches_on_a_value_that_changed_between_them_do_not_share_ports():
+    A = hcl.placeholder((68,), "A")
+
+    def element(i):
+        t, out = hcl.scalar(A[i]), hcl.scalar(0)
+        with hcl.if_(t.v > 0):
+            out.v = A[i + 1] + A[i + 2]
+        t.v -= 5
+        with hcl.if_(t.v > 0):
+            out.v += 1
+        with hcl.else_():
+            out.v += A[i + 3] + A[i + 4]
+        return out.v
+
+    s = hcl.create_schedule([A, hcl.compute((64,), element, "B")])
+    s.stage("B").pipeline(0)
+    # For A[i] from 1 to 5, all five loads run.
+    assert report(s)["loops"][0]["ii"] == 3
+
+
 def test_a_memory_that_only_a_condition_reads_is_built():
     A = hcl.placeholder((1024,), "A")
     T = hcl.compute((1024,), lambda i: A[i] + 1, "T")

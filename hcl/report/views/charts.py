@@ -45,7 +45,7 @@ def timeline_chart(lanes: Sequence[Row], end: int) -> Markup | None:
 
 
 def _lane(lanes: Sequence[Row], end: int) -> Markup:
-    """One row, in which several lanes take turns at two shades."""
+    """Draws one row. If it holds several lanes, they alternate between two shades."""
     shapes = (
         tag("g", _bars(lane, end), opacity=0.55 if at % 2 else None)
         for at, lane in enumerate(lanes)
@@ -165,7 +165,7 @@ def roofline_chart(reports: Mapping[str, Row]) -> Markup | None:
 
 
 class _Axis:
-    """Logarithmic, over whole powers of ten, with some room around the values."""
+    """A logarithmic scale over whole powers of ten, with a margin around the values."""
 
     def __init__(self, values: Sequence[float], start: int, stop: int) -> None:
         self.start, self.stop = start, stop

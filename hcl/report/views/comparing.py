@@ -14,7 +14,7 @@ def compared_totals(reports: Mapping[str, Row]) -> Table:
 
 
 def compared_traffic(reports: Mapping[str, Row]) -> Table:
-    """Of the buffers that all of them have, by name."""
+    """Compares the traffic of the buffers whose names occur in every report."""
 
     def traffic(figures: Row) -> Counter[str]:
         moved = Counter[str]()

@@ -25,7 +25,7 @@ _Section: TypeAlias = Callable[[Row], Markup | None]
 
 
 def fragment(reports: Mapping[str, Row]) -> Markup:
-    """For a notebook. A report that stands alone has the name ""."""
+    """The HTML for a notebook. A single report has the name ""."""
     return tag("div", tag("style", Markup(STYLE)), _Page(reports).parts(), kind=ROOT)
 
 

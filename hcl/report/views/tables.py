@@ -119,13 +119,13 @@ def cell(value: object) -> str:
 
 
 def shortened(text: str, most: int) -> str:
-    """Its two ends, since long names tend to differ at the last."""
+    """Keeps the start and the end of a name, since long names often differ at the end."""
     text, half = cell(text), (most - 3) // 2
     return text if len(text) <= most else f"{text[:half]}...{text[-half:]}"
 
 
 def table_of(key: str, rows: Sequence[Row], *, without: Sequence[str] = ()) -> Table:
-    """Of the rows under one key of a report. It leaves out the columns that no row has."""
+    """The table of the rows under one key of a report, without the empty columns."""
     columns = {}
     for heading, source in _COLUMNS[key].items():
         values = [source(row) if callable(source) else row.get(source) for row in rows]
@@ -219,7 +219,7 @@ def notes(figures: Row) -> Iterator[str]:
 
 
 class Point(NamedTuple):
-    """A run on the roofline."""
+    """The position of a run in the roofline chart."""
 
     per_byte: float
     per_cycle: float

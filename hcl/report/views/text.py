@@ -72,7 +72,7 @@ def _timeline(lanes: Sequence[Row], end: int) -> Table:
     cuts = np.linspace(0, float(end), _TIMELINE_WIDTH + 1)
 
     def rates(amounts: Sequence[tuple[int, int, float]]) -> list[float]:
-        """In each column, of amounts that are each spread evenly from a start to an end."""
+        """The total in each column, with each amount spread evenly from its start to its end."""
         times = [0.0, *(float(time) for start, stop, _ in amounts for time in (start, stop))]
         totals = np.cumsum([0.0, *(float(part) for *_, amount in amounts for part in (0, amount))])
         return list(np.diff(np.interp(cuts, times, totals)) / (end / _TIMELINE_WIDTH))

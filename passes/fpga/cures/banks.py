@@ -23,7 +23,7 @@ _MOST_ACCESSES_TRIED = 100_000
 def best_banking(
     buffer: Buffer, accesses: Sequence[Operation], goal: int, ranges: Ranges
 ) -> tuple[Banking, ...] | None:
-    """One that allows an II of `goal` or, failing that, the lowest. None if none helps."""
+    """The banking that allows an II of `goal`, or else the lowest II. None if none helps."""
 
     def interval(banking: tuple[Banking, ...]) -> int:
         banked = replace(buffer, banking=banking).in_space(Space.CHIP)

@@ -20,7 +20,7 @@ from hcl.support.source import Location
 
 @dataclass(frozen=True, slots=True)
 class Script:
-    """A handle that an earlier call returned is spelled as a printed schedule spells it."""
+    """A module and the calls that led to it, with handles named as `print(s)` names them."""
 
     module: Module
     # The pipelined loop.

@@ -148,7 +148,7 @@ class _Search:
         return None if pipeline is None else _Trial(script, lowered, pipeline)
 
     def _remedies(self, trial: _Trial) -> Iterator[Iterable[_Remedy]]:
-        """In groups. All of a group are tried alone before any is tried with further steps."""
+        """Yields groups. Each remedy of a group is tried alone before any is extended."""
         script, limits = trial.script, trial.pipeline.limits
         crowded = [x for x in limits if x.accesses and not isinstance(x.buffer, Fifo)]
         for limit in (each for each in crowded if isinstance(each.buffer, Port)):

@@ -1,4 +1,4 @@
-"""Schedules straight-line code: a stretch between loops, or the body of an innermost loop."""
+"""Schedules straight-line code: a basic block between loops, or the body of an innermost loop."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from hcl.passes.opt.narrow import Narrower
 
 @dataclass(frozen=True, slots=True)
 class Place:
-    """Where some code stands."""
+    """The context in which a block of code is scheduled."""
 
     stage: str
     arithmetic: Arithmetic
@@ -63,8 +63,8 @@ class BlockScheduler:
         self.memories = Memories(self.ranges)
         self.notes: list[str] = []
 
-    def stretch(self, block: s.Block, place: Place, needed: Sequence[Expr]) -> Scheduled:
-        """Code between loops. What follows it needs its Lets and `needed`."""
+    def basic_block(self, block: s.Block, place: Place, needed: Sequence[Expr]) -> Scheduled:
+        """Schedules code between loops. Its Lets and the `needed` values are its results."""
         # A buffer declared here outlives this code, so it is memory and not wires.
         code = tuple(stmt for stmt in block if not isinstance(stmt, s.Alloc))
         graph = self._graph(code, place, 1, is_pipelined=False)
@@ -76,7 +76,7 @@ class BlockScheduler:
         return self._scheduled(block, graph, graph.finish(), place, 1)
 
     def body(self, block: s.Block, place: Place, copies: int = 1) -> Scheduled:
-        """All of a kernel or a task, or all of an iteration that does not overlap the next."""
+        """Schedules a whole kernel or task, or one iteration of an unpipelined loop."""
         graph = self._graph(block, place, copies, is_pipelined=False)
         operations = graph.finish()
         if place.counters:

@@ -1,4 +1,4 @@
-"""The stores of a pipelined loop whose values its later iterations load, and how much later."""
+"""Finds the loop-carried read-after-write dependences of a pipeline, and their distances."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from hcl.passes.fpga.timing.operations import Operation
 from hcl.support.errors import ScheduleError
 
 _FARTHEST = 1 << 40
-# Past this many questions for one loop, the worst is assumed, as synthesis would.
-_MOST_ISL_QUESTIONS = 100
+# After this many queries for one loop, a distance of 1 is assumed, as synthesis would.
+_MOST_ISL_QUERIES = 100
 
 # In each dimension, the index that is stored to and the one that is loaded.
 _Pairs: TypeAlias = tuple[tuple[Linear, Linear], ...]
@@ -70,7 +70,7 @@ class _Distances:
     def __init__(self, module: Module, loops: Sequence[For], copies: int) -> None:
         self._module, self._loops, self._copies = module, loops, copies
         self._known: dict[_Pairs, int | None] = {}
-        self._questions = 0
+        self._queries = 0
 
     def between(self, pairs: _Pairs) -> int | None:
         """The fewest iterations from a store to a later load of the same element, if any."""
@@ -89,10 +89,10 @@ class _Distances:
     def _distance(self, pairs: _Pairs) -> int | None:
         if all(map(self._is_uniform, pairs)):
             return self._uniform(pairs)
-        self._questions += 1
+        self._queries += 1
         try:
-            return self._solve(pairs) if self._questions <= _MOST_ISL_QUESTIONS else 1
-        except ScheduleError:  # Too intricate for isl.
+            return self._solve(pairs) if self._queries <= _MOST_ISL_QUERIES else 1
+        except ScheduleError:  # isl's operation limit was exceeded.
             return 1
 
     def _is_uniform(self, pair: tuple[Linear, Linear]) -> bool:

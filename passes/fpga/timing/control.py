@@ -38,7 +38,7 @@ def analyse_timing(module: Module, costs: Costs) -> Design:
 
 
 def analyse_pipeline(module: Module, costs: Costs, loop: int) -> Pipeline | None:
-    """Of one loop alone, which is far quicker than timing a large design."""
+    """Schedules just one loop, which is far quicker than timing a large design."""
     return _Control(module, costs).pipeline(loop)
 
 
@@ -111,7 +111,7 @@ class _Control:
                     yield f"the pipeline of {stmt.name} has no effect: that loop is unrolled"
 
     def _task(self, stage: str) -> Place:
-        """A place for hardware that shares nothing with the rest."""
+        """The context of a new task, which shares no operators with other tasks."""
         self._arithmetic.append(Arithmetic())
         return Place(stage, self._arithmetic[-1])
 
@@ -137,7 +137,7 @@ class _Control:
         def flush(needed: Sequence[Expr], *, is_forced: bool) -> None:
             nonlocal is_fresh, place
             if is_forced or any(not isinstance(each, s.Alloc) for each in straight):
-                code = self._blocks.stretch(tuple(straight), place, needed)
+                code = self._blocks.basic_block(tuple(straight), place, needed)
                 result.extend(_spending(code, is_fresh=is_fresh))
                 stored = place.initialized | buffers_written(tuple(straight))
                 is_fresh, place = False, replace(place, initialized=stored)
@@ -214,7 +214,7 @@ class _Control:
         return (*marked, Spend(1)) if pipeline else marked
 
     def _while(self, loop: s.While, place: Place) -> s.While:
-        test = _spending(self._blocks.stretch((), place, [loop.condition]), is_fresh=True)
+        test = _spending(self._blocks.basic_block((), place, [loop.condition]), is_fresh=True)
         rest = self._closed(*self._sequence(loop.body, place, is_fresh=False))
         body = (Spend(0, iterates=loop.id), *test, *rest)
         self._loops[loop.id] = LoopTiming(place.stage, "while", (loop.id,), _own_cycles(body))

@@ -61,7 +61,7 @@ class Costs:
         return self.clock_ns * (1 - self.device.delay.clock_uncertainty)
 
     def _logic(self, delay: float) -> Cost:
-        """Logic that no cycle can hold is cut into equal stages."""
+        """Logic that is slower than one cycle is split into equal stages."""
         stages = max(math.ceil(delay / self.budget), 1)
         return Cost(stages - 1, delay / stages)
 
@@ -73,7 +73,7 @@ class Costs:
         return self._logic(self.device.delay.add * scale * levels)
 
     def _core(self, core: Core) -> Cost:
-        """The shortest form that meets the clock or, past the last, that one cut further."""
+        """The first implementation that meets the clock, or else the last with more stages."""
         for cycles, delay, dsp in zip(core.latency, core.ns, core.dsp, strict=True):
             if delay <= self.budget:
                 return Cost(cycles, delay, dsp)
@@ -81,7 +81,7 @@ class Costs:
         return Cost(stages - 1, self.budget, core.dsp[-1])
 
     def access(self, buffer: Buffer, *, is_write: bool) -> Cost:
-        """Of a RAM, a FIFO, a stream, or one beat of a burst."""
+        """The cost of accessing a RAM, a FIFO or a stream, or of one beat of a burst."""
         delays = self.device.delay
         if isinstance(buffer, (Fifo, StreamPort)):
             return Cost(0, min(delays.fifo, self.budget))
@@ -94,7 +94,7 @@ class Costs:
         return Cost(0 if is_write else 1, min(delay, self.budget))
 
     def product(self, left: int, right: int, result: int) -> Cost:
-        """Of signed factors of these widths, of which the low `result` bits are wanted."""
+        """The cost of the low `result` bits of a product of signed factors of these widths."""
         narrow, wide = sorted((min(left, result), min(right, result)))
         if narrow <= _DSP_NARROW and wide <= _DSP_WIDE:
             cost = replace(self.multiply_add(), can_absorb_sum=True)

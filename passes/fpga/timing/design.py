@@ -101,8 +101,8 @@ class Design:
         """The pipelines that miss their requested II, by their keys in `loops`."""
         return {n: x.pipeline for n, x in self.loops.items() if x.pipeline and x.pipeline.limits}
 
-    def tenants(self, owner: int) -> list[Buffer]:
-        """A buffer, and those that take turns in its memory."""
+    def aliases(self, owner: int) -> list[Buffer]:
+        """A buffer, and the others that reuse its memory."""
         shared = (each for each, storage in self.storage.items() if storage.owner == owner)
         return [self.module.buffers[each] for each in (owner, *shared)]
 

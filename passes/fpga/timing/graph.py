@@ -98,6 +98,7 @@ class Graph:
         self._last_stores: dict[int, Operation] = {}
         # For each private buffer, the operations behind its elements that are only wires.
         self._wires: defaultdict[int, list[Operation]] = defaultdict(list)
+        self._conditions: dict[Operation, e.Var] = {}
         # For each loop or stage that a Break may have left, the guard of what follows in it.
         self._exits: dict[int, _Guards] = {}
         # The accesses of the last branch, which has states of its own unless it is pipelined.
@@ -134,7 +135,7 @@ class Graph:
         self._block(block, {})
 
     def finish(self) -> list[Operation]:
-        """What has an effect, with inputs before their users."""
+        """The operations that have an effect, in topological order."""
         results = [each for each in self._results if each not in self._superseded]
         # The control logic around this hardware needs to know which exits were taken.
         results += present(test for guard in self._exits.values() for test in guard.values())
@@ -227,6 +228,10 @@ class Graph:
 
     def _if(self, stmt: s.If, condition: e.Expr, test: Operation | None, guards: _Guards) -> None:
         first, before = len(self._operations), self._branch
+        if test is not None and not is_pure(condition):
+            # After a store, the same text may test another value, so the operation names it.
+            condition = self._conditions.setdefault(test, e.Var(-self._steps, BOOL))
+            self._data.add(condition.id)
         for holds, arm in ((True, stmt.then), (False, stmt.otherwise)):
             self._branch = before
             self._block(arm, {**guards, (condition, holds): test})

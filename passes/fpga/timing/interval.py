@@ -13,7 +13,7 @@ from hcl.passes.fpga.timing.operations import Operation
 from hcl.passes.fpga.timing.ports import busiest_bank, by_channel
 from hcl.passes.fpga.timing.states import Moment, finish, first_cycle, latest
 
-# A cycle of dependences is assumed to be growing for good if it still grows after this many trips.
+# A recurrence whose delay still grows after this many rounds is taken to grow without bound.
 _MOST_ROUNDS = 64
 
 
@@ -55,7 +55,7 @@ def recurrence_limit(
     """
 
     def late_dependence(interval: int) -> Carried | None:
-        """One that cannot keep up at this interval: it pushes its own load later without end."""
+        """A dependence that this II cannot meet, because it delays its own load forever."""
         starts: dict[Operation, int] = {}
         late, last_pushed = None, dict[Operation, int]()
         for turn in range(min(len(carried), _MOST_ROUNDS) + 2):
@@ -93,7 +93,7 @@ def _availability(
     forwarded: Collection[Operation],
     budget: float,
 ) -> dict[Operation, int]:
-    """For each store, the first cycle in which a load sees it, were ports no obstacle."""
+    """For each store, the first cycle in which a load sees it, ignoring port limits."""
     ends: dict[Operation, Moment] = {}
     available = {}
     for operation in operations:

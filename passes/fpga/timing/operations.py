@@ -1,4 +1,4 @@
-"""The nodes of straight-line hardware."""
+"""The nodes of a basic block's dataflow graph."""
 
 from __future__ import annotations
 

@@ -27,7 +27,7 @@ _URAM_DEPTH, _URAM_WIDTH = 4096, 72
 
 
 class Arithmetic:
-    """Counts the DSPs of one task. Its loops take turns, and so share its pipelined cores."""
+    """Counts the DSPs of one task. Its loops run in sequence, so they share pipelined cores."""
 
     def __init__(self) -> None:
         self._dedicated = 0
@@ -115,8 +115,8 @@ class Memories:
 
     def storage(self, buffers: Collection[Buffer]) -> dict[int, Storage]:
         owners = {buffer.id: buffer.shares for buffer in buffers if buffer.shares is not None}
-        for tenant, owner in owners.items():
-            for bank, use in self._uses[tenant].items():
+        for alias, owner in owners.items():
+            for bank, use in self._uses[alias].items():
                 self._uses[owner][bank] |= use
         found = {buffer.id: self._storage(buffer) for buffer in buffers}
         return found | {n: Storage(found[owner].space, owner=owner) for n, owner in owners.items()}

@@ -27,7 +27,7 @@ def operations_on_data(stmt: s.Stmt) -> int:
 
 
 def unrolled_size(block: s.Block, ranges: Ranges) -> int:
-    """Its statements, loads and operators on data."""
+    """The number of statements, loads and operators on data after unrolling."""
     size = 0
     for stmt in block:
         size += 1 + operations_on_data(stmt)
