@@ -25,7 +25,8 @@ from hcl.support.text_files import read_text
 from hcl.trace.state import is_named
 
 _TABLES = (".csv", ".tsv", ".txt", ".dat")
-_SEPARATORS = str.maketrans(",;", "  ")
+# Commas, semicolons and quotes separate values as spaces do. U+2212 is the typographic minus.
+_PLAIN = str.maketrans(',;"\u2212', "   -")
 _USAGE = "--input takes NAME=FILE.npy (or .npz, .csv, .txt, .png) or FILE.npz"
 # What NumPy, zipfile and Pillow raise for a damaged file.
 _DAMAGE = (
@@ -94,23 +95,28 @@ def _read(name: str, file: Path) -> dict[str, NDArray[Any]]:
 
 
 def _table(file: Path) -> NDArray[Any]:
-    lines = read_text(file, MAX_TABLE_BYTES, "replace").translate(_SEPARATORS).split("\n")
+    lines = read_text(file, MAX_TABLE_BYTES, "replace").translate(_PLAIN).split("\n")
+    # A comment needs its space, so that a cell such as #N/A is an error.
+    load = partial(np.loadtxt, converters=_number, comments="# ", ndmin=1)
     try:
         # An empty file makes NumPy warn. It is refused later, for its shape.
         with warnings.catch_warnings(action="ignore"):
-            table = np.loadtxt(lines, object, converters=_number, quotechar='"', ndmin=1)
+            return as_numbers(load(lines, object).tolist())
     except ValueError as error:
-        cause = error.__cause__ or str(error).partition("; use `usecols`")[0]
-        raise ValueError(cause) from None
-    return as_numbers(table.tolist())
+        if error.__cause__ is None:
+            raise ValueError(f"{str(error).partition('; use ')[0]}; is a cell empty?") from None
+        word = str(error.__cause__)
+        rows = enumerate((line.partition("# ")[0].split() for line in lines), 1)
+        line = next((at for at, row in rows if word in row), 1)
+        raise ValueError(f"line {line} has {word[:40]!r}; a title line starts with '# '") from None
 
 
-def _number(text: str) -> int | float:
+def _number(word: str) -> int | float:
     """Integers are not read as floats, which would round them past 53 bits."""
     for parse in (int, float, partial(int, base=0)):
         with suppress(ValueError):
-            return parse(text)
-    raise ValueError(f"it holds {text[:40]!r}; start a line of titles with #")
+            return parse(word)
+    raise ValueError(word)
 
 
 def _image(file: Path) -> NDArray[Any]:

@@ -98,8 +98,9 @@ def _text(file: Path) -> str:
     try:
         if file.exists() and not file.is_file():
             raise DeviceError(f"cannot read the device file {file}: it is not a regular file")
-        # An accent in a comment does no harm, whatever its encoding.
-        return read_text(file, MAX_DEVICE_BYTES, "replace")
+        # An accent in a comment does no harm, whatever its encoding, nor does a pasted
+        # no-break space.
+        return read_text(file, MAX_DEVICE_BYTES, "replace").replace("\xa0", " ")
     except OSError as error:
         raise DeviceError(f"cannot read the device file {file}: {error.strerror}") from None
 

@@ -64,8 +64,9 @@ def test_wide_integers_keep_every_bit():
         ("1,2,3\n4,0.5,6", r"A\[1, 1\] is 0.5"),
         ("1,2\n3,4\n5,6", r"has shape \(2, 3\), and was given shape \(3, 2\)"),
         ("1,5;2,5;3,5\n4,5;5,5;6,5", r"given shape \(2, 6\)"),
-        ("x,y,z\n1,2,3\n4,5,6", "holds 'x'; start a line of titles with #"),
-        ("1,2,3\n4,,6", "columns changed from 3 to 2 at row 2$"),
+        ("x,y,z\n1,2,3\n4,5,6", "line 1 has 'x'; a title line starts with '# '"),
+        ("1,2,3\n\n#N/A,5,6", "line 3 has '#N/A'"),
+        ("1,2,3\n4,,6", "columns changed from 3 to 2 at row 2; is a cell empty"),
         ("", r"given shape \(0,\)"),
     ],
 )
