@@ -118,7 +118,10 @@ class Vectorizer(Part):
     def _vector(self, loop: s.For, position: Val) -> None:
         hint = loop.hint("vectorize")
         self._emitter.values[loop.id], self._lanes.count = position, position.lanes
-        self._vector_loop_id, self._may_fuse = loop.id, hint is not None and not hint.amount
+        self._vector_loop_id, self._may_fuse = (
+            loop.id,
+            hint is not None and not hint.amount and not loop.hint("strict_float"),
+        )
         self._emitter.block(loop.body)
         self._lanes.count, self._lanes.per_lane = 0, set()
 

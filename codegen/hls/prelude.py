@@ -28,6 +28,14 @@ _HEADERS = {
 _STRING_OR_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*"|//.*')
 _HELPER_CALL = re.compile(r"\bhcl::(\w+)")
 _WIDTH = re.compile(r"(?:\bap_|hcl::)\w+<([0-9]+)")
+_FLOAT = re.compile(r"\b(float|double)\b")
+_NO_CONTRACTION = """\
+// A fused multiply-add would round differently.
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC optimize("fp-contract=off")
+#else
+#pragma STDC FP_CONTRACT OFF
+#endif"""
 
 
 def widest_in(functions: str, widest_temporary: int) -> int:
@@ -45,6 +53,8 @@ def prelude(functions: str, widest: int, own_header: str | None) -> list[str]:
     """Paragraphs to put above `functions`, whose widest value has `widest` bits."""
     helpers = _helpers_for(_STRING_OR_COMMENT.sub("", functions))
     paragraphs = [includes("\n".join([functions, *helpers]), widest)]
+    if _FLOAT.search(_STRING_OR_COMMENT.sub("", functions)):
+        paragraphs.insert(0, _NO_CONTRACTION)
     if own_header is not None:
         paragraphs.append(f'#include "{own_header}"')
     namespace = ["namespace hcl {", *helpers, "}  // namespace hcl"] if helpers else []

@@ -68,7 +68,7 @@ def project_files(module: Module, settings: Settings) -> dict[str, str]:
 def _script(kernels: list[str], settings: Settings) -> str:
     is_vivado = settings.dialect.is_vivado
     projects = (f"{name} out{f'_{at}' * bool(at)}.prj" for at, name in enumerate(kernels))
-    standard = "-std=c++11" if is_vivado else "-std=c++14"
+    flags = "-std=c++11" if is_vivado else f"{{{' '.join(CXX_FLAGS)}}}"
     # Vitis would pipeline short loops unasked; here only the schedule decides.
     configuration = "" if is_vivado else "\n  config_compile -pipeline_loops 0"
     return f"""\
@@ -84,8 +84,8 @@ proc wanted {{step}} {{ expr {{[lsearch -exact $::steps $step] >= 0}} }}
 foreach {{kernel project}} {{{" ".join(projects)}}} {{
   open_project -reset $project
   set_top $kernel
-  add_files {KERNEL} -cflags {standard}
-  foreach file {{{HOST} {TESTBENCH}}} {{ add_files -tb $file -cflags {standard} }}
+  add_files {KERNEL} -cflags {flags}
+  foreach file {{{HOST} {TESTBENCH}}} {{ add_files -tb $file -cflags {flags} }}
   foreach file {{{INPUTS} {EXPECTED}}} {{ add_files -tb $file }}
   open_solution -reset solution1
   set_part $part

@@ -8,6 +8,7 @@ from hcl.devices.npu import Npu
 from hcl.devices.platforms import DeviceLike, Platform
 from hcl.ir.module import Module
 from hcl.passes.npu.context import device_of
+from hcl.schedule.arguments import checked_flag
 from hcl.schedule.schedule import Schedule
 from hcl.support.errors import APIError
 from hcl.targets.table import find_target
@@ -19,16 +20,20 @@ def autoschedule(
     *,
     device: DeviceLike | None = None,
     clock_ns: float | None = None,
+    strict_float: bool = False,
 ) -> Schedule:
     """A new schedule for `target`: the calls already made, then those that analysis suggests.
 
     `schedule` is left as it is. Print the result to read the calls, paste them and edit them.
+    A float loop written with `+=` keeps every bit. With `strict_float`, so does `hcl.sum`.
     """
-    return planned(schedule, target, device, clock_ns, first_option)
+    return planned(
+        schedule, target, device, clock_ns, first_option, checked_flag(strict_float, "strict_float")
+    )
 
 
 def simulated_npu(device: DeviceLike | None, clock_ns: float | None) -> Npu:
-    """Found as `build` finds it."""
+    """The NPU that `build` would simulate for these arguments."""
     row = find_target("npu-sim")
     return device_of(row.lower(Module("empty", (), (), 1), row.machine(device, clock_ns)))
 
@@ -39,13 +44,14 @@ def planned(
     device: DeviceLike | None,
     clock_ns: float | None,
     chooser: Chooser,
+    strict_float: bool = False,
 ) -> Schedule:
-    """What the target's planner makes when `chooser` takes its decisions."""
+    """Runs the target's planner, and lets `chooser` take each of its decisions."""
     if not isinstance(schedule, Schedule):
         raise APIError(
             f"expected a schedule from hcl.create_schedule, not a {type(schedule).__name__}"
         )
-    row, draft = find_target(target), Draft(schedule, chooser)
+    row, draft = find_target(target), Draft(schedule, chooser, strict_float=strict_float)
     if row.hardware == "cpu":
         from hcl.auto import cpu
 

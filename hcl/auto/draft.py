@@ -8,9 +8,14 @@ from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
 from hcl.ir.buffer import Kind
+from hcl.ir.directives import Inline
 from hcl.ir.module import Module
-from hcl.ir.stmt import For, Stage
-from hcl.ir.walk import path_to
+from hcl.ir.stmt import For, Stage, Stmt, Store
+from hcl.ir.types import Float
+from hcl.ir.walk import all_expressions, buffers_declared, path_to, variables, walk
+from hcl.passes.analysis.float_order import is_rounded_accumulation, ordered_accumulators
+from hcl.passes.schedule.reorder import reorder
+from hcl.passes.schedule.rfactor import rfactor
 from hcl.schedule.schedule import Schedule
 from hcl.schedule.stages import StageSchedule
 from hcl.support.errors import HCLError, ScheduleError
@@ -34,11 +39,29 @@ def _inlined(given: Schedule) -> Schedule:
 
 
 class Draft:
-    def __init__(self, given: Schedule, chooser: Chooser = first_option) -> None:
+    def __init__(
+        self, given: Schedule, chooser: Chooser = first_option, *, strict_float: bool = False
+    ) -> None:
         self.schedule = _inlined(given) if given.unscheduled.functions else given.copy()
-        self._given, self._chooser = self.schedule.module, chooser
+        self._given, self._chooser, self._strict_float = self.schedule.module, chooser, strict_float
         self._state = self.schedule._state
         self._decisions: Counter[str] = Counter()
+
+    def fork(self) -> Draft:
+        """A copy to try calls on. It takes the first option of each decision."""
+        fork = Draft(self.schedule, strict_float=self._strict_float)
+        fork.ordered = self.ordered
+        return fork
+
+    @cached_property
+    def ordered(self) -> frozenset[int]:
+        """The float accumulators whose steps the planner must neither reorder nor fuse."""
+        return ordered_accumulators(self._given, strict=self._strict_float)
+
+    def ordered_steps(self, *block: Stmt) -> list[Store]:
+        """The stores in a block that accumulate into an `ordered` buffer."""
+        stores = (s for s in walk(block) if isinstance(s, Store) and s.buffer in self.ordered)
+        return [store for store in stores if is_rounded_accumulation(store)]
 
     @property
     def module(self) -> Module:
@@ -148,7 +171,29 @@ class Draft:
         wanted, position = list(map(self.id_of, axes)), list(self.module.loops).index
         present = sorted(wanted, key=position)
         if moved := [at for at, loop in enumerate(wanted) if loop != present[at]]:
-            self.owner(present[moved[0]]).reorder(*axes[moved[0] : moved[-1] + 1])
+            band = slice(moved[0], moved[-1] + 1)
+            # The user's `reorder` may change the order of a float sum, so this checks that first.
+            if self.ordered_steps(self.module.loops[present[moved[0]]]):
+                reorder(self.module, wanted[band], self.ordered)
+            self.owner(present[moved[0]]).reorder(*axes[band])
+
+    def rfactor(self, axis: Axis) -> None:
+        if self.ordered_steps(loop := self.loop(axis)):
+            rfactor(self.module, loop.id, ordered=self.ordered)
+        self.owner(loop.id).rfactor(axis)
+
+    def vectorize(self, stage: StageSchedule, axis: Axis) -> None:
+        """Refuses to spread an `ordered` sum over lanes, and keeps one that is inside unfused."""
+        steps = self.ordered_steps(loop := self.loop(axis))
+        private = buffers_declared(loop.body)
+        if any(s.buffer not in private and loop.id not in variables(*s.indices) for s in steps):
+            raise ScheduleError("this float sum must keep its order")
+        inlined = (self.module.stages[each.stage] for each in self.module.directives_of(Inline))
+        floats = (x for x in all_expressions(self.module.body) if isinstance(x.dtype, Float))
+        if steps or self.ordered_steps(*inlined) or (self._strict_float and any(floats)):
+            stage.vectorize(axis, strict_float=True)
+        else:
+            stage.vectorize(axis)
 
     def id_of(self, handle: Axis | BufferHandle) -> int:
         return self._state.ids(handle.key, handle)[0]

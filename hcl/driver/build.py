@@ -9,10 +9,11 @@ from typing import Any
 
 from hcl.codegen.names import Names
 from hcl.devices.platforms import DeviceLike, Platform
-from hcl.driver.modules import module_of
+from hcl.driver.modules import module_of, strict_program
 from hcl.ir.module import Module
 from hcl.ir.nesting import check_nesting
 from hcl.passes.lower.extract import extract_stage
+from hcl.schedule.arguments import checked_flag
 from hcl.schedule.schedule import Schedule
 from hcl.support.errors import APIError
 from hcl.support.guard import guarded
@@ -69,16 +70,20 @@ def build(
     *,
     device: DeviceLike | None = None,
     clock_ns: float | None = None,
+    strict_float: bool = False,
 ) -> Any:
     """An `Executable` for a target that runs, a str for source text, a `Project` for a platform.
 
     `device` and `clock_ns` describe a simulated device, or a project's. `name` names the emitted
     function. With outlined stages in `top`, each is built alone, and they are listed in `.modules`.
-    `stmt`, a result of `lower`, is built in the schedule's place.
+    `stmt`, a result of `lower`, is built in the schedule's place. With `strict_float`, no float
+    multiply and add are fused, even in a vectorized loop.
     """
     row = find_target(target)
     schedule = schedule if stmt is None else stmt
     name = None if name is None else checked_name(name)
+    if checked_flag(strict_float, "strict_float"):
+        schedule = strict_program(schedule)
     if top is not None:
         if name is not None:
             raise APIError("with top, each function is named after its stage; leave out name")

@@ -10,6 +10,7 @@ from hcl.ir.stmt import For, Stmt
 from hcl.ir.verifier import verify_module
 from hcl.ir.walk import rewrite
 from hcl.passes.lower.calls import inline_calls
+from hcl.passes.schedule.hints import with_strict_floats
 from hcl.schedule.schedule import Schedule
 from hcl.support.errors import (
     APIError,
@@ -38,3 +39,13 @@ def unscheduled(schedule: Schedule | Module) -> Module:
         module = schedule.unscheduled
     module = inline_calls(module)
     return replace(module, body=rewrite(module.body, plain), directives=layouts)
+
+
+def strict_program(program: Schedule | Module) -> Schedule | Module:
+    """A copy in which no float multiply and add are fused."""
+    module = module_of(program).in_every_scope(with_strict_floats)
+    if not isinstance(program, Schedule):
+        return module
+    strict = program.copy()
+    strict._state.module = module
+    return strict

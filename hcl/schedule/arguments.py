@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from hcl.lang.reductions import ReduceAxis
-from hcl.support.errors import ArgumentError, ScheduleError
+from hcl.support.errors import ArgumentError, ArgumentTypeError, ScheduleError
 from hcl.trace.handles import Axis
 
 AxisLike: TypeAlias = Axis | ReduceAxis | int
@@ -71,3 +73,9 @@ def instances(*id_lists: Sequence[Any]) -> list[tuple[Any, ...]]:
     if any(len(ids) not in (1, count) for ids in id_lists):
         raise ScheduleError("these handles stand for different numbers of loops or tensors")
     return [tuple(ids[at % len(ids)] for ids in id_lists) for at in range(count)]
+
+
+def checked_flag(value: object, name: str) -> bool:
+    if not isinstance(value, (bool, np.bool_)):
+        raise ArgumentTypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)

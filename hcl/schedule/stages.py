@@ -20,7 +20,14 @@ from hcl.passes.schedule.outline import add_stage_hint
 from hcl.passes.schedule.rfactor import rfactor
 from hcl.passes.schedule.skew import skew
 from hcl.passes.schedule.split import split
-from hcl.schedule.arguments import AxisLike, ThreadAxis, instances, unused, whole_number
+from hcl.schedule.arguments import (
+    AxisLike,
+    ThreadAxis,
+    checked_flag,
+    instances,
+    unused,
+    whole_number,
+)
 from hcl.schedule.record import PRIMITIVES, primitive
 from hcl.schedule.state import State
 from hcl.support.errors import (
@@ -223,9 +230,14 @@ class StageSchedule:
         self._loop_hint(var, "parallel")
 
     @primitive
-    def vectorize(self, var: AxisLike) -> None:
-        """Run the iterations in the lanes of vector instructions."""
+    def vectorize(self, var: AxisLike, *, strict_float: bool = False) -> None:
+        """Run the iterations in the lanes of vector instructions.
+
+        Float sums in the loop use fused multiply-adds, unless `strict_float` is set.
+        """
         self._loop_hint(var, "vectorize")
+        if checked_flag(strict_float, "strict_float"):
+            self._loop_hint(var, "strict_float")
 
     @primitive
     def bind(self, ivar: AxisLike, thread_ivar: ThreadAxis | str) -> None:

@@ -158,7 +158,7 @@ class _Model:
             for trial in self._trials[self._told :]:
                 taken = {d.name: scales[d.name][0].index(d.taken) for d in trial.decisions}
                 # What breaks a limit ranks behind everything that keeps it.
-                penalty = 0 if trial.status == "ok" else 2.0**53
+                penalty = 0.0 if trial.status == "ok" else 2.0**53
                 self._study.add_trial(
                     optuna.trial.create_trial(
                         params=taken,

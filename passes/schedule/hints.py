@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from hcl.ir.module import Module
-from hcl.ir.stmt import For, Hint
-from hcl.ir.walk import path_to, replace_loop, walk
+from hcl.ir.stmt import For, Hint, Stmt
+from hcl.ir.walk import path_to, replace_loop, rewrite, walk
 from hcl.passes.schedule.loops import find_loop
 from hcl.passes.schedule.outline import check_outlinable
 from hcl.support.errors import ScheduleError
@@ -31,6 +31,17 @@ def add_hint(module: Module, loop_id: int, hint: Hint) -> Module:
     if hint.kind in CONCURRENT_HINTS:
         _check(module, loop, hint)
     return module
+
+
+def with_strict_floats(module: Module) -> Module:
+    """Forbids fused multiply-adds. Only the loops that a schedule vectorized ever use them."""
+
+    def strict(stmt: Stmt) -> Stmt:
+        if isinstance(stmt, For) and stmt.hint("vectorize"):
+            return replace(stmt, hints=stmt.hints_with(Hint("strict_float")))
+        return stmt
+
+    return replace(module, body=rewrite(module.body, strict))
 
 
 def check_hints(module: Module) -> Module:

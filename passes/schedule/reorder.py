@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
@@ -33,11 +33,12 @@ from hcl.support.errors import ScheduleError
 from hcl.support.source import cite
 
 
-def reorder(module: Module, loop_ids: Sequence[int]) -> Module:
+def reorder(module: Module, loop_ids: Sequence[int], ordered: Collection[int] = ()) -> Module:
     """The listed loops take, in that order, the positions that they held.
 
     Statements between the loops get nests of their own, and what they hand on grows a dimension.
     Loops that are around all of them, before and after, stay shared where that is safe.
+    The steps of an accumulation may change places, except in the `ordered` buffers.
 
         for x                              for x: acc[x] = 0
           acc = 0                   ->     for r: for x: acc[x] += A[x + r]
@@ -65,7 +66,7 @@ def reorder(module: Module, loop_ids: Sequence[int]) -> Module:
     root = replace(loops[0], body=peeled)
     module = replace(module, body=replace_loop(module.body, root.id, (root,)), next_id=ids.next)
     common = _common_prefix(loops, layers, order)
-    shared = common if _check(module, root, layers, order, common, request) else []
+    shared = common if _check(module, root, layers, order, common, ordered, request) else []
     new = _distribute(loops, layers, order, shared, Ranges(module.body), ids, request)
     return replace(module, body=replace_loop(module.body, root.id, new), next_id=ids.next)
 
@@ -104,6 +105,7 @@ def _check(
     layers: Sequence[Layers],
     order: Sequence[int],
     common: Sequence[int],
+    ordered: Collection[int],
     request: str,
 ) -> bool:
     """Also says whether the distributed nests can share the `common` loops."""
@@ -127,7 +129,8 @@ def _check(
 
     def may_swap(source: Access, sink: Access) -> bool:
         if source.accumulates is not None and source.accumulates == sink.accumulates:
-            return False
+            if source.buffer not in ordered:
+                return False
         # Within one iteration of the loops around both, the nests keep the order of the text.
         around = common_loops(source, sink)[max(depth, source.private_depth) :]
         return any(loop in order and source.buffer not in separated[loop] for loop in around)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from hcl.ir import make
@@ -30,8 +30,10 @@ from hcl.support.errors import ScheduleError
 from hcl.support.source import Location
 
 
-def rfactor(module: Module, loop_id: int, loc: Location | None = None) -> tuple[Module, int]:
-    """Returns the module and the buffer of partial results.
+def rfactor(
+    module: Module, loop_id: int, loc: Location | None = None, ordered: Collection[int] = ()
+) -> tuple[Module, int]:
+    """Returns the module and the buffer of partial results. It refuses the `ordered` buffers.
 
     for ro: for ri: acc += A[ro, ri]    ->    for k: partial[k] = 0
                                               for ro: for ri: partial[ri] += A[ro, ri]
@@ -47,6 +49,8 @@ def rfactor(module: Module, loop_id: int, loc: Location | None = None) -> tuple[
             f"{request}: it is not the loop of a sum, product, min, max or bitwise reduction "
             "whose running value nothing else uses"
         )
+    if update.buffer in ordered:
+        raise ScheduleError(f"{request}: this float sum must keep its order")
     root = loop
     for outer in reversed(context.loops[:-1]):
         if not isinstance(outer, For) or not _reduces_over(module, update, outer):

@@ -136,5 +136,5 @@ class Formula:
         jammed = rows if shape.rows < _TRANSPOSED_ROWS else []
         for axis in (*jammed, *(draft.axis(loop.id) for loop in self._window)):
             stage.unroll(axis)
-        stage.vectorize(lane)
+        draft.vectorize(stage, lane)
         return list(map(draft.id_of, order[: len(shape.outer)] if strip else order + columns))

@@ -90,7 +90,11 @@ class NestPlanner:
 
     def _sum(self, found: Sum, stage: int) -> list[int] | None:
         model = TileModel(found, self._view, self._strides, self._machine)
-        if not (ranked := model.ranked()):
+        is_ordered = bool(self._draft.ordered_steps(found.store))
+        ranked = [
+            tile for tile in model.ranked() if not (is_ordered and tile.across in found.steps)
+        ]
+        if not ranked:
             return None
         is_window = ranked[0].down is None or ranked[0].down.id in model.panel_loops(ranked[0])
         is_short = found.depth <= _LARGEST_WINDOW and all(f.extent for f in found.steps)

@@ -57,7 +57,7 @@ def tile_sum(draft: Draft, found: Sum, tile: Tile, model: TileModel) -> list[int
     if across in found.steps:
         steps = [axes[f.id] for f in found.steps if f is not across]
         draft.reorder([*steps, axes[across.id]])
-        stage.vectorize(axes[across.id])
+        draft.vectorize(stage, axes[across.id])
         return [loop.id for loop in found.spatial]
 
     inner = {}
@@ -71,7 +71,8 @@ def tile_sum(draft: Draft, found: Sum, tile: Tile, model: TileModel) -> list[int
     ranks = {f.id: (f.id not in panels, f is across or f is down) for f in found.spatial}
     outer = sorted((n for n in ranks if n in axes), key=ranks.__getitem__)
     # A guard that the innermost step does not change is tested outside it.
-    steps = [axes[f.id] for f in sorted(found.steps, key=lambda f: f.id not in model.guarded)]
+    first = () if draft.ordered_steps(found.store) else model.guarded
+    steps = [axes[f.id] for f in sorted(found.steps, key=lambda f: f.id not in first)]
     steps[:0], pair = (draft.axis(loop.id) for loop in found.single_steps), []
     if found.is_paired and (extent := draft.loop(steps[-1]).extent):
         *last, side = draft.split(steps[-1], 2) if extent > 2 else steps[-1:]
@@ -79,7 +80,7 @@ def tile_sum(draft: Draft, found: Sum, tile: Tile, model: TileModel) -> list[int
     draft.reorder([*(axes[n] for n in outer), *steps, *inner.values(), *pair])
     if down is not None:
         stage.unroll(inner[down.id])
-    stage.vectorize(inner[across.id])
+    draft.vectorize(stage, inner[across.id])
 
     schedule = draft.schedule
     if found.result is found.store and outer:

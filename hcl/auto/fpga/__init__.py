@@ -70,7 +70,7 @@ class _Planner:
     def __init__(
         self, given: Draft, pricer: Pricer, inline: Callable[[Draft], None], before: Price
     ) -> None:
-        self._pricer, self._draft = pricer, Draft(given.schedule)
+        self._pricer, self._draft = pricer, given.fork()
         self._prepare, self._busy = inline, before.cycles.busy
         tag_loose_loops(self._draft)
         inline(self._draft)
@@ -151,13 +151,13 @@ class _Planner:
             piped = self._made(recipes, ())
             for stream in self._streams:
                 with suppress(HCLError):
-                    stream.apply(trial := Draft(piped.schedule))
+                    stream.apply(trial := piped.fork())
                     self._pricer.lowered(trial.module, stream.stages)
                     legal.append(stream)
         return legal
 
     def _made(self, recipes: Sequence[Recipe], streams: Sequence[Stream]) -> Draft:
-        _apply(trial := Draft(self._draft.schedule), recipes, streams)
+        _apply(trial := self._draft.fork(), recipes, streams)
         return trial
 
     def _design(self, recipes: Sequence[Recipe], streams: Sequence[Stream]) -> _Design | None:

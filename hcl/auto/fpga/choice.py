@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
 
-from hcl.auto.draft import Draft
 from hcl.auto.fpga.nests import Nest, Program
 from hcl.auto.fpga.pricing import Price, Pricer
 from hcl.auto.fpga.recipes import Recipe, recipes_for
@@ -119,7 +118,7 @@ class Picker:
             if (before := self._priced(part)) is None:
                 return None
             try:
-                recipe.apply(trial := Draft(self._program.draft.schedule))
+                recipe.apply(trial := self._program.draft.fork())
                 after = self._pricer.banked(trial, [part])
             except HCLError:
                 return None

@@ -78,7 +78,7 @@ class Pricer:
             banks = more_banks(draft, price.design, price.cycles, price.banks, in_dram=turn > 0)
             if banks == price.banks:
                 continue
-            partition(trial := Draft(draft.schedule), banks, best.lowered.buffers)
+            partition(trial := draft.fork(), banks, best.lowered.buffers)
             try:
                 price = replace(self._with_banks(trial.module, draft, price, part), banks=banks)
             except HCLError:

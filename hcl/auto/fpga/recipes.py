@@ -114,7 +114,7 @@ class Recipe:
             axes[self.level - 1] = draft.owner(outer).skew(pipelined, draft.axis(inner), self.skew)
         if self.partial_results:
             _, pipelined = draft.split(pipelined, self.partial_results * self.lanes)
-            stage.rfactor(pipelined)
+            draft.rfactor(pipelined)
             axes = []
         elif self.jammed is not None:
             at = self.order.index(self.jammed)
@@ -200,7 +200,10 @@ def _candidates(nest: Nest) -> Iterator[Recipe]:
         return
     leaf = Recipe(nest, written, last)
     if nest.carries(loops[-1]) and is_pure(loops[-1].start, loops[-1].stop):
-        yield from _with_partial_results(leaf) if _sums_floats(nest) else _widened(leaf)
+        if not _sums_floats(nest):
+            yield from _widened(leaf)
+        elif not nest.program.draft.ordered_steps(loops[-1]):
+            yield from _with_partial_results(leaf)
     # An independent loop goes innermost, so that each iteration belongs to another recurrence.
     for moved in [loop for loop in loops[:-1] if not loop.reduction and loop.extent][:-3:-1]:
         turned = replace(leaf, order=(*(n for n in written if n != moved.id), moved.id))

@@ -51,7 +51,7 @@ def _exact(
     """The stages whose tiles can be spelled out with no change to any command."""
     stages = set(tilings)
     for _ in range(_MOST_CHECKS):
-        trial = Draft(draft.schedule)
+        trial = draft.fork()
         stages = {n for n in stages if trial.attempt(partial(_spell_out, trial, n, tilings[n]))}
         if trial.module == draft.module:
             return stages

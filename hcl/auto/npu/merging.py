@@ -33,7 +33,7 @@ def merge_followers(draft: Draft, npu: Npu) -> dict[int, Part]:
 
     Returns the parts of the module afterwards.
     """
-    given, trial = draft.module, Draft(draft.schedule)
+    given, trial = draft.module, draft.fork()
     apart, merges = lowered_parts(given, npu), _followers(trial, draft.scheduled_by_user)
     try:
         together = lowered_parts(trial.module, npu) if merges else apart
@@ -58,7 +58,7 @@ def merge_followers(draft: Draft, npu: Npu) -> dict[int, Part]:
             n for n in merges if 0 < total(after, together, n) <= total(before, apart, n)
         }
         if good != paying != merges.keys():
-            _merge(trial := Draft(draft.schedule), {n: merges[n] for n in merges if n in paying})
+            _merge(trial := draft.fork(), {n: merges[n] for n in merges if n in paying})
             after = _cycles(trial.module, npu) or Counter()
         # A merge also changes which tensors stay in the scratchpad, and so the other stages.
         good = paying if 0 < after.total() <= before.total() else good

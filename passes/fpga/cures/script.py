@@ -12,6 +12,7 @@ from hcl.ir.module import Module
 from hcl.ir.stmt import For, Hint, Stage
 from hcl.ir.types import Float
 from hcl.ir.walk import path_to, replace_loop, walk
+from hcl.passes.analysis.float_order import ordered_accumulators
 from hcl.passes.schedule.directives import add_directive
 from hcl.passes.schedule.hints import add_hint
 from hcl.support.errors import ScheduleError
@@ -75,7 +76,11 @@ class Script:
         assert hint is not None
         plain = replace(loop, hints=tuple(each for each in loop.hints if each is not hint))
         module = replace(self.module, body=replace_loop(self.module.body, loop.id, (plain,)))
-        module = add_hint(reorder(module, order), order[-1], Hint("pipeline", hint.amount))
+        module = add_hint(
+            reorder(module, order, ordered_accumulators(module)),
+            order[-1],
+            Hint("pipeline", hint.amount),
+        )
         interval = f", {hint.amount}" if hint.amount > 1 else ""
         calls = (
             f"{stage}.reorder({', '.join(map(self._axis, order))})",
@@ -92,7 +97,7 @@ class Script:
 
         module, *parts = split(self.module, self.loop, count)
         outer, inner = (_variable(module.loops[part].name) for part in parts)
-        module, partial = rfactor(module, parts[1])
+        module, partial = rfactor(module, parts[1], ordered=ordered_accumulators(module))
         stage = self._stage(self.loop)
         is_float = isinstance(module.buffers[partial].dtype, Float)
         caution = "  # changes how the float result rounds" * is_float
