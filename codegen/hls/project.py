@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 
 from hcl.codegen.hls.program import Dialect, Program
-from hcl.codegen.hls.testbench import EXPECTED, INPUTS, testbench
+from hcl.codegen.hls.testbench import data_files, testbench
 from hcl.ir.module import Module
 
 HEADER, KERNEL, HOST, TESTBENCH = "kernel.h", "kernel.cpp", "host.cpp", "testbench.cpp"
@@ -61,11 +61,11 @@ def project_files(module: Module, settings: Settings) -> dict[str, str]:
         HOST: program.host_file(HEADER),
         TESTBENCH: testbench(module, HEADER, program.host.name),
         "Makefile": _makefile(kernels, settings),
-        SCRIPT: settings.script or _script(kernels, settings),
+        SCRIPT: settings.script or _script(kernels, data_files(module), settings),
     }
 
 
-def _script(kernels: list[str], settings: Settings) -> str:
+def _script(kernels: list[str], data: list[str], settings: Settings) -> str:
     is_vivado = settings.dialect.is_vivado
     projects = (f"{name} out{f'_{at}' * bool(at)}.prj" for at, name in enumerate(kernels))
     flags = "-std=c++11" if is_vivado else f"{{{' '.join(CXX_FLAGS)}}}"
@@ -86,7 +86,7 @@ foreach {{kernel project}} {{{" ".join(projects)}}} {{
   set_top $kernel
   add_files {KERNEL} -cflags {flags}
   foreach file {{{HOST} {TESTBENCH}}} {{ add_files -tb $file -cflags {flags} }}
-  foreach file {{{INPUTS} {EXPECTED}}} {{ add_files -tb $file }}
+  foreach file {{{" ".join(data)}}} {{ add_files -tb $file }}
   open_solution -reset solution1
   set_part $part
   create_clock -period $period{configuration}

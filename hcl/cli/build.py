@@ -18,7 +18,7 @@ from hcl.cli.options import (
 from hcl.driver.build import lower
 from hcl.driver.export import hls_project, project_fpga, project_shortages
 from hcl.driver.inputs import named_arrays
-from hcl.driver.modules import module_of
+from hcl.driver.modules import module_of, strict_program
 from hcl.support.errors import HCLError
 from hcl.targets import fpga
 from hcl.targets.table import EXPORT_TARGETS, find_target
@@ -45,6 +45,7 @@ def run(options: argparse.Namespace) -> None:
     with as_usage_error():
         costs, settings = project_fpga(options.device, options.clock_ns)
     inputs, program = Inputs(options.input), load_program(options.program)
+    program = strict_program(program) if options.strict_float else program
     name = options.name or ("top" if options.target == "cpu" else None)
     lowered = fpga.lower(module_of(program), costs) if is_project else lower(program, target.name)
     module = target.named(lowered, name)

@@ -40,6 +40,7 @@ def add_program_options(
     add("-t", "--target", choices=list(targets), default=default, help=f"default: {default}")
     add("--device", metavar="D", help="a device's name, or a TOML file")
     add("--clock-ns", type=float, metavar="NS", help="an FPGA's clock period; default: 10")
+    add("--strict-float", action="store_true", help="neither fuse nor reorder float operations")
     add(
         "--input",
         action="extend",

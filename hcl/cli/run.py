@@ -52,7 +52,14 @@ def run(options: argparse.Namespace) -> None:
     if inputs.arrays:
         inputs.fit(lower(program, target, device=device).params)
     with redirect_stdout(sys.stderr if options.json else sys.stdout):
-        built = verify(program, target, inputs=inputs.arrays, device=device, clock_ns=clock_ns)
+        built = verify(
+            program,
+            target,
+            inputs=inputs.arrays,
+            device=device,
+            clock_ns=clock_ns,
+            strict_float=options.strict_float,
+        )
     report = built.report()
     save_outputs(outputs, {options.report: report.save})
     if options.json:

@@ -107,11 +107,11 @@ def run(options: argparse.Namespace) -> None:
     folder, source = Path.cwd(), _source(options)
     with as_usage_error():
         values = arguments.checked_knobs(source, knobs)
-        arguments.checked_bound(values, options.max_error, None, reference)
+        arguments.checked_accuracy(source, values, options.max_error, None, reference)
     if isinstance(source, Schedule):
         inputs.fit(source.module.params)
     same = ("device", "clock_ns", "seconds", "trials", "timeout", "max_error", "store", "workers")
-    passed = {name: getattr(options, name) for name in (*same, "cluster", "seed")}
+    passed = {name: getattr(options, name) for name in (*same, "cluster", "seed", "strict_float")}
     try:
         result = tune(
             source, options.target, knobs=knobs, inputs=inputs.arrays, reference=reference, **passed

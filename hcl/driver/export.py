@@ -10,21 +10,18 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from hcl.codegen.hls.project import Settings, project_files
-from hcl.codegen.hls.testbench import EXPECTED, INPUTS
+from hcl.codegen.hls.testbench import EXPECTED, INPUTS, TOLERANCES, data_files
 from hcl.devices.platforms import DeviceLike, Platform, device_name
-from hcl.driver.inputs import FAULTS, example_run
-from hcl.driver.modules import unscheduled
+from hcl.driver.reference import FAULTS, InconclusiveError, Reference
 from hcl.ir.module import Module
 from hcl.ir.storage import cell_bytes
-from hcl.ir.types import Float
-from hcl.ir.walk import all_expressions, buffers_written
+from hcl.ir.walk import buffers_written
 from hcl.lang.arrays import Array
 from hcl.passes.fpga.timing.costs import Costs
-from hcl.passes.lower.trial import for_trial
 from hcl.schedule.schedule import Schedule
 from hcl.support.errors import DeviceError, ScheduleError
 from hcl.support.files import Files
-from hcl.targets import cpu, fpga
+from hcl.targets import fpga
 
 _FULL_PART = re.compile(r"x[acq][a-z0-9]+(-[a-z0-9]+)+", re.IGNORECASE)
 _MOST_TEST_BYTES = 1 << 30
@@ -89,23 +86,26 @@ def hls_project(
 
     Where there are none, the data files are empty and `tell` is given the reason.
     """
-    files: dict[str, str | bytes] = {**project_files(lowered, settings), INPUTS: b"", EXPECTED: b""}
+    files: dict[str, str | bytes] = {**project_files(lowered, settings)}
+    files |= dict.fromkeys(data_files(lowered), b"")
     size = sum(param.size * cell_bytes(param.dtype) for param in lowered.params)
     if size > _MOST_TEST_BYTES:
         tell(f"the test bench has no data: the parameters take {size:,} bytes")
         return files
-    # Large values would drown the small ones in a float's tolerance.
-    has_floats = any(isinstance(expr.dtype, Float) for expr in all_expressions(lowered.body))
+    reference = Reference(program, for_test_bench=True)
     try:
-        reference = cpu.executable(for_trial(unscheduled(program)))
-        before, after = example_run(reference, given, every_bit=not has_floats)
-    except FAULTS as fault:
+        example = reference.example(given)
+        reference.require_numbers(example)
+    except (*FAULTS, InconclusiveError) as fault:
         if given:
             raise
         tell(f"the test bench has no data: {fault.message}")
         return files
     written = buffers_written(lowered.body)
-    results = (array for p, array in zip(lowered.params, after, strict=True) if p.id in written)
-    files[INPUTS] = b"".join(array.cells.tobytes() for array in before)
-    files[EXPECTED] = b"".join(array.cells.tobytes() for array in results)
+    places = [at for at, param in enumerate(lowered.params) if param.id in written]
+    files[INPUTS] = b"".join(array.cells.tobytes() for array in example.inputs)
+    files[EXPECTED] = b"".join(example.outputs[at].cells.tobytes() for at in places)
+    if TOLERANCES in files:
+        bounds = reference.bounds(example)
+        files[TOLERANCES] = b"".join(bounds[at].tobytes() for at in places)
     return files

@@ -2,58 +2,42 @@
 
 from __future__ import annotations
 
-import copy
-import io
+import math
+import random
 from collections.abc import Mapping, Sequence
-from contextlib import redirect_stdout
+from dataclasses import dataclass
+from enum import StrEnum
 
 import numpy as np
 
 from hcl.ir import storage
 from hcl.ir.buffer import Buffer
-from hcl.ir.types import Float
+from hcl.ir.storage import Cells
+from hcl.ir.types import Float, Type
 from hcl.lang.arrays import Array
 from hcl.runtime.arguments import array_for
-from hcl.runtime.executable import Executable
-from hcl.support.errors import (
-    APIError,
-    AssertError,
-    BoundsError,
-    DivisionByZeroError,
-    OutOfMemoryError,
-)
-from hcl.support.limits import physical_memory
+from hcl.support.errors import APIError
 from hcl.trace.state import is_named
 
-# Random integers lie in the first of these ranges on which the program does not stop:
-# the later ones suit indices and divisors.
-_RANGES = ((-128, 128), (0, 16), (1, 16), (0, 4), (1, 4), (0, 2), (1, 2), (0, 1))
-# It is drawn in 64 bits, and converting it takes a copy.
-_BYTES_TO_DRAW_AN_ELEMENT = 16
-FAULTS = (AssertError, BoundsError, DivisionByZeroError)
+
+class Pattern(StrEnum):
+    """A way to fill an array. Each value completes the phrase "with ..." in a message."""
+
+    RANDOM = "random inputs"
+    HIGHEST = "each input at its highest value"
+    LOWEST = "each input at its lowest value"
+    SMALL = "small whole numbers as inputs"
+    EDGES = "inputs at the edges of their types"
+    ANY_BITS = "inputs of random bits"
 
 
-def example_run(
-    reference: Executable, given: Mapping[int, Array], seed: int = 0, *, every_bit: bool = False
-) -> tuple[list[Array], list[Array]]:
-    """Each argument before and after a call that did not stop. Those not `given` are random.
+@dataclass(frozen=True)
+class Domain:
+    """The numbers from `low` up to `high`, exclusive. The default is a type's whole range."""
 
-    With `every_bit`, each type's whole range is tried first. That may make a loop all but endless.
-    """
-    params = reference.module.params
-    for span in (None, *_RANGES) if every_bit else _RANGES:
-        after = _arguments(params, given, span, seed)
-        try:
-            with redirect_stdout(io.StringIO()):
-                reference(*after)
-        except FAULTS as error:
-            if all(param.id in given or param.bound is not None for param in params):
-                raise
-            fault = error
-        else:
-            return _arguments(params, given, span, seed), after
-    advice = "; no random input avoids this, so give the inputs (--input NAME=FILE.npy)"
-    raise type(fault)(fault.message.rstrip() + advice, fault.loc)
+    low: float = -math.inf
+    high: float = math.inf
+    has_zero: bool = True
 
 
 def named_arrays(params: Sequence[Buffer], inputs: Mapping[str, object]) -> dict[int, Array]:
@@ -74,47 +58,59 @@ def named_arrays(params: Sequence[Buffer], inputs: Mapping[str, object]) -> dict
     return given
 
 
-def _arguments(
-    params: Sequence[Buffer], given: Mapping[int, Array], span: tuple[int, int] | None, seed: int
-) -> list[Array]:
-    generator = np.random.default_rng(seed)
-    arguments, room = [], physical_memory()
-    for param in params:
-        dtype = param.dtype
-        data: object
-        if param.id in given:
-            arguments.append(copy.deepcopy(given[param.id]))
-            continue
-        try:
-            if (room := room - _BYTES_TO_DRAW_AN_ELEMENT * param.size) < 0:
-                raise MemoryError
-            if param.bound is not None:
-                data = param.bound
-            elif isinstance(dtype, Float):
-                data = generator.uniform(
-                    *((-1, 1) if not span or span[0] < 0 else span), param.shape
-                )
-            elif span is None:
-                arguments.append(_random_bits(param, generator))
-                continue
-            elif dtype.fracs:
-                data = generator.uniform(*span, param.shape)
-            else:
-                data = generator.integers(
-                    span[0] if dtype.signed else max(span[0], 0), span[1], param.shape
-                )
-            arguments.append(Array(data, dtype))
-        except MemoryError:
-            raise OutOfMemoryError(
-                f"there is not enough memory for {param.name}", param.loc
-            ) from None
-    return arguments
-
-
-def _random_bits(param: Buffer, generator: np.random.Generator) -> Array:
-    array = Array(np.zeros(param.shape, np.uint8), param.dtype)
-    cells = np.frombuffer(generator.bytes(array.cells.nbytes), array.cells.dtype)
-    if param.dtype.bits != storage.cell_bits(param.dtype.bits):
-        cells = storage.encode(storage.decode(cells, param.dtype), param.dtype)
-    array.cells[...] = cells.reshape(param.shape)
+def random_array(
+    param: Buffer, domain: Domain, pattern: Pattern, generator: np.random.Generator
+) -> Array:
+    draw = _floats if isinstance(param.dtype, Float) else _integers
+    array = Array(0, param.dtype)
+    array.cells = draw(param.dtype, param.size, domain, pattern, generator).reshape(param.shape)
     return array
+
+
+def _integers(
+    dtype: Type, count: int, domain: Domain, pattern: Pattern, generator: np.random.Generator
+) -> Cells:
+    """Also for fixed point, whose raw values are integers."""
+    start, stop = domain.low, domain.high
+    if pattern == Pattern.SMALL and start < 4:
+        start, stop = max(start, -4), min(stop, 5)
+    high = dtype.highest if stop == math.inf else min((int(stop) << dtype.fracs) - 1, dtype.highest)
+    low = dtype.lowest if start == -math.inf else max(int(start) << dtype.fracs, dtype.lowest)
+    low, one = min(low, high), 1 << dtype.fracs
+    wanted = dict.fromkeys((high, low, 0, 1, -1, one, -one, high - 1, low + 1, high // 2 + 1))
+    edges = storage.encode([value for value in wanted if low <= value <= high], dtype)
+    if pattern in (Pattern.HIGHEST, Pattern.LOWEST):
+        cells = storage.encode([high if pattern == Pattern.HIGHEST else low], dtype).repeat(count)
+    elif pattern == Pattern.EDGES:
+        cells = generator.choice(edges, count)
+    else:
+        if dtype.bits <= 64:
+            cells = generator.integers(low, high, count, edges.dtype, endpoint=True)
+        else:
+            wide = random.Random(generator.bytes(8))
+            cells = storage.encode([wide.randint(low, high) for _ in range(count)], dtype)
+        # An eighth of the elements are edges, and every edge occurs if there is room.
+        places = generator.choice(count, max(count // 8, min(len(edges), count // 2)), False)
+        cells[places] = np.resize(edges, len(places))
+    if not domain.has_zero:
+        cells[cells == storage.encode([0], dtype)] = storage.encode([high or low], dtype)
+    return cells
+
+
+def _floats(
+    dtype: Type, count: int, domain: Domain, pattern: Pattern, generator: np.random.Generator
+) -> Cells:
+    """Most patterns stay between -1 and 1, where sums and products do not overflow."""
+    kind = storage.cell_dtype(dtype)
+    low, high = (-1, 1) if domain.low < 0 else (domain.low, domain.high)
+    if domain == Domain() and pattern == Pattern.ANY_BITS:
+        cells = np.frombuffer(generator.bytes(count * kind.itemsize), kind)
+        return np.where(np.isnan(cells), 0, cells)
+    if domain == Domain() and pattern == Pattern.EDGES:
+        limits = np.finfo(kind)
+        sizes = np.array([0, limits.smallest_subnormal, limits.tiny, 1, limits.max, np.inf], kind)
+        return generator.choice(np.array([*sizes, *-sizes, np.nan], kind), count)
+    if pattern in (Pattern.HIGHEST, Pattern.LOWEST):
+        return np.full(count, high if pattern == Pattern.HIGHEST else low, kind)
+    values = generator.uniform(low, high, count)
+    return (np.rint(values) if pattern == Pattern.SMALL else values).astype(kind)

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
 
-from hcl.driver.build import build, lower
-from hcl.driver.inputs import example_run, named_arrays
+from hcl.driver.build import lower
+from hcl.driver.inputs import named_arrays
 from hcl.driver.modules import module_of
+from hcl.driver.reference import Reference
 from hcl.ir.buffer import Kind
 from hcl.ir.directives import CacheRead, Layout, Stream
 from hcl.ir.module import Module
@@ -72,7 +73,7 @@ def picture_reuse(
     name, loc = module.buffers.get(chain.source.root, chain.source).name, chain.levels[0].loc
     if chain.source.kind == Kind.TEMPORARY:
         raise APIError(f"{name} comes through a FIFO here; picture the schedule, not its lowering")
-    arguments, _ = example_run(build(module), named_arrays(module.params, inputs or {}))
+    arguments = Reference(module).example(named_arrays(module.params, inputs or {})).inputs
     if not (steps := follow(module, chain, [each.cells for each in arguments])):
         raise APIError(f"with these inputs, the loop that reuses {name} never runs", loc)
     return ReusePicture(name, tuple(steps), chain)

@@ -11,6 +11,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from hcl.devices.platforms import DeviceLike
+from hcl.schedule.arguments import checked_flag
 from hcl.schedule.schedule import Schedule
 from hcl.support.cores import usable_cores
 from hcl.support.errors import APIError, ArgumentError, TargetError
@@ -18,7 +19,7 @@ from hcl.targets.table import GOALS, find_target
 from hcl.tuning.extras import optional
 
 if TYPE_CHECKING:
-    from hcl.tuning.measuring import Metric
+    from hcl.tuning.baseline import Metric
     from hcl.tuning.results import Tuning
 
 DEFAULT_SECONDS = 30
@@ -43,11 +44,13 @@ def tune(
     timeout: float | None = None,
     progress: bool | None = None,
     seed: int = 0,
+    strict_float: bool = False,
 ) -> Tuning:
     """Search until `seconds` or `trials` are spent, or nothing is left to try.
 
     Given a schedule, it varies the decisions of `autoschedule`. Given a function, it calls that
-    with values from `knobs`. The result prints as a table, and its `best` is a schedule.
+    with values from `knobs`. A trial whose knobs change a result counts only within `max_error`.
+    The result prints as a table, and its `best` is a schedule.
     """
     from hcl.tuning import arguments
     from hcl.tuning.job import Job
@@ -71,9 +74,10 @@ def tune(
     if store is not None and not isinstance(store, (str, os.PathLike)):
         raise APIError(f"store is the path of a file, not {store!r}")
     values = arguments.checked_knobs(schedule, knobs)
-    bound = arguments.checked_bound(values, max_error, error, reference)
     source = schedule.copy() if isinstance(schedule, Schedule) else schedule
-    job = Job(source, kind, device, clock_ns, values, dict(inputs or {}), bound, seed)
+    accuracy = arguments.checked_accuracy(source, values, max_error, error, reference)
+    is_strict = checked_flag(strict_float, "strict_float")
+    job = Job(source, kind, device, clock_ns, is_strict, values, dict(inputs or {}), accuracy, seed)
     subject = arguments.subject_of(job)
     optional("optuna")
     # Timed trials would slow each other down.

@@ -1,4 +1,4 @@
-"""Checks what `tune` was given, and says what a stored search must agree in."""
+"""Checks the arguments of `tune`, and describes the search that they ask for."""
 
 from __future__ import annotations
 
@@ -18,15 +18,15 @@ from hcl.passes.fpga.timing.costs import Costs
 from hcl.schedule.schedule import Schedule
 from hcl.support.errors import APIError, ArgumentError
 from hcl.targets.table import find_target
-from hcl.tuning.job import Bound, Job, digest_of
-from hcl.tuning.measuring import Metric, largest_difference
+from hcl.tuning.baseline import Metric, digest_of, largest_difference
+from hcl.tuning.job import Accuracy, Job
 from hcl.tuning.trials import labels
 
 _MOST_VALUES = 10_000
 
 
 def positive(value: object, name: str, *, is_whole: bool = False) -> Any:
-    """Or None."""
+    """Returns the value as a Python number. None is passed through."""
     kind = numbers.Integral if is_whole else numbers.Real
     if value is None:
         return None
@@ -72,13 +72,23 @@ def _check_call(function: Callable[..., object], knobs: Mapping[str, object]) ->
         return
 
 
-def checked_bound(
-    knobs: Mapping[str, Sequence[object]], most: object, metric: Metric | None, reference: object
-) -> Bound | None:
+def checked_accuracy(
+    source: object,
+    knobs: Mapping[str, Sequence[object]],
+    most: object,
+    metric: Metric | None,
+    reference: object,
+) -> Accuracy:
     if most is None:
         if metric is not None or reference is not None:
             raise APIError("error and reference go with max_error")
-        return None
+        if isinstance(source, Schedule):
+            return Accuracy(None, largest_difference, source)
+        # True is not known to be more exact than False, so such a knob keeps its first value.
+        widest = {
+            k: x[0] if isinstance(x[0], bool) else max(x, key=_width) for k, x in knobs.items()
+        }
+        return Accuracy(None, largest_difference, widest)
     if (
         isinstance(most, bool)
         or not isinstance(most, numbers.Real)
@@ -95,7 +105,7 @@ def checked_bound(
         reference = {name: reference.get(name, values[0]) for name, values in knobs.items()}
     elif not isinstance(reference, Schedule):
         raise APIError(f"reference is a schedule, or values for {', '.join(knobs)}")
-    return Bound(float(most), metric or largest_difference, reference)
+    return Accuracy(float(most), metric or largest_difference, reference)
 
 
 def _width(value: object) -> float:
@@ -105,12 +115,12 @@ def _width(value: object) -> float:
 
 
 def subject_of(job: Job) -> dict[str, Any]:
-    """All that a trial's figures depend on, but for the function behind the knobs."""
-    source, bound = job.source, job.bound
+    """The header of a store. A search refuses a store whose header differs from its own."""
+    source, accuracy = job.source, job.accuracy
     inputs = sorted(
         (name, Array(data, FLOAT64).cells.tobytes()) for name, data in job.inputs.items()
     )
-    reference = bound.reference if bound else None
+    reference = None if accuracy.max_error is None else accuracy.reference
     return {
         "program": digest_of(source.module) if isinstance(source, Schedule) else None,
         "target": job.target,
@@ -118,7 +128,7 @@ def subject_of(job: Job) -> dict[str, Any]:
         "knobs": job.knob_labels,
         "inputs": _digest(*(part for name, data in inputs for part in (name.encode(), data))),
         "seed": job.seed,
-        "max_error": bound and bound.most,
+        "max_error": accuracy.max_error,
         "reference": digest_of(reference.module)
         if isinstance(reference, Schedule)
         else reference and labels(list(reference.items())),

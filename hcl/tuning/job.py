@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import hashlib
 import math
 import pkgutil
 import time
@@ -17,10 +16,11 @@ from typing import Any
 from hcl.auto import planned
 from hcl.devices.platforms import DeviceLike
 from hcl.driver.build import build
-from hcl.driver.inputs import example_run
-from hcl.driver.modules import unscheduled
-from hcl.driver.verify import check_same
+from hcl.driver.inputs import named_arrays
+from hcl.driver.reference import Example, Reference
+from hcl.driver.verify import affordable_patterns, check_further, compare
 from hcl.ir.module import Module
+from hcl.lang.arrays import Array
 from hcl.lang.types import config
 from hcl.runtime.executable import Executable
 from hcl.schedule import saved
@@ -28,40 +28,42 @@ from hcl.schedule.schedule import Schedule
 from hcl.support.errors import APIError, HCLError
 from hcl.support.source import Location
 from hcl.tuning import measuring
-from hcl.tuning.measuring import Example, Metric, Stopwatch
-from hcl.tuning.trials import Decision, Trial, Wishes, decide, labels
+from hcl.tuning.baseline import Baseline, Metric, digest_of
+from hcl.tuning.measuring import Stopwatch
+from hcl.tuning.trials import MEASURED, Choices, Decision, Trial, decide, labels
 
 
 @dataclass(frozen=True)
 class Task:
     number: int
-    wishes: Wishes
+    requested: Choices
     timeout: float
-    # The digests of the modules that need no measuring, and the time of the fastest.
+    # The digests of the modules that are already measured, and the time of the fastest.
     known: Collection[str] = ()
     to_beat: float = math.inf
+    # The knobs that give the baseline, if the job's own reference cannot be run.
+    reference: Choices | None = None
 
 
 @dataclass(frozen=True)
 class Outcome:
     trial: Trial
     error: HCLError | None = None
-    # Those that it had to make, and that later trials can use.
-    examples: Mapping[str, Example] = field(default_factory=dict)
+    # The digest of the trial's unscheduled program.
+    program: str = ""
+    # The baseline, if this trial had to make it.
+    baseline: Baseline | None = None
 
 
 @dataclass(frozen=True)
-class Bound:
-    most: float
+class Accuracy:
+    """What a trial's results are compared with, and how close they must be."""
+
+    # None if the results must be equal because the user allowed no error.
+    max_error: float | None
     metric: Metric
-    # A schedule, or the values of the knobs that give it.
+    # A schedule, or the values of the knobs that give one.
     reference: Schedule | Mapping[str, object]
-
-
-def digest_of(module: Module) -> str:
-    """Without the first line, which is the version of the text form."""
-    text = str(module).partition("\n")[2]
-    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
 @dataclass
@@ -71,139 +73,177 @@ class Job:
     target: str
     device: DeviceLike | None
     clock_ns: float | None
+    strict_float: bool
     knobs: Mapping[str, Sequence[object]]
     inputs: Mapping[str, object]
-    bound: Bound | None
+    accuracy: Accuracy
     seed: int
     # What `hcl.init` had set, for workers on other machines.
     defaults: Mapping[str, Any] = field(default_factory=config.snapshot)
-    # By role: "own" is of the trial's program, and "exact" of the bound's reference.
-    examples: dict[str, Example] = field(default_factory=dict)
+    baseline: Baseline | None = None
 
     @cached_property
     def knob_labels(self) -> dict[str, tuple[str, ...]]:
         return {name: labels(values) for name, values in self.knobs.items()}
 
-    def knob_decisions(self, wishes: Wishes) -> tuple[Decision, ...]:
-        return tuple(decide(name, each, wishes) for name, each in self.knob_labels.items())
+    @property
+    def reference_choices(self) -> Choices:
+        """The reference as a trial, as far as its values are among those of the knobs."""
+        values = {} if isinstance(self.accuracy.reference, Schedule) else self.accuracy.reference
+        return {
+            name: label
+            for name, wanted in values.items()
+            for value, label in zip(self.knobs[name][1:], self.knob_labels[name][1:], strict=True)
+            if value is wanted and wanted is not self.knobs[name][0]
+        }
 
-    def knob_values(self, wishes: Wishes) -> dict[str, object]:
-        decisions = self.knob_decisions(wishes)
+    def knob_decisions(self, requested: Choices) -> tuple[Decision, ...]:
+        return tuple(decide(name, each, requested) for name, each in self.knob_labels.items())
+
+    def knob_values(self, requested: Choices) -> dict[str, object]:
+        decisions = self.knob_decisions(requested)
         return {d.name: self.knobs[d.name][d.options.index(d.taken)] for d in decisions}
 
     def schedule_of(self, trial: Trial) -> Schedule:
         if not isinstance(self.source, Schedule):
-            return self._called(self.knob_values(trial.wishes))
+            return self._called(self.knob_values(trial.requested))
         schedule = Schedule(self.source._state.program)
         saved.replay(schedule, trial.calls, f"trial {trial.number}")
         return schedule
 
     def _called(self, values: Mapping[str, object]) -> Schedule:
+        """Each call starts from the settings that `hcl.init` had when the search began."""
         assert not isinstance(self.source, Schedule)
-        if not isinstance(schedule := self.source(**values), Schedule):
+        before = config.snapshot()
+        vars(config).update(self.defaults)
+        try:
+            schedule = self.source(**values)
+        finally:
+            vars(config).update(before)
+        if not isinstance(schedule, Schedule):
             raise APIError(f"the function gives a {type(schedule).__name__}, not a schedule")
         return schedule
 
-    def _made(self, wishes: Wishes, met: list[Decision]) -> Schedule:
+    def _made(self, requested: Choices, decisions: list[Decision]) -> Schedule:
         if not isinstance(self.source, Schedule):
-            met += self.knob_decisions(wishes)
-            return self._called(self.knob_values(wishes))
+            decisions += self.knob_decisions(requested)
+            return self._called(self.knob_values(requested))
 
         def chooser(name: str, options: Sequence[object]) -> int:
-            met.append(decision := decide(name, labels(options), wishes))
+            decisions.append(decision := decide(name, labels(options), requested))
             return decision.options.index(decision.taken)
 
-        return planned(self.source, self.target, self.device, self.clock_ns, chooser)
+        return planned(
+            self.source, self.target, self.device, self.clock_ns, chooser, self.strict_float
+        )
+
+    # The methods from here on run in a child process.
 
     def run(self, task: Task) -> Outcome:
-        """In a process of its own."""
-        start, met, had = time.monotonic(), list[Decision](), set(self.examples)
-        trial, fault = Trial(task.number, "failed", task.wishes), None
+        start, decisions, had_baseline = time.monotonic(), list[Decision](), bool(self.baseline)
+        trial, fault, program = Trial(task.number, "failed", task.requested), None, ""
         try:
-            self._make_reference()
-            vars(config).update(self.defaults)
-            schedule = self._made(task.wishes, met)
-            trial = replace(trial, digest=digest_of(schedule.module), calls=schedule._state.calls)
-            if trial.digest in task.known:
+            schedule = self._made(task.requested, decisions)
+            digest, program, shapes = fingerprint(schedule)
+            trial = replace(trial, digest=digest, shapes=shapes, calls=schedule._state.calls)
+            if digest in task.known:
                 trial = replace(trial, status="repeat", calls=())
             else:
-                trial = self._measured(trial, schedule, task.to_beat)
+                trial = self._measured(trial, schedule, task)
         except BaseException as error:
             fault = as_hcl_error(error)
             trial = replace(trial, message=fault.message)
-        trial = replace(trial, decisions=tuple(met), duration=time.monotonic() - start)
-        made = {role: each for role, each in self.examples.items() if role not in had}
-        return Outcome(trial, fault, made)
+        trial = replace(trial, decisions=tuple(decisions), duration=time.monotonic() - start)
+        is_new = not had_baseline and trial.status in MEASURED
+        return Outcome(trial, fault, program, self.baseline if is_new else None)
 
-    def reference(self) -> Example | HCLError:
-        """In a process of its own."""
+    def make_baseline(self, knobs: Choices | None) -> Baseline | HCLError:
         try:
-            self._make_reference()
+            return self._baseline(knobs)
         except BaseException as error:
             return as_hcl_error(error)
-        return self.examples["exact"]
 
-    def _make_reference(self) -> None:
-        if self.bound is not None and "exact" not in self.examples:
-            vars(config).update(self.defaults)
-            given = self.bound.reference
-            program = unscheduled(given if isinstance(given, Schedule) else self._called(given))
-            self.examples["exact"] = Example.of(program, digest_of(program), self.inputs, self.seed)
+    def _baseline(self, knobs: Choices | None) -> Baseline:
+        if self.baseline is None:
+            given = self.accuracy.reference if knobs is None else self.knob_values(knobs)
+            schedule = given if isinstance(given, Schedule) else self._called(given)
+            self.baseline = Baseline.of(
+                schedule, self.inputs, self.seed, has_knobs=bool(self.knobs)
+            )
+        return self.baseline
 
-    def _example(self, program: Module) -> Example:
-        digest, own = digest_of(program), self.examples.get("own")
-        if own is not None and own.digest == digest:
-            return own
-        if (exact := self.examples.get("exact")) is None:
-            own = Example.of(program, digest, self.inputs, self.seed)
-        else:
-            reference = build(program)
-            own = Example(digest, *example_run(reference, exact.converted(reference.module)))
-        self.examples["own"] = own
-        return own
+    def _build(self, schedule: Schedule) -> Executable:
+        options: dict[str, Any] = {"device": self.device, "clock_ns": self.clock_ns}
+        built: Executable = build(schedule, self.target, strict_float=self.strict_float, **options)
+        return built
 
-    def _measured(self, trial: Trial, schedule: Schedule, to_beat: float) -> Trial:
-        built: Executable = build(schedule, self.target, device=self.device, clock_ns=self.clock_ns)
-        example = self._example(program := unscheduled(schedule))
+    def _own_example(self, reference: Reference) -> Example:
+        return reference.example(named_arrays(reference.params, self.inputs), self.seed)
+
+    def _measured(self, trial: Trial, schedule: Schedule, task: Task) -> Trial:
+        built, reference = self._build(schedule), Reference(schedule)
+        baseline, max_error = self._baseline(task.reference), self.accuracy.max_error
+        examples = baseline.examples_for(schedule, reference)
+        first, *further = examples or [self._own_example(reference)]
+        patterns = affordable_patterns(reference, first, self.target)
+        check_further(built, reference, (each for each in further if each.pattern in patterns))
         if self.target == "cpu":
-            (watch := Stopwatch(built, program, example.before)).call()
-            results = watch.arguments
+            (watch := Stopwatch(built, reference.module, first.inputs)).call()
+            results: Sequence[Array] = watch.arguments
         else:
-            built(*(results := copy.deepcopy(list(example.before))))
-        for param, got, want in zip(program.params, results, example.after, strict=True):
-            check_same(param, got, want, self.target)
-        figures, status, message = dict[str, float](), "ok", ""
-        if self.bound is not None:
-            error = measuring.error_of(program, results, self.examples["exact"], self.bound.metric)
-            figures["error"] = error
-            if error > self.bound.most:
-                status, message = "too inexact", f"its error is {error:.3g}"
+            built(*(results := copy.deepcopy(first.inputs)))
+        compare(reference, first, results, self.target)
+
+        if examples is None:
+            error = 0 if digest_of(schedule.unscheduled) == baseline.program else math.inf
+            problem = "its parameters have other shapes than the reference's"
+        else:
+            # Without max_error, a schedule may still round a sum differently, as `verify` allows.
+            runs = [first.outputs if max_error is None else results, *(x.outputs for x in further)]
+            error = baseline.error_of(reference, runs, self.accuracy.metric)
+            problem = f"its error is {error:.3g}"
+            if max_error is None:
+                problem = f"its knobs change a result by {error:.3g}; allow that with max_error"
+            elif further:
+                problem += " on random inputs, which cover the whole range of each type"
+        figures = {"error": error} if error or max_error is not None else {}
+        status, message = ("too inexact", problem) if error > (max_error or 0) else ("ok", "")
         if self.target == "cpu":
-            figures["seconds"] = watch.measure(to_beat)
+            figures["seconds"] = watch.measure(task.to_beat)
         else:
             figures |= measuring.simulated_figures(report := built.report().to_dict())
             if not report.get("resources", {}).get("fits", True):
                 status, message = "too large", report["notes"][0]
         return replace(trial, status=status, figures=figures, message=message)
 
-    def digest_now(self, trial: Trial) -> str:
-        """In a process of its own."""
-        vars(config).update(self.defaults)
-        return digest_of(self.schedule_of(trial).module)
+    def fingerprint_now(self, trial: Trial) -> tuple[str, str, str]:
+        """Empty if the function makes no schedule for the trial's knobs."""
+        try:
+            return fingerprint(self.schedule_of(trial))
+        except BaseException:
+            return "", "", ""
 
-    def retime(self, trials: Sequence[Trial], seconds: float) -> list[float]:
-        """In a process of its own."""
+    def retime(self, trials: Sequence[Trial], seconds: float, knobs: Choices | None) -> list[float]:
         until, watches = time.monotonic() + seconds, []
         for trial in trials:
-            vars(config).update(self.defaults)
-            program = unscheduled(schedule := self.schedule_of(trial))
-            self._make_reference()
-            watches.append(Stopwatch(build(schedule), program, self._example(program).before))
+            reference = Reference(schedule := self.schedule_of(trial))
+            examples = self._baseline(knobs).examples_for(schedule, reference)
+            first = examples[0] if examples else self._own_example(reference)
+            watches.append(Stopwatch(self._build(schedule), reference.module, first.inputs))
         return measuring.in_turns(watches, until)
 
 
+def fingerprint(schedule: Schedule) -> tuple[str, str, str]:
+    """The digests of the module and of the unscheduled program, and the parameters' shapes."""
+    return digest_of(schedule.module), digest_of(schedule.unscheduled), shapes_of(schedule)
+
+
+def shapes_of(schedule: Schedule) -> str:
+    return str([param.shape for param in schedule.unscheduled.params])
+
+
 def as_hcl_error(error: BaseException) -> HCLError:
-    """One that can be sent to another process, at the line of the user's code that raised it."""
+    """An error that can be sent to another process, and that cites the user's line."""
     if isinstance(error, HCLError) and type(error).__module__.startswith("hcl."):
         return error
     frames = traceback.walk_tb(error.__traceback__)

@@ -5,34 +5,32 @@ from __future__ import annotations
 import base64
 import io
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hcl.support.errors import APIError
 from hcl.support.files import write_folder
 from hcl.targets.table import GOALS
 from hcl.tuning.extras import optional
-from hcl.tuning.results import HEADINGS
-from hcl.tuning.trials import MEASURED, Trial
-
-if TYPE_CHECKING:
-    from hcl.tuning.results import Tuning
+from hcl.tuning.trials import HEADINGS, MEASURED, Trial, pareto_front
 
 _FORMATS = (".png", ".svg", ".pdf")
 
 
-def draw(tuning: Tuning) -> Any:
-    time, *resources = GOALS[tuning.target]
-    measured = [trial for trial in tuning.trials if trial.status in MEASURED]
+def draw(every: Sequence[Trial], target: str) -> Any:
+    front = pareto_front(every, target)
+    time, *resources = GOALS[target]
+    measured = [trial for trial in every if trial.status in MEASURED]
     across = [
         key for key in (*resources, "error") if len({t.figures.get(key) for t in measured}) > 1
     ]
     across = across or resources[:1] or ["trial"]
-    others = [trial for trial in measured if trial not in tuning.front]
+    others = [trial for trial in measured if trial not in front]
     groups = {
         "over a limit": ([t for t in others if t.status != "ok"], "x", "tab:red"),
         "other trials": ([t for t in others if t.status == "ok"], ".", "tab:gray"),
-        "Pareto front" if resources else "best": (tuning.front, "o", "tab:blue"),
+        "Pareto front" if resources else "best": (front, "o", "tab:blue"),
     }
 
     def point(trial: Trial, key: str) -> tuple[float, float]:
@@ -45,7 +43,7 @@ def draw(tuning: Tuning) -> Any:
             if trials:
                 xs, ys = zip(*(point(trial, key) for trial in trials), strict=True)
                 axes.scatter(xs, ys, marker=marker, color=colour, label=label)
-        for trial in tuning.front:
+        for trial in front:
             axes.annotate(trial.number, point(trial, key), (4, 4), textcoords="offset points")
         times = [trial.figures[time] for trial in measured]
         is_wide = max(times) > 10 * min(times) > 0

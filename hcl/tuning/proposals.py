@@ -16,9 +16,9 @@ from typing import Any
 
 from hcl.targets.table import GOALS
 from hcl.tuning.extras import optional
-from hcl.tuning.trials import MEASURED, Decision, Trial, Wishes, decide, pareto_front
+from hcl.tuning.trials import MEASURED, Choices, Decision, Trial, decide, pareto_front
 
-# Of every so many trials, one is Optuna's. A user's knobs come with no good first guess.
+# Optuna proposes one trial in this many. Knobs get more, since they have no good first guess.
 _PERIOD_FOR_PLANNERS, _PERIOD_FOR_KNOBS = 4, 2
 _RANDOM_START = 8
 _SHARE_AROUND_THE_BEST = 0.6
@@ -33,7 +33,10 @@ class _Node:
 
 
 class Proposals:
-    def __init__(self, target: str, knobs: Mapping[str, tuple[str, ...]], seed: int) -> None:
+    def __init__(
+        self, target: str, knobs: Mapping[str, tuple[str, ...]], seed: int, reference: Choices
+    ) -> None:
+        self._reference = reference
         self._target, self._knobs, self._random = target, knobs, random.Random(seed)
         self._model = _Model(target, seed)
         self._model.learn_options(decide(name, each, {}) for name, each in knobs.items())
@@ -44,7 +47,7 @@ class Proposals:
 
     def record(self, trial: Trial) -> None:
         self._trials.append(trial)
-        self._asked.add(frozenset(trial.wishes.items()))
+        self.reserve(trial.requested)
         self._taken.update(trial.choices.items())
         node = self._tree
         for decision in trial.decisions:
@@ -52,35 +55,42 @@ class Proposals:
             node = node.after.setdefault(decision.taken, _Node())
         self._model.record(trial)
 
-    def next(self) -> Wishes | None:
+    def reserve(self, requested: Choices) -> None:
+        """These choices will not be proposed again."""
+        self._asked.add(frozenset(requested.items()))
+
+    def next(self) -> Choices | None:
         """None if nothing new can be tried until a running trial ends."""
         period = _PERIOD_FOR_KNOBS if self._knobs else _PERIOD_FOR_PLANNERS
         is_early = len(self._asked) < _RANDOM_START
 
-        def candidates() -> Iterator[Wishes]:
+        def candidates() -> Iterator[Choices]:
             yield {}
+            statuses = {trial.status for trial in self._trials}
+            if "too inexact" in statuses and "ok" not in statuses:
+                yield self._reference
             if bool(self._knobs) if is_early else len(self._asked) % period == 0:
                 yield self._model.suggestion()
             for trial in self._bases():
                 yield from self._neighbours(trial)
                 self._exhausted.add(trial.number)
 
-        for wishes in candidates():
-            if self._is_new(wishes):
-                self._asked.add(frozenset(wishes.items()))
-                return wishes
+        for requested in candidates():
+            if self._is_new(requested):
+                self.reserve(requested)
+                return requested
         return None
 
-    def _is_new(self, wishes: Wishes) -> bool:
-        if frozenset(wishes.items()) in self._asked:
+    def _is_new(self, requested: Choices) -> bool:
+        if frozenset(requested.items()) in self._asked:
             return False
         node: _Node | None = self._tree
         while node is not None and (met := node.decision) is not None:
-            node = node.after.get(decide(met.name, met.options, wishes).taken)
+            node = node.after.get(decide(met.name, met.options, requested).taken)
         return node is None or node is self._tree
 
     def _bases(self) -> list[Trial]:
-        """The best first or, now and then, another trial of the front."""
+        """The trials to vary. The best comes first, or at times another one on the front."""
         open_trials = (trial for trial in self._trials if trial.number not in self._exhausted)
         ranked = sorted(open_trials, key=lambda trial: trial.rank(self._target))
         front = pareto_front(self._trials, self._target)
@@ -88,8 +98,8 @@ class Proposals:
             ranked.insert(0, self._random.choice(front))
         return ranked
 
-    def _neighbours(self, trial: Trial) -> Iterator[Wishes]:
-        """Each change of one decision. Options that were tried least come first, then near ones."""
+    def _neighbours(self, trial: Trial) -> Iterator[Choices]:
+        """Every change of one decision, starting with nearby and rarely tried options."""
         changes = []
         for each in trial.decisions:
             here = each.options.index(each.taken)
@@ -139,7 +149,7 @@ class _Model:
         finally:
             logging.set_verbosity(verbosity)
 
-    def suggestion(self) -> Wishes:
+    def suggestion(self) -> Choices:
         optuna, kinds = self._optuna, self._optuna.distributions
         scales = {name: _scale(list(options)) for name, options in self._options.items()}
         space = {
@@ -157,8 +167,8 @@ class _Model:
                 self._told = 0
             for trial in self._trials[self._told :]:
                 taken = {d.name: scales[d.name][0].index(d.taken) for d in trial.decisions}
-                # What breaks a limit ranks behind everything that keeps it.
-                penalty = 0.0 if trial.status == "ok" else 2.0**53
+                # A trial that breaks a limit ranks behind all others. Optuna needs floats here.
+                penalty = 0.0 if trial.status == "ok" else 2.0**40
                 self._study.add_trial(
                     optuna.trial.create_trial(
                         params=taken,
@@ -170,8 +180,8 @@ class _Model:
             asked = self._study.ask(space)
             # The trial that really runs may meet other decisions, and is added when it ends.
             self._study.tell(asked, state=optuna.trial.TrialState.FAIL)
-        wishes = {name: scales[name][0][at] for name, at in asked.params.items()}
-        return {name: x for name, x in wishes.items() if x != next(iter(self._options[name]))}
+        requested = {name: scales[name][0][at] for name, at in asked.params.items()}
+        return {name: x for name, x in requested.items() if x != next(iter(self._options[name]))}
 
 
 def _scale(options: Sequence[str]) -> tuple[Sequence[str], bool]:

@@ -15,17 +15,9 @@ from hcl.schedule.schedule import Schedule
 from hcl.support.errors import APIError, HCLError
 from hcl.targets.table import GOALS
 from hcl.tuning.job import Job
-from hcl.tuning.trials import Trial, pareto_front
+from hcl.tuning.plots import as_html, draw, save
+from hcl.tuning.trials import HEADINGS, Trial, pareto_front
 
-HEADINGS = {
-    "seconds": "time",
-    "cycles": "cycles",
-    "bram_18k": "BRAM18K",
-    "uram": "URAM",
-    "dsp": "DSP",
-    "scratchpad_bytes": "scratchpad bytes",
-    "dram_bytes": "DRAM bytes",
-}
 _FASTEST_SHOWN = 5
 
 
@@ -34,7 +26,7 @@ def time_text(goal: str, value: float) -> str:
 
 
 class Tuning:
-    """It prints as a table of the front, and shows in a notebook with its plot."""
+    """The result of a search. It prints as a table of the front, with a plot in a notebook."""
 
     def __init__(self, job: Job, trials: Sequence[Trial]) -> None:
         self._job, self.target, self.trials = job, job.target, list(trials)
@@ -52,7 +44,7 @@ class Tuning:
         return self.schedule(self.front[0])
 
     def schedule(self, trial: Trial | int) -> Schedule:
-        """That of any trial, given it or its number."""
+        """The schedule of a trial, which is given as itself or by its number."""
         found = self._trial(trial)
         if found.status == "repeat" and not self._job.knobs:
             alike = (t for t in self.trials if t.digest == found.digest and t.status != "repeat")
@@ -65,7 +57,9 @@ class Tuning:
         """The values that the function was given in a trial, by default the best."""
         if trial is None and not self.front:
             raise HCLError("no trial is acceptable, so none is the best")
-        return self._job.knob_values(self._trial(self.front[0] if trial is None else trial).wishes)
+        return self._job.knob_values(
+            self._trial(self.front[0] if trial is None else trial).requested
+        )
 
     def _trial(self, trial: Trial | int) -> Trial:
         for each in self.trials:
@@ -91,9 +85,7 @@ class Tuning:
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
         """A Matplotlib figure of time against each resource, saved if a path is given."""
-        from hcl.tuning.plots import draw, save
-
-        figure = draw(self)
+        figure = draw(self.trials, self.target)
         if path is not None:
             save(figure, path)
         return figure
@@ -117,21 +109,21 @@ class Tuning:
             ranked = sorted(self.trials, key=lambda trial: trial.rank(self.target))
             shown = [t for t in ranked if t.status == ranked[0].status][:_FASTEST_SHOWN]
         goals = [g for g in GOALS[self.target] if g != "uram" or any(t.figures[g] for t in shown)]
-        rows = []
+        error, rows = ["error"] * any("error" in trial.figures for trial in shown), []
         for trial in shown:
             figures = trial.figures
             row: list[object] = [trial.number]
             row += [time_text(g, figures[g]) if g == "seconds" else figures[g] for g in goals]
-            row += [f"{figures['error']:.3g}"] if "error" in figures else []
+            row += [f"{figures.get('error', 0):.3g}" for _ in error]
             changed = (d for d in trial.decisions if self._job.knobs or d.taken != d.options[0])
             row.append(", ".join(f"{d.name}={d.taken}" for d in changed) or "(autoschedule)")
             rows.append(row)
-        error = ["error"] * (self._job.bound is not None)
         return ["trial", *(HEADINGS[goal] for goal in goals), *error, "choices"], rows
 
     def _remarks(self) -> list[str]:
-        """The first trial of each kind that was lost."""
-        lost = [t for t in self.trials if t.status in ("failed", "crashed", "timed out")]
+        """The first trial of each status that the user would not expect."""
+        inexact = ["too inexact"] * (self._job.accuracy.max_error is None)
+        lost = [t for t in self.trials if t.status in ("failed", "crashed", "timed out", *inexact)]
         first = {trial.status: trial for trial in reversed(lost)}
         return [cell(f"trial {t.number} {t.status}: {t.message}") for t in first.values()]
 
@@ -142,8 +134,6 @@ class Tuning:
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        from hcl.tuning.plots import as_html
-
         return f"<pre>{html.escape(str(self))}</pre>{as_html(self.plot())}"
 
 

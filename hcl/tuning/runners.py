@@ -34,7 +34,7 @@ class Runner(Protocol):
     def start(self, task: Task) -> None: ...
 
     def finished(self) -> list[Outcome]:
-        """Waits a moment. Each task that was started is given exactly once."""
+        """Waits a moment for trials to end. It returns each outcome exactly once."""
 
     def call(self, work: Callable[[Job], T], timeout: float) -> T | Lost:
         """Runs other work as a trial would be run, and waits for it."""
@@ -48,7 +48,7 @@ class Runner(Protocol):
 def _outcome(job: Job, task: Task, answer: Outcome | Lost, start: float) -> Outcome:
     if isinstance(answer, Outcome):
         return answer
-    trial = Trial(task.number, answer.status, task.wishes, job.knob_decisions(task.wishes))
+    trial = Trial(task.number, answer.status, task.requested, job.knob_decisions(task.requested))
     return Outcome(replace(trial, message=answer.message, duration=time.monotonic() - start))
 
 
@@ -67,7 +67,7 @@ class Processes:
         for child in [each for each in self._running if each.has_ended]:
             answer = child.result()
             outcomes.append(_outcome(self._job, self._running.pop(child), answer, child.start))
-            self._job.examples |= outcomes[-1].examples
+            self._job.baseline = self._job.baseline or outcomes[-1].baseline
         return outcomes
 
     def call(self, work: Callable[[Job], T], timeout: float) -> T | Lost:
@@ -80,7 +80,7 @@ class Processes:
     close = abandon
 
 
-# On a worker of a cluster: the last job that it was sent, with the examples made for it since.
+# On a worker of a cluster: the last job that it was sent, with the baseline made for it since.
 _unpacked: dict[bytes, Job] = {}
 
 
@@ -97,8 +97,8 @@ def _run_on_worker(packed: bytes, task: Task) -> Outcome:
     job = _job_on_worker(packed)
     child = Child(partial(job.run, task), task.timeout)
     outcome = _outcome(job, task, child.result(), child.start)
-    job.examples |= outcome.examples
-    return replace(outcome, examples={})
+    job.baseline = job.baseline or outcome.baseline
+    return replace(outcome, baseline=None)
 
 
 def _call_on_worker(packed: bytes, work: Callable[[Job], T], timeout: float) -> T | Lost:
@@ -119,7 +119,7 @@ class Cluster:
         # As a task's result, and not scattered data, it outlives the worker that holds it.
         self._packed = self._client.submit(bytes, packed, key=f"hcl-job-{uuid.uuid4().hex}")
         self._running: dict[Any, tuple[Task, float]] = {}
-        self._staffed = time.monotonic()
+        self._had_workers = time.monotonic()
 
     def _connected(self, cluster: object) -> Any:
         if isinstance(cluster, self._dask.Client):
@@ -143,8 +143,8 @@ class Cluster:
         except OSError as error:
             raise HCLError(f"the connection to the cluster was lost: {error}") from None
         if threads:
-            self._staffed = time.monotonic()
-        elif time.monotonic() - self._staffed > _PATIENCE_SECONDS:
+            self._had_workers = time.monotonic()
+        elif time.monotonic() - self._had_workers > _PATIENCE_SECONDS:
             raise HCLError(f"the cluster has had no worker for {_PATIENCE_SECONDS} s")
         return threads
 

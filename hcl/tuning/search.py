@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import statistics
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import count
 from typing import Any
 
+from hcl.passes.analysis.float_order import ordered_accumulators
+from hcl.passes.lower.calls import inline_calls
+from hcl.schedule.schedule import Schedule
 from hcl.support.errors import HCLError
 from hcl.targets.table import GOALS
+from hcl.tuning.baseline import Baseline, digest_of, largest_difference
 from hcl.tuning.isolation import Lost
-from hcl.tuning.job import Job, Outcome, Task
+from hcl.tuning.job import Job, Outcome, Task, shapes_of
 from hcl.tuning.proposals import Proposals
 from hcl.tuning.results import Tuning, time_text
 from hcl.tuning.runners import Runner
 from hcl.tuning.store import Store
-from hcl.tuning.trials import MEASURED, Trial
+from hcl.tuning.trials import MEASURED, Choices, Trial
 
 # With no timeout given, a trial gets this long at first, and then a multiple of the usual time.
 _FIRST_TIMEOUT, _TIMEOUT_FACTOR = 300.0, 10
@@ -38,26 +44,96 @@ class Budget:
 class Search:
     def __init__(self, job: Job, budget: Budget, runner: Runner, store: Store | None) -> None:
         self._job, self._budget, self._runner, self._store = job, budget, runner, store
-        self._proposals = Proposals(job.target, job.knob_labels, job.seed)
-        self._trials = {trial.number: trial for trial in (store.trials if store else ())}
+        self._proposals = Proposals(job.target, job.knob_labels, job.seed, job.reference_choices)
+        self._trials: dict[int, Trial] = {}
+        # Stored trials that have to be measured again.
+        self._outdated: list[Trial] = []
         self._running: set[int] = set()
         self._first_error: HCLError | None = None
-        if store is not None and not self._is_of_this_program():
-            store.start_over()
-            self._trials.clear()
-        for trial in self._trials.values():
-            self._proposals.record(trial)
+        # The digest of the baseline's program once that is known, and the knobs that give it if
+        # the job's own reference cannot be run.
+        self._program = "" if job.knobs else self._source_digest
+        self._reference: Choices | None = None
 
-    def _is_of_this_program(self) -> bool:
-        """Whether the function behind the knobs still makes what a stored trial says it made."""
-        if not (measured := self._measured()) or not self._job.knobs:
-            return bool(measured)
-        again = partial(Job.digest_now, trial=measured[0])
-        return self._runner.call(again, self._timeout(measured)) == measured[0].digest
+    @cached_property
+    def _source_digest(self) -> str:
+        return digest_of(self._job.source.module) if isinstance(self._job.source, Schedule) else ""
+
+    @property
+    def _basis(self) -> str:
+        """A digest of what a trial's status depends on, besides its own module."""
+        metric = self._job.accuracy.metric
+        code = None if metric is largest_difference else getattr(metric, "__code__", None)
+        parts = (
+            self._program,
+            self._job.strict_float,
+            code and (code.co_code, code.co_consts, code.co_names),
+        )
+        return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+    def _make_baseline(self, stored: Sequence[Trial]) -> None:
+        """If there is no `max_error` and the reference fails, the first good trial stands in."""
+        earlier = [trial.requested for trial in stored if trial.status == "ok"]
+        for knobs in (None, *earlier[:1]):
+            made = self._runner.call(partial(Job.make_baseline, knobs=knobs), self._timeout([]))
+            if isinstance(made, Baseline):
+                self._job.baseline, self._program, self._reference = made, made.program, knobs
+                return
+            if self._job.accuracy.max_error is not None:
+                raise HCLError(
+                    f"cannot run the reference: {made.message}. Name another with reference= "
+                    "(--reference)",
+                    made.loc if isinstance(made, HCLError) else None,
+                )
+
+    def _resume(self, store: Store, stored: Sequence[Trial]) -> None:
+        """Keeps the stored trials that would come out the same today, and queues the others."""
+        measured = [trial for trial in stored if trial.status in MEASURED]
+        now = {trial.number: self._fingerprint(trial, measured) for trial in stored if measured}
+        shapes = [(trial.shapes, now[trial.number][2]) for trial in measured]
+        if not measured or all(old and new and old != new for old, new in shapes):
+            store.start_over()
+            return
+        source = self._job.source
+        # Records without a basis come from a release that neither compared the results of
+        # different knobs nor kept the order of float loops.
+        trusts_old = not isinstance(source, Schedule) or (
+            store.program == self._source_digest
+            and not ordered_accumulators(inline_calls(source.module), strict=self._job.strict_float)
+        )
+
+        def is_current(trial: Trial) -> bool:
+            digest, program, _ = now[trial.number]
+            is_alike = (
+                trial.basis == self._basis
+                if trial.basis
+                else trusts_old and program == self._program
+            )
+            return digest == trial.digest and (is_alike or bool(self._job.knobs and not digest))
+
+        known = {trial.digest for trial in measured if is_current(trial)}
+        for trial in stored:
+            if is_current(trial) and (trial.status != "repeat" or trial.digest in known):
+                self._trials[trial.number] = trial
+                self._proposals.record(trial)
+            else:
+                self._outdated.append(trial)
+
+    def _fingerprint(self, trial: Trial, measured: list[Trial]) -> tuple[str, str, str]:
+        """A planner makes the same module from the same schedule, so only knobs are run again."""
+        if isinstance(source := self._job.source, Schedule):
+            return trial.digest, self._program, shapes_of(source)
+        found = self._runner.call(
+            partial(Job.fingerprint_now, trial=trial), self._timeout(measured)
+        )
+        return ("", "", "") if isinstance(found, Lost) else found
 
     def run(self, start: float, bar: Any) -> Tuning:
-        if self._job.bound is not None:
-            self._run_reference()
+        stored = sorted(self._store.trials if self._store else (), key=lambda trial: trial.number)
+        if self._job.knobs:
+            self._make_baseline(stored)
+        if self._store is not None:
+            self._resume(self._store, stored)
         is_timed = self._job.target == "cpu"
         end = start + self._budget.seconds * (1 - _FINAL_SHARE * is_timed)
         # However short the budget, the first trial is finished.
@@ -82,32 +158,35 @@ class Search:
         self._show(bar, start)
         return Tuning(self._job, [self._trials[number] for number in sorted(self._trials)])
 
-    def _run_reference(self) -> None:
-        made = self._runner.call(Job.reference, self._timeout([]))
-        if isinstance(made, (Lost, HCLError)):
-            raise HCLError(
-                f"cannot run the reference: {made.message}. Name another with reference= "
-                "(--reference)",
-                made.loc if isinstance(made, HCLError) else None,
-            )
-        self._job.examples["exact"] = made
-
     def _measured(self) -> list[Trial]:
         found = (trial for trial in self._trials.values() if trial.status in MEASURED)
         return sorted(found, key=lambda trial: trial.rank(self._job.target))
 
     def _start_more(self) -> None:
-        capacity = self._runner.capacity
-        while len(self._running) < min(capacity, self._budget.trials - len(self._trials)):
-            if (wishes := self._proposals.next()) is None:
-                return
-            number = next(n for n in count() if n not in self._trials and n not in self._running)
+        # Trials run one at a time until one of them has given the baseline.
+        capacity = self._runner.capacity if self._program else 1
+        while len(self._running) < capacity and (following := self._next_trial()):
+            number, requested = following
             measured = self._measured()
             known = frozenset(trial.digest for trial in measured)
             times = (t.figures.get("seconds", math.inf) for t in measured if t.status == "ok")
             to_beat = min(times, default=math.inf)
-            self._runner.start(Task(number, wishes, self._timeout(measured), known, to_beat))
+            reference = self._reference if self._program else requested
+            self._runner.start(
+                Task(number, requested, self._timeout(measured), known, to_beat, reference)
+            )
             self._running.add(number)
+
+    def _next_trial(self) -> tuple[int, Choices] | None:
+        """Its number and its choices. Outdated trials come first, and keep their numbers."""
+        if self._outdated:
+            trial = self._outdated.pop(0)
+            self._proposals.reserve(trial.requested)
+            return trial.number, trial.requested
+        taken = self._trials.keys() | self._running
+        if len(taken) >= self._budget.trials or (requested := self._proposals.next()) is None:
+            return None
+        return next(n for n in count() if n not in taken), requested
 
     def _timeout(self, measured: list[Trial]) -> float:
         if self._budget.timeout is not None or not measured:
@@ -117,9 +196,12 @@ class Search:
 
     def _record(self, outcome: Outcome) -> None:
         trial, error = outcome.trial, outcome.error
-        # What stops the planner's own schedule, such as an input that faults, stops them all.
-        if error and not (self._job.knobs or trial.wishes):
+        # What stops the planner's own schedule, such as a bad input, would stop every trial.
+        if error and not (self._job.knobs or trial.requested):
             raise error
+        if not self._program and trial.status in MEASURED:
+            self._program, self._reference = outcome.program, trial.requested
+        trial = replace(trial, basis=self._basis)
         if trial.number == 0:
             self._first_error = error
         if self._store is not None:
@@ -137,7 +219,9 @@ class Search:
         if len(finalists) < 2:
             return
         limit = seconds + len(finalists) * self._timeout(measured)
-        times = self._runner.call(partial(Job.retime, trials=finalists, seconds=seconds), limit)
+        times = self._runner.call(
+            partial(Job.retime, trials=finalists, seconds=seconds, knobs=self._reference), limit
+        )
         if not isinstance(times, Lost):
             for trial, taken in zip(finalists, times, strict=True):
                 figures = {**trial.figures, "seconds": taken, "retimed": 1}

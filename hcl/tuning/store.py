@@ -10,15 +10,16 @@ import os
 import stat
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
 
 from hcl.codegen.llvm import cache
 from hcl.support.errors import APIError, HCLError
 from hcl.support.source import Location
 from hcl.targets.table import GOALS
-from hcl.tuning.trials import MEASURED, STATUSES, Decision, Trial, decide
+from hcl.tuning.trials import MEASURED, Decision, Status, Trial, decide
 
 FORMAT, VERSION = "hcl-tuning", 1
 _ELSEWHERE = "name another file to start a new search"
@@ -28,12 +29,32 @@ class StoreError(APIError):
     """The file of a search cannot be used."""
 
 
+_Amount = Annotated[int, msgspec.Meta(ge=0)] | Annotated[float, msgspec.Meta(ge=0)]
+
+
+class _Record(msgspec.Struct, rename={"requested": "wishes"}):
+    """The line of one trial. An infinite figure is written as null."""
+
+    number: Annotated[int, msgspec.Meta(ge=0)]
+    status: Status
+    requested: dict[str, str]
+    decisions: tuple[Decision, ...]
+    figures: dict[str, _Amount | None]
+    message: str
+    digest: str
+    calls: list[Any]
+    duration: Annotated[float, msgspec.Meta(ge=0, le=1e12)]
+    shapes: str = ""
+    basis: str = ""
+
+
 class Store:
     """Open for one search at a time. A record is on the disk before the next trial starts."""
 
     def __init__(self, path: Path, subject: Mapping[str, Any], *, is_ours: bool = False) -> None:
         """A file `is_ours` if the user did not name it, so that it may be emptied."""
         self.path, self._subject, self._is_ours = path, json.loads(json.dumps(subject)), is_ours
+        self.program = subject["program"]
         self._header = json.dumps({"format": FORMAT, "version": VERSION, **subject}).encode()
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -55,7 +76,7 @@ class Store:
             raise StoreError(f"another search is using {self.path}") from None
         self._file.seek(0)
         contents = self._file.read()
-        # Nothing yet, or a header whose writing was cut short.
+        # The file is empty, or the writing of its header was cut short.
         if self._header.startswith(contents.removeprefix(codecs.BOM_UTF8).strip()):
             self._empty()
             return []
@@ -83,6 +104,10 @@ class Store:
                 f"{self.path} is a search of version {header.get('version')!r}, and this hcl reads "
                 f"version {VERSION}; upgrade hcl"
             )
+        # An edited schedule is still the same search, whose trials are measured again.
+        self.program = header.get("program")
+        if self.program and self._subject["program"]:
+            header["program"] = self._subject["program"]
         if differing := [key for key, own in self._subject.items() if header.get(key) != own]:
             raise self._mismatch(differing[0])
 
@@ -91,7 +116,7 @@ class Store:
         return any(trial.status in MEASURED for trial in self.trials)
 
     def start_over(self) -> None:
-        """For trials that are not known to be of this program."""
+        """Empties the file, unless it is the user's and holds measurements."""
         if not self._is_ours and self.has_figures:
             raise self._mismatch("program")
         self._empty()
@@ -106,40 +131,31 @@ class Store:
 
     def _trial(self, line: bytes, at: int) -> Trial:
         knobs, goals = self._subject["knobs"], GOALS[self._subject["target"]]
-        match _parsed(line):
-            case {
-                "number": int(number),
-                "status": str(status),
-                "wishes": dict(wishes),
-                "decisions": list(rows),
-                "figures": dict(written),
-                "message": str(message),
-                "digest": str(digest),
-                "calls": list(calls),
-                "duration": int(duration) | float(duration),
-            } if status in STATUSES and number >= 0 and 0 <= duration < math.inf:
-                figures = {key: math.inf if x is None else x for key, x in written.items()}
-                decisions = [each for each in map(_decision, rows) if each]
-                if (
-                    len(decisions) == len(rows)
-                    and all(isinstance(wish, str) for wish in wishes.values())
-                    and all(wish in knobs.get(key, [wish]) for key, wish in wishes.items())
-                    and all(isinstance(x, (int, float)) and x >= 0 for x in figures.values())
-                    and (status not in MEASURED or all(written.get(x) is not None for x in goals))
-                ):
-                    decisions += [decide(key, tuple(x), wishes) for key, x in knobs.items()]
-                    fields = wishes, tuple(decisions), figures, message, digest, calls, duration
-                    return Trial(number, status, *fields)
-        raise StoreError(
-            "this line is not a trial's record; delete it to go on", Location(str(self.path), at)
-        )
+        try:
+            fields = msgspec.structs.asdict(msgspec.convert(_parsed(line), _Record))
+            requested, figures = fields["requested"], fields["figures"]
+            if fields["status"] in MEASURED and any(figures.get(goal) is None for goal in goals):
+                raise msgspec.ValidationError(f"it needs the figures {', '.join(goals)}")
+            taken = [(each.taken, each.options) for each in fields["decisions"]]
+            taken += [(requested[name], knobs[name]) for name in requested if name in knobs]
+            if any(option not in options for option, options in taken):
+                raise msgspec.ValidationError("it takes an option that does not exist")
+        except msgspec.ValidationError as error:
+            problem = f"this line is not a trial's record ({error}); delete it to go on"
+            raise StoreError(problem, Location(str(self.path), at)) from None
+        fields["decisions"] += tuple(decide(name, tuple(x), requested) for name, x in knobs.items())
+        fields["figures"] = {key: math.inf if x is None else x for key, x in figures.items()}
+        return Trial(**fields)
 
     def add(self, trial: Trial) -> None:
-        record = asdict(trial)
-        # The header has the knobs.
-        record["decisions"] = [] if self._subject["knobs"] else record["decisions"]
-        record["figures"] = trial.finite_figures
-        self._write(json.dumps(record).encode())
+        """A later record of a trial replaces an earlier one."""
+        # The header already lists the options of knobs.
+        decisions = () if self._subject["knobs"] else trial.decisions
+        fields: dict[str, Any] = vars(trial) | {
+            "decisions": decisions,
+            "figures": trial.finite_figures,
+        }
+        self._write(json.dumps(msgspec.to_builtins(_Record(**fields))).encode())
         self.trials.append(trial)
 
     def _write(self, line: bytes) -> None:
@@ -188,11 +204,3 @@ def _parsed(line: bytes) -> object:
         return json.loads(line.decode("utf-8-sig"))
     except (ValueError, RecursionError):
         return None
-
-
-def _decision(row: object) -> Decision | None:
-    match row:
-        case {"name": str(name), "options": list(options), "taken": str(taken)}:
-            if taken in options and all(isinstance(each, str) for each in options):
-                return Decision(name, tuple(options), taken)
-    return None

@@ -1,21 +1,32 @@
-"""A trial: the decisions that made one schedule, and what came of it."""
+"""A trial: the decisions that made one schedule, and its measurements."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from hcl.targets.table import GOALS
 
-# The option to take at each decision that is not left at its first, both by name.
-Wishes: TypeAlias = Mapping[str, str]
+# The option to take at each decision, both by name. A decision that is not named takes its first.
+Choices: TypeAlias = Mapping[str, str]
 
 # A `repeat` made the schedule of an earlier trial, and was not measured again.
 MEASURED = ("ok", "too large", "too inexact")
-STATUSES = (*MEASURED, "repeat", "failed", "crashed", "timed out")
+Status: TypeAlias = Literal[
+    "ok", "too large", "too inexact", "repeat", "failed", "crashed", "timed out"
+]
 
+HEADINGS = {
+    "seconds": "time",
+    "cycles": "cycles",
+    "bram_18k": "BRAM18K",
+    "uram": "URAM",
+    "dsp": "DSP",
+    "scratchpad_bytes": "scratchpad bytes",
+    "dram_bytes": "DRAM bytes",
+}
 _TIE_BREAKERS = ("bytes", "error")
 
 
@@ -35,17 +46,17 @@ def labels(options: Sequence[object]) -> tuple[str, ...]:
     return tuple(found)
 
 
-def decide(name: str, options: tuple[str, ...], wishes: Wishes) -> Decision:
-    wish = wishes.get(name, options[0])
-    return Decision(name, options, wish if wish in options else options[0])
+def decide(name: str, options: tuple[str, ...], requested: Choices) -> Decision:
+    option = requested.get(name, options[0])
+    return Decision(name, options, option if option in options else options[0])
 
 
 @dataclass(frozen=True)
 class Trial:
     number: int
     status: str
-    wishes: Wishes
-    # Empty if it was lost before they were known.
+    requested: Choices
+    # Empty if the trial crashed or timed out before they were known.
     decisions: tuple[Decision, ...] = ()
     figures: Mapping[str, float] = field(default_factory=dict)
     message: str = ""
@@ -54,10 +65,13 @@ class Trial:
     calls: Sequence[Any] = field(default=(), repr=False)
     # How long the whole trial took.
     duration: float = 0.0
+    # The shapes of its parameters, and a digest of all else that its status depends on.
+    shapes: str = ""
+    basis: str = ""
 
     @property
     def choices(self) -> dict[str, str]:
-        return {each.name: each.taken for each in self.decisions} or dict(self.wishes)
+        return {each.name: each.taken for each in self.decisions} or dict(self.requested)
 
     @property
     def finite_figures(self) -> dict[str, float | None]:
@@ -68,7 +82,7 @@ class Trial:
         return tuple(self.figures[goal] for goal in GOALS[target])
 
     def rank(self, target: str) -> tuple[float, ...]:
-        """Less is better."""
+        """A sort key that puts the best trial first."""
         if self.status not in MEASURED:
             return (3, self.number)
         ties = (self.figures.get(each, 0) for each in _TIE_BREAKERS)

@@ -13,14 +13,13 @@ import numpy as np
 import hcl
 from benchmarks.polybench import KERNELS
 from examples.conv3x3 import convolution
-from hcl.driver.inputs import example_run
 from hcl.driver.modules import unscheduled
+from hcl.driver.reference import Reference
 from hcl.ir import storage
 from hcl.ir.interp.interpreter import Interpreter
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.work import estimate_work
 from hcl.passes.lower.layout import apply_layouts
-from hcl.passes.lower.trial import for_trial
 from tests.emitted.linked import Linked
 from tests.emitted.mlir import Mlir
 from tests.fuzz.calls import Script
@@ -83,7 +82,7 @@ class Case:
 
 
 def _on_random_inputs(name, schedule):
-    before, _ = example_run(hcl.build(for_trial(unscheduled(schedule))), {}, every_bit=True)
+    before = Reference(schedule).example({}).inputs
     return Case(name, schedule, [array.cells for array in before])
 
 

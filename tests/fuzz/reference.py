@@ -9,7 +9,6 @@ import hcl
 from hcl.ir import storage
 from hcl.ir.directives import Layout
 from hcl.ir.interp.interpreter import Interpreter
-from hcl.support.tolerances import TOLERANCES
 from tests.fuzz.features import ROUNDED
 
 
@@ -57,7 +56,7 @@ class Reference:
 
 def _agree(param, got, want):
     if param.name.startswith(ROUNDED):
-        slack = TOLERANCES[param.dtype.bits] * max(1, *map(abs, want))
+        slack = {32: 1e-4, 64: 1e-10}[param.dtype.bits] * max(1, *map(abs, want))
         return np.allclose(got, want, rtol=0, atol=slack)
     # Text tells the two zeros apart, and equates NaNs.
     return repr(got) == repr(want)

@@ -110,7 +110,7 @@ def test_a_trial_that_goes_wrong_loses_only_itself():
 
 def test_a_wrong_result_fails_its_trial(monkeypatch):
     wrong = hcl.parse(str(squares().module).replace(" * ", " + "))
-    monkeypatch.setattr("hcl.tuning.job.unscheduled", lambda schedule: wrong)
+    monkeypatch.setattr("hcl.driver.reference.unscheduled", lambda schedule: wrong)
     with pytest.raises(hcl.ScheduleError, match="the unscheduled program gives"):
         hcl.tune(squares, knobs={"lanes": [1]})
 
