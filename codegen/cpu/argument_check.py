@@ -29,6 +29,8 @@ _PLAIN, _WRITABLE = 0x101, 0x400
 # Values are checked this many bytes at a time.
 _CHUNK = 128
 _WORDS = f"<{_CHUNK // 8} x i64>"
+# Optimising the check makes it five times as fast, and takes longer than a small build.
+_MOST_UNOPTIMIZED_BYTES = 1 << 15
 # A call through this type keeps the GIL.
 _SIGNATURE = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
 
@@ -181,8 +183,8 @@ no:
 
 
 @cache
-def _library() -> Library:
-    return load(machine_code(_TEXT, host(), optimize=False), "hcl_gate")
+def _library(optimize: bool) -> Library:
+    return load(machine_code(_TEXT, host(), optimize=optimize), "hcl_gate")
 
 
 def _spare_bits(dtype: Type) -> tuple[int, int]:
@@ -200,13 +202,16 @@ def gate_for(params: Sequence[Buffer], written: Sequence[bool], scanned: Sequenc
     Where `scanned` is set and a type is narrower than its cell, each value is checked too.
     """
     words, kept = [len(params), id(np.ndarray)], []
+    scanned_bytes = 0
     for param, is_written, is_scanned in zip(params, written, scanned, strict=True):
         dtype, shape = cell_dtype(param.dtype), np.array(param.shape, np.int64)
         flags, size = _PLAIN | _WRITABLE * is_written, param.size * cell_bytes(param.dtype)
         words += [id(dtype), flags, size, shape.size, shape.ctypes.data]
-        words += _spare_bits(param.dtype) if is_scanned else (0, 0)
+        words += (masks := _spare_bits(param.dtype) if is_scanned else (0, 0))
+        scanned_bytes += size if any(masks) else 0
         kept.append((dtype, shape))
     table = (ctypes.c_uint64 * len(words))(*words)
-    gate = partial(_SIGNATURE((library := _library()).addresses["hcl_gate"]), table)
+    library = _library(scanned_bytes > _MOST_UNOPTIMIZED_BYTES)
+    gate = partial(_SIGNATURE(library.addresses["hcl_gate"]), table)
     vars(gate)["kept"] = library, kept
     return gate

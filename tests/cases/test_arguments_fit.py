@@ -102,6 +102,17 @@ def test_the_fast_path_finds_a_misfit_at_every_place(name):
                 built(wrong, out)
 
 
+def test_the_fast_path_finds_a_misfit_in_a_large_array():
+    built, data = hcl.build(copier("int12", (99_999,))), np.full(99_999, -2048, np.int16)
+    built(data, out := np.zeros_like(data))
+    assert built._ran_directly((data, out))
+    for at in (-1, 50_000, 0):
+        data[at] = -2049
+        with pytest.raises(hcl.APIError, match=rf"A\[{at % 99_999}\] is -2049"):
+            built(data, out)
+        data[at] = 2047
+
+
 @pytest.mark.parametrize("target", RUNNABLE)
 @pytest.mark.parametrize(("dtype", "junk"), [("int5", np.int8(99)), ("fixed8_2", np.nan)])
 def test_only_values_that_the_program_reads_must_fit(target, dtype, junk):
