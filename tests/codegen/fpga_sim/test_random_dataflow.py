@@ -12,6 +12,7 @@ from hcl.ir.interp.interpreter import Interpreter
 from hcl.ir.storage import encode
 from hcl.ir.walk import rewrite
 from tests.codegen.fpga_sim import lockstep
+from tests.plans import emitted_plan, simulated_plan
 from tests.support import rows
 
 GRAPHS = int(os.environ.get("HCL_RANDOM_GRAPHS", "12"))
@@ -152,8 +153,11 @@ def test_cycles_peaks_deadlocks_and_best_depths_equal_the_lockstep_model(seed):
     if expected is None:
         with pytest.raises(hcl.DeadlockError):
             hcl.verify(module)
+        with pytest.raises(hcl.DeadlockError):
+            hcl.build(module, "vhls")
     else:
-        report = hcl.verify(module).report().to_dict()
+        report = (built := hcl.verify(module)).report().to_dict()
+        assert emitted_plan(hcl.build(module, "vhls")) == simulated_plan(built)
         assert (report["cycles"], {row["name"]: row["peak"] for row in report["fifos"]}) == expected
         lockstep.run(stages, depths, history=(history := []))
         for lane in (lane for lane in report["timeline"] if lane["kind"] == "fifo"):
