@@ -175,9 +175,9 @@ BEFORE_ATTACHING = ("drop-tasks", "simplify", "dead-code", "bounds", "inline", "
 LOOP_NESTS = (*BEFORE_ATTACHING, "attach", "simplify")
 _MEMORY_SYSTEM = ("placement", "reuse", "localize", "fifos", "layout", "simplify", "check-streamed")
 BUFFERS = ("dead-stores", "in-place")
-# These can run again on their own result, with more partitions.
-ON_CHIP = ("banks", "tasks")
-HARDWARE = (*LOOP_NESTS, *_MEMORY_SYSTEM, *BUFFERS, *ON_CHIP)
+# These add partitions to a module that is lowered already.
+REPARTITION = ("drop-tasks", "banks", "tasks")
+HARDWARE = (*LOOP_NESTS, *_MEMORY_SYSTEM, *BUFFERS, "banks", "tasks")
 CPU = (
     *LOOP_NESTS,
     "one-memory",

@@ -16,7 +16,7 @@ from hcl.passes.fpga.timing.control import analyse_timing
 from hcl.passes.fpga.timing.costs import Costs
 from hcl.passes.fpga.timing.design import Design
 from hcl.passes.fpga.timing.estimate import Cycles, estimate_cycles
-from hcl.passes.pipeline import BUFFERS, HARDWARE, ON_CHIP, run_passes
+from hcl.passes.pipeline import BUFFERS, HARDWARE, REPARTITION, run_passes
 from hcl.support.errors import HCLError
 from hcl.targets import fpga
 
@@ -102,7 +102,7 @@ class Pricer:
         is_intact = part is not None or module.buffers.keys() <= before.lowered.buffers.keys()
         if not is_intact or not is_on_chip:
             return self.of(module, part)
-        banked = run_passes(replace(before.lowered, directives=added), ON_CHIP)
+        banked = run_passes(replace(before.lowered, directives=added), REPARTITION)
         return self._of_lowered(banked)
 
 

@@ -28,7 +28,7 @@ from hcl.passes.fpga.timing.costs import Costs, ports
 from hcl.passes.fpga.timing.design import Design, Pipeline
 from hcl.passes.fpga.timing.estimate import estimate_cycles
 from hcl.passes.fpga.timing.interval import Limit
-from hcl.passes.pipeline import HARDWARE, ON_CHIP, run_passes
+from hcl.passes.pipeline import HARDWARE, REPARTITION, run_passes
 from hcl.support.errors import HCLError
 from hcl.support.source import Location
 
@@ -202,7 +202,7 @@ def _lowered(script: Script, before: _Trial) -> Module:
     is_intact = earlier.buffers.keys() <= before.lowered.buffers.keys()
     if is_intact and script.module.body is earlier.body and script.dropped == before.script.dropped:
         if all(isinstance(each, Partition) and each.buffer in on_chip for each in added):
-            return run_passes(replace(before.lowered, directives=tuple(added)), ON_CHIP)
+            return run_passes(replace(before.lowered, directives=tuple(added)), REPARTITION)
     return run_passes(script.module, HARDWARE)
 
 
