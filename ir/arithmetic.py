@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from hcl.ir.expr import DIVISIONS, SHIFTS
-from hcl.ir.types import Float, Type
+from hcl.ir.types import Float, Type, float_format
 
 Number: TypeAlias = int | float
 
@@ -22,10 +22,9 @@ def wrap(raw: int, dtype: Type) -> int:
 
 
 def round_float(value: float, dtype: Type) -> float:
-    if dtype.bits == 64:
-        return float(value)
+    code = float_format(dtype).struct_code
     try:
-        return float(struct.unpack("<f", struct.pack("<f", value))[0])
+        return float(struct.unpack(code, struct.pack(code, value))[0])
     except OverflowError:
         return math.copysign(math.inf, value)
 
@@ -52,14 +51,14 @@ def _fit(raw: int, dtype: Type) -> int:
     return wrap(raw, dtype)
 
 
-def smallest_exponent(dtype: Type) -> int:
-    """The power of two that is a Float's smallest subnormal number."""
-    return -149 if dtype.bits == 32 else -1074
+def shortest_digits(value: Number, dtype: Type) -> str:
+    """The shortest decimal text that reads back as the same value of a Float type."""
+    return str(np.dtype(float_format(dtype).numpy_name).type(value))
 
 
 def _to_float(raw: int, fracs: int, dtype: Type) -> float:
     """raw / 2^fracs, rounded once."""
-    places = max(raw.bit_length() - dtype.fracs - 1, smallest_exponent(dtype) + fracs, 0)
+    places = max(raw.bit_length() - dtype.fracs - 1, float_format(dtype).min_exponent + fracs, 0)
     try:
         magnitude = math.ldexp(shift_rounding(abs(raw), places, "nearest_even"), places - fracs)
     except OverflowError:
@@ -90,11 +89,11 @@ def cast(value: Number, source: Type, target: Type) -> Number:
 
 
 def bitcast(value: Number, source: Type, target: Type) -> Number:
-    real, whole = ("<f", "<I") if source.bits == 32 else ("<d", "<Q")
     if isinstance(source, Float):
-        value = struct.unpack(whole, struct.pack(real, value))[0]
+        value = int.from_bytes(struct.pack(float_format(source).struct_code, value), "little")
     if isinstance(target, Float):
-        return float(struct.unpack(real, struct.pack(whole, int(value) % (1 << source.bits)))[0])
+        data = (int(value) % (1 << source.bits)).to_bytes(source.bits // 8, "little")
+        return float(struct.unpack(float_format(target).struct_code, data)[0])
     return wrap(int(value), target)
 
 

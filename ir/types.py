@@ -2,16 +2,52 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 import re
 from functools import lru_cache
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from hcl.support.errors import APIError, DTypeError
 from hcl.support.limits import MAX_DECLARED_BITS, MAX_DECLARED_FRACS
 
 ROUNDINGS = ("down", "toward_zero", "nearest", "nearest_even", "nearest_away")
 OVERFLOWS = ("wrap", "saturate")
+
+
+class FloatFormat(NamedTuple):
+    """An IEEE 754 binary format, and what NumPy, `struct`, C and LLVM call it."""
+
+    bits: int
+    fracs: int
+    # The largest power of two that it holds.
+    max_exponent: int
+    numpy_name: str
+    struct_code: str
+    c_name: str
+    llvm_name: str
+    # Follows C's literals and the names of its math functions, as in `1.5f` and `expf`.
+    c_suffix: str
+
+    @property
+    def min_exponent(self) -> int:
+        """The power of two that is its smallest subnormal number."""
+        return 1 - self.max_exponent - self.fracs
+
+    @property
+    def smallest(self) -> float:
+        """Its smallest normal number."""
+        return math.ldexp(1, 1 - self.max_exponent)
+
+    @property
+    def largest(self) -> float:
+        return math.ldexp(2 - 2.0**-self.fracs, self.max_exponent)
+
+
+FLOAT_FORMATS = {
+    32: FloatFormat(32, 23, 127, "float32", "<f", "float", "float", "f"),
+    64: FloatFormat(64, 52, 1023, "float64", "<d", "double", "double", ""),
+}
 
 
 class Type:
@@ -182,9 +218,9 @@ class Float(Type):
     def __init__(self, bits: int = 32) -> None:
         if not isinstance(bits, numbers.Integral):
             raise DTypeError(f"the number of bits must be an integer, not {bits!r}")
-        if int(bits) not in (32, 64):
+        if int(bits) not in FLOAT_FORMATS:
             raise APIError(f"a Float has 32 or 64 bits, not {bits}")
-        self._declare(bits, 23 if int(bits) == 32 else 52)
+        self._declare(bits, FLOAT_FORMATS[int(bits)].fracs)
 
     @property
     def exponent(self) -> int:
@@ -214,6 +250,10 @@ def integer(signed: bool, bits: int) -> Type:
 @lru_cache(maxsize=4096)
 def fixed(signed: bool, bits: int, fracs: int) -> Type:
     return (Fixed if signed else UFixed).derived(bits, fracs)
+
+
+def float_format(dtype: Type) -> FloatFormat:
+    return FLOAT_FORMATS[dtype.bits]
 
 
 def is_integer(dtype: Type) -> bool:

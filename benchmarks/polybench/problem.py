@@ -29,7 +29,7 @@ class Problem:
 
     def schedule(self):
         """A new schedule, with no primitive applied."""
-        previous_default = hcl.dtype_to_hcl(None)
+        previous_default = hcl.config.default_type
         hcl.init(self.dtype)
         try:
             named = zip(inspect.signature(self.program).parameters, self.inputs, strict=True)

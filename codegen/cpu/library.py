@@ -8,7 +8,7 @@ from hcl.codegen.names import C_LIBRARY, Names
 from hcl.ir.buffer import Buffer
 from hcl.ir.module import Module
 from hcl.ir.storage import cell_bits
-from hcl.ir.types import FixedPoint, Float
+from hcl.ir.types import FLOAT_FORMATS, FixedPoint, Float
 from hcl.ir.walk import buffers_written
 
 _HEADER = """\
@@ -69,7 +69,7 @@ def _declarator(param: Buffer, name: str) -> str:
     dtype, bits = param.dtype, cell_bits(param.dtype.bits)
     extents = "".join(f"[{max(extent, 1)}]" for extent in param.shape)
     if isinstance(dtype, Float):
-        return f"{'float' if bits == 32 else 'double'} {name}{extents}"
+        return f"{FLOAT_FORMATS[bits].c_name} {name}{extents}"
     if bits > 64:
         return f"uint64_t {name}{extents}[{bits // 64}]"
     return f"{'' if dtype.signed else 'u'}int{bits}_t {name}{extents}"

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from hcl.codegen.hls.code import Binding, Code, call
 from hcl.codegen.hls.types import INT, INT64, UINT64, ap_fixed, ap_int_for, ctype_of
 from hcl.ir import arithmetic
-from hcl.ir.arithmetic import Number
-from hcl.ir.types import FLOAT64, FixedPoint, Float, Type, bits_for
+from hcl.ir.arithmetic import Number, shortest_digits
+from hcl.ir.types import FLOAT32, FLOAT64, FixedPoint, Float, Type, bits_for, float_format
 
 _ESCAPES = {"\n": "\\n", "\t": "\\t", '"': '\\"', "\\": "\\\\"}
 
@@ -40,10 +38,10 @@ def integer_literal(value: int) -> Code:
 def _float_literal(value: float, dtype: Type) -> Code:
     ctype = ctype_of(dtype)
     if math.isfinite(value):
-        text = f"{np.float32(value)!s}f" if dtype.bits == 32 else repr(value)
+        text = shortest_digits(value, dtype) + float_format(dtype).c_suffix
     else:
         text = "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
-        text = text if dtype.bits == 32 else f"double({text})"
+        text = text if dtype == FLOAT32 else f"{float_format(dtype).c_name}({text})"
     return Code(text, ctype, binding=Binding.PREFIX if text[0] == "-" else Binding.ATOM)
 
 

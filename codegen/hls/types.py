@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from hcl.ir.types import FixedPoint, Float, Type, bits_for
+from hcl.ir.types import FLOAT_FORMATS, FixedPoint, Float, Type, bits_for
 from hcl.passes.analysis.ranges import Span, hull, within
 
 _NATIVE_WIDTHS = (8, 16, 32, 64)
@@ -50,7 +50,7 @@ class CType:
     def __str__(self) -> str:
         u = "" if self.signed else "u"
         if self.family == "float":
-            return "float" if self.bits == 32 else "double"
+            return FLOAT_FORMATS[self.bits].c_name
         if self.is_native:
             return "bool" if self.bits == 1 else f"{u}int{self.bits}_t"
         if not self.is_fixed:

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from hcl.ir.arithmetic import Number, wrap
-from hcl.ir.types import BOOL, INT32, INT64, Float, Type, integer
+from hcl.ir.types import BOOL, INT32, INT64, Float, Type, float_format, integer
 
 T = TypeVar("T")
 
 
 def scalar_type(dtype: Type) -> str:
     if isinstance(dtype, Float):
-        return "float" if dtype.bits == 32 else "double"
+        return float_format(dtype).llvm_name
     return f"i{dtype.bits}"
 
 

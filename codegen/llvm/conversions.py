@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 
 from hcl.codegen.llvm.builder import Builder, Val, constant
-from hcl.ir.arithmetic import smallest_exponent
-from hcl.ir.types import FLOAT64, INT32, INT64, Float, Type, integer
+from hcl.ir.types import FLOAT64, INT32, INT64, Float, Type, float_format, integer
 
 _UINT64 = integer(False, 64)
 _MANTISSA_BITS = 52
@@ -19,7 +18,7 @@ def cast(b: Builder, value: Val, target: Type) -> Val:
             return _from_float(b, value, target)
         if target.bits == value.dtype.bits:
             return value
-        return b.convert("fpext" if target.bits == 64 else "fptrunc", value, target)
+        return b.convert("fpext" if target.bits > value.dtype.bits else "fptrunc", value, target)
     if isinstance(target, Float):
         return _to_float(b, value, target)
     places = value.dtype.fracs - target.fracs
@@ -62,7 +61,7 @@ def _to_float(b: Builder, value: Val, target: Type) -> Val:
             result = b.intrinsic("arithmetic.fence", result)
         return b.op("fmul", result, _power_of_two(-source.fracs)) if source.fracs else result
     # Rounding is done on the integer, so that it happens once even if the result is subnormal.
-    least_places = max(source.fracs + smallest_exponent(target), 0)
+    least_places = max(source.fracs + float_format(target).min_exponent, 0)
     raw = b.resize(value, integer(True, max(source.bits, 64, least_places) + 4))
     size = b.intrinsic("abs", raw, flag=True)
     length = b.op("sub", raw.dtype.bits, b.intrinsic("ctlz", size, flag=True))

@@ -11,7 +11,7 @@ from hcl.codegen.llvm import elementary
 from hcl.codegen.llvm.builder import Builder, Val, constant, scalar_type
 from hcl.codegen.llvm.processor import Processor
 from hcl.ir.expr import DIVISIONS, SHIFTS
-from hcl.ir.types import FLOAT32, FLOAT64, INT32, Float, integer
+from hcl.ir.types import FLOAT32, FLOAT64, INT32, Float, float_format, integer
 from hcl.passes.analysis.accumulation import identity
 
 _FLOAT_INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil"}
@@ -206,7 +206,7 @@ def _elementary(b: Builder, op: str, value: Val) -> Val:
 
 def _library_call(b: Builder, op: str, *operands: Val) -> Val:
     """Not a builtin to LLVM, which would rewrite pow into functions that lose its exact results."""
-    name = op + "f" * (operands[0].dtype.bits == 32)
+    name = op + float_format(operands[0].dtype).c_suffix
     return _by_lane(b, lambda *xs: b.call(name, xs[0], xs, f"nobuiltin {_PURE}"), *operands)
 
 

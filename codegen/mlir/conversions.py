@@ -6,8 +6,7 @@ import math
 
 from hcl.codegen.mlir.builder import Builder, Value
 from hcl.codegen.mlir.operators import shift
-from hcl.ir.arithmetic import smallest_exponent
-from hcl.ir.types import FLOAT64, INT32, INT64, Float, Type, integer
+from hcl.ir.types import FLOAT64, INT32, INT64, Float, Type, float_format, integer
 
 _DIGITS = FLOAT64.fracs + 1
 _BIAS = 1023 + FLOAT64.fracs
@@ -26,7 +25,7 @@ def cast(b: Builder, value: Value, target: Type) -> Value:
     if isinstance(source, Float) and isinstance(target, Float):
         if source == target:
             return value
-        return b.convert("extf" if target.bits == 64 else "truncf", value, target)
+        return b.convert("extf" if target.bits > value.dtype.bits else "truncf", value, target)
     if isinstance(source, Float):
         return _from_float(b, cast(b, value, FLOAT64), target)
     if isinstance(target, Float):
@@ -108,7 +107,7 @@ def _to_float(b: Builder, value: Value, target: Type) -> Value:
         whole = b.convert("sitofp" if source.signed else "uitofp", value, target)
         return b.op("mulf", whole, 2.0**-source.fracs) if source.fracs else whole
     # The integer is rounded to the digits that the result has, so that scaling it is exact.
-    subnormal = max(source.fracs + smallest_exponent(target), 0)
+    subnormal = max(source.fracs + float_format(target).min_exponent, 0)
     raw = b.resize(value, integer(True, max(source.bits, subnormal, 64) + 4))
     length = b.op("subi", raw.dtype.bits, b.op("math.ctlz", b.op("math.absi", raw)))
     places = b.op("maxsi", b.op("subi", length, target.fracs + 1), subnormal)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from hcl.codegen.mlir.builder import Builder, Value
 from hcl.ir.expr import DIVISIONS, SHIFTS
-from hcl.ir.types import INDEX, Float, integer
+from hcl.ir.types import INDEX, Float, float_format, integer
 from hcl.passes.analysis.ranges import Span, within
 
 _FLOAT_OPS = {"min": "minimumf", "max": "maximumf", "pow": "math.powf", "abs": "math.absf"}
@@ -88,6 +88,6 @@ def on_floats(b: Builder, op: str, *operands: Value) -> Value:
     dtype = operands[0].dtype
     assert isinstance(dtype, Float)
     if op in _FROM_THE_C_LIBRARY:
-        return b.call_library(op + "f" * (dtype.bits == 32), dtype, *operands)
+        return b.call_library(op + float_format(dtype).c_suffix, dtype, *operands)
     is_arithmetic = len(operands) == 2 or op == "neg"
     return b.op(_FLOAT_OPS.get(op, f"{op}f" if is_arithmetic else f"math.{op}"), *operands)

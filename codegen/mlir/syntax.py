@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from hcl.ir import arithmetic
 from hcl.ir.arithmetic import Number
 from hcl.ir.types import INDEX, Float, Type, integer
@@ -28,7 +26,7 @@ def number(value: Number, dtype: Type) -> str:
     if not math.isfinite(value):
         return f"0x{int(arithmetic.bitcast(value, dtype, integer(False, dtype.bits))):X}"
     # MLIR reads a double first, so the shortest digits of a float may round twice.
-    shortest = float(str(np.float32(value))) if dtype.bits == 32 else float(value)
+    shortest = float(arithmetic.shortest_digits(value, dtype))
     text = repr(shortest if arithmetic.round_float(shortest, dtype) == value else float(value))
     return text if "." in text else text.replace("e", ".0e")
 

@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 
 from hcl.ir import arithmetic, storage
 from hcl.ir.storage import Cells
-from hcl.ir.types import FLOAT64, INT64, FixedPoint, Float, Type
+from hcl.ir.types import FLOAT32, FLOAT64, INT64, FixedPoint, Float, Type
 from hcl.lang.types import TypeLike, dtype_to_hcl, stored_type
 from hcl.support.errors import APIError, ArgumentTypeError, UnsupportedOperationError
 from hcl.support.guard import guarded
+from hcl.trace.inference import type_for_range
 
 _EXACT_IN_FLOAT64 = 2.0**53
 # Adding a half before rounding down would itself round.
@@ -96,6 +97,22 @@ def as_numbers(data: object) -> NDArray[Any]:
     if array.dtype.kind not in "biufO":
         raise APIError(f"an array holds real numbers, not {array.dtype}")
     return array
+
+
+@guarded
+def type_of_data(data: object) -> Type:
+    """The type of a constant that was given none: Int(32), unless that would lose something."""
+    if isinstance(data, Array):
+        return data.dtype
+    array = as_numbers(data)
+    if array.dtype.kind == "O":
+        items = [_python_number(item) for item in array.ravel()]
+        if all(isinstance(item, int) for item in items):
+            return type_for_range((int(min(items, default=0)), int(max(items, default=0))))
+        return FLOAT64
+    if array.dtype.kind != "f":
+        return type_for_range((int(array.min(initial=0)), int(array.max(initial=0))))
+    return FLOAT32 if array.itemsize <= 4 else FLOAT64
 
 
 @guarded

@@ -6,15 +6,17 @@ import inspect
 import math
 import numbers
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from hcl.ir import make
 from hcl.ir.expr import Const, Expr
-from hcl.ir.stmt import For
+from hcl.ir.stmt import Block, For, Stmt, Store
 from hcl.ir.types import Type
-from hcl.ir.walk import free_variables, nest, replace_loop
-from hcl.lang.arrays import to_cells
-from hcl.lang.types import TypeLike, config, dtype_to_hcl, stored_type
+from hcl.ir.walk import free_variables, nest, replace_loop, rewrite
+from hcl.lang.arrays import to_cells, type_of_data
+from hcl.lang.types import TypeLike, config, dtype_to_hcl, named_type, stored_type
 from hcl.support.errors import APIError, LimitError
 from hcl.support.limits import MAX_DIMENSIONS, MAX_ELEMENTS
 from hcl.support.source import user_location
@@ -31,16 +33,21 @@ from hcl.trace.bodies import (
 )
 from hcl.trace.checks.rebinding import guard_calls
 from hcl.trace.handles import StageHandle
+from hcl.trace.inference import holds, inferred_type
 from hcl.trace.keys import unique_key
 from hcl.trace.nodes import Storage, Symbol
 from hcl.trace.state import Trace, current_trace, given_name, session
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value, to_value
+from hcl.trace.widening import common_type
 
 
-def init(init_dtype: TypeLike = "int32", raise_assert_exception: bool = True) -> None:
-    """Set the default type, and drop any statements recorded at top level."""
-    config.default_type = dtype_to_hcl(init_dtype)
+def init(init_dtype: TypeLike | None = None, raise_assert_exception: bool = True) -> None:
+    """Set the default type, and drop any statements recorded at top level.
+
+    With no type, tensors that have no `dtype` are Int(32), unless that would lose something.
+    """
+    config.default_type = None if init_dtype is None else dtype_to_hcl(init_dtype)
     config.raise_assert_exception = bool(raise_assert_exception)
     if session.top_level is not None:
         session.top_level.end()
@@ -77,10 +84,10 @@ def placeholder(
     element, shape = dtype_to_hcl(dtype), _shape(tuple(shape) if isinstance(shape, list) else shape)
     if session.function is not None:
         # No caller can supply a tensor that the function declares, so it is scratch memory.
-        return compute(shape, lambda *_: 0, name, element)
+        return compute(shape, lambda *_: 0, name, dtype)
     label = _input_name(name, "placeholder")
     storage = Storage(unique_key(), label, stored_type(element), shape, user_location())
-    storage.is_placeholder = True
+    storage.is_placeholder, storage.is_inferred = True, named_type(dtype) is None
     # Expressions that were only looked at, as for their types, must not add up to the limit.
     session.operators = 0
     return Tensor(storage, element)
@@ -88,13 +95,15 @@ def placeholder(
 
 def const_tensor(values: object, name: str | None = None, dtype: TypeLike | None = None) -> Tensor:
     """A read-only tensor of nested lists or an ndarray, converted as by `asarray`."""
-    label, element, trace = _input_name(name, "const"), dtype_to_hcl(dtype), session.function
+    label, trace = _input_name(name, "const"), session.function
+    element = named_type(dtype) or type_of_data(values)
     key = unique_key() if trace is None else trace.keys.next("constant", label)
     if trace is not None:
         element = trace.override(key) or element
     cells = to_cells(values, stored_type(element))
     shape = cells.shape or (1,)
     storage = Storage(key, label, stored_type(element), shape, user_location(), cells.tobytes())
+    storage.is_inferred = named_type(dtype) is None
     tensor = Tensor(storage, element)
     if trace is not None:
         trace.adopt(storage)
@@ -134,6 +143,33 @@ def _loops(
     return loops, dict(bindings), tuple(indices)
 
 
+def _infer_type(tensor: View, result: object, *, is_first: bool) -> None:
+    """Gives a new tensor that has no named type one that holds `result`."""
+    if not tensor.storage.is_inferred:
+        return
+    value = to_value(result)
+    if not is_first and holds(tensor.dtype, value):
+        return
+    dtype = inferred_type(value, tensor.name)
+    dtype = dtype if is_first else common_type(tensor.dtype, dtype)
+    if dtype != tensor.dtype:
+        current_trace().retype(tensor.storage, stored_type(dtype))
+        tensor.storage.is_inferred = dtype == stored_type(dtype)
+        tensor.dtype = dtype
+
+
+def _with_final_type(body: Block, tensor: View) -> Block:
+    """A later `return_` may have widened the tensor after the earlier ones were recorded."""
+    buffer = current_trace().buffer_id(tensor.storage)
+
+    def convert(stmt: Stmt) -> Stmt:
+        if isinstance(stmt, Store) and stmt.buffer == buffer:
+            return replace(stmt, value=make.cast(stmt.value, tensor.storage.dtype))
+        return stmt
+
+    return rewrite(body, convert)
+
+
 def _fill(
     target: View, stage: StageHandle, fcompute: Callable[..., object], *, is_new: bool
 ) -> None:
@@ -144,9 +180,17 @@ def _fill(
         # The loops that index a tensor-valued result go around its store alone.
         result_loops: list[For] = []
 
+        results: list[object] = []
+
+        def store_result(value: object) -> None:
+            if is_new:
+                _infer_type(target, value, is_first=not results)
+            results.append(value)
+            target[indices] = value
+
         def deliver(value: object) -> None:
             if not isinstance(value, View) or value.shape == (1,):
-                target[indices] = value
+                store_result(value)
                 return
             dims = [dim for dim, loop in enumerate(loops) if loop.name.startswith("_")]
             if len(dims) != len(value.shape) or result_loops:
@@ -156,7 +200,7 @@ def _fill(
                 )
             result_loops.extend(loops[dim] for dim in dims)
             with trace.record() as store:
-                target[indices] = value[tuple(indices[dim] for dim in dims)]
+                store_result(value[tuple(indices[dim] for dim in dims)])
             trace.emit(*nest(result_loops, store.block))
 
         frame = loop_nest_frame(loops, indices)
@@ -166,7 +210,7 @@ def _fill(
                 if not body:
                     raise APIError(f"the body of {stage.name} returns no value")
                 target[indices] = 0
-            trace.emit(*body)
+            trace.emit(*(_with_final_type(body, target) if len(results) > 1 else body))
         if is_new and frame.jumps:
             trace.clear(target.storage)
         if result_loops:
@@ -179,11 +223,13 @@ def _fill(
 def _declare(
     shape: tuple[int, ...], name: str | None, dtype: TypeLike | None, kind: str
 ) -> tuple[Tensor, StageHandle]:
-    element, shape, trace = dtype_to_hcl(dtype), _shape(shape), current_trace()
+    named, shape, trace = named_type(dtype), _shape(shape), current_trace()
     stage = new_stage(trace, name, kind)
     key = (*stage.key, "tensor")
-    element = trace.override(key) or element
+    named = trace.override(key) or named
+    element = dtype_to_hcl(named)
     storage = Storage(key, stage.name, stored_type(element), shape, user_location())
+    storage.is_inferred = named is None
     trace.declare(storage)
     return Tensor(storage, element, stage), stage
 
@@ -261,8 +307,10 @@ def scalar(
 ) -> Tensor:
     """A variable: a tensor of shape (1,), set to `init` each time control reaches it."""
     tensor, stage = _declare((1,), name, dtype, "scalar")
+    start = init if init_val is None else init_val
+    _infer_type(tensor, start, is_first=True)
     with recording_stage(current_trace(), stage):
-        tensor.v = init if init_val is None else init_val
+        tensor.v = start
     return tensor
 
 
@@ -270,10 +318,14 @@ def copy(x: object, name: str | None = None, dtype: TypeLike | None = None) -> T
     """A writable tensor with the elements of a tensor, whose type it keeps, or of an array."""
     source = x if isinstance(x, View) else const_tensor(x, dtype=dtype)
     tensor, stage = _declare(source.shape, name, dtype or source.dtype, "copy")
-    if source is not x and tensor.dtype != source.dtype:
+    is_declared_type = tensor.dtype == source.dtype
+    if source is not x and not is_declared_type:
         # A scheme changed the type, and the data must not pass through the declared one.
         source = const_tensor(x, dtype=tensor.dtype)
     _fill(tensor, stage, lambda *index: source[index], is_new=True)
+    # The copy's type is as unnamed as that of its source, unless a scheme changed it.
+    is_unnamed = isinstance(source, Tensor) and source.storage.is_inferred
+    tensor.storage.is_inferred = is_unnamed and dtype is None and is_declared_type
     return tensor
 
 

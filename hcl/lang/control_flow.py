@@ -38,6 +38,7 @@ from hcl.trace.flatten import flatten
 from hcl.trace.frames import Frame
 from hcl.trace.handles import Axis, StageHandle
 from hcl.trace.nodes import Symbol
+from hcl.trace.origins import merged_origin
 from hcl.trace.state import Trace, current_trace, given_name, session
 from hcl.trace.values import Value
 
@@ -257,7 +258,9 @@ def _counting(
         Value(make.binary("floordiv", distance, pace, user_location())),
     ]
     symbol = Symbol(axis.name, loc=user_location())
-    variable = Value(symbol, span=hull(first.raw_span, last.raw_span))
+    variable = Value(
+        symbol, span=hull(first.raw_span, last.raw_span), origin=merged_origin([first, last])
+    )
 
     def position(counter: Expr) -> Expr:
         return make.add(origin, make.mul(counter, pace))

@@ -19,6 +19,7 @@ from hcl.lang.closures import Snapshot
 from hcl.lang.compute import scalar
 from hcl.lang.types import TypeLike, config, dtype_to_hcl, stored_type
 from hcl.passes.analysis.ranges import Span, within
+from hcl.passes.opt.narrow_temporaries import narrow_temporaries
 from hcl.support.errors import APIError
 from hcl.support.source import user_location
 from hcl.trace import operators
@@ -28,10 +29,11 @@ from hcl.trace.frames import Frame
 from hcl.trace.handles import BufferHandle, StageHandle
 from hcl.trace.keys import Keys, unique_key
 from hcl.trace.nodes import Computed, Storage, Symbol
+from hcl.trace.origins import merged_origin, shared_span
 from hcl.trace.state import Trace, checked_name, current_trace, session
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value, to_value
-from hcl.trace.widening import common_type
+from hcl.trace.widening import result_of
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -199,14 +201,14 @@ class _Call:
     def _signature(self, argument: Value | View, captured: Collection[Storage]) -> Hashable:
         """All that the body can learn about an argument, other than the name of a tensor."""
         values = tuple(
-            (value.ir_node.dtype, repr(value.dtype), span or value.ir_node)
+            (value.ir_node.dtype, repr(value.dtype), span or value.ir_node, merged_origin([value]))
             for value, span in _values_of(argument)
         )
         if isinstance(argument, Value):
             return values
         storage = argument.storage
         identity = storage if storage in captured else self.storages.index(storage)
-        layout = storage.shape, repr(storage.dtype), storage.data is None
+        layout = storage.shape, repr(storage.dtype), storage.data is None, storage.is_inferred
         return identity, layout, repr(argument.dtype), values
 
     def _repeat(self) -> None:
@@ -253,7 +255,11 @@ class _Call:
         if body.dtype is not None:
             name, dtype = self.function.name, stored_type(body.dtype)
             node = Computed(name, values, self._emit, dtype, has_effects=body.has_effects)
-            return Value(replace(node, loc=user_location(), time=time), body.dtype)
+            return Value(
+                replace(node, loc=user_location(), time=time),
+                body.dtype,
+                origin=merged_origin(body.returned),
+            )
         arguments = flatten(self.trace, values)
         order.run(time)
         self._emit(None, arguments)
@@ -281,7 +287,7 @@ def _values_of(argument: Value | View) -> list[tuple[Value, Span | None]]:
     is a constant, so that all rows share one body.
     """
     if isinstance(argument, Value):
-        return [(argument, None if isinstance(argument.ir_node, Const) else argument.raw_span)]
+        return [(argument, None if isinstance(argument.ir_node, Const) else shared_span(argument))]
     rows = zip(argument.prefix, ((0, n - 1) for n in argument.storage.shape), strict=False)
     return [(i, whole if within(i.raw_span, whole) else i.raw_span) for i, whole in rows]
 
@@ -294,7 +300,7 @@ class _Body:
         self._frame = Frame(owns_tensors=True, is_function=True)
         self.result_id = trace.ids.fresh()
         self._declared = trace.override(function.key) or function.ret_dtype
-        self._returned: list[Type] = []
+        self.returned: list[Value] = []
         # The name and the range of the variable that stands for each value that is passed.
         self.variables: dict[Expr, tuple[str, Span]] = {}
         # What it returns, if that is tensors. An integer is the position of an argument.
@@ -312,14 +318,12 @@ class _Body:
             if isinstance(stage.public, Tensor) and stage.public.storage.data is not None
         ]
         self.dtype = None
-        if self._returned and self.tensors:
+        if self.returned and self.tensors:
             raise APIError(f"{function.name} returns a value in one place, a tensor in another")
-        if self._returned:
-            self.dtype = functools.reduce(
-                lambda a, b: a if a == b else common_type(a, b), self._returned
-            )
+        if self.returned:
+            self.dtype = result_of(self.returned)
             block = self._with_result(block, stored_type(self.dtype), always_returns)
-        self._extract(block)
+        self._extract(narrow_temporaries(block))
 
     def _record(self) -> tuple[Block, bool]:
         call = self.first_call
@@ -345,7 +349,7 @@ class _Body:
         values = [self._by_value(handle.name, *each) for each in _values_of(argument)]
         if isinstance(argument, View):
             return View(argument.storage, argument.dtype, values)
-        return scalar(values[0], dtype=argument.dtype) if shape == (1,) else values[0]
+        return scalar(values[0], dtype=result_of([argument])) if shape == (1,) else values[0]
 
     def _by_value(self, name: str, value: Value, span: Span | None) -> Value:
         node, trace = value.ir_node, self.first_call.trace
@@ -353,7 +357,7 @@ class _Body:
             node = Symbol(name, node.dtype, loc=user_location())
             trace.bindings[node] = variable = Var(trace.ids.fresh(), node.dtype)
             self.variables[variable] = name, span
-        return Value(node, value.dtype, span or value.raw_span)
+        return Value(node, value.dtype, span or value.raw_span, origin=merged_origin([value]))
 
     def _deliver(self, result: object) -> None:
         # `return hcl.mutate(...)` gives no value.
@@ -364,8 +368,8 @@ class _Body:
             return
         declared, trace = self._declared, self.first_call.trace
         value = to_value(result) if declared is None else operators.convert(result, declared)
-        self._returned.append(value.dtype)
-        (tree,) = flatten(trace, [operators.node_as(value, value.dtype)])
+        self.returned.append(value)
+        (tree,) = flatten(trace, [value.ir_node])
         trace.emit(Store(self.result_id, (Const(0),), tree, loc=user_location()))
 
     def _deliver_tensors(self, result: object) -> None:

@@ -1,20 +1,22 @@
-"""Elementwise functions. Those of real analysis turn an integer or fixed operand into a Float."""
+"""Elementwise functions. `exp`, `sqrt` and the like convert their operand to a Float."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
+from hcl.ir import make
 from hcl.ir.expr import Const, Unary
-from hcl.ir.types import FixedPoint, Float, fixed
+from hcl.ir.types import FixedPoint, Float, fixed, integer
 from hcl.trace import bits, operators
+from hcl.trace.origins import origin_of, unwrapped
 from hcl.trace.values import Value, to_value
-from hcl.trace.widening import math_type
+from hcl.trace.widening import exact_type, math_type
 
 
 def _real_function(op: str) -> Callable[[object], Value]:
     def function(x: object) -> Value:
         value = to_value(x)
-        return Value(Unary(operators.node_as(value, math_type(value.dtype)), op))
+        return Value(Unary(value.astype(math_type(value.dtype)).ir_node, op))
 
     function.__name__ = function.__qualname__ = op
     function.__doc__ = (
@@ -34,14 +36,17 @@ def sigmoid(x: object) -> Value:
 
 
 def power(x: object, y: object) -> Value:
-    """x to the power y, as a Float; exact whenever the result can be."""
+    """x to the power y. It is exact if y is a Python integer from 0 up, and otherwise a Float."""
     return operators.binary("pow", x, y)
 
 
 def popcount(x: object) -> Value:
-    """The number of bits set, in the type of x."""
+    """The number of bits set, in the type of x if that can hold it."""
     value = to_value(x)
-    return bits.count_or_reverse("popcount", value[:]).astype(value.dtype)
+    dtype, count = value.dtype, bits.count_or_reverse("popcount", value[:])
+    if dtype.highest >> dtype.fracs < dtype.bits:
+        dtype = integer(False, dtype.bits.bit_length())
+    return Value(count.ir_node, span=(0, count.dtype.bits)).astype(dtype)
 
 
 def abs(x: object) -> Value:
@@ -65,8 +70,8 @@ def clamp(x: object, low: object, high: object) -> Value:
 
 
 def _to_whole(op: str, x: object) -> Value:
-    value = to_value(x)
-    dtype = value.dtype
+    value = unwrapped(to_value(x))
+    dtype = exact_type(value)
     if isinstance(dtype, Float):
         return Value(Unary(value.ir_node, op))
     if not isinstance(dtype, FixedPoint):
@@ -74,8 +79,9 @@ def _to_whole(op: str, x: object) -> Value:
     whole_bits = max(dtype.bits - dtype.fracs, 1) + 1
     if op == "ceil":
         value += Value(Const((1 << dtype.fracs) - 1, fixed(False, dtype.fracs + 1, dtype.fracs)))
-    whole = value.astype(fixed(dtype.signed, whole_bits, 0))
-    return whole.astype(fixed(dtype.signed, whole_bits + dtype.fracs, dtype.fracs))
+    whole = operators.node_as(value, fixed(dtype.signed, whole_bits, 0))
+    node = make.cast(whole, fixed(dtype.signed, whole_bits + dtype.fracs, dtype.fracs))
+    return Value(node, origin=origin_of(value)._replace(own_type=None))
 
 
 def floor(x: object) -> Value:

@@ -18,6 +18,7 @@ from hcl.support.source import user_location
 from hcl.trace import operators
 from hcl.trace.bodies import loop_variable, new_axis, recording_loop
 from hcl.trace.flatten import flatten
+from hcl.trace.origins import unwrapped
 from hcl.trace.state import current_trace
 from hcl.trace.tensors import View
 from hcl.trace.values import Operand, to_value
@@ -36,7 +37,9 @@ def _values_for(format: object, vals: Sequence[object]) -> tuple[Expr, ...]:
         raise APIError(f"a format is a string, not {format!r}")
     if (count := count_fields(format)) > len(vals):
         raise APIError(f"the format {format!r} takes {count} values, and was given {len(vals)}")
-    return tuple(flatten(current_trace(), [to_value(each).ir_node for each in vals[:count]]))
+    return tuple(
+        flatten(current_trace(), [unwrapped(to_value(each), 32).ir_node for each in vals[:count]])
+    )
 
 
 def _emit(format: str, *vals: object) -> None:

@@ -19,6 +19,7 @@ from hcl.lang.compute import compute
 from hcl.lang.types import stored_type
 from hcl.passes.lower.calls import inline_calls
 from hcl.passes.opt.dead_code import remove_dead_code
+from hcl.passes.opt.narrow_temporaries import narrow_temporaries
 from hcl.passes.schedule.hints import add_hint
 from hcl.support.errors import APIError, ScheduleError
 from hcl.support.guard import guarded
@@ -188,7 +189,7 @@ def _as_input(tensor: Tensor, dtype: Type | None) -> Iterator[None]:
     outer = session.inputs
     if dtype is not None or tensor.storage.data is not None:
         dtype = dtype or tensor.dtype
-        storage = replace(tensor.storage, dtype=stored_type(dtype), data=None)
+        storage = replace(tensor.storage, dtype=stored_type(dtype), data=None, is_inferred=False)
         session.inputs = {**outer, id(tensor): (storage, dtype)}
     try:
         yield
@@ -216,7 +217,9 @@ def finish_trace(
     body = [Alloc(storage.buffer(buffer), loc=storage.loc) for buffer, storage in unlisted.items()]
     statements = trace.statements(trace.frames[0])
     kept = (s for s in statements if not (isinstance(s, Alloc) and s.buffer.id in params))
-    module = Module(name or "top", tuple(params.values()), (*body, *kept), trace.ids.next)
+    module = Module(
+        name or "top", tuple(params.values()), narrow_temporaries((*body, *kept)), trace.ids.next
+    )
     verify_module(module)
 
     if missing := {buffer: each for buffer, each in unlisted.items() if each.data is None}:

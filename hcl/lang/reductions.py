@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import builtins
+import functools
 import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -10,21 +10,25 @@ from typing import Any, TypeAlias
 
 from hcl.ir import make
 from hcl.ir.expr import TRUE, Const, Expr
-from hcl.ir.types import INT32, FixedPoint, Float, Type, fixed, is_integer
+from hcl.ir.types import INT32, Float, Type, bits_for
 from hcl.lang.compute import copy
-from hcl.lang.types import TypeLike, config, dtype_to_hcl, stored_type
+from hcl.lang.types import TypeLike, dtype_to_hcl, stored_type
+from hcl.passes.analysis.ranges import Span, hull, magnitude, span_of, within
 from hcl.support.errors import APIError
 from hcl.support.source import user_location
 from hcl.trace import operators
 from hcl.trace.bodies import check_takes, loop_variable, new_axis, record_body, recording_loop
 from hcl.trace.checks.rebinding import guard_calls
 from hcl.trace.flatten import flatten
+from hcl.trace.inference import holds, truncation_error
 from hcl.trace.invariants import has_effects, lift_invariants, symbols_used
 from hcl.trace.keys import Key, unique_key
 from hcl.trace.nodes import Computed, Storage, Symbol
+from hcl.trace.origins import origin_of, unwrapped, widened_to
 from hcl.trace.state import checked_name, current_trace, session
 from hcl.trace.tensors import View
 from hcl.trace.values import Value, to_value
+from hcl.trace.widening import common_type, exact_type, sized_like, whole_bits
 
 
 class ReduceAxis(Value):
@@ -37,7 +41,7 @@ class ReduceAxis(Value):
 
     def __init__(self, name: str, key: Key, start: Value, stop: Value) -> None:
         variable = loop_variable(name, start, stop)
-        super().__init__(variable.ir_node, span=variable.raw_span)
+        super().__init__(variable.ir_node, span=variable.raw_span, origin=variable.ir_origin)
         for slot, value in zip(ReduceAxis.__slots__, ((start, stop), key, name), strict=True):
             object.__setattr__(self, slot, value)
 
@@ -83,14 +87,22 @@ def _sweep(axes: Sequence[ReduceAxis], where: Expr, step: Callable[[], None]) ->
 
 
 def _folding(
-    start: Value, combine: _Combine, term: object, axes: Sequence[ReduceAxis], where: Expr
+    start: Value,
+    combine: _Combine,
+    term: object,
+    axes: Sequence[ReduceAxis],
+    where: Expr,
+    *,
+    is_inferred: bool = False,
 ) -> Callable[[Storage], None]:
-    """What records the reduction, each time that a statement uses its value."""
+    """A function that records the reduction, called each time that a statement uses its value."""
 
     def emit(cell: Storage) -> None:
         trace, total = current_trace(), View(cell, start.dtype)
 
         def deliver(value: object) -> None:
+            if is_inferred and not _never_overflows(start.dtype, to_value(value), most_steps(axes)):
+                raise truncation_error(f"the reducer {cell.name}", start.dtype, to_value(value))
             total.v = value
 
         def step() -> None:
@@ -138,11 +150,22 @@ def _built_in(
 
 
 def _user_defined(
-    start: Value, combine: _Combine, term: object, axis: Axes, where: object, name: str
+    init: object,
+    combine: _Combine,
+    term: object,
+    axis: Axes,
+    where: object,
+    name: str,
+    dtype: TypeLike | None,
 ) -> Value:
     if isinstance(term, Value):
         guard_calls(term, term)
-    fold = _folding(start, combine, term, _listed(axis), operators.to_condition(where))
+    axes, condition = _listed(axis), operators.to_condition(where)
+    if dtype is None:
+        start = operators.convert(init, _reducer_type(to_value(init), term, most_steps(axes)))
+    else:
+        start = operators.convert(init, dtype_to_hcl(dtype))
+    fold = _folding(start, combine, term, axes, condition, is_inferred=dtype is None)
     # `combine` is not traced until the value is used, and may do anything.
     node = Computed(
         checked_name(name),
@@ -165,8 +188,9 @@ def reducer(
 ) -> Callable[..., Any]:
     """A reduction that starts at `init` and goes on with `freduce(value, accumulator)`.
 
-    The accumulator is Int(32) unless `dtype` says otherwise. If `init` is a tensor of several
-    elements, each reduction gets a copy of it, which `freduce` changes in place.
+    Without a `dtype`, the accumulator is Int(32) if that holds `init` and the values, and is
+    otherwise wide enough for their sum. If `init` is a tensor of several elements, each reduction
+    gets a copy of it, which `freduce` changes in place.
     """
     start = init if init_val is None else init_val
     if start is None or freduce is None or not callable(freduce):
@@ -184,8 +208,7 @@ def reducer(
         name, dtype = name or default_name, dtype or default_dtype
         value = expr if isinstance(expr, (View, tuple, list)) else to_value(expr)
         if not isinstance(start, View) or start.shape == (1,):
-            first = operators.convert(start, dtype_to_hcl(dtype or INT32))
-            return _user_defined(first, combine, value, axis, where, name or "reduce")
+            return _user_defined(start, combine, value, axis, where, name or "reduce", dtype)
         trace, total = current_trace(), copy(start, name, dtype)
 
         def step() -> None:
@@ -197,15 +220,69 @@ def reducer(
     return reduce
 
 
-def _accumulator_type(value: Value, dtype: TypeLike | None) -> Type:
-    if dtype is not None:
-        return dtype_to_hcl(dtype)
-    own, default = value.dtype, config.default_type
-    whole = default if is_integer(default) and default.bits > INT32.bits else INT32
-    if isinstance(own, FixedPoint):
-        bits = builtins.max(whole.bits + own.fracs, own.bits + (not own.signed))
-        return fixed(True, bits, own.fracs)
-    return own if isinstance(own, Float) else whole
+def _accumulator_type(term: Type, span: Span) -> Type:
+    """A type with the term's fraction bits and at least 32 whole bits that holds `span`."""
+    if isinstance(term, Float):
+        return term
+    usual = sized_like(term, True, INT32.bits + term.fracs, term.fracs)
+    if within(span, span_of(usual)):
+        return usual
+    return sized_like(term, span[0] < 0, bits_for(*span, span[0] < 0), term.fracs)
+
+
+def most_steps(axes: Sequence[ReduceAxis]) -> int:
+    return math.prod(axis.raw_span[1] - axis.raw_span[0] + 1 for axis in axes)
+
+
+def span_of_sum(term: Value, count: int) -> Span:
+    return hull((0, 0), (term.raw_span[0] * count, term.raw_span[1] * count))
+
+
+def _reducer_type(start: Value, term: object, count: int) -> Type:
+    """Int(32) if that holds the operands, and otherwise a type that holds their sum."""
+    items = term if isinstance(term, (tuple, list)) else [term]
+    terms = [
+        Value(Symbol("", stored_type(each.dtype))) if isinstance(each, View) else each
+        for each in items
+        if isinstance(each, (View, Value, int, float))
+    ]
+    values = [unwrapped(to_value(each)) for each in terms]
+    if all(holds(INT32, each) and not isinstance(each.dtype, Float) for each in (start, *values)):
+        return INT32
+    floats: list[Type] = [each.dtype for each in values if isinstance(each.dtype, Float)]
+    if floats and isinstance(start.ir_node, Const):
+        return functools.reduce(common_type, floats)
+    bound = functools.reduce(lambda total, each: total + abs(each) * count, values, abs(start))
+    return _accumulator_type(exact_type(bound), (-bound.raw_span[1], bound.raw_span[1]))
+
+
+def _never_overflows(dtype: Type, step: Value, count: int) -> bool:
+    """Whether an accumulator from `_reducer_type` has room for `count` results like `step`."""
+    if dtype == INT32 or isinstance(dtype, Float) or isinstance(step.dtype, Float):
+        return holds(dtype, step)
+    if (places := dtype.fracs - step.dtype.fracs) < 0:
+        return False
+    growth = (magnitude(step.raw_span) << places) + dtype.lowest
+    return growth * count <= dtype.highest
+
+
+def _reduced(term: Value, result: Value, span: Span | None) -> Value:
+    """The result of a reduction that has no `dtype` keeps the origin of its term."""
+    origin = origin_of(term)._replace(own_type=None, unwrapped=None)
+    return Value(result.ir_node, result.dtype, span, origin=origin)
+
+
+def _add(term: Value, total: Value) -> Value:
+    dtype = total.dtype
+    has_float = isinstance(dtype, Float) or isinstance(term.dtype, Float)
+    if has_float or dtype.rounding is not None or dtype.overflow != "wrap":
+        return total + term
+    # This gives the same bits as widening and casting back, in a form that is free to reorder.
+    return Value(make.add(total.ir_node, operators.node_as(term, dtype)))
+
+
+def _without_origin(term: Value) -> Value:
+    return Value(term.ir_node, term.dtype, term.raw_span)
 
 
 def sum(
@@ -215,29 +292,38 @@ def sum(
     name: str | None = None,
     dtype: TypeLike | None = None,
 ) -> Value:
-    """The sum of `expr` over `axis`. Integers add up in Int(32), or a wider default type."""
-    value = to_value(expr)
-    accumulator = _accumulator_type(value, dtype)
-    has_float = isinstance(accumulator, Float) or isinstance(value.dtype, Float)
-    is_modular = not has_float and accumulator.rounding is None and accumulator.overflow == "wrap"
-
-    def add(term: Value, total: Value) -> Value:
-        if is_modular:
-            # The same bits as widening and casting back, in a form that is free to reorder.
-            return Value(make.add(total.ir_node, operators.node_as(term, accumulator)))
-        return total + term
-
-    return _built_in(operators.convert(0, accumulator), add, value, axis, where, name or "sum")
+    """The sum of `expr` over `axis`. Without a `dtype`, integers and fixed point add exactly."""
+    term, name = unwrapped(to_value(expr)), name or "sum"
+    if dtype is not None:
+        start = operators.convert(0, dtype_to_hcl(dtype))
+        term = _without_origin(widened_to(term, whole_bits(start.dtype)))
+        return _built_in(start, _add, term, axis, where, name)
+    span = span_of_sum(term, most_steps(_listed(axis)))
+    start = operators.convert(0, _accumulator_type(exact_type(term), span))
+    return _reduced(term, _built_in(start, _add, _without_origin(term), axis, where, name), span)
 
 
 def _extreme(
     op: str, expr: object, axis: Axes, where: object, name: str, dtype: TypeLike | None
 ) -> Value:
-    value = to_value(expr)
-    own = stored_type(_accumulator_type(value, dtype))
-    lowest, highest = (-math.inf, math.inf) if isinstance(own, Float) else (own.lowest, own.highest)
+    term = to_value(expr)
+    if dtype is None:
+        term = unwrapped(term, INT32.bits)
+        own = _accumulator_type(exact_type(term), term.raw_span)
+    else:
+        own = stored_type(dtype_to_hcl(dtype))
+        term = widened_to(term, whole_bits(own))
+    lowest, highest = (-math.inf, math.inf) if isinstance(own, Float) else span_of(own)
     start = Value(Const(lowest if op == "max" else highest, own))
-    return _built_in(start, lambda x, best: operators.binary(op, best, x), value, axis, where, name)
+
+    def choose(new: Value, best: Value) -> Value:
+        return operators.binary(op, best, new)
+
+    result = _built_in(start, choose, _without_origin(term), axis, where, name)
+    if dtype is not None:
+        return result
+    has_steps = where is True and all(each.is_never_empty for each in _listed(axis))
+    return _reduced(term, result, term.raw_span if has_steps else None)
 
 
 def max(
@@ -247,7 +333,7 @@ def max(
     name: str | None = None,
     dtype: TypeLike | None = None,
 ) -> Value:
-    """The greatest `expr` over `axis`, from the accumulator's lowest value."""
+    """The greatest `expr` over `axis`. With no steps, it is the accumulator's lowest value."""
     return _extreme("max", expr, axis, where, name or "max", dtype)
 
 
@@ -258,5 +344,5 @@ def min(
     name: str | None = None,
     dtype: TypeLike | None = None,
 ) -> Value:
-    """The least `expr` over `axis`, from the accumulator's highest value."""
+    """The least `expr` over `axis`. With no steps, it is the accumulator's highest value."""
     return _extreme("min", expr, axis, where, name or "min", dtype)

@@ -15,7 +15,8 @@ TypeLike: TypeAlias = Type | str
 class _Config(threading.local):
     """A thread has the settings that were last made on any thread, until it makes its own."""
 
-    default_type: Type = INT32
+    # None until the user names one. Types are then inferred, starting from Int(32).
+    default_type: Type | None = None
     raise_assert_exception: bool = True
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -30,11 +31,11 @@ class _Config(threading.local):
     @property
     def init_dtype(self) -> Type:
         """HeteroCL's older dialect sets the default type as `hcl.config.init_dtype`."""
-        return self.default_type
+        return self.default_type or INT32
 
     @init_dtype.setter
-    def init_dtype(self, dtype: TypeLike) -> None:
-        self.default_type = dtype_to_hcl(dtype)
+    def init_dtype(self, dtype: TypeLike | None) -> None:
+        self.default_type = None if dtype is None else dtype_to_hcl(dtype)
 
 
 config = _Config()
@@ -95,12 +96,17 @@ def stored_type(dtype: Type) -> Type:
 def dtype_to_hcl(dtype: TypeLike | None) -> Type:
     """The type itself, the one that a string spells, or for None the default type."""
     if dtype is None:
-        return config.default_type
+        return config.init_dtype
     if isinstance(dtype, str):
         return parse_type(dtype)
     if not isinstance(dtype, Type) or type(dtype) is Type:
         raise DTypeError(f'{dtype!r} is not a type; write one like hcl.Int(8) or "int8"')
     return dtype
+
+
+def named_type(dtype: TypeLike | None) -> Type | None:
+    """The type that the user gave, either here or to `init`."""
+    return config.default_type if dtype is None else dtype_to_hcl(dtype)
 
 
 def dtype_to_str(dtype: TypeLike) -> str:

@@ -7,7 +7,8 @@ import numbers
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from hcl.ir.types import is_integer
+from hcl.ir.types import Type, is_integer
+from hcl.lang.arrays import as_numbers, first_misfit
 from hcl.lang.types import Struct
 from hcl.support.errors import ArgumentError, ArgumentTypeError
 from hcl.trace.tensors import View
@@ -74,6 +75,13 @@ def real(value: object, role: str) -> float:
     if not isinstance(value, numbers.Real) or not math.isfinite(value):
         raise ArgumentTypeError(f"{role} is a finite Python number, not {value!r}")
     return float(value)
+
+
+def element(value: object, role: str, dtype: Type) -> object:
+    """A number that will be stored in `dtype`, and so must fit it."""
+    if isinstance(value, numbers.Real) and first_misfit(as_numbers([value]), dtype) is not None:
+        raise ArgumentError(f"{role} is {value}, which {dtype} cannot hold")
+    return value
 
 
 def dimension(dim: object, of: View) -> int:

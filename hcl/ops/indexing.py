@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from hcl.ir.types import BOOL, INT32, is_integer
+from hcl.ir.types import BOOL, INT32, Float, Type, is_integer
 from hcl.lang.compute import cast, copy, mutate, select
 from hcl.lang.intrinsics import maximum, minimum
+from hcl.lang.types import TypeLike, dtype_to_hcl
 from hcl.ops import arguments
-from hcl.ops.stages import At, exact_sum_type, label, replaced, stage
+from hcl.ops.stages import At, exact_sum_type, label, replaced, sample, stage, total_type
 from hcl.support.errors import ArgumentError
+from hcl.support.limits import MAX_DECLARED_BITS
 from hcl.trace.tensors import Tensor, View
+from hcl.trace.widening import result_of
 
 _COMBINERS: dict[str, Callable[[Any, Any], Any]] = {
     "sum": lambda a, b: a + b,
@@ -62,16 +65,21 @@ class _Scatter:
     def __init__(self, input: object, dim: object, index: object, src: object) -> None:
         self.source = arguments.tensor(input, "input")
         self.along, self.places = _places(self.source, dim, index)
+        self.most_at_one_place = self.places.shape[self.along] + 1
         self._values, rank = src, len(self.source.shape)
+        self.dtype = self.source.dtype
         if isinstance(src, View):
+            if src.dtype != self.dtype:
+                self.dtype = result_of([sample(self.dtype), sample(src.dtype)])
             _require_within(self.places, arguments.tensor(src, "src", rank, rank).shape, src, "src")
+        arguments.element(src, "value", self.dtype)
 
     def each(self, step: Callable[[At, object], None], name: str) -> None:
         """A stage that calls `step` with each target and its value, in row-major order."""
 
         def body(*at: Any) -> None:
             value = self._values[at] if isinstance(self._values, View) else self._values
-            step(replaced(at, self.along, self.places[at]), cast(self.source.dtype, value))
+            step(replaced(at, self.along, self.places[at]), cast(self.dtype, value))
 
         mutate(self.places.shape, body, f"{name}_update")
 
@@ -84,6 +92,7 @@ def scatter(
     *,
     value: object = None,
     reduce: str | None = None,
+    out_dtype: TypeLike | None = None,
     name: str | None = None,
 ) -> Tensor:
     """A copy of `input` in which, with dim=0, `out[index[i, j], j] = src[i, j]`.
@@ -99,8 +108,8 @@ def scatter(
     )
     if reduce is not None:
         kind = _SCATTER_REDUCTIONS[arguments.choice(reduce, "reduce", list(_SCATTER_REDUCTIONS))]
-        return _reduced(updates, kind, name, include_self=True)
-    result = copy(updates.source, name)
+        return _reduced(updates, kind, name, out_dtype, include_self=True)
+    result = copy(updates.source, name, out_dtype or updates.dtype)
     updates.each(result.__setitem__, name)
     return result
 
@@ -113,6 +122,7 @@ def scatter_reduce(
     reduce: str,
     *,
     include_self: bool = True,
+    out_dtype: TypeLike | None = None,
     name: str | None = None,
 ) -> Tensor:
     """Like `scatter`, with the "sum", "prod", "mean", "amax" or "amin" of what meets at a place.
@@ -122,12 +132,22 @@ def scatter_reduce(
     updates = _Scatter(input, dim, index, arguments.numeric(src, "src"))
     kind, name = arguments.choice(reduce, "reduce", list(_COMBINERS)), label(name, "scatter_reduce")
     if kind == "mean":
-        return _mean(updates, name, include_self=include_self)
-    return _reduced(updates, kind, name, include_self=include_self)
+        return _mean(
+            updates, name, dtype_to_hcl(out_dtype or updates.dtype), include_self=include_self
+        )
+    return _reduced(updates, kind, name, out_dtype, include_self=include_self)
 
 
-def _reduced(updates: _Scatter, kind: str, name: str, *, include_self: bool) -> Tensor:
-    result, combine = copy(arguments.numeric(updates.source, "input"), name), _COMBINERS[kind]
+def _reduced(
+    updates: _Scatter, kind: str, name: str, named: TypeLike | None, *, include_self: bool
+) -> Tensor:
+    source, count = arguments.numeric(updates.source, "input"), updates.most_at_one_place
+    if kind == "sum":
+        named = total_type(named, count, updates.dtype)
+    elif kind == "prod" and not isinstance(updates.dtype, Float):
+        # Any more factors than this would be refused as too wide too.
+        named = total_type(named, 1, *[updates.dtype] * min(count, MAX_DECLARED_BITS))
+    result, combine = copy(source, name, named or updates.dtype), _COMBINERS[kind]
     if include_self:
         updates.each(lambda at, new: result.__setitem__(at, combine(result[at], new)), name)
         return result
@@ -141,12 +161,9 @@ def _reduced(updates: _Scatter, kind: str, name: str, *, include_self: bool) -> 
     return result
 
 
-def _mean(updates: _Scatter, name: str, *, include_self: bool) -> Tensor:
+def _mean(updates: _Scatter, name: str, dtype: Type, *, include_self: bool) -> Tensor:
     source = arguments.numeric(updates.source, "input")
-    shape, wide = (
-        source.shape,
-        exact_sum_type(source.dtype, updates.places.shape[updates.along] + 1),
-    )
+    shape, wide = source.shape, exact_sum_type(updates.dtype, updates.most_at_one_place)
     sums = stage(shape, lambda at: 0, f"{name}_sum", wide)
     counts = stage(shape, lambda at: 0, f"{name}_count", INT32)
 
@@ -158,8 +175,8 @@ def _mean(updates: _Scatter, name: str, *, include_self: bool) -> Tensor:
         total, count = sums[at], counts[at]
         if include_self:
             total, count = total + source[at], count + 1
-        mean = total // count if is_integer(source.dtype) else total / count
-        return select(counts[at] > 0, cast(source.dtype, mean), source[at])
+        mean = total // count if is_integer(updates.dtype) else total / count
+        return select(counts[at] > 0, cast(dtype, mean), cast(dtype, source[at]))
 
     updates.each(step, name)
-    return stage(shape, element, name, source.dtype)
+    return stage(shape, element, name, dtype)

@@ -1,11 +1,12 @@
-"""Normalisations, softmax and attention. Fixed-point inputs are worked on as floats."""
+"""Normalisations, softmax and attention. They compute in floats, even on fixed point."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import reduce
 
-from hcl.ir.types import Type, is_integer
+from hcl.ir.types import BOOL, Type, is_integer
 from hcl.lang import reductions
 from hcl.lang.compute import cast, select, update
 from hcl.lang.intrinsics import exp, maximum, sqrt
@@ -15,9 +16,15 @@ from hcl.ops import arguments
 from hcl.ops.arguments import Shape, Sizes
 from hcl.ops.stages import At, axes_over, broadcast, label, replaced, stage, total
 from hcl.support.errors import ArgumentError, HCLNotImplementedError
+from hcl.trace.inference import holds
 from hcl.trace.tensors import Tensor, View
-from hcl.trace.values import Value
-from hcl.trace.widening import math_type
+from hcl.trace.values import Value, to_value
+from hcl.trace.widening import common_type, math_type
+
+
+def _real_type(source: View, *others: Type) -> Type:
+    """The Float type in which an operation works: the widest that any operand needs."""
+    return reduce(common_type, map(math_type, (source.dtype, *others)))
 
 
 def _moments(
@@ -91,7 +98,7 @@ def batch_norm(
         centred = cast(real, source[at]) - cast(real, mean[at[1]])
         return _affine(centred * scale[at[1]], gain, offset, at[1:2])
 
-    return stage(source.shape, element, name, source.dtype)
+    return stage(source.shape, element, name, real)
 
 
 def _follow(running: View | None, latest: View, momentum: float, correction: float) -> None:
@@ -129,7 +136,7 @@ def layer_norm(
         centred = cast(real, source[at]) - mean[row]
         return _affine(centred * scale[row], gain, offset, at[len(kept) :])
 
-    return stage(source.shape, element, name, source.dtype)
+    return stage(source.shape, element, name, real)
 
 
 def _exponentials(
@@ -162,7 +169,10 @@ def softmax(
     source = (arguments.fractional if dtype is None else arguments.numeric)(input, "input")
     along, name = arguments.dimension(dim, source), label(name, "softmax")
     result = source.dtype if dtype is None else dtype_to_hcl(dtype)
-    powers, sums = _exponentials(source, along, math_type(result), name, allows_empty_rows=False)
+    real = _real_type(source, result)
+    if dtype is None and not holds(result, to_value(True)):
+        result = common_type(result, BOOL)
+    powers, sums = _exponentials(source, along, real, name, allows_empty_rows=False)
     return stage(source.shape, lambda at: powers[at] / sums[replaced(at, along, 0)], name, result)
 
 
@@ -207,7 +217,7 @@ def attention(
     ):
         raise ArgumentError(f"attn_mask has shape {mask.shape}, and the scores only {shape}")
     factor = 1 / math.sqrt(depth or 1) if scale is None else arguments.real(scale, "scale")
-    real, name = math_type(q.dtype), label(name, "attention")
+    real, name = _real_type(q, k.dtype, v.dtype), label(name, "attention")
 
     def read(source: View, at: At, row: object, column: object) -> Value:
         outer = at[:-2]
@@ -229,6 +239,8 @@ def attention(
         # The greatest power is 1, so only a query that sees no key is divided by less.
         return total(powers[(*at[:-1], j)] * read(v, at, j, at[-1]), [j]) / maximum(weight, 1.0)
 
+    # The result is a weighted mean of the values, so it lies in their range.
+    result = q.dtype if q.dtype == v.dtype else common_type(q.dtype, v.dtype)
     scores = stage(shape, score, f"{name}_scores", real, "i j")
     powers, sums = _exponentials(scores, len(shape) - 1, real, name, allows_empty_rows=True)
-    return stage((*shape[:-1], v.shape[-1]), element, name, q.dtype, "i j")
+    return stage((*shape[:-1], v.shape[-1]), element, name, result, "i j")

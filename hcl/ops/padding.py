@@ -53,7 +53,9 @@ def pad(
 
     Modes are "constant", "reflect", "replicate" and "circular".
     """
-    return padded(arguments.tensor(input, "input"), pad, mode, value).as_stage(label(name, "pad"))
+    source = arguments.tensor(input, "input")
+    fill = arguments.element(value, "value", source.dtype)
+    return padded(source, pad, mode, fill).as_stage(label(name, "pad"))
 
 
 def padded(

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from hcl.lang.reductions import reduce_axis
-from hcl.lang.types import TypeLike, dtype_to_hcl
+from hcl.lang.types import TypeLike
 from hcl.ops import arguments
-from hcl.ops.stages import At, Formula, broadcast, label, stage, total
+from hcl.ops.stages import At, Formula, broadcast, label, stage, total, total_type
 from hcl.support.errors import ArgumentError
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value
@@ -24,7 +24,7 @@ def multiplied(left: View, right: View, out_dtype: TypeLike | None = None) -> Fo
     if (depth := left.shape[-1]) != right.shape[-2:][0]:
         raise ArgumentError(f"cannot multiply shape {left.shape} by shape {right.shape}")
     batch = arguments.broadcast_shape("the batches", left.shape[:-2], right.shape[:-2])
-    dtype = left.dtype if out_dtype is None else dtype_to_hcl(out_dtype)
+    dtype = total_type(out_dtype, depth, left.dtype, right.dtype)
 
     def element(at: At) -> Value:
         k, outer, own = reduce_axis(0, depth, "k"), at[: len(batch)], at[len(batch) :]
@@ -47,7 +47,7 @@ def linear(
     source, matrix = arguments.numeric(input, "input"), arguments.numeric(weight, "weight", 2, 2)
     outputs, depth = arguments.shaped(matrix, "weight", (matrix.shape[0], source.shape[-1])).shape
     offsets = arguments.optional(bias, "bias", (outputs,))
-    dtype = source.dtype if out_dtype is None else dtype_to_hcl(out_dtype)
+    dtype = total_type(out_dtype, depth, source.dtype, matrix.dtype, bias=offsets)
 
     def element(at: At) -> Value:
         k = reduce_axis(0, depth, "k")

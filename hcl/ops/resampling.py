@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hcl.ir.types import INT32, Type, integer, is_integer
+from hcl.ir.types import FLOAT32, FLOAT64, INT32, FixedPoint, Type, integer, is_integer
 from hcl.lang import reductions
 from hcl.lang.compute import cast, const_tensor
 from hcl.lang.control_flow import and_
@@ -18,11 +18,11 @@ from hcl.lang.intrinsics import clamp, floor, maximum, minimum
 from hcl.lang.reductions import ReduceAxis
 from hcl.ops import arguments
 from hcl.ops.arguments import Sizes
-from hcl.ops.stages import At, Formula, axes_over, image_loops, label
+from hcl.ops.stages import At, Formula, axes_over, image_loops, label, sample
 from hcl.support.errors import ArgumentError
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value
-from hcl.trace.widening import math_type
+from hcl.trace.widening import is_exact_in
 
 _NEAREST = ("nearest", "nearest-exact")
 _SPATIAL_RANKS = {"linear": 1, "bilinear": 2, "trilinear": 3, "bicubic": 2}
@@ -185,7 +185,8 @@ def resampled(
     scalings = _scalings(
         source.shape[2:], size, scale_factor, recompute=recompute, from_corner=from_corner
     )
-    dtype, real = source.dtype, math_type(source.dtype)
+    dtype = source.dtype
+    real = FLOAT32 if is_exact_in(sample(dtype), FLOAT32) else FLOAT64
     is_small = len(scalings) == 2 and sum(each.size for each in scalings) <= _SMALL_IMAGE
     by_pixel = is_small or (channels_last and source.shape[1] > 3)
     picks = [
@@ -205,6 +206,9 @@ def resampled(
                 for each, index in zip(scalings, at[2:], strict=True)
             ]
             result = _blend(source, at[:2], taps, real)
+        if isinstance(dtype, FixedPoint) and mode == "bicubic":
+            # A cubic overshoots, which must not wrap.
+            return cast(type(dtype)(dtype.bits, dtype.fracs, dtype.rounding, "saturate"), result)
         if not is_integer(dtype):
             return result
         nearest = cast(integer(True, dtype.bits + 2), floor(result + 0.5))

@@ -10,16 +10,17 @@ from hcl.ir.expr import Checked
 from hcl.ir.types import is_integer
 from hcl.lang.compute import cast, compute_in_place
 from hcl.lang.control_flow import else_, if_
-from hcl.lang.types import TypeLike, dtype_to_hcl
+from hcl.lang.types import Struct, TypeLike, dtype_to_hcl
 from hcl.ops import arguments
-from hcl.ops.stages import At, label, replaced
+from hcl.ops.stages import At, label, replaced, total_type
 from hcl.support.errors import ArgumentError, ArgumentTypeError
 from hcl.support.source import user_location
 from hcl.trace import operators
 from hcl.trace.bodies import record_body
+from hcl.trace.inference import holds, truncation_error
 from hcl.trace.state import current_trace
 from hcl.trace.tensors import Tensor, View
-from hcl.trace.values import Operand, Value
+from hcl.trace.values import Operand, Value, to_value
 
 
 def scan(
@@ -49,6 +50,11 @@ def scan(
             "an exclusive scan with its own combine_fn needs init, its first result"
         )
     extent, element = source.shape[along], source.dtype if dtype is None else dtype_to_hcl(dtype)
+    if dtype is None and combine_fn is operator.add:
+        element = total_type(None, extent + (init is not None), source.dtype)
+    arguments.element(init, "init", element)
+    # Only a sum's range is known in advance, so any other step must fit as it is.
+    is_checked = dtype is None and combine_fn is not operator.add
     count: Any = extent if length is None else _checked_length(length, extent)
 
     def step(result: Tensor, *loop: Value) -> None:
@@ -56,11 +62,15 @@ def scan(
         at = replaced(loop, along, place)
         previous = replaced(loop, along, place + 1 if reverse else place - 1)
 
+        def deliver(value: object) -> None:
+            if is_checked and not isinstance(element, Struct):
+                if not holds(element, total := to_value(value)):
+                    raise truncation_error(result.name, element, total)
+            result[at] = value
+
         def combined(total: object, new: At) -> None:
             operands, trace = (cast(element, total), cast(element, source[new])), current_trace()
-            body, delivers = record_body(
-                trace, lambda: combine_fn(*operands), lambda value: result.__setitem__(at, value)
-            )
+            body, delivers = record_body(trace, lambda: combine_fn(*operands), deliver)
             if not delivers:
                 raise ArgumentError("combine_fn must return a value")
             trace.emit(*body)
@@ -98,5 +108,5 @@ def _checked_length(length: object, extent: int) -> Any:
 def cumsum(
     input: View, dim: int, *, dtype: TypeLike | None = None, name: str | None = None
 ) -> Tensor:
-    """The running sum along `dim`."""
+    """The running sum along `dim`, in a type that holds it unless `dtype` names one."""
     return scan(arguments.numeric(input, "input"), dim, dtype=dtype, name=label(name, "cumsum"))

@@ -1,20 +1,25 @@
-"""What the operations build their stages from."""
+"""Helpers with which the operations build their stages."""
 
 from __future__ import annotations
 
 import inspect
-import math
+import operator
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, TypeAlias
 
-from hcl.ir.types import FixedPoint, Float, Type, fixed, integer, is_integer
+from hcl.ir.types import INT32, INT64, FixedPoint, Float, Type, fixed, integer, is_integer
 from hcl.lang import reductions
 from hcl.lang.compute import cast, compute
 from hcl.lang.reductions import ReduceAxis, reduce_axis
+from hcl.lang.types import TypeLike, dtype_to_hcl, stored_type
 from hcl.ops.arguments import Shape
+from hcl.trace.inference import holds, inferred_type
+from hcl.trace.nodes import Symbol
+from hcl.trace.origins import with_origin
 from hcl.trace.state import current_trace
 from hcl.trace.tensors import Tensor, View
-from hcl.trace.values import Value, to_value
+from hcl.trace.values import Origin, Value, to_value
 
 At: TypeAlias = tuple[Any, ...]
 
@@ -44,7 +49,7 @@ def with_loops(body: Callable[[At], object], names: Sequence[str]) -> Callable[.
 
 
 class Formula(View):
-    """A tensor with no memory: each read works its element out. Operations take it as any other."""
+    """A tensor with no memory, whose elements are computed each time that they are read."""
 
     body: Callable[[At], object]
     _shape: Shape
@@ -103,10 +108,34 @@ def exact_sum_type(term: Type, count: int) -> Type:
     return integer(term.signed, bits)
 
 
+def total_type(
+    named: TypeLike | None, count: int, *factors: Type, bias: View | None = None
+) -> Type:
+    """The `named` type, or else one that holds a sum of `count` products and a bias.
+
+    Operands of Int(32) or Int(64) keep their type, as in NumPy and PyTorch.
+    """
+    if named is not None:
+        return dtype_to_hcl(named)
+    operands = [*factors, *([] if bias is None else [bias.dtype])]
+    for word in (INT32, INT64):
+        if word in operands and all(is_integer(x) and holds(word, sample(x)) for x in operands):
+            return word
+    term = reduce(operator.mul, map(sample, factors))
+    span = reductions.span_of_sum(term, count)
+    result = Value(Symbol("sum", exact_sum_type(term.dtype, count)), span=span)
+    result = result if bias is None else result + sample(bias.dtype)
+    return inferred_type(with_origin(result, Origin(False, None)), "the result")
+
+
+def sample(dtype: Type) -> Value:
+    """Any value of a type, for asking what operators make of it."""
+    return Value(Symbol("sample", stored_type(dtype)))
+
+
 def total(term: Value, axes: Sequence[ReduceAxis], result: Type | None = None) -> Value:
-    """A sum that, cast to `result`, is rounded or wrapped just once."""
-    count = math.prod(axis.raw_span[1] + 1 for axis in axes)
-    accumulator = exact_sum_type(term.dtype, count)
+    """A sum that is rounded or wrapped only once, when it is cast to `result`."""
+    accumulator = exact_sum_type(term.dtype, reductions.most_steps(axes))
     # Wrapping at each step gives the same bits as wrapping at the end.
     if result is not None and is_integer(result) and is_integer(term.dtype):
         accumulator = result

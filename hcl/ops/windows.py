@@ -15,14 +15,15 @@ from hcl.lang.compute import cast
 from hcl.lang.control_flow import and_, or_
 from hcl.lang.intrinsics import maximum, minimum
 from hcl.lang.reductions import ReduceAxis, reduce_axis
-from hcl.lang.types import TypeLike, dtype_to_hcl
+from hcl.lang.types import TypeLike
 from hcl.ops import arguments
 from hcl.ops.arguments import Sizes
 from hcl.ops.padding import is_inside, read_or
-from hcl.ops.stages import At, Formula, label, replaced, row_major, total
+from hcl.ops.stages import At, Formula, label, replaced, row_major, sample, total, total_type
 from hcl.support.errors import ArgumentError
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value
+from hcl.trace.widening import exact_type
 
 _LOOPS = "n c y x"
 
@@ -134,7 +135,9 @@ def convolved(
         )
     offsets = arguments.optional(bias, "bias", (filters,))
     slides = _slides(source, kernel.shape[2:], stride, padding, dilation)
-    dtype = source.dtype if out_dtype is None else dtype_to_hcl(out_dtype)
+    dtype = total_type(
+        out_dtype, math.prod(kernel.shape[1:]), source.dtype, kernel.dtype, bias=offsets
+    )
 
     def element(at: At) -> Value:
         channel, own = reduce_axis(0, depth, "rc"), at[along]
@@ -208,7 +211,11 @@ class Pool:
             count = cast(INT32, divisor or reduce(operator.mul, sides))
             return total(read_or(self._source, where, 0), axes) / count
 
-        return Formula(self._shape, element, self._source.dtype)
+        dtype, taps = self._source.dtype, math.prod(slide.taps for slide in self._slides)
+        if divisor is not None and divisor < taps:
+            # The result is then no mean, and may lie outside the input's range.
+            dtype = total_type(None, taps, dtype if divisor > 0 else exact_type(-sample(dtype)))
+        return Formula(self._shape, element, dtype)
 
 
 def max_pool2d(

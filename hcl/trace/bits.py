@@ -15,7 +15,9 @@ from hcl.support.limits import MAX_INTERMEDIATE_BITS
 from hcl.support.source import user_location
 from hcl.trace import operators
 from hcl.trace.nodes import Computed, Read
+from hcl.trace.origins import widened_to
 from hcl.trace.values import Place, Value, assign, to_value
+from hcl.trace.widening import exact_type
 
 _DEEPEST_COMPARED = 10
 # Slice bounds are checked to be small, so wrapping at this width cannot change their difference.
@@ -174,6 +176,11 @@ def write_bits(value: Value, key: object, new: object) -> Value:
             "this slice has no bits: its bounds are equal, and the upper one is excluded"
         )
     source = to_value(new)
+    if is_integer(source.dtype):
+        source = widened_to(
+            source, int(width.value) if isinstance(width, Const) else value.dtype.bits
+        )
+        source = Value(source.ir_node, exact_type(source))
     if isinstance(source.dtype, Float):
         source = operators.convert(source, integer(False, value.dtype.bits))
     _insert(value, low, width, source)

@@ -20,6 +20,7 @@ from hcl.trace.frames import Frame
 from hcl.trace.handles import Axis, StageHandle
 from hcl.trace.keys import Key
 from hcl.trace.nodes import Symbol
+from hcl.trace.origins import merged_origin
 from hcl.trace.state import USE_LOOPS, Trace
 from hcl.trace.values import Value
 
@@ -29,7 +30,7 @@ _MOST_EXITS_RESTRUCTURED = 8
 
 def loop_variable(name: str, start: Value, stop: Value) -> Value:
     span: Span = start.raw_span[0], max(start.raw_span[0], stop.raw_span[1] - 1)
-    return Value(Symbol(name, loc=user_location()), span=span)
+    return Value(Symbol(name, loc=user_location()), span=span, origin=merged_origin([start, stop]))
 
 
 def lies_between(counter: Expr, start: Expr, stop: Expr) -> list[Expr]:

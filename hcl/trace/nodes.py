@@ -33,6 +33,8 @@ class Storage:
     loc: Location | None
     data: bytes | None = None
     is_placeholder: bool = False
+    # Whether nobody named its type, so that a store which would lose something is refused.
+    is_inferred: bool = False
     # For the stage graph: the StageHandle that stands for the caller, or for the constant.
     first_writer: Any = None
     # How often the program has asked for the name. A `def_` that does is traced for each name.

@@ -1,21 +1,19 @@
-"""Builds the IR for operators on traced values, with every conversion explicit."""
+"""Builds the IR for operators on traced values. Results are exact, and conversions explicit."""
 
 from __future__ import annotations
 
-from functools import reduce
+from functools import partial, reduce
 
 from hcl.ir import make
-from hcl.ir.expr import COMPARISONS, DIVISIONS, SHIFTS, Binary, Const, Expr, Unary
+from hcl.ir.expr import BITWISE, COMPARISONS, DIVISIONS, Binary, Const, Expr, Unary
 from hcl.ir.types import (
     BOOL,
+    FLOAT64,
     INDEX,
-    INT64,
-    FixedPoint,
     Float,
-    Index,
     Type,
-    bits_for,
     fixed,
+    float_format,
     integer,
     is_integer,
 )
@@ -23,42 +21,75 @@ from hcl.lang.types import Struct, field_offset, stored_type
 from hcl.passes.analysis.ranges import Span, binary_span, hull, magnitude, span_of, within
 from hcl.support.errors import APIError, DTypeError
 from hcl.support.source import user_location
-from hcl.trace.values import Value, to_value
-from hcl.trace.widening import common_type, math_type, result_type, sized_like
+from hcl.trace.origins import apply, merged_origin, origin_of, unwrapped, widened_to, with_origin
+from hcl.trace.values import Origin, Value, to_value
+from hcl.trace.widening import (
+    choice_type,
+    common_type,
+    exact_type,
+    is_exact_in,
+    result_type,
+    sized_like,
+    whole_bits,
+)
 
-_INDEX_OPERATORS = frozenset({"add", "sub", "mul", "div", "floordiv", "rem", "mod", "min", "max"})
+# An exact shift by a traced count may grow by this many bits. Past that it has a fixed width.
+_LONGEST_TRACED_SHIFT = 64
+
+
+class _IntegerPower(Value):
+    """An integer to a traced integer power: a Float(64), unless it is converted to an integer."""
+
+    __slots__ = ("ir_operands",)
+    ir_operands: tuple[Value, Value]
 
 
 def node_as(value: Value, dtype: Type) -> Expr:
     return make.cast(value.ir_node, stored_type(dtype))
 
 
-def _fits(span: Span, dtype: Type) -> bool:
-    return is_integer(dtype) and within(span, span_of(dtype)) and within(span, span_of(INDEX))
+def _fits_index(span: Span) -> bool:
+    return within(span, span_of(INDEX))
 
 
 def _are_indices(*values: Value) -> bool:
-    """Whether some are Index nodes, and the rest integer constants that could be."""
+    """Whether some are Index nodes, and the rest are integer constants that could be."""
     others = [value for value in values if value.ir_node.dtype != INDEX]
     return len(others) < len(values) and all(
-        isinstance(value.ir_node, Const)
-        and is_integer(value.dtype)
-        and _fits(value.raw_span, INDEX)
+        isinstance(value.ir_node, Const) and is_integer(value.dtype) and _fits_index(value.raw_span)
         for value in others
     )
 
 
+def _exact(node: Expr, span: Span) -> Value:
+    """A result that cannot have wrapped, so it lies in its type as well as in `span`."""
+    return Value(node, span=(max(span[0], node.dtype.lowest), min(span[1], node.dtype.highest)))
+
+
+def _cast(value: Value, dtype: Type) -> Value:
+    """Converts a value, and keeps its range if that is known to survive."""
+    source, target = value.ir_node.dtype, stored_type(dtype)
+    span, places = None, target.fracs - source.fracs
+    if not isinstance(source, Float) and not isinstance(target, Float) and places >= 0:
+        span = value.raw_span[0] << places, value.raw_span[1] << places
+        span = span if within(span, span_of(target)) else None
+    if span is not None and source == INDEX and is_integer(dtype):
+        return Value(value.ir_node, dtype, span)
+    return Value(node_as(value, dtype), dtype, span)
+
+
 def convert(operand: object, dtype: Type) -> Value:
-    """What `cast` and every store do."""
+    """The conversion that `cast` and every store perform."""
     if isinstance(dtype, Struct) and isinstance(operand, (tuple, list)):
         return _pack_fields(list(operand), dtype)
     value = to_value(operand)
     if isinstance(dtype, Struct) and not is_integer(value.ir_node.dtype):
         raise DTypeError(f"a struct is made from a tuple or an integer, not from {value.dtype}")
-    keeps_value = is_integer(value.ir_node.dtype) and _fits(value.raw_span, dtype)
-    if keeps_value and value.ir_node.dtype == INDEX:
-        return Value(value.ir_node, dtype, value.raw_span)
-    return Value(node_as(value, dtype), dtype, value.raw_span if keeps_value else None)
+    if isinstance(value, _IntegerPower) and is_integer(dtype) and dtype.bits > whole_bits(FLOAT64):
+        return _cast(wrapping_power(*value.ir_operands, integer(True, dtype.bits)), dtype)
+    if isinstance(dtype, Float) or dtype.overflow == "saturate":
+        value = unwrapped(value)
+    return _cast(widened_to(value, 32 if dtype == INDEX else whole_bits(dtype)), dtype)
 
 
 def _pack_fields(items: list[object], struct: Struct) -> Value:
@@ -85,10 +116,13 @@ def to_index(operand: object, role: str = "an index") -> Value:
     value = to_value(operand)
     if isinstance(value.dtype, Float):
         raise DTypeError(f"{role} cannot be a Float; convert it with hcl.cast(hcl.Index(), x)")
-    if not within(value.raw_span, span_of(INDEX)):
+    value = widened_to(value, 32)
+    origin = Origin(origin_of(value).has_small_operands, None)
+    if not _fits_index(value.raw_span):
         # A huge index must stay out of range rather than wrap into it.
-        value = binary("min", binary("max", value, INDEX.lowest), INDEX.highest)
-    return convert(value, INDEX)
+        value = _arithmetic("max", value, to_value(INDEX.lowest))
+        value = _arithmetic("min", value, to_value(INDEX.highest))
+    return with_origin(_cast(value, INDEX), origin)
 
 
 def to_condition(operand: object) -> Expr:
@@ -99,131 +133,213 @@ def to_condition(operand: object) -> Expr:
 
 def binary(op: str, left: object, right: object) -> Value:
     a, b = to_value(left, right), to_value(right, left)
-    if op in COMPARISONS:
-        return _compare(op, a, b)
-    if op in SHIFTS:
-        return _shift(op, a, b)
     if op == "pow":
-        return _power(a, b)
-    dtype = result_type(op, a.dtype, b.dtype)
-    index = _on_indices(op, a, b, dtype)
-    return Value(_on_data(op, a, b, dtype), dtype) if index is None else index
+        return _power(unwrapped(a), unwrapped(b))
+    if op not in ("shl", "shr"):
+        return apply(op, partial(_compare if op in COMPARISONS else _arithmetic, op), a, b)
+    if isinstance(a.dtype, Float) or not is_integer(b.ir_node.dtype):
+        raise APIError(f"cannot shift {a.dtype} by {b.dtype}; multiply by a power of two instead")
+    return (_shift_left if op == "shl" else _shift_right)(a, unwrapped(b))
 
 
 def _on_indices(op: str, a: Value, b: Value, dtype: Type) -> Value | None:
+    """Arithmetic on loop variables stays an Index node, which the analyses can read."""
     if not _are_indices(a, b):
         return None
     if op == "and" and isinstance(b.ir_node, Const) and (period := b.raw_span[0] + 1) > 0:
-        if period.bit_count() == 1 and _fits((0, period), INDEX):
+        if period.bit_count() == 1 and period <= INDEX.highest:
             op, b = "mod", to_value(period)
     span = binary_span(op, a.raw_span, b.raw_span, INDEX.bits)
-    if op not in _INDEX_OPERATORS or not _fits(span, dtype):
+    if op in BITWISE or not _fits_index(span) or not within(span, span_of(dtype)):
         return None
     node = make.binary(op, node_as(a, INDEX), node_as(b, INDEX), user_location())
     return Value(node, dtype, span)
 
 
-def _holding(value: Value) -> Type:
-    """A type for the value that loses nothing: an Index may lie outside what it counts as."""
-    if value.dtype != INDEX:
-        return stored_type(value.dtype)
-    signed = value.raw_span[0] < 0
-    return integer(signed, max(32, bits_for(*value.raw_span, signed)))
-
-
-def _on_data(op: str, a: Value, b: Value, dtype: Type) -> Expr:
-    left, right = _operand_types(op, a, b, dtype)
+def _arithmetic(op: str, a: Value, b: Value) -> Value:
+    dtype, are_indices = result_type(op, a, b), a.dtype == b.dtype == INDEX
+    if (index := _on_indices(op, a, b, INDEX if are_indices else dtype)) is not None:
+        return index
+    left, right = _operand_types(op, exact_type(a), exact_type(b), dtype)
+    operands = node_as(a, left), node_as(b, right)
     loc = user_location() if op in DIVISIONS else None
-    if isinstance(dtype, Float) and op == "floordiv":
-        return Unary(make.binary("div", node_as(a, left), node_as(b, right), loc), "floor")
-    return make.cast(make.binary(op, node_as(a, left), node_as(b, right), loc), dtype)
+    if isinstance(dtype, Float):
+        node = make.binary("div" if op == "floordiv" else op, *operands, loc)
+        return Value(Unary(node, "floor") if op == "floordiv" else node)
+    span = binary_span(op, _raw_span(a, left), _raw_span(b, right), left.bits)
+    result = _exact(make.cast(make.binary(op, *operands, loc), dtype), span)
+    return _cast(result, INDEX) if are_indices and _fits_index(span) else result
 
 
-def _operand_types(op: str, a: Value, b: Value, result: Type) -> tuple[Type, Type]:
-    """The types in which an operator gives the exact result, wrapped to `result`."""
-    if isinstance(result, (Float, Index)):
-        return _computed_in(result), _computed_in(result)
-    left, right = _holding(a), _holding(b)
-    if op in ("rem", "min", "max"):
-        return common_type(left, right), common_type(left, right)
-    signed, bits, fracs = result.signed, result.bits, left.fracs
-    if op in ("div", "floordiv"):
-        signed, fracs = left.signed or right.signed, result.fracs + right.fracs
-        dividend_bits = left.bits + fracs - left.fracs + (signed and not left.signed)
-        bits = max(bits, dividend_bits, right.bits + (signed and not right.signed))
-    elif op != "mul":
+def _raw_span(value: Value, wider: Type) -> Span:
+    places = wider.fracs - value.ir_node.dtype.fracs
+    return value.raw_span[0] << places, value.raw_span[1] << places
+
+
+def _operand_types(op: str, a: Type, b: Type, result: Type) -> tuple[Type, Type]:
+    """The types to which both operands are widened, so that the operator is exact."""
+    if isinstance(result, Float) or op not in ("mul", "div", "floordiv"):
         return result, result
-    if isinstance(result, FixedPoint):
-        return fixed(signed, bits, fracs), fixed(signed, bits, right.fracs)
-    return integer(signed, bits), integer(signed, bits)
-
-
-def _computed_in(dtype: Type) -> Type:
-    """Analyses take Index arithmetic to be exact, so what might wrap is done in Int(64)."""
-    return INT64 if dtype == INDEX else dtype
+    signed, bits, fracs = result.signed, result.bits, [a.fracs, b.fracs]
+    if op != "mul":
+        fracs = [max(fracs)] * 2 if op == "floordiv" else [result.fracs + b.fracs, b.fracs]
+        for dtype, places in zip((a, b), fracs, strict=True):
+            bits = max(bits, whole_bits(dtype) + places + (signed and not dtype.signed))
+    return sized_like(result, signed, bits, fracs[0]), sized_like(result, signed, bits, fracs[1])
 
 
 def _compare(op: str, a: Value, b: Value) -> Value:
-    dtype = INDEX if _are_indices(a, b) else common_type(_holding(a), _holding(b))
-    return Value(make.compare(op, node_as(a, dtype), node_as(b, dtype)))
+    dtype = INDEX if _are_indices(a, b) else choice_type(a, b)
+    left, right = node_as(a, dtype), node_as(b, dtype)
+    result = make.compare(op, left, right)
+    for rounded, real in ((a, b), (b, a)) if isinstance(dtype, Float) else ():
+        source, node = exact_type(rounded), real.ir_node
+        is_small = isinstance(node, Const) and abs(node.value) < 2 ** (dtype.fracs - source.fracs)
+        if not is_exact_in(rounded, dtype) and not is_small:
+            # Rounding keeps the order, so only a tie needs a second look, in the exact type.
+            exact = fixed(True, source.bits + 2, source.fracs)
+            if whole_bits(source) > float_format(dtype).max_exponent:
+                exact = type(exact).derived(exact.bits, exact.fracs, None, "saturate")
+            tie = make.compare(op, node_as(a, exact), node_as(b, exact))
+            result = make.select(make.compare("eq", left, right), tie, result)
+    return Value(result)
 
 
-def _shift(op: str, a: Value, b: Value) -> Value:
-    if isinstance(a.dtype, Float) or not is_integer(b.ir_node.dtype):
-        raise APIError(f"cannot shift {a.dtype} by {b.dtype}; multiply by a power of two instead")
-    dtype = stored_type(a.dtype)
-    if isinstance(b.ir_node, Const) and 0 <= b.raw_span[0] < INDEX.bits - 1:
-        scaling, scale = "mul" if op == "shl" else "floordiv", to_value(1 << b.raw_span[0])
-        if (index := _on_indices(scaling, a, scale, dtype)) is not None:
-            return index
-    return Value(make.cast(make.binary(op, node_as(a, _computed_in(dtype)), b.ir_node), dtype))
+def _scaled_index(op: str, a: Value, count: Value, dtype: Type) -> Value | None:
+    if isinstance(count.ir_node, Const) and 0 <= count.raw_span[0] < INDEX.bits - 1:
+        return _on_indices(op, a, to_value(1 << count.raw_span[0]), dtype)
+    return None
+
+
+def _shift_right(a: Value, count: Value) -> Value:
+    origin, dtype = origin_of(a)._replace(unwrapped=None), exact_type(a)
+    result = _scaled_index("floordiv", a, count, stored_type(a.dtype))
+    if result is None:
+        span = binary_span("shr", a.raw_span, count.raw_span, dtype.bits)
+        result = _exact(make.binary("shr", node_as(a, dtype), count.ir_node), span)
+    return with_origin(_cast(result, INDEX) if a.dtype == INDEX else result, origin)
+
+
+def _shift_left(a: Value, count: Value) -> Value:
+    """Wraps in the operand's own width, and keeps the exact result for users that are wider."""
+    origin, exact = origin_of(a), _exact_shift(unwrapped(a), count)
+    own = origin.own_type
+    # A shift that would drop every bit cannot be meant to wrap.
+    if own is None or count.raw_span[0] >= own.bits or not within(a.raw_span, span_of(own)):
+        return exact
+    if origin.wraps_at is None and within(exact.raw_span, span_of(own)):
+        index = _scaled_index("mul", a, count, own)
+        node = make.binary("shl", node_as(a, own), count.ir_node)
+        return with_origin(Value(node, own, exact.raw_span) if index is None else index, origin)
+    is_settled = origin.wraps_at is not None and origin.unwrapped is None
+    wraps_at = min(origin.wraps_at or own.bits, max(whole_bits(own), 1))
+    origin = origin._replace(wraps_at=wraps_at, unwrapped=None if is_settled else exact)
+    return Value(make.binary("shl", node_as(a, own), count.ir_node), own, origin=origin)
+
+
+def _exact_shift(a: Value, count: Value) -> Value:
+    origin, dtype = origin_of(a)._replace(own_type=None), exact_type(a)
+    most, (low, high) = max(count.raw_span[1], 0), a.raw_span
+    if most > _LONGEST_TRACED_SHIFT and not isinstance(count.ir_node, Const):
+        whole = max(2 * whole_bits(dtype), _LONGEST_TRACED_SHIFT)
+        wide = sized_like(dtype, low < 0, whole + dtype.fracs, dtype.fracs)
+        origin = origin._replace(wraps_at=origin.wraps_at or whole)
+        return Value(make.binary("shl", node_as(a, wide), count.ir_node), origin=origin)
+    wide = sized_like(dtype, dtype.signed, dtype.bits + most, dtype.fracs)
+    result = _scaled_index("mul", a, count, INDEX if a.dtype == INDEX else wide)
+    if result is None:
+        span = min(low << most, 0), max(high << most, 0)
+        result = _exact(make.binary("shl", node_as(a, wide), count.ir_node), span)
+    is_index = a.dtype == INDEX and _fits_index(result.raw_span)
+    return with_origin(_cast(result, INDEX) if is_index else result, origin)
 
 
 def _power(a: Value, b: Value) -> Value:
-    both_float = isinstance(a.dtype, Float) and isinstance(b.dtype, Float)
-    dtype = common_type(a.dtype, b.dtype) if both_float else math_type(a.dtype)
-    base, exponent = node_as(a, dtype), node_as(b, dtype)
-    is_square = isinstance(exponent, Const) and exponent.value == 2
-    return Value(Binary("mul", base, base) if is_square else Binary("pow", base, exponent))
+    dtype, exponent = common_type(exact_type(a), exact_type(b)), b.ir_node
+    if not isinstance(dtype, Float) and is_integer(b.dtype) and isinstance(exponent, Const):
+        if exponent.value > 0:
+            # Refuses a result that is too wide before any work is done.
+            sized_like(dtype, True, exact_type(a).bits * int(exponent.value))
+            result = a
+            for bit in f"{exponent.value:b}"[1:]:
+                result = binary("mul", result, result)
+                result = binary("mul", result, a) if bit == "1" else result
+            return result
+        if exponent.value == 0:
+            return to_value(1)
+    real = dtype if isinstance(dtype, Float) else FLOAT64
+    base, exponent = convert(a, real).ir_node, convert(b, real).ir_node
+    if isinstance(exponent, Const) and exponent.value == 2:
+        return Value(Binary("mul", base, base))
+    if not is_integer(dtype):
+        return Value(Binary("pow", base, exponent))
+    is_small = merged_origin([a, b]).has_small_operands and b.raw_span[1] >= 0
+    power = _IntegerPower(Binary("pow", base, exponent), origin=Origin(is_small, None))
+    object.__setattr__(power, "ir_operands", (a, b))
+    return power
+
+
+def wrapping_power(base: Value, exponent: Value, dtype: Type) -> Value:
+    """The low bits of an integer power, by repeated squaring. Fractions round toward zero."""
+    result, square = convert(1, dtype), _cast(base, dtype)
+    for bit in range(max(exponent.raw_span[1], 1).bit_length()):
+        result = convert(result * select((exponent >> bit) & 1, square, 1), dtype)
+        square = convert(square * square, dtype)
+    return _cast(select((exponent < 0) & (abs(base) != 1), 0, result), dtype)
 
 
 def select(condition: object, left: object, right: object) -> Value:
-    a, b = to_value(left, right), to_value(right, left)
-    is_struct = isinstance(a.dtype, Struct) and a.dtype == b.dtype
-    dtype = a.dtype if is_struct else common_type(a.dtype, b.dtype)
-    span = hull(a.raw_span, b.raw_span)
-    stays_index = _are_indices(a, b) and _fits(span, dtype)
-    arms = (node_as(arm, INDEX if stays_index else dtype) for arm in (a, b))
-    return Value(make.select(to_condition(condition), *arms), dtype, span if stays_index else None)
+    test = to_condition(condition)
+
+    def build(a: Value, b: Value) -> Value:
+        keeps_type = a.dtype == b.dtype and (isinstance(a.dtype, Struct) or a.dtype == INDEX)
+        dtype = a.dtype if keeps_type else choice_type(a, b)
+        arms = (node_as(arm, INDEX if _are_indices(a, b) else dtype) for arm in (a, b))
+        if isinstance(dtype, Float):
+            return Value(make.select(test, *arms))
+        return Value(make.select(test, *arms), dtype, hull(*(_raw_span(x, dtype) for x in (a, b))))
+
+    return apply("select", build, to_value(left, right), to_value(right, left))
+
+
+def _signed_unary(op: str, value: Value, span: Span) -> Value:
+    """A negation or a magnitude, with one more bit so that the most negative value has one."""
+    origin, dtype = origin_of(value)._replace(own_type=None), exact_type(value)
+    wide = sized_like(dtype, True, dtype.bits + 1, dtype.fracs)
+    if value.ir_node.dtype == INDEX and _fits_index(span):
+        node = make.sub(Const(0), value.ir_node) if op == "neg" else Unary(value.ir_node, op)
+        return Value(node, INDEX if value.dtype == INDEX else wide, span, origin=origin)
+    # HeteroCL programs expect `-x` to report the type of a signed x.
+    reported = value.dtype if op == "neg" and dtype.signed and value.dtype != INDEX else wide
+    return Value(Unary(node_as(value, wide), op), reported, span, origin=origin)
 
 
 def negative(value: Value) -> Value:
-    dtype = stored_type(value.dtype)
-    if (index := _on_indices("sub", to_value(0), value, dtype)) is not None:
-        return index
-    if dtype.overflow == "saturate":
-        return convert(_unary("neg", value, fixed(True, dtype.bits + 1, dtype.fracs)), dtype)
-    return _unary("neg", value, dtype)
-
-
-def invert(value: Value) -> Value:
     if isinstance(value.dtype, Float):
-        raise APIError("~ takes an integer, not a Float; for a condition write hcl.not_")
-    return _unary("not", value, stored_type(value.dtype))
+        return Value(Unary(value.ir_node, "neg"))
+    value = unwrapped(value)
+    return _signed_unary("neg", value, (-value.raw_span[1], -value.raw_span[0]))
 
 
 def absolute(value: Value) -> Value:
-    """A signed integer or fixed value gains a bit, so that its lowest value has one too."""
-    dtype = stored_type(value.dtype)
-    if not dtype.signed:
-        return convert(value, dtype)
-    if not isinstance(dtype, Float) and dtype != INDEX:
-        dtype = sized_like(dtype, dtype, dtype.bits + 1, dtype.fracs)
-    span = 0, magnitude(value.raw_span)
-    if _are_indices(value) and _fits(span, dtype):
-        return Value(Unary(value.ir_node, "abs"), dtype, span)
-    return _unary("abs", value, dtype)
+    if isinstance(value.dtype, Float):
+        return Value(Unary(value.ir_node, "abs"))
+    value = unwrapped(value)
+    if not value.dtype.signed:
+        return Value(
+            value.ir_node, stored_type(value.dtype), value.raw_span, origin=value.ir_origin
+        )
+    return _signed_unary("abs", value, (0, magnitude(value.raw_span)))
 
 
-def _unary(op: str, value: Value, dtype: Type) -> Value:
-    return Value(make.cast(Unary(node_as(value, _computed_in(dtype)), op), dtype))
+def invert(value: Value) -> Value:
+    """Flips the bits of the value's own type, so an unsigned value stays unsigned."""
+    if isinstance(value.dtype, Float):
+        raise APIError("~ takes an integer, not a Float; for a condition write hcl.not_")
+    origin, (low, high) = origin_of(value), value.raw_span
+    dtype = integer(True, INDEX.bits) if value.dtype == INDEX else exact_type(value)
+    ones = -1 if dtype.signed else dtype.highest
+    result = Value(Unary(node_as(value, dtype), "not"), span=(ones - high, ones - low))
+    exact = invert(origin.unwrapped) if origin.unwrapped is not None and dtype.signed else None
+    result = _cast(result, INDEX) if value.dtype == INDEX else result
+    return with_origin(result, origin._replace(unwrapped=exact))

@@ -135,6 +135,14 @@ class Trace:
         self._declared[storage] = next((each for each in inner if each.is_branch), None), tick()
         return buffer.id
 
+    def retype(self, storage: Storage, dtype: Type) -> None:
+        """Changes the type of a tensor that was declared before its value was known."""
+        buffer_id, frame = self._buffers[storage]
+        storage.dtype = dtype
+        for at, entry in enumerate(frame.entries):
+            if isinstance(entry, Alloc) and entry.buffer.id == buffer_id:
+                frame.entries[at] = replace(entry, buffer=replace(entry.buffer, dtype=dtype))
+
     def adopt(self, storage: Storage) -> None:
         self._buffers[storage] = self.new_id(storage.key), self.frames[0]
         self.storages[self._buffers[storage][0]] = storage

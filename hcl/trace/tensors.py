@@ -19,9 +19,10 @@ from hcl.support.source import user_location
 from hcl.trace import operators
 from hcl.trace.flatten import flatten
 from hcl.trace.handles import Axis, StageHandle
+from hcl.trace.inference import holds, truncation_error
 from hcl.trace.nodes import Read, Storage
 from hcl.trace.state import current_trace, session
-from hcl.trace.values import Operand, Place, Value
+from hcl.trace.values import Operand, Place, Value, to_value
 
 _STORABLE = (Operand, numbers.Number)
 _USE_STAGES = "use hcl.compute, a reduction such as hcl.sum, or hcl.ops"
@@ -165,6 +166,9 @@ class View(Operand):
             raise APIError(
                 f"{self.name} is a constant; hcl.copy makes a tensor that can be written"
             )
+        if storage.is_inferred and self.dtype == storage.dtype:
+            if not holds(self.dtype, given := to_value(new)):
+                raise truncation_error(self.name, self.dtype, given)
         value = operators.node_as(operators.convert(new, self.dtype), storage.dtype)
         trace = current_trace()
         buffer = trace.buffer_id(storage)

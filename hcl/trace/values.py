@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 import sys
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import numpy as np
 
 from hcl.ir import make
 from hcl.ir.expr import Const, Expr
-from hcl.ir.types import BOOL, FLOAT64, INDEX, Float, Type, bits_for, integer
+from hcl.ir.types import BOOL, FLOAT64, Float, Type, bits_for, float_format, integer
 from hcl.lang.types import Struct, TypeLike, dtype_to_hcl
 from hcl.passes.analysis.ranges import Span, span_of
 from hcl.support.errors import APIError, UnknownMemberError, UnsupportedOperationError
@@ -108,6 +109,18 @@ class Place(NamedTuple):
     write: Callable[[object, int], None]
 
 
+class Origin(NamedTuple):
+    """What the operators that made a value know about it. `origins` explains the rules."""
+
+    # Whether Int(32) holds every operand that it was computed from.
+    has_small_operands: bool
+    # The type in which a left shift of it wraps. The result of arithmetic has none.
+    own_type: Type | None
+    # The whole bits at which a left shift inside it wraps, and its value without that wrap.
+    wraps_at: int | None = None
+    unwrapped: Value | None = None
+
+
 class Value(Operand):
     """An expression.
 
@@ -115,9 +128,11 @@ class Value(Operand):
     `raw_span` shows that it equals the arithmetic that `dtype` describes.
     """
 
-    __slots__ = ("dtype", "ir_node", "raw_span", "write_back")
+    __slots__ = ("dtype", "ir_node", "ir_origin", "raw_span", "write_back")
     dtype: Type
     ir_node: Expr
+    ir_origin: Origin | None
+    # Bounds on the raw integer. They mean nothing for a Float.
     raw_span: Span
     # The element, field or bits that this value reads, if it reads just one such.
     write_back: Place | None
@@ -128,13 +143,15 @@ class Value(Operand):
         dtype: Type | None = None,
         span: Span | None = None,
         write_back: Place | None = None,
+        *,
+        origin: Origin | None = None,
     ) -> None:
         if isinstance(node, Const) and not isinstance(node.dtype, Float):
             span = int(node.value), int(node.value)
         elif span is None:
-            span = span_of(node.dtype if node.dtype.bits <= INDEX.bits else _BEYOND_INDEX)
+            span = span_of(node.dtype)
         for slot, value in zip(
-            Value.__slots__, (dtype or node.dtype, node, span, write_back), strict=True
+            Value.__slots__, (dtype or node.dtype, node, origin, span, write_back), strict=True
         ):
             object.__setattr__(self, slot, value)
 
@@ -217,12 +234,14 @@ def assign(target: Value, new: object, bits: int = -1) -> None:
     object.__setattr__(target, "ir_node", place.read().ir_node)
 
 
-# Only spans that fit an Index matter, so wider types share one that does not.
-_BEYOND_INDEX = integer(True, INDEX.bits + 1)
+def _is_in_range(number: float, real: Type) -> bool:
+    """Whether a Float type holds a number without overflow or underflow."""
+    limits = float_format(real)
+    return not 0 < abs(number) < math.inf or limits.smallest <= abs(number) <= limits.largest
 
 
 def to_value(operand: object, beside: object = None) -> Value:
-    """A float literal takes the type of a Float value `beside` it."""
+    """A float literal takes the type of a Float value `beside` it, if it is in that range."""
     if isinstance(operand, Operand):
         return operand.as_value()
     if isinstance(operand, np.generic) or (isinstance(operand, np.ndarray) and not operand.shape):
@@ -234,12 +253,16 @@ def to_value(operand: object, beside: object = None) -> Value:
             "== and != compare two numbers, not whole tensors, lists or text; index each side, "
             "and write ord(c) for a character"
         )
-    if isinstance(operand, int):
-        return Value(Const(int(operand), integer(True, max(32, bits_for(operand, operand, True)))))
-    if isinstance(operand, float):
+    if isinstance(operand, (int, float)):
+        if isinstance(operand, int):
+            literal = Const(operand, integer(True, max(32, bits_for(operand, operand, True))))
+        else:
+            literal = Const(operand, FLOAT64)
         other = beside.as_value().dtype if isinstance(beside, Operand) else None
-        literal = Const(operand, FLOAT64)
-        return Value(make.cast(literal, other) if isinstance(other, Float) else literal)
+        if isinstance(other, Float) and not _is_in_range(operand, other):
+            return Value(make.cast(literal, FLOAT64))
+        is_adopted = isinstance(other, Float) and isinstance(operand, float)
+        return Value(make.cast(literal, other) if other and is_adopted else literal)
     what = "None (is a return missing?)" if operand is None else f"a {type(operand).__name__}"
     if isinstance(operand, Axis):
         what = "an axis, which is for schedules; use the body's own index, or an hcl.reduce_axis"

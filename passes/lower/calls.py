@@ -19,6 +19,7 @@ from hcl.passes.analysis.ranges import Ranges, within
 from hcl.passes.analysis.work import is_heavy, is_hot
 from hcl.passes.lower.bounds import check_bounds
 from hcl.passes.opt.fuse_padding import padded_buffers
+from hcl.passes.opt.narrow_temporaries import narrow_temporaries
 from hcl.passes.schedule.outline import is_outlined, outline_stages
 from hcl.support.errors import BoundsError
 
@@ -46,7 +47,7 @@ def inline_calls(module: Module, instances: list[dict[int, int]] | None = None) 
             instances.append({n: n for n in (*inside.buffers, *inside.loops, *inside.stages)} | new)
         return rewrite(body, inline)
 
-    body = rewrite(module.body, inline)
+    body = narrow_temporaries(rewrite(module.body, inline))
     return replace(module, body=body, next_id=ids.next)
 
 
@@ -66,7 +67,7 @@ def plan_calls(module: Module, *, vectorizes: bool = False) -> Module:
     module = replace(module, body=_merged(module.body))
     planner = _Planner(module, vectorizes=vectorizes and is_heavy(module.body))
     while (body := planner.inline_some(module.body)) is not module.body:
-        module = replace(module, body=body, next_id=planner.ids.next)
+        module = replace(module, body=narrow_temporaries(body), next_id=planner.ids.next)
     return module
 
 

@@ -22,7 +22,7 @@ from hcl.passes.analysis.accumulation import accumulation
 from hcl.passes.analysis.ranges import Ranges, Span, hull
 
 # The low bits of these results depend on the low bits of the operands alone.
-_MODULAR = frozenset({"add", "sub", "mul", "and", "or", "xor", "neg", "not"})
+MODULAR = frozenset({"add", "sub", "mul", "and", "or", "xor", "neg", "not"})
 
 
 def narrow_widths(module: Module) -> Module:
@@ -38,7 +38,7 @@ def _keeps_its_type(dtype: Type) -> bool:
     return isinstance(dtype, Float) or dtype in (BOOL, INDEX)
 
 
-def _is_plain_cast(expr: e.Expr) -> bool:
+def is_plain_cast(expr: e.Expr) -> bool:
     """Whether an expression only shifts and wraps the raw bits of its operand."""
     if not isinstance(expr, (e.Cast, e.Bitcast)):
         return False
@@ -92,7 +92,7 @@ class Narrower:
         is_arithmetic = isinstance(expr, e.Binary) and expr.op not in e.BITWISE
         if isinstance(expr, (e.Const, e.Load)) or (
             _keeps_its_type(dtype)
-            and not _is_plain_cast(expr)
+            and not is_plain_cast(expr)
             and not (dtype == BOOL and is_arithmetic)
         ):
             return self._operator_unchanged(expr)
@@ -130,7 +130,7 @@ class Narrower:
         return make.cast(result, target)
 
     def _can_retype(self, expr: e.Expr) -> bool:
-        if _is_plain_cast(expr):
+        if is_plain_cast(expr):
             return True
         if isinstance(expr, e.Unary) and expr.op in ("popcount", "reverse"):
             return False
@@ -153,7 +153,7 @@ class Narrower:
                 return e.Binary("shl", self._low_bits(lhs, work), self._exact(rhs))
             case e.Binary("shr", lhs, rhs):
                 return e.Binary("shr", self._exact(lhs), self._exact(rhs))
-            case e.Binary(op=op) | e.Unary(op=op) if op not in _MODULAR:
+            case e.Binary(op=op) | e.Unary(op=op) if op not in MODULAR:
                 spans = map(self._ranges.of, expr.operands)
                 work = self._machine_type(*spans, self._ranges.before_wrapping(expr))
         return expr.with_operands([self._low_bits(operand, work) for operand in expr.operands])

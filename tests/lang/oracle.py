@@ -1,4 +1,4 @@
-"""The language's arithmetic on Python numbers, sharing no code with the compiler.
+"""Arithmetic on Python numbers, which shares no code and no typing rule with the compiler.
 
 A value is a Fraction, or a float if its type is a Float. None stands for a fault.
 """
@@ -55,55 +55,6 @@ INDEX, BOOL = Format("index", 64), Format("int", 1, False)
 FLOAT32, FLOAT64 = Format("float", 32), Format("float", 64)
 
 
-def literal_format(number, beside=None):
-    if isinstance(number, bool):
-        return BOOL
-    if isinstance(number, float):
-        return beside if beside is not None and beside.kind == "float" else FLOAT64
-    return Format("int", max(32, (~number if number < 0 else number).bit_length() + 1))
-
-
-def tabled(t):
-    return Format("int", 32, False) if t == INDEX else t
-
-
-def common_format(a, b):
-    if floats := [t for t in (a, b) if t.kind == "float"]:
-        return max(floats)
-    if a == b == INDEX:
-        return INDEX
-    a, b = tabled(a), tabled(b)
-    signed, fracs = a.signed or b.signed, max(a.fracs, b.fracs)
-    whole = max(t.bits - t.fracs + (signed and not t.signed) for t in (a, b))
-    return Format("fixed" if "fixed" in (a.kind, b.kind) else "int", whole + fracs, signed, fracs)
-
-
-def result_format(op, a, b):
-    if op in COMPARISONS:
-        return BOOL
-    if op in ("<<", ">>"):
-        return a
-    common = common_format(a, b)
-    if common.kind in ("float", "index"):
-        return common
-    a, b = tabled(a), tabled(b)
-    if op in ("+", "-"):
-        return common._replace(bits=common.bits + 1)
-    if op == "*":
-        return common._replace(bits=a.bits + b.bits, fracs=a.fracs + b.fracs)
-    if op in ("/", "//") and common.kind == "int":
-        return common._replace(bits=a.bits + (b.signed and not a.signed))
-    if op in ("/", "//"):
-        bits, fracs = a.bits + b.bits + (a.signed != b.signed), a.fracs + b.bits - b.fracs
-        # A negative number of fraction bits turns into more integer bits.
-        return common._replace(bits=bits - min(fracs, 0), fracs=max(fracs, 0))
-    return common
-
-
-def math_format(t):
-    return t if t.kind == "float" else FLOAT32 if tabled(t).bits <= 32 else FLOAT64
-
-
 def nearest_float(x, t):
     if x == 0 or (isinstance(x, float) and not math.isfinite(x)):
         return float(x)
@@ -145,10 +96,9 @@ def whole_float(rounder, x):
     return math.copysign(rounder(x), x) if math.isfinite(x) else x
 
 
-def _float_binary(op, x, y, t):
+def float_binary(op, x, y, t):
     """A double has over twice the digits of a single, so rounding through one changes nothing."""
-    if op in COMPARISONS:
-        return Fraction(COMPARISONS[op](x, y))
+    x, y = convert(x, t), convert(y, t)
     if math.isnan(x) or math.isnan(y):
         return math.nan
     if op in RING:
@@ -161,19 +111,14 @@ def _float_binary(op, x, y, t):
     return quotient if op == "/" else whole_float(math.floor, quotient)
 
 
-def binary(op, x, a, y, b):
-    t, common = result_format(op, a, b), common_format(a, b)
-    if common.kind == "float":
-        return _float_binary(op, convert(x, common), convert(y, common), common)
-    if op in COMPARISONS:
-        return Fraction(COMPARISONS[op](x, y))
-    if op in ("<<", ">>"):
-        raw, count = int(x * 2**a.fracs), int(y) if 0 <= y < a.bits else a.bits
-        return from_pattern(raw << count if op == "<<" else raw >> count, t)
+def exact_binary(op, x, y, fracs=0):
+    """The mathematical result. `/` rounds toward zero at `fracs` bits, and `%` is C's."""
     if op in BITWISE:
-        return from_pattern(BITWISE[op](int(x), int(y)), t)
+        return Fraction(BITWISE[op](int(x), int(y)))
     if op in ("/", "//", "%") and y == 0:
         return None
-    if op in ("/", "//"):
-        return convert(x / y, t, "toward_zero" if op == "/" else "down")
-    return convert(x - y * math.trunc(x / y) if op == "%" else (RING | EXTREMES)[op](x, y), t)
+    if op == "/":
+        return Fraction(math.trunc(x / y * 2**fracs), 2**fracs)
+    if op in ("//", "%"):
+        return Fraction(x // y) if op == "//" else x - y * math.trunc(x / y)
+    return Fraction((RING | EXTREMES | COMPARISONS)[op](x, y))

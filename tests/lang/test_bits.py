@@ -40,7 +40,7 @@ def test_a_slice_has_its_own_width_when_that_is_constant():
 
 def test_a_bound_that_wraps_gives_no_constant_width(target):
     def results(x, k):
-        return [x[k - hcl.cast("uint2", 1) : k]]
+        return [x[hcl.cast("uint3", k - 1) : k]]
 
     assert evaluate(target, results, ("uint8", [255, 255]), ("uint2", [0, 2])) == [[127, 1]]
 
@@ -85,8 +85,9 @@ def test_the_bits_of_fixed_point_are_those_of_its_raw_value(target):
 def test_reverse_and_popcount(target, bits):
     def results(x):
         signed = hcl.bitcast(x, hcl.Int(bits))
-        assert signed.reverse().dtype == hcl.popcount(signed).dtype == hcl.Int(bits)
-        return x.reverse(), hcl.popcount(x), hcl.popcount(signed)[:], x[: bits // 2 + 1].reverse()
+        assert signed.reverse().dtype == hcl.Int(bits)
+        assert hcl.popcount(signed).dtype == (hcl.Int(bits) if bits > 2 else hcl.UInt(bits))
+        return x.reverse(), hcl.popcount(x), hcl.popcount(signed), x[: bits // 2 + 1].reverse()
 
     def mirrored(x, width):
         return sum(field(x, k, k + 1) << (width - 1 - k) for k in range(width))

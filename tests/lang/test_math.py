@@ -51,9 +51,9 @@ def test_the_logarithm_of_zero_is_minus_infinity(target):
     [
         "float32 float64 float64",
         "float32 int64 float32",
-        "int32 float64 float32",
-        "int64 float32 float64",
-        "index int8 float32",
+        "int32 float64 float64",
+        "int64 float32 float32",
+        "index int8 float64",
     ],
 )
 def test_the_type_of_power(row):

@@ -25,18 +25,18 @@ EVERY_OPERATOR = ARITHMETIC + DIVISIONS + BITWISE + SHIFTS + COMPARISONS
     [
         "int8 + int5 int9",
         "int8 + uint8 int10",
-        "uint8 - uint3 uint9",
+        "uint8 - uint3 int9",
         "fixed8_6 + uint4 fixed12_6",
-        "ufixed8_2 - ufixed8_6 ufixed13_6",
+        "ufixed8_2 - ufixed8_6 fixed13_6",
         "int8 * uint5 int13",
         "ufixed8_2 * fixed6_3 fixed14_5",
-        "int8 / int20 int8",
+        "int8 / int20 int9",
         "int8 // uint20 int8",
         "uint8 / int4 int9",
-        "fixed8_2 / fixed6_1 fixed14_7",
+        "fixed8_2 / fixed6_1 fixed15_7",
         "int8 / ufixed6_4 fixed15_2",
-        "ufixed8_2 // uint4 ufixed12_6",
-        "int8 / fixed4_6 fixed14_0",
+        "ufixed8_2 // uint4 ufixed8_0",
+        "int8 / fixed4_6 fixed15_0",
         "uint8 % int4 int9",
         "fixed8_2 % fixed8_5 fixed11_5",
         "uint8 & int8 int9",
@@ -58,13 +58,15 @@ EVERY_OPERATOR = ARITHMETIC + DIVISIONS + BITWISE + SHIFTS + COMPARISONS
 )
 def test_result_types(row):
     left, symbol, right, result = row.split()
-    assert eval(f"a {symbol} b", {"a": element(left), "b": element(right)}).dtype == result
+    a, b = (hcl.reduce_axis(0, 9) if t == "index" else element(t) for t in (left, right))
+    assert eval(f"a {symbol} b", {"a": a, "b": b}).dtype == result
 
 
 def test_select_has_the_common_type_and_unary_operators_keep_theirs():
     assert hcl.select(element("int8"), element("uint8"), element("fixed6_3")).dtype == "fixed12_3"
-    for dtype in ("uint5", "int5", "fixed9_3", "index"):
+    for dtype in ("int5", "fixed9_3"):
         assert (-element(dtype)).dtype == (~element(dtype)).dtype == dtype
+    assert ((-element("uint5")).dtype, (~element("uint5")).dtype) == ("int6", "uint5")
 
 
 @pytest.mark.parametrize(
@@ -160,12 +162,12 @@ def test_extreme_operands_of_mixed_sign_are_exact(target, bits):
     assert transposed(evaluate(target, results, *columns)) == [results(*pair) for pair in pairs]
 
 
-def test_unsigned_differences_and_negations_wrap(target):
+def test_unsigned_differences_and_negations_are_exact(target):
     def results(a, b, signed):
-        return a - b, -a, ~a, -signed, ~signed
+        return a - b, -a, ~a, (-signed).astype("int16"), ~signed
 
     got = evaluate(target, results, ("uint8", [1]), ("uint8", [2]), ("int8", [-128]))
-    assert got == [[511], [255], [254], [-128], [127]]
+    assert got == [[-1], [-1], [254], [128], [127]]
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int64", "int100", "int300"])
@@ -173,8 +175,8 @@ def test_integer_division_truncates_or_floors(target, dtype):
     lowest = -(2 ** (hcl.get_bitwidth(dtype) - 1))
     columns = (dtype, [7, -7, 7, -7, lowest]), (dtype, [2, 2, -2, -2, -1])
     assert evaluate(target, lambda a, b: (a / b, a // b, a % b), *columns) == [
-        [3, -3, -3, 3, lowest],
-        [3, -4, -4, 3, lowest],
+        [3, -3, -3, 3, -lowest],
+        [3, -4, -4, 3, -lowest],
         [1, -1, 1, -1, 0],
     ]
 
@@ -189,7 +191,7 @@ def test_fixed_point_division_rounds_at_the_last_bit_of_the_result(target):
     exact = [Fraction(a) / Fraction(b) * 32 for a, b in zip(*transposed(columns)[1], strict=True)]
     assert evaluate(target, lambda a, b: (a / b, a // b, a % b), *columns) == [
         [math.trunc(x) / 32 for x in exact],
-        [math.floor(x) / 32 for x in exact],
+        [math.floor(x / 32) for x in exact],
         [1, -1, -0.25],
     ]
 
@@ -229,7 +231,7 @@ def test_shifts_lose_what_leaves_the_width(target, bits):
 
     def results(count):
         signed, unsigned = hcl.cast(hcl.Int(bits), -3), hcl.cast(hcl.UInt(bits), -3)
-        return signed >> count, unsigned >> count, (signed << count).astype("int300")
+        return signed >> count, unsigned >> count, signed << count
 
     half, places = 2 ** (bits - 1), [n if 0 <= n < bits else bits for n in counts]
     assert evaluate(target, results, ("int70", counts)) == [

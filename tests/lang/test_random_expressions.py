@@ -1,11 +1,20 @@
-"""Random programs against the oracle. HCL_RANDOM_PROGRAMS=500 makes a longer, fresh run."""
+"""Random expressions against Python's integers and fractions.
 
+The expected values know nothing of the widths of intermediate results: only a type that the program
+names may change a value. HCL_RANDOM_PROGRAMS=500 makes a longer run with fresh seeds.
+"""
+
+import builtins
 import math
 import os
 from fractions import Fraction
+from functools import partial
+from operator import lshift, rshift
+from random import Random
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 from hypothesis import HealthCheck, Phase, given, note, settings
 from hypothesis import strategies as st
 
@@ -13,6 +22,7 @@ import hcl
 from hcl.ir import storage
 from hcl.ir.types import parse_type
 from hcl.support.options import changed_options
+from tests.emitted.cases import RUNNERS
 from tests.lang import oracle
 from tests.lang.oracle import BOOL, INDEX, Format
 
@@ -20,16 +30,19 @@ LONG_RUN = int(os.environ.get("HCL_RANDOM_PROGRAMS", "0"))
 STEPS = 24
 # LLVM's time is quadratic in the width of a product.
 WIDEST_PRODUCT = 2200
+SINGLE = np.finfo(np.float32)
 
 
 class Term(NamedTuple):
     text: str
+    # For a term whose type is not named, only the kind is known, and `bits` estimates its cost.
     format: Format
     values: list
+    is_named: bool = True
 
 
 class Program:
-    """Lines of Python over a grid of (y, x), each with the type and values that it must have."""
+    """Lines of Python over a grid of (y, x), each with the values that it must have."""
 
     def __init__(self, random):
         self.random = random
@@ -42,13 +55,25 @@ class Program:
         self.terms, self.lines, self.used = [*self.inputs, *loops], {}, set()
         moves = [self.binary] * 6 + [self.cast] * 3 + [self.unary] * 2
         moves += [self.shift, self.select, self.logic, self.slice, self.bitcast, self.index]
+        moves += [self.shift, self.power, self.reduction]
         while len(self.lines) < STEPS:
             random.choice(moves)()
         self.outputs = [
-            term
+            self._output(term)
             for term in self.terms[-STEPS:]
             if term.text not in self.used or random.random() < 0.2
         ]
+
+    def _output(self, term):
+        """A type that shows the whole value with room to spare, or sometimes only its low bits."""
+        if term.is_named or term.format.kind == "float":
+            return term
+        fracs = max(x.denominator.bit_length() - 1 for x in term.values)
+        bits = int(max(map(abs, term.values))).bit_length() + fracs + self.random.randint(2, 40)
+        if self.random.random() < 0.3:
+            bits = self.random.choice([8, 16, 32, 40])
+        t = Format(term.format.kind.replace("index", "int"), bits, True, fracs)
+        return Term(term.text, t, [oracle.convert(x, t) for x in term.values])
 
     def _format(self):
         random = self.random
@@ -91,10 +116,25 @@ class Program:
         self.used.add(term.text)
         return term
 
+    def _named(self, *kinds):
+        """An operand with a known type, as operations on bits need."""
+        term = self._pick()
+        if term.is_named and (not kinds or term.format.kind in kinds):
+            return term
+        formats = iter(self._format, None)
+        self.cast(term, next(t for t in formats if not kinds or t.kind in kinds))
+        return self.terms[-1]
+
     def _literal(self, number, beside=None):
-        t = oracle.literal_format(number, beside)
-        text = f"float('{number}')" if isinstance(number, float) else f"({number})"
-        return Term(text, t, [oracle.convert(number, t)] * self.size)
+        if not isinstance(number, float):
+            t = Format("int", max(int(number).bit_length() + 1, 32))
+            is_single = beside == oracle.FLOAT32 and abs(number) > float(SINGLE.max)
+            t = oracle.FLOAT64 if is_single else t
+            return Term(f"({number})", t, [oracle.convert(number, t)] * self.size, False)
+        leaves_range = math.isfinite(number) and number
+        leaves_range = leaves_range and not float(SINGLE.tiny) <= abs(number) <= float(SINGLE.max)
+        t = oracle.FLOAT32 if beside == oracle.FLOAT32 and not leaves_range else oracle.FLOAT64
+        return Term(f"float('{number}')", t, [oracle.convert(number, t)] * self.size, False)
 
     def _pair(self, *kinds):
         """Two operands, of which one at most is a Python number."""
@@ -105,32 +145,39 @@ class Program:
         number = random.choice(numbers if kinds else [*numbers, self._float()])
         return random.sample([first, self._literal(number, first.format)], 2)
 
-    def _add(self, text, t, function, *operands, unless=None):
+    def _add(self, text, t, function, *operands, unless=None, is_named=False):
         """Where the oracle finds a fault, a select on `unless` must keep it from happening."""
         values = [function(*point) for point in zip(*(o.values for o in operands), strict=True)]
         if None in values:
             assert unless is not None
-            zero = f"hcl.cast(T('{t}'), 0)"
-            text = f"hcl.select({unless}, {zero}, expect('{t}', {text}))"
-            t, values = oracle.common_format(t, t), [value or Fraction(0) for value in values]
+            text, is_named = f"hcl.select({unless}, False, {text})", False
+            values = [value or Fraction(0) for value in values]
         name = f"t{len(self.lines)}"
-        self.lines[name] = f"{name} = expect('{t}', {text})"
-        self.terms.append(Term(name, t, values))
+        self.lines[name] = f"{name} = {text}"
+        self.terms.append(Term(name, t, values, is_named or t.kind == "float"))
 
     def binary(self, op=None, pair=None):
         arithmetic = [*oracle.RING, *oracle.RING, "/", "//", "%", *oracle.BITWISE, *oracle.EXTREMES]
         op = op or self.random.choice([*arithmetic, *arithmetic, *oracle.COMPARISONS])
         a, b = pair or (self._pair("int", "index") if op in oracle.BITWISE else self._pair())
-        if op in ("*", "/", "//", "%") and a.format.bits + b.format.bits > WIDEST_PRODUCT:
-            op = "-"
-        self._add(
-            f"hcl.{op}({a.text}, {b.text})" if op.isalpha() else f"{a.text} {op} {b.text}",
-            oracle.result_format(op, a.format, b.format),
-            lambda x, y: oracle.binary(op, x, a.format, y, b.format),
-            a,
-            b,
-            unless=f"{b.text} == 0",
-        )
+        t, fracs = mixed(a.format, b.format), 0
+        if op == "/" and t.kind == "fixed":
+            # The manual gives the precision of this quotient in terms of the operands' types.
+            a, b = self._named("int", "fixed"), self._named("int", "fixed")
+            t = mixed(a.format, b.format)
+            fracs = max(a.format.fracs + b.format.bits - b.format.fracs, 0) * (t.kind == "fixed")
+        if op in ("*", "/", "//", "%") and t.kind != "float":
+            t = t._replace(bits=a.format.bits + b.format.bits)
+            op = "-" if t.bits > WIDEST_PRODUCT else op
+        text = f"hcl.{op}({a.text}, {b.text})" if op.isalpha() else f"{a.text} {op} {b.text}"
+        if op in oracle.COMPARISONS or t.kind != "float":
+            t = BOOL if op in oracle.COMPARISONS else t
+            function = partial(oracle.exact_binary, op, fracs=fracs)
+            self._add(text, t, function, a, b, unless=f"{b.text} == 0")
+            return
+        if op in oracle.EXTREMES:
+            text, t = f"hcl.cast('float64', {text})", oracle.FLOAT64
+        self._add(text, t, partial(oracle.float_binary, op, t=t), a, b)
 
     def index(self):
         """Arithmetic on loop variables, which takes a path of its own through the compiler."""
@@ -138,72 +185,112 @@ class Program:
         self.binary(None, (self.terms[-1], self._literal(self.random.randint(-3, 8))))
 
     def shift(self):
-        a = self._pick("int", "fixed", "index")
-        counts = [self._literal(self.random.randint(0, n)) for n in (4, a.format.bits + 1)]
-        count = self.random.choice([*counts, self._pick("int", "index"), self._pick("index")])
-        self.binary(self.random.choice(["<<", ">>"]), (a, count))
+        random, form = self.random, self.random.choice(["right", "wrapping", "hash", "exact"])
+        kinds = ["int", "index"] + ["fixed"] * (form != "hash")
+        a = self._pick(*kinds) if form == "exact" else self._named(*kinds)
+        t, n = a.format, random.randrange(a.format.bits)
+        count = random.choice([self._literal(n), self._pick("int", "index"), self._pick("index")])
 
-    def cast(self):
+        def shifted(x, places, direction):
+            places = int(places) if 0 <= places < t.bits else t.bits
+            return oracle.from_pattern(direction(int(x * 2**t.fracs), places), t)
+
+        if form == "exact":
+            text, wider = f"({a.text} << ({count.text} & 31)) + 0", t._replace(bits=t.bits + 32)
+            self._add(text, mixed(wider, BOOL), lambda x, k: x * 2 ** (int(k) & 31), a, count)
+        elif form == "right":
+            self._add(f"{a.text} >> {count.text}", t, partial(shifted, direction=rshift), a, count)
+        elif t.saturates or t.kind == "index":
+            return
+        elif form == "wrapping":
+            text = f"hcl.cast(T('{t}'), {a.text} << {count.text})"
+            self._add(text, t, partial(shifted, direction=lshift), a, count, is_named=True)
+        else:
+            text = f"hcl.cast(T('{t}'), ({a.text} ^ ({a.text} << {n})) >> 1)"
+            self._add(text, t, lambda x: Fraction((int(x) ^ int(shifted(x, n, lshift))) >> 1), a)
+
+    def power(self):
+        a, exponent = self._pick("int", "fixed", "index"), self.random.choice([0, 1, 2, 2, 3, 5])
+        if (bits := a.format.bits * exponent) < WIDEST_PRODUCT:
+            t = Format("fixed" if a.format.kind == "fixed" and exponent else "int", bits + 1)
+            self._add(f"{a.text} ** {exponent} + y * 0", t, lambda x: x**exponent, a)
+
+    def reduction(self):
+        """Over a row of two inputs."""
+        a, b = self.random.choices(self.inputs, k=2)
+        name, op = self.random.choice(["sum", "sum", "max", "min"]), self.random.choice("+-*")
+        t, width = mixed(a.format, b.format), self.shape[1]
+        if t.kind == "float" or a.format.bits + b.format.bits > WIDEST_PRODUCT:
+            return
+        terms = list(map(oracle.RING[op], a.values, b.values))
+        fold = getattr(builtins, name)
+        rows = [fold(terms[at - at % width :][:width]) for at in range(self.size)]
+        text = f"hcl.{name}({a.text} {op} {b.text}, r)".replace("x]", "r]")
+        self._add(text, t._replace(bits=2 * t.bits), Fraction, Term("", t, rows))
+
+    def cast(self, a=None, t=None):
         number = self.random.choice([self._integer(8), self._integer(70), self._float()])
-        a = self._literal(number) if self.random.random() < 0.2 else self._pick()
-        t = self.random.choice([*(self._format() for _ in range(5)), INDEX, self._pick().format])
-        self._add(f"hcl.cast(T('{t}'), {a.text})", t, lambda x: oracle.convert(x, t), a)
+        a = a or (self._literal(number) if self.random.random() < 0.2 else self._pick())
+        t = t or self.random.choice([*(self._format() for _ in range(5)), INDEX])
+        text = f"hcl.cast(T('{t}'), {a.text})"
+        self._add(text, t, lambda x: oracle.convert(x, t), a, is_named=True)
 
     def bitcast(self):
-        a = self._pick()
+        a = self._named()
         source, t = a.format, self._format()._replace(bits=a.format.bits)
         if t.kind == "float" and t.bits not in (32, 64):
             t = Format("int", t.bits)
+
+        def result(x):
+            return oracle.from_pattern(oracle.pattern_of(x, source), t)
+
         # The bits of a NaN are the processor's choice.
         if all(x == x for x in a.values):
-            text = f"hcl.bitcast({a.text}, T('{t}'))"
-            self._add(text, t, lambda x: oracle.from_pattern(oracle.pattern_of(x, source), t), a)
+            self._add(f"hcl.bitcast({a.text}, T('{t}'))", t, result, a, is_named=True)
 
     def unary(self):
         op = self.random.choice(["-", "~", "abs", "popcount", "reverse", "floor", "ceil", "sqrt"])
-        a = self._pick("int", "fixed", "index") if op in ("~", "popcount", "reverse") else None
-        a = a or self._pick()
-        source = t = a.format
-        if op == "sqrt":
-            t = oracle.math_format(source)
-        elif op == "abs" and t.signed and t.kind in ("int", "fixed"):
-            t = Format(t.kind, t.bits + 1, True, t.fracs)
-        elif op in ("floor", "ceil") and t.kind == "fixed":
-            t = Format("fixed", max(t.bits, t.fracs + 1) + 1, t.signed, t.fracs)
-        elif op == "reverse":
-            source = t = oracle.tabled(t)
+        if op in ("~", "popcount", "reverse", "sqrt"):
+            a = self._named("float") if op == "sqrt" else self._named("int", "fixed")
+        else:
+            a = self._pick()
+        t = a.format
 
         def result(x):
             if op == "sqrt":
-                x = oracle.convert(x, t)
                 return oracle.convert(math.nan if x < 0 else math.sqrt(x), t)
             if op in ("floor", "ceil"):
                 rounder = getattr(math, op)
                 return oracle.whole_float(rounder, x) if t.kind == "float" else Fraction(rounder(x))
             if op in ("-", "abs"):
-                return oracle.convert(-x if op == "-" else abs(x), t)
-            pattern = oracle.pattern_of(x, source)
+                return -x if op == "-" else abs(x)
+            pattern = oracle.pattern_of(x, t)
             if op == "popcount":
-                return oracle.convert(pattern.bit_count(), t)
+                return Fraction(pattern.bit_count())
             mirrored = int(f"{pattern:0{t.bits}b}"[::-1], 2)
             return oracle.from_pattern(~pattern if op == "~" else mirrored, t)
 
         text = f"hcl.{op}({a.text})" if op.isalpha() else f"{op}{a.text}"
-        self._add(f"{a.text}.reverse()" if op == "reverse" else text, t, result, a)
+        text = f"{a.text}.reverse()" if op == "reverse" else text
+        if op == "popcount" and t.kind == "fixed":
+            text += " + hcl.cast('fixed2_1', 0)"
+        self._add(text, t, result, a)
 
     def select(self):
         test, (a, b) = self._pick(), self._pair()
-        t = oracle.common_format(a.format, b.format)
-        text = f"hcl.select({test.text}, {a.text}, {b.text})"
-        self._add(text, t, lambda c, x, y: oracle.convert(x if c else y, t), test, a, b)
+        t, text = mixed(a.format, b.format), f"hcl.select({test.text}, {a.text}, {b.text})"
+        if t.kind == "float":
+            text, t = f"hcl.cast('float64', {text})", oracle.FLOAT64
+        keep = partial(oracle.convert, t=t) if t.kind == "float" else Fraction
+        self._add(text, t, lambda c, x, y: keep(x if c else y), test, a, b)
 
     def logic(self):
         (a, b), (name, join) = self._pair(), self.random.choice([("and_", all), ("or_", any)])
         text = f"hcl.{name}({a.text}, hcl.not_({b.text}))"
-        self._add(text, BOOL, lambda x, y: Fraction(join([x, not y])), a, b)
+        self._add(text, BOOL, lambda x, y: Fraction(join([x, not y])), a, b, is_named=True)
 
     def slice(self):
-        random, a = self.random, self._pick("int", "fixed", "index")
+        random, a = self.random, self._named("int", "fixed", "index")
         bits = a.format.bits
         form = random.choice(["constant", "bit", "window", "open"])
         ends = random.sample(range(bits + 1), 2)
@@ -241,9 +328,12 @@ def to_type(spelling):
     return parse_type(str(spelling), declared=False)
 
 
-def expect(spelling, value):
-    assert str(value.dtype) == spelling
-    return value
+def mixed(a, b):
+    """The kind of a result, and for a float the type to which it is rounded."""
+    if floats := [t for t in (a, b) if t.kind == "float"]:
+        return max(floats)
+    kind = "fixed" if "fixed" in (a.kind, b.kind) else a.kind if a.kind == b.kind else "int"
+    return Format(kind, max(a.bits, b.bits) + max(a.fracs, b.fracs))
 
 
 def schedule_of(program):
@@ -252,7 +342,13 @@ def schedule_of(program):
     tensors = [hcl.placeholder(program.shape, dtype=to_type(term.format)) for term in terms]
 
     def body(y, x):
-        scope = {"hcl": hcl, "T": to_type, "expect": expect, "y": y, "x": x}
+        scope = {
+            "hcl": hcl,
+            "T": to_type,
+            "y": y,
+            "x": x,
+            "r": hcl.reduce_axis(0, program.shape[1]),
+        }
         scope |= {f"in{n}": tensors[n] for n in range(len(program.inputs))}
         for line in program.lines.values():
             exec(compile(line, line, "exec"), scope)
@@ -290,11 +386,13 @@ def check(program, built, label):
     suppress_health_check=list(HealthCheck),
 )
 @given(st.randoms(use_true_random=True))
-def test_types_and_values_match_the_oracle(random):
+def test_values_are_those_of_exact_arithmetic(random):
     program = Program(random)
     note(repr(program))
     schedule, stage = schedule_of(program)
     check(program, hcl.build(schedule, "interpreter"), "the interpreter")
+    for target in ("fpga-sim", "npu-sim"):
+        check(program, hcl.build(schedule, target), target)
     for is_vector in (False, True):
         if is_vector:
             schedule[stage].vectorize(stage.axis[1])
@@ -302,3 +400,17 @@ def test_types_and_values_match_the_oracle(random):
             with changed_options(optimize=optimizes):
                 built = hcl.build(schedule, "cpu")
             check(program, built, f"cpu, vector={is_vector}, optimised={optimizes}")
+
+
+@pytest.mark.parametrize("target", ["vhls", "mlir"])
+def test_emitted_code_gives_the_same_values(target):
+    drawn = (Program(Random(seed)) for seed in range(LONG_RUN or 8))
+    programs = [each for each in drawn if not each.is_wide]
+    runner = RUNNERS[target]([hcl.lower(schedule_of(each)[0]) for each in programs])
+    for at, program in enumerate(programs):
+        terms = [*program.inputs, *program.outputs]
+        cells = [storage.encode(raw_values(term), to_type(term.format)) for term in terms]
+        for output in cells[len(program.inputs) :]:
+            output[...] = np.zeros_like(output)
+        for term, got in zip(terms, runner.run_cells(at, cells).raw, strict=True):
+            assert repr(got) == repr(raw_values(term)), f"{term.text} of\n{program}"

@@ -75,8 +75,8 @@ def test_the_start_may_be_an_expression_or_a_scalar(target):
     assert (totals.tolist(), start.tolist()) == ([106, 116], [100])
 
 
-def test_the_accumulator_is_cast_at_every_step(target):
-    add = hcl.reducer(0, lambda x, y: x + y)
+def test_a_named_accumulator_is_cast_at_every_step(target):
+    add = hcl.reducer(0, lambda x, y: x + y, hcl.Int(32))
     narrow = hcl.reducer(0, lambda x, y: x + y, hcl.UInt(2))
     assert reduced(add, target, [0.75, 0.75, 1.5], "float32") == 1
     assert reduced(narrow, target, [3, 3, 3], "int32") == 1
@@ -101,10 +101,10 @@ def test_freduce_may_hold_statements(target):
     assert reduced(hcl.reducer(0, count), target, [7, 1, -3, 9], "int32") == 21
 
 
-def test_integers_add_up_in_32_bits_or_a_wider_default(target):
+def test_integers_add_up_exactly_whatever_the_default_type(target):
     big = [2**31 - 1, 1]
     assert reduced(hcl.sum, target, [127, 127], "int8") == 254
-    assert reduced(hcl.sum, target, big, "int64") == -(2**31)
+    assert reduced(hcl.sum, target, big, "int64") == 2**31
     hcl.init(hcl.Int(8))
     assert reduced(hcl.sum, target, [127, 127], "int8") == 254
     hcl.init(hcl.Int(40))

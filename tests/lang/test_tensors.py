@@ -224,7 +224,7 @@ def test_a_scalar_starts_afresh_each_time(target):
     def kernel(A):
         with hcl.for_(0, 3) as i:
             total = hcl.scalar(init_val=i)
-            total.v += hcl.scalar() + hcl.scalar(init=1.5) + A[i]
+            total.v += hcl.scalar() + hcl.scalar(init=1) + A[i]
             A[i] = total
 
     assert result(kernel, target, [10, 20, 30]) == [11, 22, 33]

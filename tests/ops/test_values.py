@@ -49,10 +49,11 @@ def test_convolution_and_pooling_of_integers(target):
     close(apply(target, ops.avg_pool2d, x, 3, 2, 1), np.trunc(windows(x, 3, 2, 1).mean((-2, -1))))
 
 
-def test_products_wrap_to_the_input_type_unless_given_another(target):
+def test_products_wrap_only_in_a_type_that_is_named(target):
     a, b = draw(3, 5).astype(np.int8), draw(5, 7).astype(np.int8)
     exact = a.astype(np.int32) @ b
-    close(apply(target, ops.matmul, a, b), exact.astype(np.int8))
+    close(apply(target, ops.matmul, a, b), exact)
+    close(apply(target, ops.matmul, a, b, out_dtype="int8"), exact.astype(np.int8))
     close(apply(target, ops.matmul, a, b, out_dtype=hcl.Int(32)), exact)
     close(apply(target, ops.linear, a, b.T.copy(), out_dtype="int32"), exact)
     wide = a.astype(np.int64) << 40
@@ -72,9 +73,9 @@ def test_the_mean_of_narrow_integers_does_not_overflow(target):
 def test_fixed_point_is_rounded_once(target):
     a, b = draw(3, 9, low=-20, high=20) / 16, draw(9, 2, low=-20, high=20) / 16
     A, B = (hcl.placeholder(x.shape, dtype=hcl.Fixed(10, 4)) for x in (a, b))
-    np.testing.assert_array_equal(
-        run(hcl.create_schedule([A, B], ops.matmul), target, a, b)[2], np.floor(a @ b * 16) / 16
-    )
+    for dtype, want in ((None, a @ b), (A.dtype, np.floor(a @ b * 16) / 16)):
+        product = hcl.create_schedule([A, B], lambda A, B: ops.matmul(A, B, out_dtype=dtype))
+        np.testing.assert_array_equal(run(product, target, a, b)[2], want)
     shares = run(hcl.create_schedule([A], ops.softmax), target, a)[1]
     np.testing.assert_array_equal(shares, np.floor(softmax(a) * 16) / 16)
     C = hcl.placeholder((1, 3, 9), dtype=hcl.Fixed(10, 4))

@@ -50,3 +50,22 @@ def test_a_span_holds_every_result(op):
         for x, y in itertools.product(range(a[0], a[1] + 1), range(b[0], b[1] + 1)):
             if y or op not in DIVISIONS:
                 assert low <= arithmetic.binary(op, x, y, wide) <= high, (a, b)
+
+
+@pytest.mark.parametrize(
+    ("finish", "result", "accumulator"),
+    [
+        (lambda total: total, "int32", "int32"),
+        (lambda total: total * 3 - total, "int8", "int32"),
+        (lambda total: total >> 8, "int32", "int40"),
+        (lambda total: total, "int64", "int64"),
+        (lambda total: hcl.maximum(total, 0), "int32", "int66"),
+    ],
+)
+def test_an_accumulator_has_only_the_bits_that_are_demanded(finish, result, accumulator):
+    A, r, k = hcl.placeholder((2, 2)), hcl.reduce_axis(0, 2), hcl.reduce_axis(0, 2)
+    total = hcl.sum(hcl.sum(A[r, k] * A[k, r], k), r)
+    B = hcl.compute((1,), lambda _: finish(total), dtype=result)
+    buffers = hcl.create_schedule([A, B]).module.buffers.values()
+    types = [each.dtype for each in buffers if each.kind == "temporary"]
+    assert max(types, key=lambda dtype: dtype.bits) == accumulator

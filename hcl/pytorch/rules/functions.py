@@ -22,6 +22,7 @@ from hcl.lang.intrinsics import (
     sqrt,
     tanh,
 )
+from hcl.trace.operators import wrapping_power
 from hcl.trace.values import Value
 
 _LARGEST_MULTIPLIED_POWER = 8
@@ -68,7 +69,11 @@ def floor_quotient(a: Value, b: Value) -> Value:
 def raised(base: Value, exponent: Any) -> Value:
     """`exponent` is a Python number where it is known."""
     if isinstance(exponent, Value):
-        return power(base, exponent) if isinstance(base.dtype, Float) else _whole(base, exponent)
+        return (
+            power(base, exponent)
+            if isinstance(base.dtype, Float)
+            else wrapping_power(base, exponent, base.dtype)
+        )
     is_float = isinstance(base.dtype, Float)
     if is_float and abs(exponent) == 0.5:
         return sqrt(base) if exponent > 0 else 1 / sqrt(base)
@@ -80,15 +85,6 @@ def raised(base: Value, exponent: Any) -> Value:
         if bit == "1":
             result = base if result is None else cast(base.dtype, result * base)
     return cast(base.dtype, 1) if result is None else 1 / result if exponent < 0 else result
-
-
-def _whole(base: Value, exponent: Value) -> Value:
-    """Past the type's width a power of an even base is 0, and that of an odd one goes on."""
-    result, square = cast(base.dtype, 1), base
-    for bit in range(base.dtype.bits - base.dtype.signed):
-        result = cast(base.dtype, result * select((exponent >> bit) & 1, square, 1))
-        square = cast(base.dtype, square * square)
-    return select(and_(exponent < 0, abs(base) != 1), 0, result)
 
 
 def log1p(x: Value) -> Value:

@@ -125,7 +125,8 @@ def _scatter(op: Op, x: Lazy, dim: int, index: Lazy, src: Any, reduce: str | Non
     if reduce and x.dtype == BOOL:
         values = src if isinstance(src, Lazy) else Lazy(op.memory, index.shape, lambda _: src, BOOL)
         return _scatter_reduce(op, x, dim, index, values, "sum" if reduce == "add" else "prod")
-    return ops.scatter(*_scatter_operands(x, dim, index, src), reduce=reduce, name=op.name())
+    operands = _scatter_operands(x, dim, index, src)
+    return ops.scatter(*operands, reduce=reduce, out_dtype=x.dtype, name=op.name())
 
 
 @rule("scatter_reduce scatter_add", Kind.STAGES)
@@ -137,4 +138,6 @@ def _scatter_reduce(
     if x.dtype == BOOL:
         reduce = {"sum": "amax", "prod": "amin"}.get(reduce, reduce)
     source, along, places, values = _scatter_operands(x, dim, index, src)
-    return ops.scatter_reduce(source, along, places, values, reduce, name=op.name(), **options)
+    return ops.scatter_reduce(
+        source, along, places, values, reduce, out_dtype=x.dtype, name=op.name(), **options
+    )

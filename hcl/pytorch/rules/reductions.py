@@ -205,7 +205,7 @@ def _running(combine: Any, op: Op, x: Lazy, dim: int, **_: Any) -> Any:
     rows = _rows(x)
     terms = Formula(rows.shape, lambda at: converted(rows[at], op.dtype), op.dtype)
     is_long = op.dtype == "float32" and rows.shape[dim] > _LONGEST_SINGLE_SCAN
-    return ops.scan(terms, dim, combine, dtype=FLOAT64 if is_long else None, name=op.name())
+    return ops.scan(terms, dim, combine, dtype=FLOAT64 if is_long else op.dtype, name=op.name())
 
 
 def _running_extreme(combine: Any, op: Op, x: Lazy, dim: int) -> Any:
