@@ -107,6 +107,12 @@ def test_a_condition_counts_as_arithmetic_and_traffic():
         assert got["buffers"][0]["reads"] == want["buffers"][0]["reads"]
 
 
+def test_autoschedule_plans_alike_for_if_and_select():
+    got, want = (report(hcl.autoschedule(edges(x), "fpga-sim")) for x in (with_if, with_select))
+    assert got["resources"]["fits"] and got["resources"]["dsp"] == want["resources"]["dsp"]
+    assert got["cycles"] == want["cycles"]
+
+
 def test_the_bound_of_a_loop_inside_a_pipeline_is_computed():
     A, B = hcl.placeholder((64, 4)), hcl.placeholder((64,))
 
