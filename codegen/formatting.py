@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from string import Template
 
@@ -18,7 +18,7 @@ from hcl.ir.module import Ids, Module
 from hcl.ir.printf import Conversion, split_format
 from hcl.ir.stmt import Assert, Block, Hint, Let, Print, Stage, Stmt
 from hcl.ir.types import Float, Type
-from hcl.ir.walk import clone, rewrite, rewrite_accesses, rewrite_expressions
+from hcl.ir.walk import clone, rewrite, rewrite_accesses, rewrite_expressions, walk
 
 _OPTIONS = re.compile(r"([-+ #0]*)([0-9]*)(?:\.([0-9]*))?")
 _NAME = re.compile(r"(\w+)@")
@@ -143,11 +143,6 @@ if value@[0] != value@[0] { print("nan") } else {
 """
 
 
-@dataclass(frozen=True, slots=True)
-class Complaint(Print):
-    """Part of the message of an assertion that raises: it belongs on stderr."""
-
-
 def fixed_text(stmt: Print) -> bytes:
     """What a Print with no values writes."""
     return stmt.format.replace("%%", "%").encode("utf-8", "backslashreplace")
@@ -163,38 +158,51 @@ def _spell_out(module: Module) -> Module:
 
     def spelled(stmt: Stmt) -> Stmt | Block:
         if isinstance(stmt, Print):
-            return tuple(_message(stmt, Print, ids))
+            return tuple(_message(stmt, ids))
         if isinstance(stmt, Assert):
-            message = _message(stmt, Complaint if stmt.raises else Print, ids)
             stop = replace(stmt, condition=FALSE, format="", values=())
-            return make.guarded(make.negate(stmt.condition), (*message, stop), stmt.loc)
+            failure = Stage(ids.fresh(), "", (*_message(stmt, ids), stop))
+            return make.guarded(make.negate(stmt.condition), (failure,), stmt.loc)
         return stmt
 
     return replace(module, body=rewrite(module.body, spelled), next_id=ids.next)
 
 
-def _message(stmt: Print | Assert, kind: type[Print], ids: Ids) -> Iterator[Stmt]:
+def error_prints(spelled: Module) -> set[int]:
+    """The Python ids of the Prints that belong on stderr: the messages of assertions that raise."""
+    return {
+        id(stmt)
+        for scope in spelled.scopes
+        for stage in scope.stages.values()
+        if stage.body and isinstance(stop := stage.body[-1], Assert) and stop.raises
+        for stmt in walk(stage.body)
+        if isinstance(stmt, Print)
+    }
+
+
+def _message(stmt: Print | Assert, ids: Ids) -> Iterator[Stmt]:
     # A value that faults does so before any of the message is out.
     values = [Let(ids.fresh(), value) for value in stmt.values]
     yield from values
     remaining = iter(values)
     for part in split_format(stmt.format):
         if isinstance(part, str):
-            yield kind(part.replace("%", "%%"), loc=stmt.loc)
+            yield Print(part.replace("%", "%%"), loc=stmt.loc)
         else:
-            yield _field(part, next(remaining).var, kind, ids)
+            yield _field(part, next(remaining).var, ids)
 
 
-def _field(field: Conversion, value: Var, kind: type[Print], ids: Ids) -> Stage:
+def _field(field: Conversion, value: Var, ids: Ids) -> Stage:
     code = _parsed(field, value.dtype)
 
     def given(expr: Expr) -> Expr:
         return value if isinstance(expr, Load) and expr.buffer == -1 else expr
 
-    def directed(stmt: Stmt) -> Stmt:
-        return kind(stmt.format, stmt.values) if isinstance(stmt, Print) else stmt
+    def copied(stmt: Stmt) -> Stmt:
+        """`error_prints` tells the Prints of different messages apart by identity."""
+        return replace(stmt) if isinstance(stmt, Print) else stmt
 
-    body = rewrite(rewrite_expressions(clone(code, ids.fresh)[0], given), directed)
+    body = rewrite(rewrite_expressions(clone(code, ids.fresh)[0], given), copied)
     return Stage(ids.fresh(), f"print.{field.letter}", body, (Hint("outline"),))
 
 

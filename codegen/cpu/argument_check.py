@@ -7,22 +7,18 @@ It reads the fields that NumPy's C interface fixes. Whatever it rejects takes th
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
-from typing import Any, TypeAlias
 
 import numpy as np
 
 from hcl.codegen.llvm.abi import Slot
 from hcl.codegen.llvm.jit import Library, load, machine_code
+from hcl.codegen.llvm.kernel import ArgumentCheck
 from hcl.codegen.llvm.processor import host
-from hcl.codegen.llvm.signals import State
 from hcl.ir.buffer import Buffer
 from hcl.ir.storage import cell_bytes, cell_dtype
 from hcl.ir.types import Type
-
-# Puts the addresses of a tuple's arrays into a state, and says whether it could.
-Gate: TypeAlias = Callable[[Any, State], object]
 
 # NumPy's flags. A plain array has its rows in order, at an aligned address.
 _PLAIN, _WRITABLE = 0x101, 0x400
@@ -121,7 +117,7 @@ no:
   ret i1 0
 }}
 
-define i32 @hcl_gate(ptr %table, ptr %tuple, ptr %state) {{
+define i32 @hcl_check(ptr %table, ptr %tuple, ptr %state) {{
 entry:
   %count = load i64, ptr %table
   %class_at = getelementptr i64, ptr %table, i64 1
@@ -184,7 +180,7 @@ no:
 
 @cache
 def _library(optimize: bool) -> Library:
-    return load(machine_code(_TEXT, host(), optimize=optimize), "hcl_gate")
+    return load(machine_code(_TEXT, host(), optimize=optimize), "hcl_check")
 
 
 def _spare_bits(dtype: Type) -> tuple[int, int]:
@@ -196,7 +192,9 @@ def _spare_bits(dtype: Type) -> tuple[int, int]:
     return spare, spare if dtype.signed else 0
 
 
-def gate_for(params: Sequence[Buffer], written: Sequence[bool], scanned: Sequence[bool]) -> Gate:
+def argument_check(
+    params: Sequence[Buffer], written: Sequence[bool], scanned: Sequence[bool]
+) -> ArgumentCheck:
     """The check for these parameters. Only inputs may share memory with each other.
 
     Where `scanned` is set and a type is narrower than its cell, each value is checked too.
@@ -212,6 +210,6 @@ def gate_for(params: Sequence[Buffer], written: Sequence[bool], scanned: Sequenc
         kept.append((dtype, shape))
     table = (ctypes.c_uint64 * len(words))(*words)
     library = _library(scanned_bytes > _MOST_UNOPTIMIZED_BYTES)
-    gate = partial(_SIGNATURE(library.addresses["hcl_gate"]), table)
-    vars(gate)["kept"] = library, kept
-    return gate
+    check = partial(_SIGNATURE(library.addresses["hcl_check"]), table)
+    vars(check)["kept"] = library, kept
+    return check

@@ -108,7 +108,7 @@ class Lanes(Part):
             return read()
         if not offset.lanes:
             return b.choose(b.across("or", active), read, lambda: constant(0, load.dtype))
-        if offset.offsets is None or memory.has_quick_mask(self._processor, offset, load.dtype):
+        if offset.offsets is None or memory.has_fast_mask(self._processor, offset, load.dtype):
             return read(active)
         # Inactive lanes can be read like the others, except at the very ends of the buffer.
         size = buffer.size * (self.count if buffer.id in self.per_lane else 1)

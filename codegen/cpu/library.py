@@ -76,7 +76,7 @@ def _declarator(param: Buffer, name: str) -> str:
 
 
 def _layout(param: Buffer) -> str:
-    """What the C type leaves unsaid."""
+    """The facts about a parameter's layout that its C type does not show."""
     dtype, facts = param.dtype, []
     if isinstance(dtype, FixedPoint):
         facts.append(f"the value times 2^{dtype.fracs}")

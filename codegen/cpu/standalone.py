@@ -1,4 +1,4 @@
-"""A module as an object file: the JIT's code, with what Python does around it in LLVM IR."""
+"""Makes an object file: the JIT's code, plus LLVM IR that allocates, prints and reports faults."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from enum import IntEnum
 from string import Template
 
 from hcl.codegen.cpu.emitter import emit_program
-from hcl.codegen.cpu.kernel import is_worth_optimizing
-from hcl.codegen.formatting import Complaint, fixed_text, spell_out_prints
+from hcl.codegen.formatting import error_prints, fixed_text, spell_out_prints
 from hcl.codegen.llvm.abi import CACHE_LINE, ENTRY, MAX_THREADS, Program, Slot, whole_lines
 from hcl.codegen.llvm.jit import compile_object
+from hcl.codegen.llvm.kernel import is_worth_optimizing
 from hcl.codegen.llvm.threads import SPAWNING
 from hcl.ir.expr import Checked, Node
 from hcl.ir.interp import faults
@@ -60,7 +60,7 @@ declare ptr @getenv(ptr)
 declare i64 @strtol(ptr, ptr, i32)
 declare i64 @sysconf(i32)
 
-define internal i32 @hcl.output(i64 %number, ptr %cells) {
+define internal i32 @hcl.output(i64 %number, ptr %values) {
 entry:
   %row = getelementptr %hcl.site, ptr @hcl.sites, i64 %number
   %site = load %hcl.site, ptr %row
@@ -68,7 +68,7 @@ entry:
   %size = extractvalue %hcl.site %site, 1
   %is_error = extractvalue %hcl.site %site, 2
   %is_byte = icmp eq ptr %fixed, null
-  %text = select i1 %is_byte, ptr %cells, ptr %fixed
+  %text = select i1 %is_byte, ptr %values, ptr %fixed
   br label %head
 head:
   %at = phi i64 [0, %entry], [%next, %out], [%next, %error]
@@ -92,8 +92,8 @@ done:
 
 define internal i32 @hcl.print(ptr %record) {
   %number = load i64, ptr %record
-  %cells = getelementptr i64, ptr %record, i64 1
-  %status = call i32 @hcl.output(i64 %number, ptr %cells)
+  %values = getelementptr i64, ptr %record, i64 1
+  %status = call i32 @hcl.output(i64 %number, ptr %values)
   ret i32 %status
 }
 
@@ -163,13 +163,13 @@ run:
 
 def object_file(module: Module, name: str) -> bytes:
     """Exports `int name(...)`, which takes a pointer for each parameter and returns a Status."""
-    program = emit_program(spell_out_prints(module), is_interruptible=False)
+    program = emit_program(spelled := spell_out_prints(module), is_interruptible=False)
     optimize = code_size(module.body) <= _ALWAYS_OPTIMIZED or is_worth_optimizing(module)
-    text = program.text + _wrapper(program, len(module.params))
+    text = program.text + _wrapper(program, len(module.params), error_prints(spelled))
     return compile_object(text, _PUBLIC, name, optimize=optimize)
 
 
-def _wrapper(program: Program, parameters: int) -> str:
+def _wrapper(program: Program, parameters: int, errors: set[int]) -> str:
     constants: list[str] = []
 
     def constant(data: bytes, alignment: int = 1) -> str:
@@ -185,7 +185,8 @@ def _wrapper(program: Program, parameters: int) -> str:
         return f"%hcl.site {{ {where}, {flags}, i32 {site.status} }}"
 
     no_memory = _Site(b"there is not enough memory\n", Status.OUT_OF_MEMORY, is_for_stderr=True)
-    sites = [row(site) for site in (_Site(b""), *map(_site_of, program.sites), no_memory)]
+    own = (_site_of(node, id(node) in errors) for node in program.sites)
+    sites = [row(site) for site in (_Site(b""), *own, no_memory)]
     words = {slot.value: "i64 0" for slot in Slot}
     words |= {Slot.THREADS: "i64 %threads", Slot.OUTPUT: "ptr @hcl.print"}
     if program.uses_threads:
@@ -233,11 +234,11 @@ def _wrapper(program: Program, parameters: int) -> str:
     )
 
 
-def _site_of(node: Node) -> _Site:
-    """An assertion's message is out before it stops the program."""
+def _site_of(node: Node, is_error: bool) -> _Site:
+    """An assertion's message has been printed before it stops the program."""
     if isinstance(node, Print):
         text = None if node.values else fixed_text(node)
-        return _Site(text, is_for_stderr=isinstance(node, Complaint))
+        return _Site(text, is_for_stderr=is_error)
     if isinstance(node, Assert):
         return _Site(b"", Status.ASSERTION_FAILED if node.raises else Status.OK, is_for_stderr=True)
     status = Status.OUT_OF_RANGE

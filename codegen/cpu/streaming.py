@@ -16,15 +16,15 @@ def store(b: Builder, base: str, offset: Val, value: Val) -> None:
     if not is_whole or offset.offsets != tuple(range(start, start + offset.lanes)):
         memory.store(b, base, offset, value)
         return
-    cells = b.spread(value, offset.lanes)
+    vector = b.spread(value, offset.lanes)
     pointer = memory.address(b, base, b.op("add nsw", Val(offset.ref, INDEX), start), value.dtype)
     excess = b.op("and", b.value(f"ptrtoint ptr {pointer} to i64", INDEX), ALIGNMENT - 1)
     for is_aligned in b.arms(b.compare("eq", excess, 0), True, False):
         if not is_aligned:
-            memory.store(b, base, offset, cells)
+            memory.store(b, base, offset, vector)
             continue
         size = ALIGNMENT // cell_bytes(value.dtype)
-        for at in range(0, cells.lanes, size):
+        for at in range(0, vector.lanes, size):
             place = memory.address(b, pointer, constant(at, INDEX), value.dtype)
-            piece = b.shuffle([cells], range(at, at + size))
+            piece = b.shuffle([vector], range(at, at + size))
             b.line(f"store {piece}, ptr {place}, align {ALIGNMENT}, !nontemporal !{{i32 1}}")

@@ -34,7 +34,7 @@ class Vectorizer(Part):
     ) -> None:
         self._emitter, self._plan, self._lanes, self._processor = emitter, plan, lanes, processor
         self._b, self._module, self._bits = emitter.b, emitter.module, processor.vector_bits
-        # The buffers that this function declares, and so no other thread touches.
+        # The buffers that this function declares. No other thread touches them.
         self._own: set[int] = set()
         # For each total that lanes add to: how many lanes, and where their partial totals are.
         self._partials: dict[patterns.Total, tuple[int, str]] = {}
@@ -87,7 +87,7 @@ class Vectorizer(Part):
         return self._emitter.unit.loop_metadata(*_FINISHED)
 
     def _vector_loop(self, loop: s.For, start: Val, stop: Val, lanes: int) -> None:
-        """Whole vectors, then the rest: as one shorter vector if its length is known."""
+        """Emits whole vectors, then the remainder, in shorter vectors if its length is known."""
         b = self._b
         if start.known is not None and stop.known is not None:
             vectors, rest = divmod(max(stop.known - start.known, 0), lanes)
@@ -127,7 +127,7 @@ class Vectorizer(Part):
 
     @contextmanager
     def _partial_totals(self, loop: s.For) -> Iterator[None]:
-        """Around the outermost loop that only adds to a total, and combines the lanes after it."""
+        """Keeps a partial sum in each lane during a reduction's outermost loop, then adds them."""
         b, found = self._b, {}
         for total, store, inner in () if self._lanes.count else patterns.totals(loop):
             lanes = patterns.lane_count(inner, self._bits)
@@ -213,7 +213,7 @@ class Vectorizer(Part):
         return self._interleave([(store, {loop.id: constant(k, INDEX)}) for k, store in steps])
 
     def _interleave(self, stores: Sequence[tuple[s.Store, dict[int, Val]]]) -> bool:
-        """Stores to neighbouring elements become one, if the lanes lie just that far apart."""
+        """Merges n stores to neighbouring elements into one, if their lanes have a stride of n."""
         if (
             (count := len(stores)) < 2
             or self._lanes.active
@@ -232,9 +232,11 @@ class Vectorizer(Part):
         for store, bindings in stores:
             self._emitter.values |= bindings
             values.append(b.spread(self._emitter.emit(store.value), lanes))
-        woven = b.shuffle(values, [k * lanes + lane for lane in range(lanes) for k in range(count)])
+        interleaved = b.shuffle(
+            values, [k * lanes + lane for lane in range(lanes) for k in range(count)]
+        )
         whole = ramps.ramp(Val(offset.ref, INDEX), range(start, start + count * lanes))
-        self._write(first, whole, woven)
+        self._write(first, whole, interleaved)
         return True
 
     def _as_dot_products(self, loop: s.For) -> bool:
@@ -284,7 +286,7 @@ class Vectorizer(Part):
             self._emitter.block(stmt.then if test.known else stmt.otherwise)
             return
         if test.lanes and not stmt.otherwise and is_pure(stmt.condition):
-            # What is the same in all lanes is a branch, and leaves a simpler mask.
+            # Conditions that are uniform across lanes become a branch, which simplifies the mask.
             parts = conjuncts(stmt.condition)
             if same := [part for part in parts if not self._emitter.emit(part).lanes]:
                 rest = s.If(make.all_of(part for part in parts if part not in same), stmt.then)

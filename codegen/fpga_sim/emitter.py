@@ -23,6 +23,7 @@ from hcl.ir.stmt import Pop, Push
 from hcl.ir.walk import buffers_written
 from hcl.passes.fpga.timing.design import Design
 from hcl.passes.opt.narrow import narrow_widths
+from hcl.support.guard import guarded
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,7 @@ def emit_simulation(design: Design) -> Simulation:
     )
 
 
+@guarded
 def emit_timing(design: Design) -> tuple[Program, Layout, list[Push | Pop | None]]:
     """For a design that `timing_only` has stripped of its data."""
     emitter, counters, clocks, tasks = _timed_emitter(design)

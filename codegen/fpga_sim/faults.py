@@ -1,4 +1,4 @@
-"""Words what stopped a simulated run: a deadlock, or the use of a value that nothing wrote."""
+"""The errors of a simulated run: a deadlock, or the use of a value that nothing wrote."""
 
 from __future__ import annotations
 

@@ -192,9 +192,9 @@ class Fifos(Part):
 
     def _begin_iteration(self, loop: int) -> None:
         if loop in self._in_flight and (pipeline := self._design.loops[loop].pipeline):
-            self._make_room(pipeline, *self._in_flight[loop])
+            self._wait_for_oldest(pipeline, *self._in_flight[loop])
 
-    def _make_room(self, pipeline: Pipeline, stalls: str, position: Counter) -> None:
+    def _wait_for_oldest(self, pipeline: Pipeline, stalls: str, position: Counter) -> None:
         """An iteration enters a full pipeline only once the oldest has left."""
         b, stalled = self._b, self._front.stalled
         Counter(b, b.word(stalls, position.get().ref)).set(

@@ -1,6 +1,6 @@
 """A builder whose stack outlives the functions that use it, so that a task can return and resume.
 
-One function for all tasks would need none, but LLVM's time on it grows with their square.
+A single function for all tasks would not need this, but LLVM's time on it would be quadratic.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from hcl.codegen.llvm.abi import EXIT
 from hcl.codegen.llvm.builder import Builder
 from hcl.ir.types import BOOL
 
-# Inlined, a task keeps its state in registers and runs half as fast again.
+# Inlined, a task keeps its state in registers and runs 1.5 times as fast.
 MOST_INLINED = 16
 _PLACE = re.compile(r"%(words|arrays)\.(\d+)\b")
 _REGION = re.compile(r"%r\d+\b")

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from hcl.codegen.cpu.kernel import LoadedImage
 from hcl.codegen.fpga_sim.counters import CounterValues, Layout
 from hcl.codegen.fpga_sim.emitter import emit_timing
 from hcl.codegen.fpga_sim.fifos import set_up_rings
 from hcl.codegen.llvm.image import Image
+from hcl.codegen.llvm.kernel import LoadedImage
 from hcl.ir import stmt as s
 from hcl.ir.expr import Const, Expr
 from hcl.ir.stmt import Request, Spend

@@ -30,8 +30,8 @@ class Slot(IntEnum):
     COUNTERS = 4
     # void (*)(task, environment, start, stop, state): runs a loop on threads.
     PARALLEL = 5
-    # Not 0 while the caller wants to hear from the run: see `polling`.
-    ATTENTION = 6
+    # Not 0 while Python wants to run its signal handlers: see `polling`.
+    POLL_REQUEST = 6
 
 
 @dataclass(frozen=True, slots=True)

@@ -168,7 +168,7 @@ class Builder:
 
     @contextmanager
     def counting(self, start: Val, stop: Val, step: int = 1, metadata: str = "") -> Iterator[Val]:
-        """A loop; its counter must not pass the largest Index."""
+        """Emits a counted loop. Its counter must not overflow."""
         head, latch, after = (self.fresh("b") for _ in range(3))
         before, following = self.label, self.fresh()
         self.line(f"br {self.compare('lt', start, stop)}, label %{head}, label %{after}")

@@ -18,15 +18,15 @@ from hcl.support.errors import APIError
 from hcl.support.options import compiler_options
 
 _DEFAULT_MEGABYTES = 256
-# Each has a share of the limit, so that making room lists only a few of the files.
-_SHELVES = 16
+# Each shard is a folder with a share of the size limit, so an eviction lists only a few files.
+_SHARDS = 16
 _OWN_FILE = re.compile(r"[0-9a-f]{64}(\..*\.partial)?")
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 @cache
 def _compiler() -> bytes:
-    """Changes with any release, and with any edit to a checkout."""
+    """A digest of hcl's source and of llvmlite's version."""
     import llvmlite
 
     digest = hashlib.sha256(llvmlite.__version__.encode())
@@ -81,25 +81,25 @@ def read(name: str) -> bytes | None:
 
 
 def write(name: str, payload: bytes) -> None:
-    room = _limit() / _SHELVES - len(payload) - _CHECKSUM_BYTES
+    room = _limit() / _SHARDS - len(payload) - _CHECKSUM_BYTES
     if (root := folder()) is None or room < 0:
         return
     with suppress(OSError):
-        (shelf := root / name[0]).mkdir(parents=True, exist_ok=True)
-        _make_room(shelf, room)
-        handle, partial = tempfile.mkstemp(".partial", f"{name}.", shelf)
+        (shard := root / name[0]).mkdir(parents=True, exist_ok=True)
+        _evict(shard, room)
+        handle, partial = tempfile.mkstemp(".partial", f"{name}.", shard)
         try:
             with os.fdopen(handle, "wb") as file:
                 file.write(_checksum(name, payload) + payload)
-            os.replace(partial, shelf / name)
+            os.replace(partial, shard / name)
         finally:
             Path(partial).unlink(missing_ok=True)
 
 
-def _make_room(shelf: Path, room: float) -> None:
-    """Keeps the entries used last."""
+def _evict(shard: Path, room: float) -> None:
+    """Deletes the least recently used entries, until the rest fit in `room` bytes."""
     found = []
-    with os.scandir(shelf) as entries:
+    with os.scandir(shard) as entries:
         for entry in (each for each in entries if _OWN_FILE.fullmatch(each.name)):
             with suppress(OSError):
                 found.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))

@@ -55,7 +55,7 @@ def _engine(generation: int) -> Any:
 
 
 def _in_llvm(work: Callable[[], T]) -> T:
-    """Not on the main thread, where Ctrl-C could strike inside llvmlite and leave it locked.
+    """Runs `work` off the main thread, where Ctrl-C could interrupt llvmlite and leave it locked.
 
     An interrupted caller goes on at once, and the work is finished without it.
     """
@@ -94,15 +94,15 @@ def _compiled(text: str, options: compiler.Options) -> bytes:
         )
     limits = compiler_options()
     longest = limits.long_optimized_text if options.optimize else limits.long_unoptimized_text
-    if (widest or len(text) > longest) and (code := _compiled_apart(text, options)):
+    if (widest or len(text) > longest) and (code := _compiled_in_child(text, options)):
         return code
     return _in_llvm(lambda: compiler.compiled(text, options))
 
 
-def _compiled_apart(text: str, options: compiler.Options) -> bytes | None:
-    """In a process of its own, since nothing stops LLVM in this one, and it aborts without memory.
+def _compiled_in_child(text: str, options: compiler.Options) -> bytes | None:
+    """Uses a child process, since LLVM cannot be interrupted and aborts if memory runs out.
 
-    None if no such process starts, as where Python is embedded in another program.
+    Returns None if no such process starts, as where Python is embedded in another program.
     """
     if not os.path.basename(sys.executable or "").lower().startswith("python"):
         return None
@@ -166,7 +166,7 @@ def _linked(code: bytes, symbols: tuple[str, ...]) -> Library:
         loader.export_symbol(symbol)
     tracker = loader.link(engine, f"hcl{number}")
     library = Library({symbol: tracker[symbol] for symbol in symbols})
-    # Held there, the engine outlives its library, whatever order the collector would choose.
+    # The finalizer holds the engine, so it outlives its library.
     weakref.finalize(library, _UNUSED.append, (tracker, engine)).atexit = False
     return library
 

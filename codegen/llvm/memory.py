@@ -1,4 +1,4 @@
-"""Loads and stores of cells, at one offset or at a vector of them.
+"""Loads and stores, at one offset or at a vector of offsets.
 
 Lanes that lie close together take whole vectors and a shuffle. Others are gathered or scattered.
 """
@@ -16,7 +16,7 @@ from hcl.ir.types import BOOL, Float, Type, integer
 _SPARSEST_SHUFFLED = 8
 
 
-def _cell_type(dtype: Type) -> Type:
+def _stored_type(dtype: Type) -> Type:
     return dtype if isinstance(dtype, Float) else integer(dtype.signed, cell_bits(dtype.bits))
 
 
@@ -25,9 +25,9 @@ def _alignment(dtype: Type) -> str:
 
 
 def address(b: Builder, base: str, offset: Val, dtype: Type, *, inside: bool = True) -> str:
-    """A lane that is switched off may point outside the buffer."""
-    cell = f"{'inbounds ' * inside}[{cell_bytes(dtype)} x i8]"
-    return b.assign(f"getelementptr {cell}, ptr {base}, {offset}")
+    """An inactive lane may point outside the buffer."""
+    element = f"{'inbounds ' * inside}[{cell_bytes(dtype)} x i8]"
+    return b.assign(f"getelementptr {element}, ptr {base}, {offset}")
 
 
 def _run_at(b: Builder, base: str, offset: Val, start: int, dtype: Type, active: Val | None) -> str:
@@ -37,38 +37,38 @@ def _run_at(b: Builder, base: str, offset: Val, start: int, dtype: Type, active:
     return address(b, base, first, dtype, inside=active is None)
 
 
-def has_quick_mask(processor: Processor, offset: Val, dtype: Type) -> bool:
+def has_fast_mask(processor: Processor, offset: Val, dtype: Type) -> bool:
     is_adjacent = offset.offsets is not None and _is_permutation(offset.offsets)
     return is_adjacent and processor.has("avx") and cell_bits(dtype.bits) in (32, 64)
 
 
-def _masked(b: Builder, verb: str, cells: Val, pointer: str, mask: Val) -> Val:
-    """Does `verb` to the lanes of `mask`. A read gives `cells` in the others."""
+def _masked(b: Builder, verb: str, data: Val, pointer: str, mask: Val) -> Val:
+    """A masked load, store, gather or scatter. A read gives `data` in the inactive lanes."""
     is_spread, is_read = verb in ("gather", "scatter"), verb in ("gather", "load")
     kind, result = (
-        f"<{cells.lanes} x ptr>" if is_spread else "ptr",
-        cells.type if is_read else "void",
+        f"<{data.lanes} x ptr>" if is_spread else "ptr",
+        data.type if is_read else "void",
     )
-    name = f"masked.{verb}.{cells.mangled}.{f'v{cells.lanes}' * is_spread}p0"
+    name = f"masked.{verb}.{data.mangled}.{f'v{data.lanes}' * is_spread}p0"
 
     def listed(where: str, lanes: object, values: object) -> str:
         return f"{where}, {lanes}, {values}" if is_read else f"{values}, {where}, {lanes}"
 
-    b.declarations.add(f"declare {result} @llvm.{name}({listed(kind, mask.type, cells.type)})")
-    callee, aligned = f"@llvm.{name}", f"{kind} {_alignment(cells.dtype)}"
-    if cells.dtype.bits < 32 and mask.ref.startswith("%"):
-        # Few machines mask narrow lanes. LLVM makes a branch for each, so that is done just once.
-        own = listed(f"{aligned} %at", f"{mask.type} %mask", f"{cells.type} %cells")
+    b.declarations.add(f"declare {result} @llvm.{name}({listed(kind, mask.type, data.type)})")
+    callee, aligned = f"@llvm.{name}", f"{kind} {_alignment(data.dtype)}"
+    if data.dtype.bits < 32 and mask.ref.startswith("%"):
+        # Few machines mask narrow lanes, so LLVM makes a branch for each. One copy is shared.
+        own = listed(f"{aligned} %at", f"{mask.type} %mask", f"{data.type} %data")
         body = (
             f"{'%read = ' * is_read}call {result} {callee}({own})\nret {result}{' %read' * is_read}"
         )
         callee = f"@hcl.{name}"
         b.declarations.add(f"define internal {result} {callee}({own}) noinline #0 {{\n{body}\n}}")
-    text = f"call {result} {callee}({listed(f'{aligned} {pointer}', mask, cells)})"
+    text = f"call {result} {callee}({listed(f'{aligned} {pointer}', mask, data)})"
     if is_read:
-        return b.value(text, cells.dtype, cells.lanes)
+        return b.value(text, data.dtype, data.lanes)
     b.line(text)
-    return cells
+    return data
 
 
 def _is_permutation(offsets: Sequence[int]) -> bool:
@@ -85,10 +85,10 @@ def _plain_load(b: Builder, pointer: str, dtype: Type, lanes: int) -> Val:
 
 
 def load(b: Builder, base: str, offset: Val, dtype: Type, active: Val | None = None) -> Val:
-    return b.resize(_load_cells(b, base, offset, _cell_type(dtype), active), dtype)
+    return b.resize(_load_stored(b, base, offset, _stored_type(dtype), active), dtype)
 
 
-def _load_cells(b: Builder, base: str, offset: Val, dtype: Type, active: Val | None) -> Val:
+def _load_stored(b: Builder, base: str, offset: Val, dtype: Type, active: Val | None) -> Val:
     lanes, offsets = offset.lanes, offset.offsets
     if not lanes:
         return _plain_load(b, address(b, base, offset, dtype), dtype, 0)
@@ -98,10 +98,10 @@ def _load_cells(b: Builder, base: str, offset: Val, dtype: Type, active: Val | N
         if _is_permutation(offsets):
             pointer = _run_at(b, base, offset, first, dtype, active)
             if active is None:
-                cells = _plain_load(b, pointer, dtype, lanes)
+                data = _plain_load(b, pointer, dtype, lanes)
             else:
-                cells = _masked(b, "load", zeros, pointer, _in_memory_order(b, active, offsets))
-            return b.shuffle([cells], [each - first for each in offsets])
+                data = _masked(b, "load", zeros, pointer, _in_memory_order(b, active, offsets))
+            return b.shuffle([data], [each - first for each in offsets])
         if active is None and span <= _SPARSEST_SHUFFLED * lanes:
             # The last piece overlaps the one before, so that nothing past the last lane is read.
             size = 1 << (min(span, lanes).bit_length() - 1)
@@ -119,16 +119,16 @@ def _load_cells(b: Builder, base: str, offset: Val, dtype: Type, active: Val | N
 
 def store(b: Builder, base: str, offset: Val, value: Val, active: Val | None = None) -> None:
     dtype, lanes, offsets = value.dtype, max(offset.lanes, value.lanes), offset.offsets
-    cells = b.spread(b.resize(value, _cell_type(dtype)), lanes)
+    data = b.spread(b.resize(value, _stored_type(dtype)), lanes)
     if not lanes:
-        b.line(f"store {cells}, ptr {address(b, base, offset, dtype)}, {_alignment(dtype)}")
+        b.line(f"store {data}, ptr {address(b, base, offset, dtype)}, {_alignment(dtype)}")
     elif offsets is not None and _is_permutation(offsets):
         pointer = _run_at(b, base, offset, min(offsets), dtype, active)
-        cells = _in_memory_order(b, cells, offsets)
+        data = _in_memory_order(b, data, offsets)
         if active is None:
-            b.line(f"store {cells}, ptr {pointer}, {_alignment(dtype)}")
+            b.line(f"store {data}, ptr {pointer}, {_alignment(dtype)}")
         else:
-            _masked(b, "store", cells, pointer, _in_memory_order(b, active, offsets))
+            _masked(b, "store", data, pointer, _in_memory_order(b, active, offsets))
     else:
         pointers = address(b, base, b.spread(offset, lanes), dtype, inside=False)
-        _masked(b, "scatter", cells, pointers, active or b.spread(constant(1, BOOL), lanes))
+        _masked(b, "scatter", data, pointers, active or b.spread(constant(1, BOOL), lanes))

@@ -64,12 +64,12 @@ def _divide(b: Builder, op: str, left: Val, right: Val, known: int | None) -> Va
     if left.dtype.bits > _WIDEST_INLINE_DIVISION:
         return _divide_magnitudes(b, op, left, right)
     wants_quotient = op in ("div", "floordiv")
-    # Lanes that are switched off may still hold a zero, and the lowest value over -1 traps.
-    is_tame = known is not None and known not in (0, -1)
-    divisor = right if is_tame else b.select(b.compare("eq", right, 0), 1, right)
+    # Inactive lanes may still hold a zero, and the lowest value over -1 traps.
+    is_safe = known is not None and known not in (0, -1)
+    divisor = right if is_safe else b.select(b.compare("eq", right, 0), 1, right)
     if not left.dtype.signed:
         return b.op("udiv" if wants_quotient else "urem", left, divisor)
-    negates = None if is_tame else b.compare("eq", right, -1)
+    negates = None if is_safe else b.compare("eq", right, -1)
     if negates is not None:
         divisor = b.select(negates, 1, divisor)
     result = b.op("sdiv" if wants_quotient else "srem", left, divisor)

@@ -1,6 +1,6 @@
 """Emits the polls that `passes.analysis.polls` plans.
 
-A poll reads one word, `Slot.ATTENTION`, which `signals` sets a few times a second.
+A poll reads one word, `Slot.POLL_REQUEST`, which `signals` sets a few times a second.
 """
 
 from __future__ import annotations
@@ -15,23 +15,23 @@ from hcl.ir.types import BOOL, INDEX
 from hcl.passes.analysis.polls import Polls
 
 # The word names the thread on which Python handles signals. Returns whether the run must stop.
-ATTEND = f"""
+HANDLE_POLL = f"""
 declare i64 @pthread_self()
 
-define internal i1 @hcl_attend(ptr %state) cold noinline nounwind willreturn
+define internal i1 @hcl_handle_poll(ptr %state) cold noinline nounwind willreturn
     memory(argmem: readwrite, inaccessiblemem: readwrite) {{
 entry:
-  %attention = getelementptr i64, ptr %state, i64 {Slot.ATTENTION}
+  %request = getelementptr i64, ptr %state, i64 {Slot.POLL_REQUEST}
   %fault = getelementptr i64, ptr %state, i64 {Slot.FAULT_SITE}
-  %wanted = load volatile i64, ptr %attention
+  %wanted = load volatile i64, ptr %request
   %site = load atomic i64, ptr %fault monotonic, align 8
   %self = call i64 @pthread_self()
   %is_wanted = icmp eq i64 %wanted, %self
-  %healthy = icmp eq i64 %site, 0
-  %asks = and i1 %is_wanted, %healthy
+  %no_fault = icmp eq i64 %site, 0
+  %asks = and i1 %is_wanted, %no_fault
   br i1 %asks, label %ask, label %done
 ask:
-  store volatile i64 0, ptr %attention
+  store volatile i64 0, ptr %request
   %field = getelementptr i64, ptr %state, i64 {Slot.OUTPUT}
   %output = load ptr, ptr %field
   %answer = call i32 %output(ptr null)
@@ -39,10 +39,10 @@ ask:
   br i1 %has_raised, label %stop, label %done
 stop:
   store atomic i64 {INTERRUPTED}, ptr %fault monotonic, align 8
-  store volatile i64 %wanted, ptr %attention
+  store volatile i64 %wanted, ptr %request
   ret i1 1
 done:
-  %stops = xor i1 %healthy, 1
+  %stops = xor i1 %no_fault, 1
   ret i1 %stops
 }}
 """
@@ -59,10 +59,10 @@ class Polling:
     def poll(self) -> None:
         b = self.b
         self.program.polls += 1
-        b.declarations.add(ATTEND)
-        wanted = b.value(f"load volatile i64, ptr {b.word('%state', Slot.ATTENTION)}", INDEX)
+        b.declarations.add(HANDLE_POLL)
+        wanted = b.value(f"load volatile i64, ptr {b.word('%state', Slot.POLL_REQUEST)}", INDEX)
         with b.when(b.compare("ne", wanted, 0)):
-            with b.when(b.value("call i1 @hcl_attend(ptr %state)", BOOL)):
+            with b.when(b.value("call i1 @hcl_handle_poll(ptr %state)", BOOL)):
                 b.jump(EXIT)
 
     def after(self, loop: int) -> None:

@@ -1,6 +1,6 @@
 """Index arithmetic across lanes. A ramp is one scalar plus a constant for each lane.
 
-Keeping it so costs one scalar instruction, and tells a load how its elements lie.
+Arithmetic on a ramp costs one scalar instruction, and the constants give a load its stride.
 """
 
 from __future__ import annotations
@@ -78,7 +78,7 @@ def arithmetic_on(
 
 
 def weighted_sum(b: Builder, terms: Sequence[tuple[Val, int]], start: int) -> Val | None:
-    """Of scalars and ramps that cannot overflow; None if a term is any other vector.
+    """Adds up scalars and ramps that cannot overflow. Returns None for any other vector.
 
     Neighbouring elements then differ only in the constant that is added last.
     """

@@ -1,7 +1,7 @@
 """Lets Python's signal handlers run, and raise, while the main thread is in compiled code.
 
-No handler is installed or replaced. A thread marks the run now and then, and the code's next poll
-calls back into Python, which handles whatever is pending as it does between any two statements.
+No handler is installed or replaced. A thread requests a poll ten times a second. The code then
+calls back into Python, which handles pending signals as it does between any two statements.
 """
 
 from __future__ import annotations
@@ -20,9 +20,9 @@ from hcl.codegen.llvm.abi import Slot
 
 State: TypeAlias = "ctypes.Array[ctypes.c_int64]"
 
-_SECONDS_BETWEEN_MARKS = 0.1
+_SECONDS_BETWEEN_POLLS = 0.1
 _IDLE_TURNS = 10
-_ATTENTION = int(Slot.ATTENTION)
+_POLL_REQUEST = int(Slot.POLL_REQUEST)
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
 
 
@@ -53,13 +53,13 @@ class Listener:
 
 
 class _Watcher:
-    """Its thread lives only while there are runs to mark."""
+    """Requests polls from a thread, which ends when no code has run for a second."""
 
     def __init__(self) -> None:
         self.reset(threading.main_thread().ident or 0)
 
     def reset(self, main_thread: int) -> None:
-        self._main_thread, self._is_awake = main_thread, False
+        self._main_thread, self._is_running = main_thread, False
         self._state: State | None = None
 
     def run(self, entry: Callable[[State], None], state: State) -> None:
@@ -70,24 +70,24 @@ class _Watcher:
         outer = self._state
         try:
             self._state = state
-            if not self._is_awake:
-                # With no thread to be had, the run goes ahead unwatched.
+            if not self._is_running:
+                # If no thread can start, the run goes ahead and cannot be interrupted.
                 with suppress(RuntimeError):
-                    _thread.start_new_thread(self._mark, ())
-                    self._is_awake = True
+                    _thread.start_new_thread(self._request_polls, ())
+                    self._is_running = True
             entry(state)
         finally:
             self._state = outer
 
-    def _mark(self) -> None:
+    def _request_polls(self) -> None:
         idle = 0
         while idle < _IDLE_TURNS:
-            time.sleep(_SECONDS_BETWEEN_MARKS)
+            time.sleep(_SECONDS_BETWEEN_POLLS)
             idle += 1
-            # Said before the last look, so that a run which starts now is seen or wakes another.
-            self._is_awake = idle < _IDLE_TURNS
+            # Set before the last check, so a run that starts now is seen or starts a new thread.
+            self._is_running = idle < _IDLE_TURNS
             if (state := self._state) is not None:
-                state[_ATTENTION], idle, self._is_awake = self._main_thread, 0, True
+                state[_POLL_REQUEST], idle, self._is_running = self._main_thread, 0, True
 
 
 _WATCHER = _Watcher()

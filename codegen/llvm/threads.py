@@ -1,20 +1,20 @@
 """The run-time support, in LLVM IR, that shares a parallel loop out among threads.
 
 Threads take chunks of iterations from a shared counter. `POOL` keeps its threads between loops.
-`SPAWNING` makes them for each loop, so an object file has no state, and a busy pool a fallback.
+`SPAWNING` makes them for each loop, which serves object files, and loops that find the pool busy.
 """
 
 from __future__ import annotations
 
 from hcl.codegen.llvm.abi import MAX_THREADS, Slot
-from hcl.codegen.llvm.polling import ATTEND
+from hcl.codegen.llvm.polling import HANDLE_POLL
 
 _CHUNKS_PER_THREAD = 16
 # A thread with nothing to do yields this often before it sleeps.
 _YIELDS = 300
 
 # A job is {task, environment, next iteration, stop, chunk, state, next worker number, finished}.
-SPAWNING = f"""{ATTEND}
+SPAWNING = f"""{HANDLE_POLL}
 %job = type {{ ptr, ptr, i64, i64, i64, ptr, i64, i64 }}
 declare i32 @sched_yield()
 declare i32 @usleep(i32)
@@ -40,9 +40,9 @@ entry:
 take:
   %from = atomicrmw add ptr %next, i64 %chunk monotonic
   %site = load atomic i64, ptr %fault monotonic, align 8
-  %healthy = icmp eq i64 %site, 0
+  %no_fault = icmp eq i64 %site, 0
   %remains = icmp slt i64 %from, %stop
-  %go = and i1 %healthy, %remains
+  %go = and i1 %no_fault, %remains
   br i1 %go, label %run, label %done
 run:
   %end = add i64 %from, %chunk
@@ -56,24 +56,24 @@ done:
   ret ptr null
 }}
 
-; Waits for the caller's helpers, and meanwhile lets it hear of signals.
+; Waits for the caller's helpers, and meanwhile polls for signals.
 define internal void @hcl_await(ptr %job, i64 %helpers, ptr %state) {{
 entry:
   %counter = getelementptr %job, ptr %job, i32 0, i32 7
   br label %wait
 wait:
-  %tries = phi i64 [0, %entry], [%more, %yield], [%tries, %doze]
+  %tries = phi i64 [0, %entry], [%more, %yield], [%tries, %sleep]
   %finished = load atomic i64, ptr %counter seq_cst, align 8
   %is_over = icmp sgt i64 %finished, %helpers
   br i1 %is_over, label %done, label %yield
 yield:
   call i32 @sched_yield()
   %more = add i64 %tries, 1
-  %patient = icmp slt i64 %more, {10 * _YIELDS}
-  br i1 %patient, label %wait, label %doze
-doze:
+  %keeps_spinning = icmp slt i64 %more, {10 * _YIELDS}
+  br i1 %keeps_spinning, label %wait, label %sleep
+sleep:
   call i32 @usleep(i32 50)
-  call i1 @hcl_attend(ptr %state)
+  call i1 @hcl_handle_poll(ptr %state)
   br label %wait
 done:
   ret void
@@ -139,7 +139,7 @@ done:
 """
 
 POOL_ENTRY, POOL_RESET = "hcl_pooled", "hcl_reset"
-# A helper takes one of the seats that a loop offers.
+# A loop announces how many helper threads it can use, and each idle thread claims a vacancy.
 POOL = f"""{SPAWNING}
 declare i32 @pthread_mutex_init(ptr, ptr)
 declare i32 @pthread_mutex_lock(ptr)
@@ -152,7 +152,7 @@ declare i32 @pthread_cond_signal(ptr)
 @busy = internal global i64 0
 @members = internal global i64 0
 @sleepers = internal global i64 0
-@seats = internal global i64 0, align 64
+@vacancies = internal global i64 0, align 64
 @current = internal global ptr null
 
 define void @{POOL_RESET}() {{
@@ -161,7 +161,7 @@ define void @{POOL_RESET}() {{
   store i64 0, ptr @busy
   store i64 0, ptr @members
   store i64 0, ptr @sleepers
-  store i64 0, ptr @seats
+  store i64 0, ptr @vacancies
   ret void
 }}
 
@@ -170,14 +170,14 @@ entry:
   br label %look
 look:
   %tries = phi i64 [0, %entry], [0, %work], [0, %awake], [%tries, %claim], [%more, %idle]
-  %free = load atomic i64, ptr @seats seq_cst, align 8
+  %free = load atomic i64, ptr @vacancies seq_cst, align 8
   %offered = icmp sgt i64 %free, 0
   br i1 %offered, label %claim, label %idle
 claim:
   %fewer = sub i64 %free, 1
-  %outcome = cmpxchg ptr @seats, i64 %free, i64 %fewer seq_cst seq_cst
-  %seated = extractvalue {{ i64, i1 }} %outcome, 1
-  br i1 %seated, label %work, label %look
+  %outcome = cmpxchg ptr @vacancies, i64 %free, i64 %fewer seq_cst seq_cst
+  %joined = extractvalue {{ i64, i1 }} %outcome, 1
+  br i1 %joined, label %work, label %look
 work:
   %job = load ptr, ptr @current
   call ptr @hcl_worker(ptr %job)
@@ -185,12 +185,12 @@ work:
 idle:
   call i32 @sched_yield()
   %more = add i64 %tries, 1
-  %patient = icmp slt i64 %more, {_YIELDS}
-  br i1 %patient, label %look, label %retire
+  %keeps_spinning = icmp slt i64 %more, {_YIELDS}
+  br i1 %keeps_spinning, label %look, label %retire
 retire:
   call i32 @pthread_mutex_lock(ptr @mutex)
   atomicrmw add ptr @sleepers, i64 1 seq_cst
-  %late = load atomic i64, ptr @seats seq_cst, align 8
+  %late = load atomic i64, ptr @vacancies seq_cst, align 8
   %wanted = icmp sgt i64 %late, 0
   br i1 %wanted, label %awake, label %sleep
 sleep:
@@ -219,36 +219,36 @@ plan:
 count:
   %members = load i64, ptr @members
   %is_short = icmp slt i64 %members, %helpers
-  br i1 %is_short, label %hire, label %offer
-hire:
+  br i1 %is_short, label %create, label %offer
+create:
   %error = call i32 @pthread_create(ptr %handle, ptr null, ptr @hcl_member, ptr null)
-  %is_hired = icmp eq i32 %error, 0
-  %hired = zext i1 %is_hired to i64
-  %grown = add i64 %members, %hired
+  %is_created = icmp eq i32 %error, 0
+  %created = zext i1 %is_created to i64
+  %grown = add i64 %members, %created
   store i64 %grown, ptr @members
-  br i1 %is_hired, label %count, label %offer
+  br i1 %is_created, label %count, label %offer
 offer:
   store ptr %job, ptr @current
-  store atomic i64 %helpers, ptr @seats seq_cst, align 8
+  store atomic i64 %helpers, ptr @vacancies seq_cst, align 8
   %asleep = load atomic i64, ptr @sleepers seq_cst, align 8
-  br label %rouse
-rouse:
-  %roused = phi i64 [0, %offer], [%next, %signal]
-  %some_sleep = icmp slt i64 %roused, %asleep
-  %some_wanted = icmp slt i64 %roused, %helpers
+  br label %wake
+wake:
+  %woken = phi i64 [0, %offer], [%next, %signal]
+  %some_sleep = icmp slt i64 %woken, %asleep
+  %some_wanted = icmp slt i64 %woken, %helpers
   %go_on = and i1 %some_sleep, %some_wanted
   br i1 %go_on, label %signal, label %work
 signal:
   call i32 @pthread_mutex_lock(ptr @mutex)
   call i32 @pthread_cond_signal(ptr @wakeup)
   call i32 @pthread_mutex_unlock(ptr @mutex)
-  %next = add i64 %roused, 1
-  br label %rouse
+  %next = add i64 %woken, 1
+  br label %wake
 work:
   call ptr @hcl_worker(ptr %job)
-  %unclaimed = atomicrmw xchg ptr @seats, i64 0 seq_cst
-  %seated = sub i64 %helpers, %unclaimed
-  call void @hcl_await(ptr %job, i64 %seated, ptr %state)
+  %unclaimed = atomicrmw xchg ptr @vacancies, i64 0 seq_cst
+  %joined = sub i64 %helpers, %unclaimed
+  call void @hcl_await(ptr %job, i64 %joined, ptr %state)
   store atomic i64 0, ptr @busy seq_cst, align 8
   ret void
 }}

@@ -70,7 +70,7 @@ class Clocks:
             span = began.value, finish.value, (finish - began).value, 0, 1
             record(self._b, words["log"].pointer, track, *span)
 
-    def _over(self, function: str, kind: str, buffer: Buffer, time: Count) -> Count:
+    def _on_segments(self, function: str, kind: str, buffer: Buffer, time: Count) -> Count:
         b, ends = self._b, [bisect_left(self._cuts, cut) for cut in _slot_edges(buffer)]
         first, last = Count.of(b, ends[0]), Count.of(b, ends[1])
         if buffer.slots > 1:
@@ -83,9 +83,9 @@ class Clocks:
     def _when_usable(self, operands: Operands) -> Count:
         time = self._words["now"].get()
         for buffer in operands.reads:
-            time = self._over("latest", "written", buffer, time)
+            time = self._on_segments("latest", "written", buffer, time)
         for buffer in operands.writes:
-            time = self._over("latest", "used", buffer, time)
+            time = self._on_segments("latest", "used", buffer, time)
         return time
 
     def scalar(self, cycles: int, operands: Operands) -> None:
@@ -101,9 +101,9 @@ class Clocks:
     def finish(self, done: Count, operands: Operands) -> None:
         self._words["finish"].set(self._words["finish"].get().max(done))
         for buffer in operands.writes:
-            self._over("postpone", "written", buffer, done)
+            self._on_segments("postpone", "written", buffer, done)
         for buffer in (*operands.writes, *operands.reads):
-            self._over("postpone", "used", buffer, done)
+            self._on_segments("postpone", "used", buffer, done)
 
     def occupy(self, unit: str, ready: Count, cycles: Count, lane: str | None = None) -> Count:
         """When a unit has found `cycles` for a command, from `ready` on."""

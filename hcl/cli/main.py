@@ -14,7 +14,7 @@ import hcl
 from hcl.cli import build, opt, report, run, tune
 from hcl.cli.options import UsageError
 from hcl.support.errors import HCLError
-from hcl.support.guard import guarded
+from hcl.support.guard import enlarge_stack, guarded_once
 from hcl.support.source import user_location
 
 # Each module has `HELP`, `add_options(parser)` and `run(options)`.
@@ -37,6 +37,13 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+@guarded_once
+def _carry_out(options: argparse.Namespace) -> None:
+    # A command has the process to itself, and calls passes and the printer directly.
+    enlarge_stack()
+    options.action(options)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     caller = user_location()
@@ -45,7 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         encoding = None if sys.stdout.isatty() else "utf-8"
         sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
-        guarded(options.action)(options)
+        _carry_out(options)
         sys.stdout.flush()
     except UsageError as error:
         print(f"hcl: {error}", file=sys.stderr)

@@ -10,7 +10,7 @@ from hcl.ir.module import Module
 from hcl.ir.storage import Cells
 from hcl.runtime.arguments import Signature
 from hcl.support.errors import APIError
-from hcl.support.guard import guarded
+from hcl.support.guard import guarded, guarded_once
 
 if TYPE_CHECKING:
     from hcl.report.model import Report
@@ -33,7 +33,7 @@ class Executable:
         self._signature, self._run, self._report = Signature(module), run, report
         self._seconds: float | None = None
 
-    @guarded
+    @guarded_once
     def __call__(self, /, *arguments: object, **named: object) -> None:
         if named:
             arguments = self._signature.in_order(arguments, named)

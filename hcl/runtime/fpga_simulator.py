@@ -6,13 +6,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from hcl.codegen.cpu.kernel import Kernel
 from hcl.codegen.fpga_sim import faults
 from hcl.codegen.fpga_sim.console import Console
 from hcl.codegen.fpga_sim.counters import CounterValues
 from hcl.codegen.fpga_sim.emitter import emit_simulation
 from hcl.codegen.fpga_sim.fifos import set_up_rings
 from hcl.codegen.fpga_sim.timing_only import TimingModel
+from hcl.codegen.llvm.kernel import Kernel
 from hcl.codegen.llvm.span_log import Log
 from hcl.ir.module import Module
 from hcl.ir.storage import Cells

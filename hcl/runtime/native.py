@@ -1,4 +1,4 @@
-"""The `cpu` target: built or taken from the cache, and called with as little ado as can be."""
+"""The `cpu` target's executable: compiled or read from the cache, with a low-overhead call path."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hcl.codegen.cpu.argument_check import Gate, gate_for
+from hcl.codegen.cpu.argument_check import argument_check
 from hcl.codegen.cpu.emitter import emit_program
-from hcl.codegen.cpu.kernel import LoadedImage, is_worth_optimizing
 from hcl.codegen.llvm import cache
 from hcl.codegen.llvm.abi import Program
 from hcl.codegen.llvm.image import Image
 from hcl.codegen.llvm.jit import runnable_processor
+from hcl.codegen.llvm.kernel import ArgumentCheck, LoadedImage, is_worth_optimizing
 from hcl.ir.buffer import Buffer
 from hcl.ir.directives import Layout
 from hcl.ir.module import Module
@@ -25,6 +25,7 @@ from hcl.passes.lower.calls import plan_calls
 from hcl.passes.pipeline import CPU, run_passes
 from hcl.runtime.arguments import Signature, is_converted
 from hcl.runtime.executable import Executable
+from hcl.support.guard import guarded
 from hcl.support.options import compiler_options
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ _SHARING = CPU.index("plan-memory")
 
 
 class _Source:
-    """What the code was made from. After a hit in the cache, it is worked out only if asked for."""
+    """What the code was made from. After a cache hit, it is computed only if it is needed."""
 
     def __init__(self, scheduled: Module) -> None:
         self.scheduled = scheduled
@@ -42,16 +43,19 @@ class _Source:
         self.may_improve = False
 
     @cached_property
+    @guarded
     def unshared(self) -> Module:
-        """While each tensor has memory of its own, so that the report can tell who reads whom."""
+        """The module before tensors share memory, from which the report draws the stage graph."""
         planned = plan_calls(self.scheduled, vectorizes=True)
         return run_passes(planned, CPU[:_SHARING], keep_calls=True)
 
     @cached_property
+    @guarded
     def lowered(self) -> Module:
         return run_passes(self.unshared, CPU[_SHARING:], keep_calls=True)
 
     @cached_property
+    @guarded
     def program(self) -> Program:
         return emit_program(self.lowered)
 
@@ -84,10 +88,9 @@ class NativeExecutable(Executable):
         self._signature = Signature(scheduled, image.written, self._params)
         self.target, self._kernel, self._run = "cpu", kernel, kernel.run
         self._report, self._seconds = self._timed, None
-        self._patience = (
-            compiler_options().seconds_before_optimizing if source.may_improve else math.inf
-        )
-        self._takes_cells = not any(is_converted(param.dtype) for param in params)
+        delay = compiler_options().seconds_before_optimizing
+        self._seconds_until_optimized = delay if source.may_improve else math.inf
+        self._needs_no_conversion = not any(is_converted(param.dtype) for param in params)
 
     @property
     def module(self) -> Module:  # type: ignore[override]
@@ -105,16 +108,16 @@ class NativeExecutable(Executable):
     def __call__(self, /, *arguments: object, **named: object) -> None:
         if named:
             arguments = self._signature.in_order(arguments, named)
-        # One call does not repay making the gate.
+        # The first call takes the general path, since compiling the fast check would cost more.
         if self._seconds is None or not self._ran_directly(arguments):
             super().__call__(*arguments)
-        self._patience -= self._seconds or 0
-        if self._patience < 0:
+        self._seconds_until_optimized -= self._seconds or 0
+        if self._seconds_until_optimized < 0:
             self._optimize()
 
     def _optimize(self) -> None:
-        """The same LLVM text, so the same results."""
-        self._patience, source = math.inf, self._source
+        """It compiles the same LLVM text, so the results do not change."""
+        self._seconds_until_optimized, source = math.inf, self._source
         image = Image.of(source.lowered, source.program, optimize=True)
         self._kernel = LoadedImage(image, lambda: source.program)
         self._run = self._kernel.run
@@ -124,33 +127,35 @@ class NativeExecutable(Executable):
         return NativeExecutable, (self._source.scheduled,)
 
     @cached_property
-    def _gate(self) -> Gate:
-        return gate_for(self._params, self._kernel.image.written, self._signature.range_checked)
+    def _check(self) -> ArgumentCheck:
+        return argument_check(
+            self._params, self._kernel.image.written, self._signature.range_checked
+        )
 
     @cached_property
-    def _gate_for_hcl_arrays(self) -> Gate:
+    def _check_for_hcl_arrays(self) -> ArgumentCheck:
         """Their values fit their type already, so none is read."""
-        return gate_for(self._params, self._kernel.image.written, [False] * len(self._params))
+        return argument_check(self._params, self._kernel.image.written, [False] * len(self._params))
 
     def _ran_directly(self, arguments: tuple[Any, ...]) -> bool:
-        """False unless each argument is just what the code takes."""
+        """Returns False, and runs nothing, unless every argument can be used as it is."""
         if len(arguments) != len(self._params):
             arguments += self._signature.bound
             if len(arguments) != len(self._params):
                 return False
-        gate = self._gate
-        if not self._takes_cells or Array in map(type, arguments):
+        check = self._check
+        if not self._needs_no_conversion or Array in map(type, arguments):
             if np.ndarray not in map(type, arguments):
-                gate = self._gate_for_hcl_arrays
-            arguments = tuple(map(_cells_of, arguments, self._params))
+                check = self._check_for_hcl_arrays
+            arguments = tuple(map(_raw_array, arguments, self._params))
         self._seconds, start = None, time.perf_counter()
-        if has_run := self._kernel.run_through(gate, arguments):
+        if has_run := self._kernel.run_checked(check, arguments):
             self._seconds = time.perf_counter() - start
         return has_run
 
 
-def _cells_of(argument: object, param: Buffer) -> object:
-    """None if it cannot be cells of the parameter's type."""
+def _raw_array(argument: object, param: Buffer) -> object:
+    """The ndarray that the code would take, or None if the argument needs a conversion."""
     if type(argument) is not Array:
         return None if is_converted(param.dtype) else argument
     return (

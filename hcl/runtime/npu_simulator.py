@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hcl.codegen.cpu.kernel import Kernel
+from hcl.codegen.llvm.kernel import Kernel
 from hcl.codegen.llvm.span_log import Log
 from hcl.codegen.npu_sim.clocks import FIRST_STAGE_TRACK
 from hcl.codegen.npu_sim.emitter import HOST, emit_timed_program, peak_bytes

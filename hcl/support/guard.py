@@ -1,4 +1,9 @@
-"""Gives the compiler the stack that the limits call for, and words what it still runs out of."""
+"""Wraps hcl's entry points, so that running out of memory or of stack raises an `HCLError`.
+
+Passes and emitters recurse over the IR. Python's usual recursion limit is enough for ordinary
+programs, but not for the deepest that the limits allow. So a call starts with the limit as it is,
+and only a call that overflows it is repeated with a higher one.
+"""
 
 from __future__ import annotations
 
@@ -14,43 +19,63 @@ from hcl.support.limits import MAX_EXPRESSION_DEPTH, MAX_IR_NESTING
 P = ParamSpec("P")
 R = TypeVar("R")
 
-# The simulator's emitter takes some twenty frames for each level of a program.
-_FRAMES = 24 * (MAX_IR_NESTING + MAX_EXPRESSION_DEPTH)
+# No walk takes more than about ten frames for a level of the IR, and lowering adds some levels.
+_EXTRA_FRAMES = 24 * (MAX_IR_NESTING + MAX_EXPRESSION_DEPTH)
 
 
-class _Headroom:
-    """Python has one recursion limit for all threads, so the last to leave puts it back."""
+class _RecursionLimit:
+    """All threads share the limit, and lowering it under a deep stack can abort Python.
+
+    So it is put back only when no guarded call is running.
+    """
 
     def __init__(self) -> None:
-        self._users: set[object] = set()
+        self._calls: set[object] = set()
         self._usual = self._raised = 0
         self._lock = threading.RLock()
 
-    def take(self, user: object) -> None:
+    def _is_raised(self) -> bool:
+        return sys.getrecursionlimit() == self._raised
+
+    def enlarge(self) -> None:
         with self._lock:
-            if (limit := sys.getrecursionlimit()) != self._raised:
-                self._usual, self._raised = limit, limit + _FRAMES
+            if not self._is_raised():
+                self._usual = sys.getrecursionlimit()
+                self._raised = self._usual + _EXTRA_FRAMES
                 sys.setrecursionlimit(self._raised)
-            self._users.add(user)
 
-    def give_back(self, user: object) -> None:
+    def enter(self, call: object) -> bool:
+        """Returns whether the limit is raised already. If so, it stays so until `leave`."""
         with self._lock:
-            self._users.discard(user)
-            if not self._users and sys.getrecursionlimit() == self._raised:
-                sys.setrecursionlimit(self._usual)
+            self._calls.add(call)
+            return self._is_raised()
+
+    def leave(self, call: object) -> None:
+        with self._lock:
+            self._calls.discard(call)
+            if not self._calls:
+                if self._is_raised():
+                    sys.setrecursionlimit(self._usual)
+                self._raised = 0
 
 
-_HEADROOM = _Headroom()
+_LIMIT = _RecursionLimit()
+# For guarded code that cannot be repeated, and knows beforehand that it needs the stack.
+enlarge_stack = _LIMIT.enlarge
 
 
-def guarded(function: Callable[P, R]) -> Callable[P, R]:
-    """For the functions through which users reach a pass or a back end."""
+def guarded(function: Callable[P, R], *, may_repeat: bool = True) -> Callable[P, R]:
+    """Unless `may_repeat` is false, `function` must have no lasting effect when it raises."""
 
     @functools.wraps(function)
     def call(*arguments: P.args, **keywords: P.kwargs) -> R:
-        user = object()
+        token = object()
         try:
-            _HEADROOM.take(user)
+            if not _LIMIT.enter(token) and may_repeat:
+                try:
+                    return function(*arguments, **keywords)
+                except RecursionError:
+                    enlarge_stack()
             return function(*arguments, **keywords)
         except HCLError:
             raise
@@ -60,6 +85,11 @@ def guarded(function: Callable[P, R]) -> Callable[P, R]:
         except RecursionError as error:
             raise LimitError("this program nests too deeply; split it into stages") from error
         finally:
-            _HEADROOM.give_back(user)
+            _LIMIT.leave(token)
 
     return call
+
+
+def guarded_once(function: Callable[P, R]) -> Callable[P, R]:
+    """For a function with effects, such as running a program."""
+    return guarded(function, may_repeat=False)

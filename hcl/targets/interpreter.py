@@ -6,19 +6,26 @@ from collections.abc import Sequence
 from functools import partial
 
 from hcl.ir.module import Module
-from hcl.ir.nesting import check_nesting
+from hcl.ir.nesting import check_nesting, expression_depth, statement_depth
 from hcl.ir.storage import Cells
 from hcl.runtime.executable import Executable
+from hcl.support.guard import enlarge_stack
 from hcl.targets import fpga
+
+# Up to this depth, the interpreter needs well under half of Python's usual stack.
+_SHALLOW = 80
 
 
 def executable(module: Module, machine: object = None) -> Executable:
     lowered = fpga.plan(module)
     check_nesting(lowered.body)
-    return Executable(lowered, "interpreter", partial(_interpret, lowered))
+    is_deep = statement_depth(lowered.body) + expression_depth(lowered.body) > _SHALLOW
+    return Executable(lowered, "interpreter", partial(_interpret, lowered, is_deep))
 
 
-def _interpret(module: Module, cells: Sequence[Cells]) -> None:
+def _interpret(module: Module, is_deep: bool, cells: Sequence[Cells]) -> None:
     from hcl.ir.interp.interpreter import Interpreter
 
+    if is_deep:
+        enlarge_stack()
     Interpreter(module).run(cells)

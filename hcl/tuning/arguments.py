@@ -136,8 +136,8 @@ def subject_of(job: Job) -> dict[str, Any]:
 
 
 def _device(job: Job) -> str:
-    from hcl.codegen.cpu.kernel import thread_count
     from hcl.codegen.llvm.jit import runnable_processor
+    from hcl.codegen.llvm.kernel import thread_count
 
     row = find_target(job.target)
     simulated = row.machine(job.device, job.clock_ns)

@@ -28,7 +28,7 @@ from hcl.passes.analysis.work import is_hot
 
 _VECTOR_BYTES = 32
 _FEWEST_ITERATIONS = 4
-# Sums that take turns, where each lane has to be loaded by itself.
+# The independent sums that hide each other's latency, where each lane needs its own load.
 _JAMMED_LANES = 4
 _LARGEST_PRIVATE = 16
 _LARGEST_BODY = 1000
@@ -123,7 +123,7 @@ def _in_single_vectors(loop: For, extent: int, lanes: int, ids: Ids) -> For:
 
 
 class _Columns:
-    """Iterations are independent if each keeps to its own column of all that the loop writes."""
+    """Iterations are independent if each touches only its own column of every written buffer."""
 
     def __init__(self, loop: For, inside: list[Stmt], nodes: list[e.Expr]) -> None:
         self._loop = loop
@@ -158,7 +158,7 @@ class _Columns:
         return column if is_fixed and abs(column.coefficient(var)) == 1 else None
 
     def layout(self) -> bool | None:
-        """Whether the lanes load elements that lie together; None if they depend on each other."""
+        """Whether the lanes' loads are contiguous, or None if the lanes depend on each other."""
         if not self._stores or any(self._varies(f.start, f.stop) for f in self._inner):
             return None
         columns = {store.buffer: self._column(store) for store in self._stores}

@@ -60,7 +60,7 @@ class _Hoister:
             return stmt
         if not is_inner:
             stmt = replace(stmt, body=rewrite_expressions(stmt.body, self._with_exact_index))
-        # Inside a vector loop a new branch could part lanes that were proven to run together.
+        # Inside a vector loop a new branch could separate lanes that were proven to run together.
         descend = (
             (lambda body: body) if stmt.hint("vectorize") else partial(self.block, is_inner=True)
         )

@@ -43,7 +43,7 @@ class _Packing:
 
 
 def pack_tiles(module: Module) -> Module:
-    """No one else sees such a copy, so its layout is free. Past the tensor's edge it holds zeros.
+    """The copy is private, so it may have any layout. Past the tensor's edge it holds zeros.
 
         for j: for k: T[j, k] = B[16 * o + j, k]          for k: for j: T[k, j] = B[16 * o + j, k]
         for k: for j vectorize: … T[j, k] …          ->   for k: for j vectorize: … T[k, j] …
@@ -151,7 +151,7 @@ def _narrowed_again(expr: Expr, tile: Buffer) -> Expr:
 
 
 def _fill(copy: Access, tile: Buffer, packed: Buffer, packing: _Packing, ids: Ids) -> Block:
-    """Reads the source in its own order, but for the lanes."""
+    """Reads the source in its own order, except along the vectorized dimension."""
     store = copy.statement
     assert isinstance(store, Store)
     loops = [

@@ -26,24 +26,24 @@ def plan_memory(module: Module) -> Module:
         return module
     if not (groups := shared_storage(module)):
         return module
-    homes: dict[int, Buffer] = {}
+    owners: dict[int, Buffer] = {}
     for group in groups:
         first, is_flat = group[0], len({buffer.shape for buffer in group}) > 1
         shape = (max(buffer.size for buffer in group),) if is_flat else first.shape
-        homes |= {buffer.id: replace(first, shape=shape) for buffer in group}
+        owners |= {buffer.id: replace(first, shape=shape) for buffer in group}
 
     def redirect(buffer: int, indices: tuple[Expr, ...]) -> tuple[int, tuple[Expr, ...]]:
-        if buffer not in homes:
+        if buffer not in owners:
             return buffer, indices
-        shape, home = module.buffers[buffer].shape, homes[buffer]
-        return home.id, indices if shape == home.shape else (make.row_major(indices, shape),)
+        shape, owner = module.buffers[buffer].shape, owners[buffer]
+        return owner.id, indices if shape == owner.shape else (make.row_major(indices, shape),)
 
     def adopt(stmt: Stmt) -> Stmt:
-        if isinstance(stmt, Alloc) and stmt.buffer.origin in homes:
-            return replace(stmt, buffer=replace(stmt.buffer, origin=homes[stmt.buffer.root].id))
+        if isinstance(stmt, Alloc) and stmt.buffer.origin in owners:
+            return replace(stmt, buffer=replace(stmt.buffer, origin=owners[stmt.buffer.root].id))
         return stmt
 
-    undeclared = {home.id: home for home in homes.values()}
+    undeclared = {owner.id: owner for owner in owners.values()}
     body = rewrite(rewrite_accesses(module.body, redirect), adopt)
-    body = hoist_allocs(body, homes, lambda buffer: undeclared.pop(homes[buffer.id].id, None))
+    body = hoist_allocs(body, owners, lambda buffer: undeclared.pop(owners[buffer.id].id, None))
     return replace(module, body=body)

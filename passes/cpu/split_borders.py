@@ -74,12 +74,12 @@ def _test_of(expr: e.Expr) -> e.Compare | None:
     return None
 
 
-def _evaluated_anew(roots: Sequence[e.Expr], steady: set[int]) -> Iterator[e.Expr]:
-    """An index of the `steady` loops alone leaves the inner ones, so costs next to nothing."""
+def _loop_variant(roots: Sequence[e.Expr], outer: set[int]) -> Iterator[e.Expr]:
+    """Skips indices that use only the `outer` loops, since LLVM hoists those out of the rest."""
     pending = list(roots)[::-1]
     while pending:
         expr = pending.pop()
-        if not (expr.dtype == INDEX and is_pure(expr) and variables(expr) <= steady):
+        if not (expr.dtype == INDEX and is_pure(expr) and variables(expr) <= outer):
             yield expr
             pending += reversed(expr.operands)
 
@@ -99,13 +99,13 @@ def _tests_in(block: Block, around: _Loops) -> dict[e.Compare, list[_Loops]]:
         for test in dict.fromkeys(map(_test_of, subexpressions(*expressions(stmt)))):
             places[test].append(loops)
         is_inner = len(loops) > len(around) and not isinstance(stmt, For)
-        steady = {loop.id for loop in around} if is_inner else set()
-        costly |= dict.fromkeys(map(_test_of, _evaluated_anew(expressions(stmt), steady)))
+        outer = {loop.id for loop in around} if is_inner else set()
+        costly |= dict.fromkeys(map(_test_of, _loop_variant(expressions(stmt), outer)))
     return {test: places[test] for test in costly if test is not None and is_pure(test)}
 
 
 def _masks_around_loops(block: Block) -> set[e.Expr]:
-    """A test that switches lanes off is paid for at every step of the loops that it guards."""
+    """A test that masks lanes costs time in every iteration of the loops that it guards."""
     return {
         test
         for stmt, loops in _placed(block, ())
@@ -162,7 +162,7 @@ class _Splitter:
         has_inner_split = self.changes > changes
         # Until they are cloned, the border's loops share ids with the core's, but not marks.
         marks, self._branching = self._branching, set()
-        stmt = replace(stmt, body=self._with_last_steps_apart(stmt.body, (*around, stmt)))
+        stmt = replace(stmt, body=self._with_remainders_peeled(stmt.body, (*around, stmt)))
         self._branching = marks
         if _is_better_branched(stmt, core, has_inner_split=has_inner_split):
             sides = (
@@ -174,8 +174,8 @@ class _Splitter:
         before, after = (clone((end,), self.ids.fresh)[0] if end.extent else () for end in ends)
         return (*before, core, *after)
 
-    def _with_last_steps_apart(self, block: Block, around: _Loops) -> Block:
-        """A long sum that a split left a remainder is worth cutting even on a border."""
+    def _with_remainders_peeled(self, block: Block, around: _Loops) -> Block:
+        """Peels the remainder that a split left on a long sum, which pays even on a border."""
 
         def statement(stmt: Stmt) -> Block:
             if isinstance(stmt, For) and stmt.reduction and stmt.has_extent(_RAREST + 1):
@@ -188,7 +188,7 @@ class _Splitter:
                 ):
                     return self._statement(stmt, around)
             inside = (*around, stmt) if isinstance(stmt, For) else around
-            return (map_blocks(stmt, lambda body: self._with_last_steps_apart(body, inside)),)
+            return (map_blocks(stmt, lambda body: self._with_remainders_peeled(body, inside)),)
 
         return tuple(new for stmt in block for new in statement(stmt))
 
@@ -212,7 +212,7 @@ class _Splitter:
         return nest(loops, (If(is_inside, fast, slow),))
 
     def unbranched(self, loop: Stmt) -> Stmt:
-        """Gives the interior a tight loop, between two turns of the border's one copy."""
+        """Gives the interior a tight loop, between two runs of the single copy of the border."""
         if not isinstance(loop, For) or loop.id not in self._branching:
             return loop
         branch = loop.body[0]

@@ -21,24 +21,26 @@ _CACHE_LINE, _PAGE = 64, 4096
 
 
 def streamed_stores(module: Module) -> set[tuple[int, int]]:
-    """Each vector loop and output that it writes row by row."""
+    """The pairs of a vector loop and a large, write-only output that it writes row by row."""
     smallest = compiler_options().smallest_streamed_output
     large = {p.id for p in module.params if p.size * cell_bytes(p.dtype) >= smallest}
     if not (outputs := large and large - buffers_read(module.body)):
         return set()
     accesses = [access for access in collect_accesses(module.body) if access.indices]
-    outputs -= {a.buffer for a in accesses if a.buffer in outputs and _is_ragged(a, module)}
+    outputs -= {a.buffer for a in accesses if a.buffer in outputs and _has_partial_lines(a, module)}
     return {
         (loop.id, access.buffer)
         for access in accesses
         if access.buffer in outputs and _writes_rows(access, module)
-        if not any(_trails(other, access, module) for other in accesses if not other.is_write)
+        if not any(
+            _aliases_in_page(other, access, module) for other in accesses if not other.is_write
+        )
         for loop in access.context.loops
         if isinstance(loop, For) and loop.hint("vectorize")
     }
 
 
-def _is_ragged(write: Access, module: Module) -> bool:
+def _has_partial_lines(write: Access, module: Module) -> bool:
     """Whether some lines would get both kinds of store, which is far slower than either."""
     buffer, guards = module.buffers[write.buffer], (test for test, _ in write.context.guards)
     lanes = {f.id for f in write.context.loops if isinstance(f, For) and f.hint("vectorize")}
@@ -51,10 +53,10 @@ def _bytes_in(access: Access, module: Module) -> Linear:
     return linearize(make.row_major(access.indices, buffer.shape)) * cell_bytes(buffer.dtype)
 
 
-def _trails(read: Access, write: Access, module: Module) -> bool:
-    """Whether a read stays just behind a write within their pages, were both arrays placed alike.
+def _aliases_in_page(read: Access, write: Access, module: Module) -> bool:
+    """Whether a read would suffer 4 KiB aliasing with a write, which is three times slower.
 
-    Large ones are. The processor then takes them for one line, and is three times slower.
+    Large arrays all start at the same offset in a page, so the indices alone decide this.
     """
     if read.loop_ids[:1] != write.loop_ids[:1]:
         return False

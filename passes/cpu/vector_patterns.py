@@ -49,7 +49,7 @@ def lane_count(loop: s.For, vector_bits: int) -> int:
     stored = (stmt.value for stmt in walk(loop.body) if isinstance(stmt, s.Store))
     loaded = (expr for expr in nodes if isinstance(expr, e.Load))
     narrowest = min((cell_bits(expr.dtype.bits) for expr in (*stored, *loaded)), default=64)
-    # Each step of a sum waits for the last, unless there are enough sums to take turns.
+    # Each step of a sum waits for the one before, so more independent sums hide that latency.
     bits = vector_bits * (4 if _sums(loop) else 2)
     return min(max(bits // narrowest, 2), MOST_LANES)
 
@@ -94,7 +94,10 @@ def is_fully_unrolled(loop: s.For) -> bool:
 
 
 def steps_a_tile(loop: s.For) -> bool:
-    """Such a loop keeps the vector units busy as it is, and copies of it would spill registers."""
+    """Whether it is the reduction loop of a register tile.
+
+    Such a loop keeps the vector units busy as it is, and copies of it would spill registers.
+    """
     rows = loop.body[0] if len(loop.body) == 1 and loop.reduction and not loop.hints else None
     return isinstance(rows, s.For) and bool(rows.hint("unroll")) and is_fully_unrolled(rows)
 
@@ -138,9 +141,11 @@ def totals(loop: s.For) -> Iterator[tuple[Total, s.Store, s.For]]:
     """The elements that a nest only accumulates into, each with a vector loop that does so."""
     inside = list(walk([loop]))
     vector_loops = [f for f in inside if isinstance(f, s.For) and f.hint("vectorize")]
+    if not vector_loops:
+        return
     has_threads = any(isinstance(f, s.For) and f.hint("parallel") for f in inside)
     may_leave = any(isinstance(stmt, s.Assert) for stmt in inside) or escaping_breaks((loop,))
-    if not vector_loops or has_threads or may_leave:
+    if has_threads or may_leave:
         return
     varying = {stmt.id for stmt in inside if isinstance(stmt, (s.For, s.Let))}
     declared = {stmt.buffer.id for stmt in inside if isinstance(stmt, s.Alloc)}
@@ -169,7 +174,7 @@ def moves_by_one(access: e.Load | s.Store, loop: s.For, module: Module) -> bool:
 
 
 def _is_plain(stmt: s.Stmt) -> bool:
-    """Whether it is a store that can wait for others to the same buffer."""
+    """Whether it is a store that may be delayed past other stores to its buffer."""
     if not isinstance(stmt, s.Store) or not is_pure(*stmt.indices):
         return False
     loads = (expr for expr in subexpressions(stmt.value) if isinstance(expr, e.Load))
@@ -191,7 +196,7 @@ def adjacent_stores(block: s.Block, module: Module) -> list[s.Store]:
 
 
 def adjacent_iterations(loop: s.For, module: Module) -> list[tuple[int, s.Store]]:
-    """The same for the steps of a short loop."""
+    """The iterations of a short loop, if they store to one element after another."""
     match loop.start, loop.body:
         case e.Const(int(start)), (s.Store() as store,) if loop.has_extent(1, _MOST_INTERLEAVED):
             if _is_plain(store) and moves_by_one(store, loop, module):

@@ -1,4 +1,4 @@
-"""Computes a tile of sums whole, even where it hangs over the edge of the result."""
+"""Computes a tile of sums whole, even where it extends past the edge of the result."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from hcl.passes.analysis.ranges import Ranges
 
 
 def compute_whole_tiles(module: Module) -> Module:
-    """The sums that no one reads cost less than the masks and branches that would skip them.
+    """Unused sums cost less than the masks and branches that would skip them.
 
         for k: for j vectorize: if 8 * o + j < 20: sum[j] += B[k, 8 * o + j]
     ->  for k: for j vectorize: sum[j] += select(8 * o + j < 20, B[k, 8 * o + j], 0)

@@ -14,6 +14,7 @@ import pytest
 
 import hcl
 from hcl.support import limits
+from hcl.support.guard import guarded
 from tests.guards.capped import run_capped
 from tests.lang.kernels import result, trace
 from tests.support import run
@@ -53,6 +54,63 @@ def test_the_deepest_nest_builds_everywhere(target):
         assert run(s, target, [0, 5])[0].tolist() == [8, 5]
     else:
         assert "top" in hcl.build(s, target)
+    assert sys.getrecursionlimit() == usual
+
+
+def test_an_ordinary_program_leaves_the_recursion_limit_alone(monkeypatch):
+    monkeypatch.setattr(sys, "setrecursionlimit", None)
+    s = trace(nested(20), 2)
+    assert hcl.parse(str(s.module)) == s.module
+    for target in RUNNABLE:
+        assert run(s, target, [0, 5])[0].tolist() == [8, 5]
+    for target in ("vhls", "mlir"):
+        assert "top" in hcl.build(s, target)
+
+
+def deep_text(statements, operators):
+    """Prints once. Then each of 4 iterations of a nest adds A[1] to A[0] `operators` times."""
+    loops = "".join(f"for i@{n + 2} in range(0, {1 + (n < 2)}) {{\n" for n in range(statements))
+    return (
+        f'hcl 1\nmodule "top" next @999\nparam A@1: index[2]\nprint("once")\n{loops}'
+        f"A@1[0] = A@1[0]{' + A@1[1]' * operators}\n{'}' * statements}\nend"
+    )
+
+
+@pytest.fixture
+def little_stack():
+    """As much as a caller has left who is 700 frames deep."""
+    usual = sys.getrecursionlimit()
+    sys.setrecursionlimit(300)
+    yield 300
+    sys.setrecursionlimit(usual)
+
+
+@pytest.mark.parametrize("target", [*RUNNABLE, "vhls", "mlir"])
+def test_both_limits_of_depth_at_once(target, capsys, little_stack):
+    text = deep_text(limits.MAX_IR_NESTING - 2, limits.MAX_EXPRESSION_DEPTH - 2)
+    built = hcl.build(hcl.parse(text), target)
+    if target in RUNNABLE:
+        built(array := np.int64([1, 2]))
+        assert array[0] == 1 + 8 * (limits.MAX_EXPRESSION_DEPTH - 2)
+        assert capsys.readouterr().out == "once"
+        assert built.report()
+    assert sys.getrecursionlimit() == little_stack
+
+
+def test_a_deep_nest_of_long_loops_is_simulated_without_the_optimiser(monkeypatch):
+    monkeypatch.setattr("hcl.codegen.llvm.compiler._optimize", None)
+    text = deep_text(40, 1).replace("range(0, 1)", "range(0, A@1[1])")
+    hcl.build(hcl.parse(text), "fpga-sim")(array := np.int64([0, 1]))
+    assert array[0] == 4
+
+
+def test_running_out_of_even_the_larger_stack_is_an_error():
+    def endless():
+        endless()
+
+    usual = sys.getrecursionlimit()
+    with pytest.raises(hcl.LimitError, match="nests too deeply"):
+        guarded(endless)()
     assert sys.getrecursionlimit() == usual
 
 
@@ -108,7 +166,7 @@ def endless_statements(A):
 @pytest.mark.parametrize(
     ("limit", "kernel"),
     [
-        ("handles.MAX_STAGES", endless_stages),
+        ("bodies.MAX_STAGES", endless_stages),
         ("state.MAX_STATEMENTS", endless_statements),
         ("state.MAX_OPERATORS_BETWEEN_STATEMENTS", lambda A: sum(A[0] for _ in range(10**9))),
     ],

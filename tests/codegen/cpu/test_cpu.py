@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import hcl
-from hcl.codegen.cpu import argument_check as gate
+from hcl.codegen.cpu.argument_check import argument_check
 from hcl.codegen.llvm import jit
 from hcl.codegen.llvm.jit import assembly
 from tests.support import draw, run
@@ -168,8 +168,8 @@ def test_memory_that_cannot_be_had_is_an_error():
 
 def test_a_short_program_is_optimised_once_it_has_run_enough(monkeypatch, set_options):
     set_options(seconds_before_optimizing=0.0)
-    # The gate is compiled once in a process, which is not to be counted here.
-    gate.gate_for((), (), ())
+    # The argument check is compiled once in a process, which is not to be counted here.
+    argument_check((), (), ())
     compiled, levels = jit._compiled, []
     monkeypatch.setattr(jit, "_compiled", lambda *a: levels.append(a[1].optimize) or compiled(*a))
     built = hcl.build(

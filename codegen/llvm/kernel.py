@@ -1,4 +1,4 @@
-"""A compiled module: gives it its memory, runs it, and turns what stopped it into an error."""
+"""Runs compiled code: allocates its memory, calls it, and raises an error if it faulted."""
 
 from __future__ import annotations
 
@@ -7,11 +7,10 @@ import os
 import struct
 import sys
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from hcl.codegen.cpu.argument_check import Gate
 from hcl.codegen.llvm.abi import CACHE_LINE, ENTRY, MAX_THREADS, Program, Slot
 from hcl.codegen.llvm.image import Image
 from hcl.codegen.llvm.jit import load, thread_pool
@@ -21,8 +20,9 @@ from hcl.ir.expr import Checked, Node
 from hcl.ir.interp import faults
 from hcl.ir.module import Module
 from hcl.ir.printf import format_values
-from hcl.ir.stmt import Assert, Pop, Print, Push
+from hcl.ir.stmt import Assert, Block, For, Pop, Print, Push, While
 from hcl.ir.storage import Cells
+from hcl.ir.walk import blocks
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.work import is_hot
 from hcl.support.cores import usable_cores
@@ -30,9 +30,14 @@ from hcl.support.errors import APIError, OutOfMemoryError
 from hcl.support.limits import physical_memory
 from hcl.support.options import compiler_options
 
+# Writes the addresses of a call's arrays into a state. The result is false if it rejects them.
+ArgumentCheck: TypeAlias = Callable[[Any, State], object]
+
 # A call through this type releases the GIL.
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _fill_slots = struct.Struct(f"{len(Slot)}q").pack_into
+# With a simulator's counters in every loop, LLVM's optimiser takes minutes over deeper nests.
+_DEEPEST_OPTIMIZED_SIMULATION = 24
 _FAULT_SITE, _FAULT_VALUE = int(Slot.FAULT_SITE), int(Slot.FAULT_VALUE)
 
 
@@ -53,7 +58,7 @@ def is_worth_optimizing(module: Module, *, for_one_call: bool = False) -> bool:
 
 class LoadedImage:
     def __init__(self, image: Image, program: Callable[[], Program]) -> None:
-        """`program` is asked for only to print, or to explain a fault."""
+        """`program` is called only to print or to explain a fault, since it may be slow."""
         self.image, self._program = image, program
         self._library = load(image.code, ENTRY)
         self._entry = _SIGNATURE(self._library.addresses[ENTRY])
@@ -75,18 +80,18 @@ class LoadedImage:
         write: Callable[[int, str], None] | None = None,
     ) -> None:
         """`write` takes the site and text of each Print, in place of standard output."""
-        self.run_through(
+        self.run_checked(
             _unchecked, arguments, 0 if counters is None else counters.ctypes.data, write
         )
 
-    def run_through(
+    def run_checked(
         self,
-        gate: Gate,
+        check: ArgumentCheck,
         arguments: Sequence[object],
         counters: int = 0,
         write: Callable[[int, str], None] | None = None,
     ) -> bool:
-        """Runs unless the gate turns the arguments down."""
+        """Returns False, and runs nothing, if `check` rejects the arguments."""
         threads = thread_count() if self._pool else 1
         try:
             workspace = self._idle.pop()
@@ -95,7 +100,7 @@ class LoadedImage:
         if workspace is None or workspace.threads < threads:
             workspace = _Workspace(self.image, threads, self._program)
         state, listener, console = workspace.state, workspace.listener, None
-        if not gate(arguments, state):
+        if not check(arguments, state):
             self._idle.append(workspace)
             return False
         _fill_slots(state, 0, 0, 0, threads, workspace.output, counters, self._pool, 0)
@@ -116,19 +121,30 @@ class LoadedImage:
 
 
 def _unchecked(arguments: Sequence[Cells], state: State) -> bool:
-    state[len(Slot) : len(Slot) + len(arguments)] = [cells.ctypes.data for cells in arguments]
+    state[len(Slot) : len(Slot) + len(arguments)] = [array.ctypes.data for array in arguments]
     return True
 
 
 class Kernel(LoadedImage):
+    """The compiled code of a simulator."""
+
     def __init__(self, module: Module, program: Program) -> None:
-        self.program = program
-        image = Image.of(module, program, optimize=is_worth_optimizing(module))
+        is_shallow = _loop_depth(module.body) <= _DEEPEST_OPTIMIZED_SIMULATION
+        image = Image.of(module, program, optimize=is_shallow and is_worth_optimizing(module))
         super().__init__(image, lambda: program)
 
 
+def _loop_depth(block: Block) -> int:
+    """A loop of one iteration does not count, since none is emitted for it."""
+    deepest = 0
+    for stmt in block:
+        repeats = isinstance(stmt, While) or (isinstance(stmt, For) and stmt.extent != 1)
+        deepest = max(deepest, repeats + max(map(_loop_depth, blocks(stmt)), default=0))
+    return deepest
+
+
 def _raise_fault(site: Node, value: int, message: str) -> None:
-    """A quiet assertion only prints."""
+    """An assertion that does not raise only prints its message."""
     if isinstance(site, Checked):
         raise faults.out_of_range(value, site.extent, site.label, site.loc)
     if isinstance(site, (Push, Pop)):
@@ -139,7 +155,7 @@ def _raise_fault(site: Node, value: int, message: str) -> None:
 
 
 class _Workspace:
-    """The constants and scratch memory of one call, and the words that the code is handed."""
+    """The constants and scratch memory of one call, and the state that is passed to the code."""
 
     def __init__(self, image: Image, threads: int, program: Callable[[], Program]) -> None:
         first = len(Slot) + len(image.shapes)
@@ -147,7 +163,7 @@ class _Workspace:
         self._callback = self.listener.callback() if image.prints or image.polls else None
         self.output = self._callback.value if self._callback else 0
         self.state = (ctypes.c_int64 * (first + len(image.memories)))()
-        # The system grants more than it has, and ends the process when that is used.
+        # The system overcommits memory, and would kill the process once it used too much.
         room = physical_memory()
         for at, memory in enumerate(image.memories):
             size = len(memory.data) + memory.size * (threads if memory.per_thread else 1)
@@ -166,7 +182,7 @@ class _Workspace:
 
 
 class _Console:
-    """Formats in Python, so that output keeps its order with Python's and a format stays text."""
+    """Formats in Python, so that output stays in order with Python's and C never sees a format."""
 
     def __init__(self, program: Program, write: Callable[[int, str], None] | None) -> None:
         self._program = program
