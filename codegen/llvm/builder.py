@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
-from hcl.ir.arithmetic import Number, wrap
-from hcl.ir.types import BOOL, INT32, INT64, Float, Type, float_format, integer
+from hcl.ir.arithmetic import Number
+from hcl.ir.types import BOOL, INT32, INT64, Float, Type, float_format
 
 T = TypeVar("T")
 
@@ -37,7 +37,8 @@ class Val:
         """The value of a scalar integer constant."""
         if self.lanes or self.ref[0] == "%" or isinstance(self.dtype, Float):
             return None
-        return wrap(int(self.ref.removeprefix("u"), 0), self.dtype)
+        raw, bits = int(self.ref.removeprefix("u"), 0), self.dtype.bits
+        return raw - (1 << bits) if raw >> (bits - 1) and self.dtype.signed else raw
 
     @property
     def type(self) -> str:
@@ -59,7 +60,7 @@ class Val:
 def constant(value: Number, dtype: Type) -> Val:
     if isinstance(dtype, Float):
         return Val(f"0x{struct.unpack('<Q', struct.pack('<d', value))[0]:016X}", dtype)
-    raw = wrap(int(value), integer(False, dtype.bits))
+    raw = int(value) & ((1 << dtype.bits) - 1)
     return Val(f"u0x{raw:X}" if raw >> 63 else str(raw), dtype)
 
 
