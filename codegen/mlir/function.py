@@ -1,11 +1,11 @@
-"""IR statements as one MLIR function."""
+"""Prints IR statements as MLIR functions."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import TypeAlias
+from typing import assert_never
 
 from hcl.codegen.formatting import fixed_text
 from hcl.codegen.mlir import directives
@@ -16,22 +16,58 @@ from hcl.codegen.mlir.memories import Memories
 from hcl.codegen.mlir.symbols import Symbols
 from hcl.codegen.mlir.syntax import string
 from hcl.ir import stmt as s
-from hcl.ir.buffer import Buffer
-from hcl.ir.expr import FALSE, Const, Logical, Var
-from hcl.ir.module import Module
+from hcl.ir.buffer import Buffer, Fifo
+from hcl.ir.expr import FALSE, Const, Logical, Parameter
+from hcl.ir.functions import canonical
+from hcl.ir.module import Ids, Module
 from hcl.ir.types import INDEX, INT32
-from hcl.ir.walk import escaping_breaks, free_variables
+from hcl.ir.walk import escaping_breaks
 from hcl.passes.analysis.interface import has_host_part, outer_buffers
 from hcl.passes.analysis.ranges import Ranges
+from hcl.passes.schedule.outline import as_call
 
-# Given a name and the text after it, defines a private function and returns its symbol.
-Define: TypeAlias = Callable[[str, str], str]
+
+class Functions:
+    """The private functions of one file. Those that do the same are printed once."""
+
+    def __init__(self, module: Module, symbols: Symbols) -> None:
+        self.symbols, self.ids, self.texts = symbols, Ids(module.next_id), list[str]()
+        self._module = module
+        self._by_id: dict[int, str] = {}
+        self._by_form: dict[Hashable, str] = {}
+
+    def symbol(self, function: s.Func, attributes: Mapping[str, object]) -> str:
+        if function.id not in self._by_id:
+            form = canonical(function), *attributes.items()
+            if form not in self._by_form:
+                self._by_form[form] = self._define(function, attributes)
+            self._by_id[function.id] = self._by_form[form]
+        return self._by_id[function.id]
+
+    def _define(self, function: s.Func, attributes: Mapping[str, object]) -> str:
+        name = function.name
+        match function.body:
+            case (s.Stage() as stage,) if _is_function(stage):
+                name, attributes = f"Stage_{stage.name}", directives.of_hints(stage.hints)
+                function = replace(function, body=(replace(stage, hints=()),))
+        printer = Function(self._module.inside(function), self)
+        text = printer.text(attributes, function.values, may_leave(function.body))
+        symbol = self.symbols.names.declare(name)
+        self.texts.append(f"func.func private @{symbol}{text}")
+        return symbol
+
+
+def _is_function(stage: s.Stage) -> bool:
+    return bool(stage.hint("outline") or stage.hint("dataflow"))
 
 
 class Function:
-    def __init__(self, module: Module, ranges: Ranges, symbols: Symbols, define: Define) -> None:
-        self._module, self._ranges, self._symbols, self._define = module, ranges, symbols, define
-        self._expressions = Expressions(symbols, ranges)
+    """Prints a module's body, without the functions that it calls."""
+
+    def __init__(self, module: Module, functions: Functions) -> None:
+        self._module, self._functions, self._ranges = module, functions, Ranges(module.body)
+        self._symbols = symbols = functions.symbols
+        self._expressions = Expressions(symbols, self._ranges)
         self._b = self._expressions.b
         self._exits, self._memories = Exits(self._b), Memories(module, symbols, self._expressions)
         # What the stage that is open says of its outermost loops.
@@ -39,24 +75,21 @@ class Function:
 
     def text(
         self,
-        body: s.Block,
-        buffers: Sequence[Buffer],
         attributes: Mapping[str, object],
-        variables: Iterable[Var] = (),
+        variables: Iterable[Parameter] = (),
         shares_exits: bool = False,
     ) -> str:
         """All that follows the function's name."""
-        b = self._b
+        b, buffers = self._b, self._module.params
         memrefs = (memref for buffer in buffers for memref in self._memories.declare(buffer))
         parameters = [f"{memref.name}: {memref.type}" for memref in memrefs]
         for var in variables:
-            loop = self._module.loops.get(var.id)
-            value = Value(b.named(loop.name if loop else "value"), var.dtype)
+            value = Value(b.named(var.name), var.dtype)
             self._bind(var.id, value, is_dimension=var.dtype == INDEX)
             parameters.append(f"{value}: {value.type}")
         if shares_exits:
             parameters.append(f"{self._exits.take_from_caller()}: {CELL}")
-        self._block(body)
+        self._block(self._module.body)
         self._memories.free_all()
         lines = (f"  {line}" for line in (*b.entry, *b.lines, "return"))
         head = f"({', '.join(parameters)}) attributes {directives.attributes(attributes)} {{"
@@ -87,13 +120,14 @@ class Function:
                 expressions.buffers[local.id] = expressions.buffers[local.shares]
             case s.Alloc(local):
                 self._memories.allocate(local)
-            case s.Stage() if stmt.hint("outline") or stmt.hint("dataflow"):
-                hints = directives.of_hints(stmt.hints)
-                self._call(f"Stage_{stmt.name}", (replace(stmt, hints=()),), hints)
+            case s.Call():
+                self._call(stmt, {})
+            case s.Stage() if _is_function(stmt):
+                self._outline(stmt.name, (stmt,), {})
             case s.For() if stmt.hint("outline"):
                 hints = {"outline": True}
                 others = tuple(hint for hint in stmt.hints if hint.kind != "outline")
-                self._call(f"Loop_{stmt.name}", (replace(stmt, hints=others),), hints)
+                self._outline(f"Loop_{stmt.name}", (replace(stmt, hints=others),), hints)
             case s.For() | s.While() | s.Stage():
                 self._breakable(stmt)
             case s.If():
@@ -101,7 +135,7 @@ class Function:
             case s.Break(target):
                 self._exits.leave(target)
             case s.OnDevice(body) if has_host_part(self._module):
-                self._call(f"{self._module.name}_kernel", body, {"kernel": True})
+                self._outline(f"{self._module.name}_kernel", body, {"kernel": True})
             case s.OnDevice(body):
                 self._block(body)
             case s.Transfer(source, target):
@@ -122,8 +156,10 @@ class Function:
                 b.line(self._symbols.fail())
             case s.Assert():
                 self._exits.leave(EVERYTHING)
+            case s.Marker():
+                pass
             case _:
-                raise TypeError(f"not a statement: {stmt!r}")
+                assert_never(stmt)
 
     def _if(self, stmt: s.If) -> None:
         condition, affine = stmt.condition, self._expressions.affine
@@ -200,14 +236,21 @@ class Function:
             self._block(loop.body)
             b.line("scf.yield")
 
-    def _call(self, name: str, body: s.Block, attributes: Mapping[str, object]) -> None:
-        buffers, variables = outer_buffers(self._module, body), free_variables(body).values()
+    def _outline(self, name: str, body: s.Block, attributes: Mapping[str, object]) -> None:
+        buffers = [
+            each if isinstance(each, Fifo) else Buffer(each.id, each.name, each.dtype, each.shape)
+            for each in outer_buffers(self._module, body)
+        ]
+        ids = self._functions.ids
+        self._call(as_call(self._module, name, body, buffers, self._ranges, ids), attributes)
+
+    def _call(self, call: s.Call, attributes: Mapping[str, object]) -> None:
+        buffers = (self._module.buffers[buffer] for buffer in call.buffers)
         arguments: list[Memref | Value] = [m for b in buffers for m in self._memories.memrefs(b)]
-        arguments += [self._expressions.values[var.id] for var in variables]
-        if shares_exits := may_leave(body):
+        arguments += map(self._expressions.value, call.values)
+        if may_leave(call.function.body):
             arguments.append(Memref(self._exits.cell(), CELL))
-        callee = Function(self._module, self._ranges, self._symbols, self._define)
-        symbol = self._define(name, callee.text(body, buffers, attributes, variables, shares_exits))
+        symbol = self._functions.symbol(call.function, attributes)
         names = ", ".join(each.name for each in arguments)
         types = ", ".join(each.type for each in arguments)
         self._b.line(f"func.call @{symbol}({names}) : ({types}) -> ()")

@@ -93,4 +93,7 @@ def as_call(
 
 def is_outlined(function: Func) -> bool:
     """Whether the schedule asks for it to be a unit of hardware, which its calls share."""
-    return any(isinstance(stmt, Stage) and stmt.hint("outline") for stmt in function.body[-1:])
+    match function.body:
+        case (Stage() as stage,):
+            return stage.hint("outline") is not None
+    return False

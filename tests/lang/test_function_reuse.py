@@ -10,7 +10,6 @@ import pytest
 
 import hcl
 from hcl.ir.walk import walk
-from hcl.passes.lower.calls import inline_calls
 from tests.lang.kernels import checked_run, final_values, raises_here, result, trace
 
 GAIN = 1
@@ -77,7 +76,7 @@ def test_an_outlined_function_is_printed_once_under_any_schedule(text):
     schedule.to(kernel.A, hcl.Platform.aws_f1.xcel)
     schedule.to(kernel.B, hcl.Platform.aws_f1.host)
     schedule[kernel.layer].outline()
-    assert hcl.build(schedule, text).count("7919") <= 2
+    assert hcl.build(schedule, text).count("7919") == hcl.build(chain(1, [])[0], text).count("7919")
 
 
 def test_the_simulator_gives_the_figures_of_a_plain_helper():
@@ -161,7 +160,9 @@ def _cell():
 
 def _nested_container():
     table = {"gains": [[1]]}
-    return lambda: table["gains"][0][0], lambda: table["gains"][0].insert(0, len(table["gains"][0]) + 1)
+    return lambda: table["gains"][0][0], lambda: table["gains"][0].insert(
+        0, len(table["gains"][0]) + 1
+    )
 
 
 def _array():
@@ -348,5 +349,5 @@ def test_a_schedule_of_version_1_counts_the_tensors_of_every_call(tmp_path, targ
     schedule = trace(kernel, 8).replay(path)
     assert sorted(b.banks for b in hcl.lower(schedule).buffers.values() if b.banking) == [4, 8]
     assert [each.name for each in schedule.module.loops.values()].count("x.inner") == 2
-    expected = checked_run(inline_calls(trace(kernel, 8).module), "interpreter", np.arange(8))
+    expected = checked_run(trace(kernel, 8), "interpreter", np.arange(8))
     assert checked_run(schedule, target, np.arange(8))[0].tolist() == expected[0].tolist()
