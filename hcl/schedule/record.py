@@ -41,6 +41,8 @@ _LOOP_PRIMITIVES |= {"unroll", "pipeline", "parallel", "vectorize", "bind"}
 
 
 def _may_keep_calls(state: State, primitive: str, stage: object) -> bool:
+    if primitive in ("partition", "reuse_at", "buffer_at", "cache_read"):
+        return True
     if primitive not in _LOOP_PRIMITIVES or not isinstance(stage, StageHandle):
         return False
     stages = (state.scope_of(n).stages.get(n) for n in state.symbols.get(stage.key, ()))

@@ -12,10 +12,17 @@ from hcl.ir.module import Module
 from hcl.ir.stmt import Stage
 from hcl.ir.walk import path_to
 from hcl.lang.program import Program, inline_with_symbols
+from hcl.passes.lower.calls import ignores_calls
 from hcl.passes.pipeline import HARDWARE, run_passes
 from hcl.passes.schedule.directives import add_directive
 from hcl.schedule.attach_check import tried_moves
-from hcl.support.errors import APIError, ArgumentTypeError, UnknownHandleError, UnknownMemberError
+from hcl.support.errors import (
+    APIError,
+    ArgumentTypeError,
+    ScheduleError,
+    UnknownHandleError,
+    UnknownMemberError,
+)
 from hcl.trace.handles import BufferHandle, StageHandle
 from hcl.trace.keys import Key, unique_key
 from hcl.trace.tensors import Tensor
@@ -158,6 +165,9 @@ class State:
         return next(computes, None) or next(writers, None)
 
     def add(self, directive: Directive) -> None:
+        if self.module.functions and not ignores_calls(self.module, directive):
+            # `primitive` then inlines the calls, and tries again.
+            raise ScheduleError(f"{directive.keyword} must see inside the functions")
         self.module = add_directive(self.module, directive)
 
     def drivers(self) -> dict[int, int]:

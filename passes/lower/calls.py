@@ -8,11 +8,12 @@ from dataclasses import replace
 from functools import cache, partial
 from operator import is_
 
+from hcl.ir.directives import Derive, Directive, Partition
 from hcl.ir.expr import Checked
 from hcl.ir.functions import canonical, instantiate, map_functions, with_body
 from hcl.ir.module import Ids, Module
 from hcl.ir.stmt import Block, Call, For, Func, Stmt, While
-from hcl.ir.walk import all_expressions, is_pure, map_blocks, rewrite, walk
+from hcl.ir.walk import all_expressions, is_pure, map_blocks, path_to, rewrite, walk
 from hcl.passes.analysis.interface import has_host_part
 from hcl.passes.analysis.lifetimes import stages_overlap
 from hcl.passes.analysis.ranges import Ranges, within
@@ -56,12 +57,13 @@ def plan_calls(module: Module, *, vectorizes: bool = False) -> Module:
 
     Outlined stages become calls first, and functions that do the same become one.
     """
-    # Directives, transfers and overlapping tasks are all worked out from each element's accesses.
-    if module.directives or module.npu or has_host_part(module):
+    # Transfers, tiles and overlapping tasks are all worked out from each element's accesses.
+    if module.npu or has_host_part(module) or any(map(stages_overlap, module.scopes)):
         return inline_calls(module)
-    if any(map(stages_overlap, module.scopes)):
+    if not all(ignores_calls(module, each) for each in module.directives):
         return inline_calls(module)
-    module = module if module.placed else module.in_every_scope(outline_stages)
+    if not (module.placed or module.directives):
+        module = module.in_every_scope(outline_stages)
     if not module.functions:
         return module
     module = replace(module, body=_merged(module.body))
@@ -69,6 +71,17 @@ def plan_calls(module: Module, *, vectorizes: bool = False) -> Module:
     while (body := planner.inline_some(module.body)) is not module.body:
         module = replace(module, body=narrow_temporaries(body), next_id=planner.ids.next)
     return module
+
+
+def ignores_calls(module: Module, directive: Directive) -> bool:
+    """Whether a directive can be carried out without looking inside any function."""
+    own = {*module.buffers, *module.loops, *(each.id for each in module.directives_of(Derive))}
+    if not own.issuperset(node for _, node in directive.references()):
+        return False
+    if isinstance(directive, Derive):
+        nest = path_to(module.body, directive.loop)[0]
+        return not any(isinstance(stmt, Call) for stmt in walk([nest]))
+    return isinstance(directive, Partition)
 
 
 def _merged(block: Block) -> Block:

@@ -57,7 +57,7 @@ def test_each_call_adds_two_statements_to_the_lowered_ir(lowered_for):
 
 
 @pytest.mark.parametrize("text", ["vhls", "mlir", "llvm-ir", "ir"])
-@pytest.mark.parametrize("schedules", [None, "pipeline", "outline"])
+@pytest.mark.parametrize("schedules", [None, "pipeline", "outline", "buffers"])
 def test_the_body_is_printed_once(text, schedules):
     def copies(calls):
         schedule, kernel = chain(calls, [])
@@ -65,6 +65,11 @@ def test_the_body_is_printed_once(text, schedules):
             schedule[kernel.scaled].pipeline(schedule[kernel.scaled].split(0, factor=4)[1])
         elif schedules == "outline":
             schedule[kernel.layer].outline()
+        elif schedules == "buffers":
+            schedule.partition(kernel.A)
+            schedule.buffer_at(
+                kernel.B, schedule[kernel.copy], schedule[kernel.copy].split(0, 4)[0]
+            )
         return hcl.build(schedule, text).count("7919")
 
     assert copies(50) == copies(1) > 0
