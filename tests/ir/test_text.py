@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import hcl
 from hcl.ir.expr import Const
+from hcl.ir.stmt import Effects
 from tests.support import run
 
 VERSION_1 = (Path(__file__).parent / "version1.hcl").read_text()
@@ -125,6 +126,28 @@ def test_ids_decide_and_labels_do_not():
         ("for i@1 in range(0, 4) { }", "id @1 is defined twice"),
         ("for i@100 in range(0, 4) { }", "not below the module's next"),
         ("for i@2 in range(0, 4) quickly { }", "quickly is not one of"),
+        ("call f@2(A@1)", "no function f@2 is defined above"),
+        ("func f@2() { call f@2() } call f@2()", "no function f@2 is defined above"),
+        ("func f@2() { A@1[0] = 1:int32 } call f@2()", "buffer @1 is not in scope"),
+        ("func f@2() { break S@3 } stage S@3 { call f@2() }", "break is not inside"),
+        ("func f@2() { } func f@2() { }", "id @2 is defined twice"),
+        ("func f@2(x@3: index, T@4: int32[4]) { }", "buffers before its values"),
+        ("func f@2(T@3: int32[4]) { } call f@2()", "takes 1 buffers and then 0 values"),
+        ("func f@2(T@3: int32[5]) { } call f@2(A@1)", "T of f has another shape"),
+        ("func f@2(T@3: int8[4]) { } call f@2(A@1)", "A holds int32, not int8"),
+        ("func f@2(T@3: int32[4], U@4: int32[4]) { } call f@2(A@1, A@1)", "a buffer twice"),
+        ("func f@2(x@3: int8) { } call f@2(1)", "x of f must have type int8"),
+        ("func f@2(x@3: index in range(1, 1)) { } call f@2(1)", "cannot be empty"),
+        (
+            'func f@2(T@3: int8[1]) { T@3[0] = 1:int8 } alloc K@4: int8[1] data "00" call f@2(K@4)',
+            "K is read-only",
+        ),
+        (
+            "func f@2() { } "
+            + "".join(f"func f@{n + 1}() {{ call f@{n}() call f@{n}() }} " for n in range(2, 60))
+            + "call f@60()",
+            "at most 500,000 statements",
+        ),
         ("break i@2", "break is not inside"),
         ("if 1 { }", "a condition must have type uint1"),
         ('print("%d %d", 1)', "this format takes 2 values"),
@@ -146,6 +169,33 @@ def test_a_fault_is_named_with_its_line(line, message):
     with pytest.raises(hcl.IRError, match=message) as error:
         hcl.parse(module_text(line), "m.hcl")
     assert (error.value.loc.file, error.value.loc.line) == ("m.hcl", 4)
+
+
+@pytest.mark.parametrize("depth", [150, 5000])
+def test_calls_cannot_nest_without_bound(depth):
+    chain = "".join(f"func f@{n + 1}() {{ call f@{n}() }} " for n in range(2, depth))
+    text = module_text(f"func f@2() {{ }} {chain} call f@{depth}()").replace("@99", "@9999", 1)
+    with pytest.raises(hcl.IRError, match="nest more than 140 deep"):
+        hcl.parse(text)
+
+
+def test_a_call_outside_its_parameters_range_is_checked_like_any_other(target):
+    store = "func f@2(T@3: int32[4], x@4: index in range(0, 4)) { T@3[x@4] = 1:int32 }"
+    module = hcl.parse(module_text(store, "call f@2(A@1, 0) call f@2(A@1, 1) call f@2(A@1, 4)"))
+    with pytest.raises(hcl.BoundsError, match="out of range"):
+        run(module, target, [0] * 4)
+
+
+def test_a_function_has_a_summary_of_its_effects():
+    module = hcl.parse(
+        module_text(
+            'func g@2(T@3: int32[4]) { require(T@3[0] > 0:int32, "") }',
+            "func f@4(U@5: int32[4], V@6: int32[4]) { call g@2(U@5) V@6[0] = 1:int32 }",
+            "alloc B@7: int32[4] call f@4(A@1, B@7)",
+        )
+    )
+    expected = Effects(frozenset({0}), frozenset({1}), prints=False, asserts=False, stops=True)
+    assert module.functions[4].effects == expected
 
 
 def test_no_access_crosses_between_host_and_device():
