@@ -81,10 +81,3 @@ class Names:
         yield
         while len(self._taken) > outer:
             self._taken.popitem()
-
-
-class Positions(Names):
-    """Numbers everything in order of declaration, whatever it is called."""
-
-    def declare(self, name: str) -> str:
-        return self.numbered("@")

@@ -134,9 +134,10 @@ class Module:
 
         def change_function(function: Func) -> Func:
             nonlocal module
-            new = change(module.inside(function))
+            # A placed function runs on the device, but keeps no device scope of its own.
+            body = (OnDevice(function.body),) if module.placed else function.body
+            new = change(replace(module.inside(function), body=body))
             module = replace(module, next_id=new.next_id, notes=new.notes, replaced=new.replaced)
-            # A function runs where it is called, so it has no device scope of its own.
             body = rewrite(new.body, lambda stmt: stmt.body if isinstance(stmt, OnDevice) else stmt)
             if new.params != function.buffers:
                 function = replace(function, buffers=new.params)

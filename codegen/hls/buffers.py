@@ -10,7 +10,7 @@ from hcl.codegen.hls.types import ctype_of
 from hcl.ir import storage
 from hcl.ir.buffer import RAMS, Buffer, Fifo, Kind, Space, StreamPort
 from hcl.ir.expr import Load
-from hcl.ir.stmt import Alloc, Block, Pop, Store
+from hcl.ir.stmt import Alloc, Block, Call, Pop, Store
 from hcl.ir.walk import all_expressions, is_pure, walk
 
 _LARGEST_STACK_BYTES = 1 << 14
@@ -25,6 +25,8 @@ def scalar_buffers(body: Block) -> set[int]:
     nodes = (*statements, *all_expressions(body))
     accesses = (node for node in nodes if isinstance(node, (Load, Store, Pop)))
     checked = {access.buffer for access in accesses if not is_pure(*access.indices)}
+    # A function takes even a single element as an array.
+    checked.update(*(stmt.buffers for stmt in statements if isinstance(stmt, Call)))
     local = (stmt.buffer for stmt in statements if isinstance(stmt, Alloc))
     return {
         b.id for b in local if b.size == 1 and b.space != Space.DRAM and not isinstance(b, Fifo)

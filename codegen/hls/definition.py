@@ -11,9 +11,10 @@ from hcl.codegen.hls.expressions import Expressions
 from hcl.codegen.hls.function import Function
 from hcl.codegen.hls.statements import Statements, spelled, variable_type
 from hcl.codegen.hls.wrapping import COLUMNS, wrapped
-from hcl.codegen.names import Names, Positions
+from hcl.codegen.names import Names
 from hcl.ir.buffer import Space
 from hcl.ir.directives import Burst
+from hcl.ir.expr import Parameter
 from hcl.ir.module import Module
 from hcl.ir.stmt import Stmt
 from hcl.ir.types import is_integer
@@ -46,17 +47,6 @@ def definition(
     return Definition(function.name, signature, "\n".join([f"{signature} {{", *lines, "}"]))
 
 
-def form(
-    module: Module, function: Function, callees: Mapping[Stmt, Function], expressions: Expressions
-) -> tuple[str, ...]:
-    """The parameters and lines without names or stage titles: equal forms do the same thing."""
-    names = Positions()
-    statements = Statements(module, function, callees, names, Positions(), expressions)
-    parameters = _fill(module, function, statements, names, expressions)
-    lines = map(str.strip, statements.lines)
-    return (*parameters, *(line for line in lines if line and not line.startswith("// Stage ")))
-
-
 def _fill(
     module: Module, function: Function, body: Statements, names: Names, expressions: Expressions
 ) -> list[str]:
@@ -72,12 +62,15 @@ def _fill(
         ports[name] = buffer
     for var in function.variables:
         ctype, loop = variable_type(var, expressions.ranges), module.loops.get(var.id)
-        scalars.append(names.declare(loop.name) if loop else names.numbered("t"))
+        label = var.name if isinstance(var, Parameter) else loop and loop.name
+        scalars.append(names.declare(label) if label else names.numbered("t"))
         bounds = expressions.ranges.of(var) if is_integer(var.dtype) else None
         expressions.variables[var.id] = Code(scalars[-1], ctype, bounds)
         parameters.append(f"{spelled(ctype)} {scalars[-1]}")
     bursts = {each.buffer: each.legal_beats for each in module.directives_of(Burst)}
-    body.pragmas(["inline off"] if function.is_stage else interface_pragmas(ports, scalars, bursts))
+    body.pragmas(
+        [function.inlining] if function.inlining else interface_pragmas(ports, scalars, bursts)
+    )
     body.pragmas(partitions)
     body.block(function.body)
     if function.returns_status:

@@ -9,7 +9,7 @@ from hcl.ir.buffer import Buffer
 from hcl.ir.dataflow import has_tasks, is_task, may_return, task_name
 from hcl.ir.expr import Var
 from hcl.ir.module import Ids, Module
-from hcl.ir.stmt import Block, For, OnDevice, Pop, Push, Stage, Stmt
+from hcl.ir.stmt import Block, Call, For, OnDevice, Pop, Push, Stage, Stmt
 from hcl.ir.walk import blocks, escaping_breaks, free_variables, map_blocks
 from hcl.passes.analysis.interface import outer_buffers
 
@@ -24,8 +24,8 @@ class Function:
     variables: tuple[Var, ...] = ()
     # Whether it returns false when a quiet assertion fails, so that its caller stops too.
     returns_status: bool = False
-    # A stage's parameters are its caller's buffers, and not ports of the hardware.
-    is_stage: bool = False
+    # The inline pragma of a function that a kernel calls. A kernel has interface pragmas instead.
+    inlining: str | None = None
 
 
 def is_function(stage: Stage) -> bool:
@@ -46,8 +46,8 @@ def _uses_fifo(block: Block) -> bool:
     )
 
 
-def with_named_functions(module: Module) -> Block:
-    """The body, in which everything that prints as a function is a stage with a name."""
+def with_named_functions(module: Module) -> Module:
+    """The module, in which everything that prints as a function is a stage with a name."""
     ids = Ids(module.next_id)
 
     def named(stmt: Stmt, outer: str) -> Stmt:
@@ -73,7 +73,8 @@ def with_named_functions(module: Module) -> Block:
             return Stage(ids.fresh(), name, (stmt,), (hint,))
         return stmt
 
-    return tuple(named(stmt, module.name) for stmt in module.body)
+    body = tuple(named(stmt, module.name) for stmt in module.body)
+    return replace(module, body=body, next_id=ids.next)
 
 
 def kernel_function(module: Module, name: str, body: Block) -> Function:
@@ -90,14 +91,16 @@ def stage_function(module: Module, stage: Stage, on_device: bool) -> Function:
     buffers = outer_buffers(module, body)
     variables = tuple(free_variables(body).values())
     name = f"Stage_{stage.name or 'block'}"
-    return Function(name, buffers, body, on_device, variables, may_return(body), is_stage=True)
+    return Function(name, buffers, body, on_device, variables, may_return(body), "inline off")
 
 
-def calls_in(block: Block, on_device: bool) -> Iterator[Stage | OnDevice]:
+def calls_in(block: Block, on_device: bool) -> Iterator[Stage | OnDevice | Call]:
     """The statements of a function's body that print as calls."""
     for stmt in block:
-        if (isinstance(stmt, Stage) and is_function(stmt)) or (
-            isinstance(stmt, OnDevice) and not on_device
+        if (
+            isinstance(stmt, Call)
+            or (isinstance(stmt, Stage) and is_function(stmt))
+            or (isinstance(stmt, OnDevice) and not on_device)
         ):
             yield stmt
         else:

@@ -116,15 +116,15 @@ class Statements:
             case s.If():
                 self._if(stmt)
             case s.Stage() if is_function(stmt):
-                self._call(self._callees[stmt])
+                self._call(stmt)
             case s.Stage():
                 self._stage(stmt)
             case s.Break(target):
                 self._break(target)
             case s.OnDevice(body) if self._function.on_device:
                 self.block(body)
-            case s.OnDevice():
-                self._call(self._callees[stmt])
+            case s.OnDevice() | s.Call():
+                self._call(stmt)
             case s.Transfer():
                 self._transfer(stmt)
             case s.Print():
@@ -274,10 +274,19 @@ class Statements:
         else:
             self.block(stage.body)
 
-    def _call(self, callee: Function) -> None:
-        expressions = self._expressions
-        arguments = [expressions.buffers[buffer.id] for buffer in callee.buffers]
-        arguments += [expressions.variables[var.id].text for var in callee.variables]
+    def _call(self, stmt: s.Call | s.Stage | s.OnDevice) -> None:
+        expressions, callee = self._expressions, self._callees[stmt]
+        is_call = isinstance(stmt, s.Call)
+        passed = stmt.buffers if isinstance(stmt, s.Call) else [b.id for b in callee.buffers]
+        values = stmt.values if isinstance(stmt, s.Call) else callee.variables
+        arguments = [expressions.buffers[buffer] for buffer in passed]
+        for var, value in zip(callee.variables, values, strict=True):
+            ctype = variable_type(var, expressions.ranges)
+            arguments.append(
+                (
+                    expressions.assigned(value, ctype) if is_call else expressions.variables[var.id]
+                ).text
+            )
         invocation = f"{callee.name}({', '.join(arguments)})"
         if callee.returns_status:
             with self._braces(f"if (!{invocation})"):

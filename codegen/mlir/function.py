@@ -45,7 +45,8 @@ class Functions:
         return self._by_id[function.id]
 
     def _define(self, function: s.Func, attributes: Mapping[str, object]) -> str:
-        name = function.name
+        # The prefix keeps a user's function from taking the name of one in the C library.
+        name = function.name if attributes else f"Func_{function.name}"
         match function.body:
             case (s.Stage() as stage,) if _is_function(stage):
                 name, attributes = f"Stage_{stage.name}", directives.of_hints(stage.hints)

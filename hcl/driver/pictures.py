@@ -15,6 +15,7 @@ from hcl.driver.reference import Reference
 from hcl.ir.buffer import Kind
 from hcl.ir.directives import CacheRead, Layout, Stream
 from hcl.ir.module import Module
+from hcl.passes.lower.calls import inline_calls
 from hcl.report.reuse_steps import Chain, ReuseStep, find_chains, follow
 from hcl.report.views.reuse import reuse_svg
 from hcl.schedule.schedule import Schedule
@@ -68,7 +69,7 @@ def picture_reuse(
     chained to it are drawn too. `inputs` are as for `verify`.
     """
     # These change where an element comes from, and not which is fetched when.
-    module = lower(module_of(schedule).without(Stream, Layout, CacheRead))
+    module = inline_calls(lower(module_of(schedule).without(Stream, Layout, CacheRead)))
     chain = _chosen(module, schedule, buffer)
     name, loc = module.buffers.get(chain.source.root, chain.source).name, chain.levels[0].loc
     if chain.source.kind == Kind.TEMPORARY:

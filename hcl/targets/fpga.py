@@ -15,6 +15,7 @@ from hcl.passes.fpga.timing.control import analyse_timing
 from hcl.passes.fpga.timing.costs import Costs
 from hcl.passes.fpga.timing.design import Design
 from hcl.passes.fpga.write_ports import assign_write_ports, may_write_twice
+from hcl.passes.lower.calls import inline_calls, plan_calls
 from hcl.passes.pipeline import HARDWARE, run_passes
 from hcl.runtime.executable import Executable
 from hcl.support.errors import ArgumentError, ScheduleError
@@ -36,7 +37,7 @@ def load_costs(device: str | None, clock_ns: float | None) -> Costs:
 
 def lower(module: Module, costs: Costs | None = None) -> Module:
     """For a back end that emits hardware. Raises DeadlockError if the design must deadlock."""
-    lowered = plan(module, costs)
+    lowered = plan_with_calls(module, costs)
     is_given = module.fifos or any(stream.depth for stream in module.directives_of(Stream))
     # Sizing chooses safe depths. FIFOs that arrive as IR may have been edited, so they are all run.
     at_risk = ", ".join(fifo.name for fifo in depths.may_deadlock(lowered)) if is_given else ""
@@ -66,6 +67,20 @@ def plan(module: Module, costs: Costs | None = None) -> Module:
     lowered = _sized(module, costs)
     if may_write_twice(lowered) and (design := _timing(lowered, costs)):
         return assign_write_ports(lowered, design)
+    return lowered
+
+
+def plan_with_calls(module: Module, costs: Costs | None = None) -> Module:
+    """As `plan`, but the passes work on each function once, and its calls stay."""
+    if not (planned := plan_calls(module)).functions:
+        return plan(module, costs)
+    lowered = run_passes(planned, HARDWARE, keep_calls=True)
+    # Only the whole design shows which memory a function's stores go to.
+    if may_write_twice(whole := inline_calls(lowered)) and (design := _timing(whole, costs)):
+        wired = assign_write_ports(whole, design).buffers
+        return lowered.in_every_scope(
+            lambda scope: scope.with_buffers(lambda b: wired.get(b.id, b))
+        )
     return lowered
 
 

@@ -52,6 +52,19 @@ def inline_calls(module: Module, instances: list[dict[int, int]] | None = None) 
     return replace(module, body=body, next_id=ids.next)
 
 
+def inline_outlined(module: Module) -> Module:
+    """Undoes `outline_stages` in one scope, for a back end that prints outlined stages itself."""
+    ids = Ids(module.next_id)
+
+    def inline(stmt: Stmt) -> Stmt | Block:
+        if isinstance(stmt, Call) and is_outlined(stmt.function):
+            return instantiate(stmt, ids.fresh)[0]
+        return stmt
+
+    body = rewrite(module.body, inline)
+    return replace(module, body=body, next_id=ids.next)
+
+
 def plan_calls(module: Module, *, vectorizes: bool = False) -> Module:
     """Leaves the calls that later passes can treat as a whole, so that they see each body once.
 

@@ -190,7 +190,33 @@ def math_functions():
     return hcl.create_schedule([x, *outputs])
 
 
+def functions():
+    """Calls that stay: with rows, values, results, a constant, a print and a quiet assertion."""
+    hcl.init(raise_assert_exception=False)
+
+    @hcl.def_(name="printf")
+    def weighted(T, scale):
+        W, r = hcl.const_tensor([1, 2, 3], "W"), hcl.reduce_axis(0, 3)
+        hcl.assert_(scale != 0, "no scale\n")
+        return hcl.sum(T[r] * W[r], axis=r) * scale
+
+    @hcl.def_(name="exit")
+    def both(M, out):
+        out[0] += weighted(M[0], M[1, 0])
+        out[1] += weighted(M[1], M[0, 0])
+        hcl.print(out[0], "%d\n")
+
+    def kernel(A, B):
+        both(A, B)
+        A[1, 0] -= 1
+        both(A, B)
+        B[1] = -1
+
+    return hcl.create_schedule([hcl.placeholder((2, 3), "A"), hcl.placeholder((2,), "B")], kernel)
+
+
 PROGRAMS = [
+    functions,
     *(line_buffer, offloaded, two_kernels, control_flow, hostile_names, printing, faults),
     *(early_exits, quiet_assertion, constants, gather, bit_writes, math_functions),
 ]
@@ -245,6 +271,15 @@ def test_control_flow(call):
     a = draw(4, 5)
     wanted = [np.flatnonzero(a > 60)[0], -1, 111, 6, 10000 * a[0, 4] + 100 * a[0, 2] + a[0, 0]]
     assert call(control_flow, a).raw[1] == wanted
+
+
+@pytest.mark.parametrize(
+    "scale, wanted, printed", [(4, [98, -1], "56\n98\n"), (1, [14, 29], "14\nno scale\n")]
+)
+def test_functions(call, scale, wanted, printed):
+    assert len(hcl.lower(fresh(functions)).functions) == 2
+    outcome = call(functions, np.array([[1, 2, 3], [scale, 5, 6]]), np.zeros(2, int))
+    assert (outcome.raw[1], outcome.printed) == (wanted, printed)
 
 
 def test_a_break_ends_its_loop_at_once(call):

@@ -10,6 +10,7 @@ import pytest
 
 import hcl
 from hcl.ir.walk import walk
+from hcl.passes.lower.calls import inline_calls
 from tests.lang.kernels import checked_run, final_values, raises_here, result, trace
 
 GAIN = 1
@@ -353,6 +354,8 @@ def test_a_schedule_of_version_1_counts_the_tensors_of_every_call(tmp_path, targ
     path.write_text(json.dumps({"format": "hcl-schedule", "version": 1, "calls": calls}))
     schedule = trace(kernel, 8).replay(path)
     assert sorted(b.banks for b in hcl.lower(schedule).buffers.values() if b.banking) == [4, 8]
-    assert [each.name for each in schedule.module.loops.values()].count("x.inner") == 2
+    assert [each.name for each in inline_calls(schedule.module).loops.values()].count(
+        "x.inner"
+    ) == 2
     expected = checked_run(trace(kernel, 8), "interpreter", np.arange(8))
     assert checked_run(schedule, target, np.arange(8))[0].tolist() == expected[0].tolist()

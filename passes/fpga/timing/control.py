@@ -29,12 +29,13 @@ from hcl.passes.fpga.timing.costs import Costs
 from hcl.passes.fpga.timing.design import Dataflow, Design, LoopTiming, Pipeline, Task
 from hcl.passes.fpga.timing.resources import Arithmetic
 from hcl.passes.fpga.timing.unrolling import can_unroll, has_states, operations_on_data
+from hcl.passes.lower.calls import inline_calls
 
 _NOT_FOR_HARDWARE = ("parallel", "vectorize", "stencil", "systolic")
 
 
 def analyse_timing(module: Module, costs: Costs) -> Design:
-    return _Control(module, costs).design()
+    return _Control(inline_calls(module), costs).design()
 
 
 def analyse_pipeline(module: Module, costs: Costs, loop: int) -> Pipeline | None:
