@@ -279,7 +279,7 @@ def test_control_flow(call):
 def test_functions(call, scale, wanted, printed):
     assert len(hcl.lower(fresh(functions)).functions) == 2
     outcome = call(functions, np.array([[1, 2, 3], [scale, 5, 6]]), np.zeros(2, int))
-    assert (outcome.raw[1], outcome.printed) == (wanted, printed)
+    assert (outcome.raw[1], outcome.stdout) == (wanted, printed)
 
 
 def test_a_break_ends_its_loop_at_once(call):
