@@ -1,4 +1,4 @@
-"""Schedule requests that wait on the module until lowering carries them out.
+"""Directives: schedule primitives that are recorded on the module, and carried out by lowering.
 
 They name everything by id and change no loop until then, so they commute with other calls.
 """
@@ -151,7 +151,7 @@ class ComputeAt(Directive):
 
 @dataclass(frozen=True, slots=True)
 class StoreAt(Directive):
-    """Keep what an attached stage computed for a whole iteration of `loop`, or for good."""
+    """Keep a moved stage's results for a whole iteration of `loop`, or else for the whole run."""
 
     keyword = "store_at"
     stage: int = _id_of("stage")

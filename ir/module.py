@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Replaced(Node):
-    """What became of a loop, so that a stale handle can be explained."""
+    """A loop that a primitive removed. Errors about its handle name the loops that replace it."""
 
     id: int
     name: str
@@ -40,7 +40,7 @@ class Layer(Node):
     # The other layers whose work is done in these stages.
     fused: tuple[str, ...]
     shape: tuple[int, ...]
-    # The buffers that its stages use, by which its work is known among fused stages.
+    # The buffers that its stages use. They identify its work after stages are fused.
     reads: frozenset[int] = frozenset()
     writes: frozenset[int] = frozenset()
 
@@ -50,7 +50,7 @@ D = TypeVar("D", bound=Directive)
 
 @dataclass(frozen=True, eq=False)
 class _Contents:
-    """Shared by modules that differ only elsewhere, so that adding a directive walks nothing."""
+    """Cached indexes of a body. Modules with the same body share them, which saves traversals."""
 
     params: tuple[Buffer, ...]
     body: Block
@@ -84,7 +84,7 @@ class Module:
     next_id: int
     directives: tuple[Directive, ...] = ()
     replaced: tuple[Replaced, ...] = ()
-    # What lowering dropped or found to have no effect, in words for the user.
+    # Messages for the user about what lowering dropped or found to have no effect.
     notes: tuple[str, ...] = ()
     placed: bool = False
     # The NPU that it is being lowered for, or has been.

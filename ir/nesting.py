@@ -30,7 +30,7 @@ def check_nesting(block: Block) -> None:
 
 
 def check_rewritten(before: Block, after: Block) -> None:
-    """Looks only at the statements that are new, so a long program costs little more."""
+    """Checks only the statements that are new, so that a long program costs little more."""
     if after is before:
         return
     kept = set(map(id, before))

@@ -1,4 +1,4 @@
-"""Commands: stages whose hint names the unit of an NPU that runs them. The rest is scalar code."""
+"""NPU commands: stages whose hint names the unit that runs them. All other code is scalar."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def unit_of(stmt: Stmt) -> str | None:
 
 
 def has_commands(module: Module) -> bool:
-    """Whether it has been tiled for an NPU."""
+    """Whether a module has been tiled for an NPU."""
     return any(map(unit_of, module.stages.values()))
 
 
@@ -55,7 +55,7 @@ def command_nest(command: Stage) -> tuple[list[For], Block]:
 
 
 def is_straight(block: Block) -> bool:
-    """Whether lanes can run a block side by side: it has no loops, and says nothing."""
+    """Whether vector lanes can run a block: it has no loops, and prints nothing."""
     allowed = (Store, Let, If, Alloc, Stage, Break)
     return all(isinstance(stmt, allowed) for stmt in walk(block)) and not escaping_breaks(block)
 
@@ -87,7 +87,7 @@ def copy_of(command: Stage) -> Copy:
 
 
 def check_commands(block: Block, buffers: Mapping[int, Buffer]) -> None:
-    """Only DMA reaches DRAM, each command has its unit's form, and each gather its own tile."""
+    """Checks that only DMA accesses DRAM, commands suit their units, and gathers share no tile."""
     gathered: set[int] = set()
 
     def check(stmts: Block, on_device: bool) -> None:

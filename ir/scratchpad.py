@@ -1,4 +1,4 @@
-"""When each buffer of a scratchpad is live, and the proof that live ones never overlap."""
+"""The live ranges of scratchpad buffers, and the check that live buffers never overlap."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class Lifetime:
 
 
 def lifetimes(block: Block) -> list[Lifetime]:
-    """Of the buffers in the scratchpad, in the order of their Allocs."""
+    """The lifetimes of the buffers in the scratchpad, in the order of their Allocs."""
     finder = _Finder()
     finder.block(block)
     return [
@@ -99,7 +99,7 @@ def _touched(stmt: Stmt) -> set[int]:
 
 
 def live_together(lives: Sequence[Lifetime]) -> Iterable[list[Lifetime]]:
-    """At the start of each lifetime, all that are live; that one comes last."""
+    """For each lifetime, those that are live when it starts. It is listed last among them."""
     live: list[Lifetime] = []
     for newest in sorted(lives, key=lambda life: life.live.first):
         live = [*(life for life in live if life.meets(newest)), newest]
@@ -107,7 +107,7 @@ def live_together(lives: Sequence[Lifetime]) -> Iterable[list[Lifetime]]:
 
 
 def fullest(lives: Sequence[Lifetime]) -> list[Buffer]:
-    """The buffers that are live when most bytes are."""
+    """The buffers that are live at the peak of scratchpad use."""
     groups = ([life.buffer for life in live] for live in live_together(lives))
     return max(groups, key=lambda group: sum(map(occupied_bytes, group)), default=[])
 

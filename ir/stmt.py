@@ -10,7 +10,7 @@ from hcl.ir.buffer import Buffer
 from hcl.ir.expr import Const, Expr, Node, Parameter, Var
 from hcl.support.errors import IRError
 
-# The units of an NPU, and the parts that loops play in its tiles and commands.
+# The units of an NPU, and the roles of loops in its tiles and commands.
 UNITS = ("array", "dma", "vector")
 TILE_HINTS = ("tile", "tiles")
 _NPU_LOOPS = ("array_k", "array_m", "array_n", "lanes", *TILE_HINTS)
@@ -44,7 +44,7 @@ class _Hinted:
         return next((hint for hint in self.hints if hint.kind == kind), None)
 
     def hints_with(self, hint: Hint) -> tuple[Hint, ...]:
-        """In an order that does not depend on the order of calls."""
+        """Its hints with one added or replaced, sorted so that the order of calls is irrelevant."""
         hints = [hint, *(other for other in self.hints if other.kind != hint.kind)]
         return tuple(sorted(hints, key=lambda each: each.kind))
 

@@ -114,7 +114,7 @@ def buffers_used(block: Block) -> set[int]:
 
 
 def buffers_declared(block: Block) -> set[int]:
-    """At any depth."""
+    """The buffers that a block allocates, at any depth."""
     return {stmt.buffer.id for stmt in walk(block) if isinstance(stmt, Alloc)}
 
 

@@ -1,4 +1,4 @@
-"""Which expressions MLIR counts as affine, and their text as subscripts, maps and sets."""
+"""Finds the expressions that MLIR accepts as affine, and prints them as maps and sets."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ class Affine:
         return None
 
     def constraints(self, condition: e.Expr, holds: bool = True) -> list[e.Compare] | None:
-        """Comparisons that are all true just where `condition` is `holds`."""
+        """Comparisons that are all true exactly where `condition` is `holds`."""
         match condition:
             case e.Unary(value, "not"):
                 return self.constraints(value, not holds)

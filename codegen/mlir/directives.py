@@ -1,4 +1,4 @@
-"""What the schedule asked for, as attributes. Upstream passes ignore them."""
+"""The schedule's hints as MLIR attributes. Upstream passes ignore them."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
-"""Early exits, which MLIR's loops do not have.
+"""Implements early exits, which MLIR's loops do not have.
 
-A break stores its target's id in a cell. What lies between it and that target runs only while the
-cell is clear, and the target clears it.
+A break stores its target's id in a flag. The statements between the break and its target run only
+while the flag is clear, and the target clears it.
 """
 
 from __future__ import annotations

@@ -71,7 +71,7 @@ class Function:
         self._expressions = Expressions(symbols, self._ranges)
         self._b = self._expressions.b
         self._exits, self._memories = Exits(self._b), Memories(module, symbols, self._expressions)
-        # What the stage that is open says of its outermost loops.
+        # The attributes that the enclosing stage gives to its outermost loops.
         self._stage: Mapping[str, object] = {}
 
     def text(
@@ -80,7 +80,7 @@ class Function:
         variables: Iterable[Parameter] = (),
         shares_exits: bool = False,
     ) -> str:
-        """All that follows the function's name."""
+        """The function's text after its name."""
         b, buffers = self._b, self._module.params
         memrefs = (memref for buffer in buffers for memref in self._memories.declare(buffer))
         parameters = [f"{memref.name}: {memref.type}" for memref in memrefs]
@@ -157,7 +157,7 @@ class Function:
                 b.line(self._symbols.fail())
             case s.Assert():
                 self._exits.leave(EVERYTHING)
-            case s.Marker():
+            case s.Spend() | s.Request():
                 pass
             case _:
                 assert_never(stmt)
@@ -166,7 +166,7 @@ class Function:
         condition, affine = stmt.condition, self._expressions.affine
         if isinstance(condition, Logical) and condition.op == "and" and not stmt.otherwise:
             if not affine.constraints(condition):
-                # One half may be an affine set even so.
+                # One operand may still be an affine set.
                 return self._if(s.If(condition.lhs, (s.If(condition.rhs, stmt.then),)))
         branch = self._expressions.branch(condition)
         first, second = (stmt.then, stmt.otherwise)[:: -1 if branch.is_opposite else 1]

@@ -35,7 +35,7 @@ class Memories:
         return self.memrefs(buffer)
 
     def memrefs(self, buffer: Buffer) -> list[Memref]:
-        """What stands for a buffer in a call."""
+        """The memrefs that a call passes for a buffer."""
         cursors = [self._cursors[buffer.id]] if isinstance(buffer, Fifo) else []
         return [self._expressions.buffers[buffer.id], *cursors]
 
@@ -62,7 +62,7 @@ class Memories:
             self._b.line(f"memref.dealloc {memref.name} : {memref.type}")
 
     def advance(self, stmt: Push | Pop) -> str:
-        """Steps one end of a FIFO, and returns the element that it passed."""
+        """Advances one end of a FIFO, and returns the element to read or write."""
         b, buffer, is_pop = self._b, self._module.buffers[stmt.fifo], isinstance(stmt, Pop)
         fifo, cursors = self.memrefs(buffer)
         pushed, popped = (f"{cursors.name}[{end}] : {cursors.type}" for end in range(2))

@@ -1,4 +1,4 @@
-"""What lies outside the functions: constants, messages, and the little that runs beside them."""
+"""The module-level symbols: constants, messages, and the run-time support functions."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How MLIR spells types, numbers, strings and attributes."""
+"""MLIR's syntax for types, numbers, strings and attributes."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def string(text: str | bytes) -> str:
 
 
 def attribute(value: object) -> str:
-    """In a dictionary, True is a key that stands alone."""
+    """In a dictionary, True is printed as a unit attribute."""
     if isinstance(value, Mapping):
         pairs = (key if v is True else f"{key} = {attribute(v)}" for key, v in value.items())
         return f"{{{', '.join(pairs)}}}"

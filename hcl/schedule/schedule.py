@@ -26,7 +26,13 @@ from hcl.schedule.record import primitive
 from hcl.schedule.stage_graph import DataflowGraph
 from hcl.schedule.stages import StageSchedule
 from hcl.schedule.state import State
-from hcl.support.errors import APIError, ArgumentError, LayoutError, UnknownMemberError
+from hcl.support.errors import (
+    APIError,
+    ArgumentError,
+    LayoutError,
+    ScheduleError,
+    UnknownMemberError,
+)
 from hcl.support.files import as_path, write_whole
 from hcl.support.guard import guarded
 from hcl.support.source import cite, user_location
@@ -237,7 +243,13 @@ class Schedule:
         from hcl.passes.schedule.share import share_storage
 
         state = self._state
-        for old, new in instances(state.buffers(src), state.buffers(dst)):
+        pairs = dict.fromkeys(instances(state.buffers(src), state.buffers(dst)))
+        if len(dict(pairs.keys())) < len(pairs):
+            raise ScheduleError(
+                "cannot replace one tensor with several: each call of a def_ has its own. Replace "
+                "the function's tensor with the other one instead"
+            )
+        for old, new in pairs:
             state.module = share_storage(state.module, old, new)
             state.symbols = {
                 key: tuple(new if each == old else each for each in ids)

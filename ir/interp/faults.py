@@ -1,4 +1,4 @@
-"""What stops a running program, worded once for the interpreter and for compiled code."""
+"""The run-time errors, which the interpreter and compiled code share."""
 
 from __future__ import annotations
 

@@ -85,7 +85,7 @@ def _parse_tree(text: str, file: str) -> lark.Tree[Token]:
 
 
 def _check_depth(tree: lark.Tree[Token], file: str) -> None:
-    """Refuses a tree that the recursive builder could not climb."""
+    """Refuses a tree that is too deep for the recursive builder."""
     level = [tree]
     for _ in range(2 * MAX_IR_NESTING + MAX_EXPRESSION_DEPTH):
         level = [child for node in level for child in node.children if isinstance(child, lark.Tree)]

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 2
 VERSION_LINE = re.compile(r"(?:\s++|#[^\n]*+)*+hcl[^\S\n]+([0-9]{1,9})\b", re.IGNORECASE)
 
-# Symbol and binding strength. Other operators are written as calls.
+# The symbol and the precedence of each. Other operators are written as calls.
 INFIX = {
     "or": ("|", 4),
     "xor": ("^", 5),
@@ -202,7 +202,7 @@ class Printer:
         return f"{self.ref(buffer)}[{', '.join(map(self.expr, indices))}]"
 
     def expr(self, expr: e.Expr, context: int = 0) -> str:
-        """`context` is the least binding strength that needs no parentheses."""
+        """`context` is the lowest precedence that needs no parentheses."""
         match expr:
             case e.Binary("add", lhs, e.Const(value)) if not self._ids and value < 0:
                 return self.expr(e.Binary("sub", lhs, e.Const(-value)), context)

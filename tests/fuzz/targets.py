@@ -10,6 +10,7 @@ from hcl.ir.directives import Stream
 from hcl.ir.interp.interpreter import Interpreter
 from hcl.ir.walk import walk
 from hcl.passes.analysis.sets import TooComplexError
+from hcl.passes.lower.calls import inline_calls
 from hcl.support.options import changed_options
 from tests.fuzz.npus import draw_npu, lower_for_npu
 from tests.fuzz.reference import MismatchError, Reference
@@ -117,6 +118,10 @@ def check(case, target, lowered, built):
 
 
 def _check_interpreter(case, lowered):
+    if lowered.functions:
+        # The checks below count the accesses of each call apart.
+        case.compare("interpreter", Interpreter(lowered).run)
+        lowered = inline_calls(lowered)
     has_reuse = any(buffer.kind == "reuse" for buffer in lowered.buffers.values())
     promised = promised_reads(case.scheduled)
     interpreter = FetchTracer(lowered, promised) if has_reuse else Interpreter(lowered)

@@ -85,6 +85,11 @@ def test_an_outlined_function_is_printed_once_under_any_schedule(text):
     assert hcl.build(schedule, text).count("7919") == hcl.build(chain(1, [])[0], text).count("7919")
 
 
+@pytest.mark.parametrize("size, pragma", [(2, "inline"), (4096, "inline off")])
+def test_synthesis_does_not_copy_the_rams_of_a_function(size, pragma):
+    assert f"#pragma HLS {pragma}\n" in hcl.build(chain(3, [], size)[0], "vhls")
+
+
 def test_the_simulator_gives_the_figures_of_a_plain_helper():
     def figures(decorate):
         def step(T):
@@ -359,3 +364,9 @@ def test_a_schedule_of_version_1_counts_the_tensors_of_every_call(tmp_path, targ
     ) == 2
     expected = checked_run(trace(kernel, 8), "interpreter", np.arange(8))
     assert checked_run(schedule, target, np.arange(8))[0].tolist() == expected[0].tolist()
+
+
+def test_one_tensor_cannot_be_replaced_by_that_of_each_call():
+    schedule, kernel = chain(2, [])
+    with raises_here(hcl.ScheduleError, "one tensor with several"):
+        schedule.replace(kernel.B, kernel.scaled)  # here
