@@ -275,7 +275,8 @@ def test_a_body_may_use_a_reduction_axis_from_outside(target):
         def total(T):
             return hcl.sum(T[r], axis=r)
 
-        A[0], A[1] = total(A), total(A)
+        A[0] = total(A)
+        A[1] = total(A)
 
     assert result(kernel, target, [1, 2, 3]) == [6, 11, 3]
 
