@@ -85,9 +85,14 @@ def test_an_outlined_function_is_printed_once_under_any_schedule(text):
     assert hcl.build(schedule, text).count("7919") == hcl.build(chain(1, [])[0], text).count("7919")
 
 
-@pytest.mark.parametrize("size, pragma", [(2, "inline"), (4096, "inline off")])
-def test_synthesis_does_not_copy_the_rams_of_a_function(size, pragma):
-    assert f"#pragma HLS {pragma}\n" in hcl.build(chain(3, [], size)[0], "vhls")
+def test_synthesis_inlines_a_function_unless_that_copies_its_rams():
+    @hcl.def_()
+    def clear(T):
+        hcl.update(T, lambda x: 0, "zeros")
+
+    plain = trace(lambda A, B: (clear(A), clear(B))[0], 8, 8)
+    assert "#pragma HLS inline\n" in hcl.build(plain, "vhls")
+    assert "#pragma HLS inline off\n" in hcl.build(chain(3, [], 4096)[0], "vhls")
 
 
 def test_the_simulator_gives_the_figures_of_a_plain_helper():
