@@ -231,10 +231,13 @@ def test_an_array_cannot_mask_each_product_by_its_data():
     assert report(hcl.create_schedule([A, W, B]), "npu-sim")["systolic"]["products"] == 0
 
 
-def sparse_rows(length):
+def sparse_rows(length, *, by_hand=False):
     V, start = hcl.placeholder((20 * length,), "V", F32), hcl.placeholder((21,), "start")
 
     def row(i):
+        if not by_hand:
+            k = hcl.reduce_axis(start[i], start[i + 1], "k")
+            return hcl.sum(V[k], k, dtype=F32)
         total = hcl.scalar(0, "total", F32)
         with hcl.for_(start[i], start[i + 1]) as j:
             total.v += V[j]
@@ -250,8 +253,9 @@ def cures(figures):
     return [loop["cure"] for loop in figures["loops"] if loop["cure"]]
 
 
-def test_a_cure_that_slows_short_rows_down_is_not_offered():
-    s, inputs = sparse_rows(3)
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_cure_that_slows_short_rows_down_is_not_offered(by_hand):
+    s, inputs = sparse_rows(3, by_hand=by_hand)
     before = report(s, **inputs)
     assert before["loops"][1]["ii"] > 1 and not cures(before)
 
