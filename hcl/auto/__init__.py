@@ -68,7 +68,7 @@ def planned(
 
         board = target if isinstance(target, Platform) and device is None else device
         fpga.plan(draft, project_fpga(board, clock_ns)[0])
-    if not schedule.module.functions:
+    if not schedule.unscheduled.functions:
         return draft.schedule
     # The draft has every call inlined. Made on the given schedule, the same calls may need less.
     result = Schedule(schedule._state.program).replay(draft.schedule)

@@ -89,10 +89,12 @@ class Signature:
         """Whether the program may read an element of `param` before it has written it."""
         from hcl.passes.analysis.accesses import collect_accesses
         from hcl.passes.analysis.unwritten import may_read_unwritten
+        from hcl.passes.lower.calls import inline_calls
 
         if param.id not in self._reads_old_values:
-            accesses = [a for a in collect_accesses(self._module.body) if a.buffer == param.id]
-            self._reads_old_values[param.id] = may_read_unwritten(self._module, param, accesses)
+            module = inline_calls(self._module)
+            accesses = [a for a in collect_accesses(module.body) if a.buffer == param.id]
+            self._reads_old_values[param.id] = may_read_unwritten(module, param, accesses)
         return self._reads_old_values[param.id]
 
     def in_order(

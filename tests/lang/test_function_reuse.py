@@ -376,3 +376,35 @@ def test_one_tensor_cannot_be_replaced_by_that_of_each_call():
     schedule, kernel = chain(2, [])
     with raises_here(hcl.ScheduleError, "one tensor with several"):
         schedule.replace(kernel.B, kernel.scaled)  # here
+
+
+def test_an_output_that_a_function_fills_before_reading_may_start_with_anything(target):
+    @hcl.def_()
+    def fill(T):
+        hcl.update(T, lambda x: x, "first")
+        hcl.update(T, lambda x: T[x] + 1, "second")
+
+    def kernel(A):
+        fill(A)
+        fill(A)
+
+    built = hcl.build(hcl.create_schedule([hcl.placeholder((4,), "A", "uint3")], kernel), target)
+    built(out := np.full(4, 255, np.uint8))
+    assert out.tolist() == [1, 2, 3, 4]
+
+
+def test_autoschedule_takes_and_keeps_the_handles_of_a_scheduled_function():
+    schedule, kernel = chain(3, [], 64)
+    _, inner = schedule[kernel.scaled].split(0, factor=4)
+    planned = hcl.autoschedule(schedule, "cpu")
+    planned[kernel.scaled].unroll(inner)
+    data = np.arange(64, dtype=np.int32)
+    assert checked_run(planned, "cpu", data, data)[1].tolist() == chained(data, 3)
+
+
+def test_a_function_runs_its_parallel_loop_and_large_locals_at_each_call():
+    schedule, kernel = chain(3, [], 1 << 17)
+    schedule[kernel.scaled].parallel(0)
+    assert hcl.lower(schedule, "cpu").functions
+    data = np.arange(1 << 17, dtype=np.int32)
+    assert checked_run(schedule, "cpu", data, data)[1].tolist() == chained(data, 3)
