@@ -6,6 +6,8 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 import hcl
 from benchmarks.synthesis.kernels import KERNELS
 
@@ -49,7 +51,14 @@ def compare(name):
     report = REPORTS[name]
     hcl.init()
     options = {"device": nearest_device(report), "clock_ns": report["clock_ns"] or 10}
-    return Result(hcl.verify(KERNELS[name](), **options).report().to_dict(), report)
+    s, rng = KERNELS[name](), np.random.default_rng(0)
+    # These hold pairs of floats. Random bits would give NaNs, whose payloads differ by target.
+    inputs = {
+        param.name: rng.random((param.size, 2), np.float32).view(np.uint64).reshape(param.shape)
+        for param in s.module.params
+        if param.name.endswith("_words")
+    }
+    return Result(hcl.verify(s, inputs=inputs, **options).report().to_dict(), report)
 
 
 def scores(results):
