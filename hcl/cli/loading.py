@@ -7,7 +7,6 @@ import io
 import os
 import runpy
 import sys
-import traceback
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager, redirect_stdout, suppress
@@ -22,7 +21,7 @@ from hcl.runtime.executable import Executable
 from hcl.schedule.schedule import Schedule
 from hcl.support.errors import HCLError, IRError
 from hcl.support.limits import MAX_IR_BYTES, MAX_SOURCE_BYTES
-from hcl.support.source import Location
+from hcl.support.source import Location, raised_at
 from hcl.support.text_files import decode, not_unicode, read_bytes
 
 _SCRIPT = "__hcl__"
@@ -151,9 +150,8 @@ def _running(path: Path) -> Iterator[None]:
         where = Location(error.filename or str(path), error.lineno or 1)
         raise HCLError(f"{type(error).__name__}: {error.msg}", where) from None
     except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if Path(frame.filename) == path]
-        where = Location(str(path), (own[-1].lineno if own else None) or 1)
+        own = [each for each in raised_at(error) if Path(each.file) == path]
+        where = own[-1] if own else Location(str(path), 1)
         raise HCLError(f"{type(error).__name__}: {error}", where) from None
     finally:
         sys.argv = arguments

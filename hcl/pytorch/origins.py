@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 import re
-import sys
-import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain
 from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar
 
 import torch
 
-from hcl.support.source import Location
+from hcl.support.source import LIBRARIES, Location, raised_at, user_location
 
 T = TypeVar("T")
 
 # Annotates operations with the (name, type) of a submodule that the graph does not show.
 SUBLAYER = "hcl_sublayer"
 _FRAME = re.compile(r'^\s*File "(.+)", line (\d+), in ', re.MULTILINE)
-_PACKAGES = ("torch", "hcl", "contextlib")
+_PACKAGES = LIBRARIES | {"torch"}
 _LIBRARIES = tuple(f"{Path(file).parent}/" for file in (torch.__file__, Path(__file__).parent))
 # Dynamo's path starts with a variable, and reaches submodules through their dictionaries.
 _VARIABLE = re.compile(r"^[LG]\['(\w+)'\]")
@@ -93,11 +90,8 @@ def own_frame(frames: Sequence[tuple[str, int]]) -> Location | None:
 
 def calling_line(error: BaseException | None = None) -> Location | None:
     """The user's innermost line, where an error was raised or else on the stack now."""
-    raised = list(traceback.walk_tb(error.__traceback__))[::-1] if error else []
-    for frame, line in chain(raised, traceback.walk_stack(sys._getframe())):
-        if str(frame.f_globals.get("__name__", "torch")).partition(".")[0] not in _PACKAGES:
-            return Location(frame.f_code.co_filename, line)
-    return None
+    raised = raised_at(error, _PACKAGES) if error else []
+    return raised[-1] if raised else user_location(_PACKAGES)
 
 
 def operation_name(node: Any) -> str:

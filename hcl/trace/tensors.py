@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
@@ -20,13 +20,30 @@ from hcl.trace import operators
 from hcl.trace.flatten import flatten
 from hcl.trace.handles import Axis, StageHandle
 from hcl.trace.inference import holds, truncation_error
-from hcl.trace.nodes import Read, Storage
+from hcl.trace.nodes import Read, Storage, operands_first
 from hcl.trace.state import current_trace, session
 from hcl.trace.values import Operand, Place, Value, to_value
 
 _STORABLE = (Operand, numbers.Number)
 _USE_STAGES = "use hcl.compute, a reduction such as hcl.sum, or hcl.ops"
 _NO_DATA = "holds no data; pass arrays to the built module"
+
+
+def _in_place(op: str) -> Callable[[View, object], Value]:
+    def method(self: View, other: object) -> Value:
+        """`n += 1` gives the name a new value, as for a number. An ndarray would be changed."""
+        old = self.as_value()
+        result: Value = getattr(old, f"__{op}__")(other)
+        # Only a caller could expect to see the change.
+        if self.storage.is_placeholder or not isinstance(self, Tensor):
+            read = next(x for x in operands_first([old.ir_node])[::-1] if isinstance(x, Read))
+            current_trace().order.unused_updates[read.time] = APIError(
+                f"this assigns a Python name that is never used again, and leaves the tensor "
+                f"{self.storage.name} as it was; write `n.v += x` for `n += x`"
+            )
+        return result
+
+    return method
 
 
 class View(Operand):
@@ -39,6 +56,11 @@ class View(Operand):
     def __init__(self, storage: Storage, dtype: Type, prefix: Sequence[Value] = ()) -> None:
         # Not by assignment, which would store to a struct field of the same name.
         vars(self).update(storage=storage, dtype=dtype, prefix=tuple(prefix))
+
+    __iadd__, __isub__, __imul__, __ipow__ = map(_in_place, ("add", "sub", "mul", "pow"))
+    __itruediv__, __ifloordiv__, __imod__ = map(_in_place, ("truediv", "floordiv", "mod"))
+    __iand__, __ior__, __ixor__ = map(_in_place, ("and", "or", "xor"))
+    __ilshift__, __irshift__ = map(_in_place, ("lshift", "rshift"))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -172,6 +194,8 @@ class View(Operand):
         value = operators.node_as(operators.convert(new, self.dtype), storage.dtype)
         trace = current_trace()
         buffer = trace.buffer_id(storage)
+        if isinstance(new, View):
+            trace.order.assigns_from(new.storage.name, trace.buffer_id(new.storage))
         nodes, loc = [index.ir_node for index in indices], user_location()
         tree, *positions = flatten(trace, [value, *nodes])
         trace.note_access(storage, is_write=True)

@@ -6,7 +6,6 @@ import copy
 import math
 import pkgutil
 import time
-import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
@@ -26,7 +25,7 @@ from hcl.runtime.executable import Executable
 from hcl.schedule import saved
 from hcl.schedule.schedule import Schedule
 from hcl.support.errors import APIError, HCLError
-from hcl.support.source import Location
+from hcl.support.source import raised_at
 from hcl.tuning import measuring
 from hcl.tuning.baseline import Baseline, Metric, digest_of
 from hcl.tuning.measuring import Stopwatch
@@ -246,13 +245,7 @@ def as_hcl_error(error: BaseException) -> HCLError:
     """An error that can be sent to another process, and that cites the user's line."""
     if isinstance(error, HCLError) and type(error).__module__.startswith("hcl."):
         return error
-    frames = traceback.walk_tb(error.__traceback__)
-    own = [
-        Location(frame.f_code.co_filename, line)
-        for frame, line in frames
-        if not str(frame.f_globals.get("__name__")).startswith("hcl.")
-    ]
-    return HCLError(f"{type(error).__name__}: {error}", own[0] if own else None)
+    return HCLError(f"{type(error).__name__}: {error}", *raised_at(error)[:1])
 
 
 @cache

@@ -219,6 +219,9 @@ t = A[0]; A[A[3]] = 8; B[0] = t
 a, b = hcl.scalar(A[0]), hcl.scalar(A[1])
 a.v, b.v = b.v, a.v + b.v; B[0] = b.v
 
+a, b = hcl.scalar(A[0]), hcl.scalar(A[1])
+a.v, b.v = b, a; B[0] = b.v
+
 n = hcl.scalar(0); t = A[n.v]; n.v += 1; B[0] = t
 
 t = A[0]
@@ -623,6 +626,22 @@ def test_the_error_points_at_the_use():
 
     with raises_here(hcl.APIError, r"read from A \(line \d+\), and a store \(line \d+\)"):
         trace(kernel, 4)
+
+
+def test_an_update_of_a_parameter_that_would_be_lost():
+    def lost(A, total):
+        with hcl.if_(A[0] > 0):
+            total += A[0]  # here
+
+    def used(n, A):
+        n += 1
+        a, b = hcl.scalar(), hcl.scalar()
+        a.v, b.v = n, n
+        A[0], A[1] = a, b
+
+    with raises_here(hcl.APIError, r"n.v \+= x"):
+        trace(lost, 2, 1)
+    assert result(used, "interpreter", [4], [0, 0]) == [5, 5]
 
 
 def test_variables_have_their_values_back_after_tracing():

@@ -33,6 +33,16 @@ def assigns_to_result(caller: FrameType | None) -> bool:
     return is_store and code.ops[start - 1].name == "BINARY_OP"
 
 
+def follows_a_store(caller: FrameType | None) -> bool:
+    """Whether a later target of `a.v, b.v = x, y` is being assigned."""
+    if caller is None:
+        return False
+    code, at = running(caller)
+    operands = {"STORE_ATTR": 1, "STORE_SUBSCR": 2}.get(code.ops[at].name)
+    before = code.ops[code.operands_start(at, operands) - 1] if operands else None
+    return before is not None and before.name.startswith("STORE")
+
+
 def searches_numbers(caller: FrameType) -> bool:
     """Whether `x in table`, `table[x]` or `table.get(x)` is under way, on a table of numbers.
 

@@ -18,11 +18,16 @@ from hcl.ir.stmt import Call
 from hcl.ir.walk import sources, targets
 from hcl.passes.analysis.accesses import CONSOLE
 from hcl.support.errors import APIError
-from hcl.support.source import Location, cite, user_location
+from hcl.support.source import Location, cite, user_frame, user_location
+from hcl.trace.checks.call_sites import follows_a_store
 from hcl.trace.checks.overlap import Access, may_change
 from hcl.trace.frames import Frame
 from hcl.trace.nodes import Computed, Read, operands_first, tick
 
+_OLD_OR_NEW = (
+    "To use the old value, keep it before the store, as in `t = hcl.scalar(A[i])`; to use the new "
+    "one, write the expression again after the store"
+)
 _CALL_ONCE = (
     "write `y = hcl.scalar({0}(...))` to call it once at that line, or write the call in each "
     "statement where it should run"
@@ -70,6 +75,8 @@ class EvaluationOrder:
         self.waiting: dict[int, _Call] = {}
         # The buffer and the time of each read that is evaluated while a call is waiting.
         self._reads: list[tuple[int, int]] = []
+        # The error for each `T += x` on a parameter, until the value that it gives is used.
+        self.unused_updates: dict[int, APIError] = {}
         # Whatever Python made after this time is meant to be evaluated again here.
         self._repeats_after = math.inf
         self._tested_by: Frame | None = None
@@ -91,6 +98,7 @@ class EvaluationOrder:
 
     def read(self, node: Read, buffer: int, roots: Sequence[Expr]) -> None:
         """A statement with the expressions `roots` evaluates a read here."""
+        self.unused_updates.pop(node.time, None)
         if self.waiting:
             self._reads.append((buffer, node.time))
         if self._needs_check(node.time, buffer):
@@ -98,15 +106,26 @@ class EvaluationOrder:
             access = Access(buffer, node.indices, frames, loc, node.time, node=node)
             self._use(_Use(access, f"was read from {node.storage.name}{cite(node.loc)}", roots))
 
+    def assigns_from(self, name: str, buffer: int) -> None:
+        """A scalar stands for its value in a store. `a.v, b.v = b, a` would read `a` too late."""
+        stores = self._stores.get(buffer)
+        if stores and stores[-1].loc == user_location() and follows_a_store(user_frame()):
+            raise APIError(f"this statement changes {name} before it reads it. {_OLD_OR_NEW}")
+
     def _needs_check(self, time: int, buffer: int) -> bool:
         stores = self._stores.get(buffer)
-        is_older = self._frames[-1].time > time or bool(stores and stores[-1].recorded > time)
-        return is_older and time <= self._repeats_after
+        has_later_store = bool(stores and stores[-1].recorded > time)
+        return (has_later_store or bool(self._loop_since(time))) and time <= self._repeats_after
+
+    def _loop_since(self, time: int) -> Frame | None:
+        """The outermost open loop that began after this time."""
+        if self._frames[-1].time < time:
+            return None
+        return next((each for each in self._frames if each.counters and each.time > time), None)
 
     def _use(self, use: _Use) -> None:
         use.tested_by = self._tested_by
-        loop = next((x for x in self._frames if x.counters and x.time > use.access.time), None)
-        if loop is None:
+        if (loop := self._loop_since(use.access.time)) is None:
             self._check(use)
         else:
             self._in_loops[loop].append(use)
@@ -134,8 +153,7 @@ class EvaluationOrder:
             ):
                 raise APIError(
                     f"this uses a value that {use.subject}, and a store{cite(store.loc)} may have "
-                    "changed that tensor since. To use the old value, keep it before the store, as "
-                    "in `t = hcl.scalar(A[i])`; to use the new one, write the expression again",
+                    f"changed that tensor since. {_OLD_OR_NEW}",
                     read.loc,
                 )
 
@@ -167,6 +185,7 @@ class EvaluationOrder:
         """The statements of a frame were dropped after an exception."""
         self.take(frame)
         self._in_loops.pop(frame, None)
+        self.unused_updates = {at: e for at, e in self.unused_updates.items() if at < frame.time}
         self.waiting = {time: call for time, call in self.waiting.items() if time < frame.time}
 
     def call(
@@ -239,6 +258,8 @@ class EvaluationOrder:
                     del self.waiting[node.time]
 
     def finish(self) -> None:
+        for error in self.unused_updates.values():
+            raise error
         for call in self.waiting.values():
             raise call.error("would never run, because its value is not used", call.loc)
 
