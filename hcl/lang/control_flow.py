@@ -91,7 +91,8 @@ class _Block(AbstractContextManager[T]):
             in_loop = frame in session.in_loops
             if handler is not None:
                 refuse_jump(frame, handler, in_loop=in_loop, may_return=may_return)
-            watched.check(self._variable, in_loop=in_loop)
+            may_be_skipped = in_loop and (self._frame.is_branch or bool(self._frame.jumps))
+            watched.check(self._variable, may_be_skipped=may_be_skipped)
 
 
 def _entering(frame: FrameType | None) -> Iterator[FrameType]:

@@ -361,6 +361,18 @@ with hcl.for_(0, 6) as i:
 if found:
  B[0] = 1
 
+first = None
+with hcl.if_(A[0] > 0):
+ first = A[0]
+B[0] = -1 if first is None else first
+
+with hcl.for_(0, 6) as i:
+ A[0] = i
+ with hcl.if_(i > 2):
+  hcl.break_()
+ kept = A[0]
+B[0] = kept
+
 count = 0
 with hcl.for_(0, 6) as i:
  count += 1

@@ -124,8 +124,8 @@ class Assignments:
         self._mentions, names = _mentions(*running(frame), keyword == "while_")
         self._snapshot = Snapshot(frame, names)
 
-    def check(self, variable: Expr | None, *, in_loop: bool) -> None:
-        """Call it at the end of the block. `in_loop` says if the frame has a traced loop open."""
+    def check(self, variable: Expr | None, *, may_be_skipped: bool) -> None:
+        """Call it at the end of the block, and say if an iteration may skip some of the block."""
         is_loop = self._keyword in ("for_", "while_")
         block = f"an hcl.{self._keyword}{cite(self._loc)}"
         for slot, old, new in list(self._snapshot.changes()):
@@ -137,14 +137,13 @@ class Assignments:
                 if is_loop and self._is_read_first(slot, is_replaced=old is not CONTENTS):
                     problem = "the next iteration would not see the new value"
                     raise APIError(_message(slot, block, problem), self._loc)
-            else:
-                # With no earlier value, the new one is the only one that a later use could mean,
-                # unless it is one more item of a list, or an earlier iteration had left one.
-                is_appended = isinstance(slot.owner, list) and old is MISSING
-                is_carried = in_loop and not is_loop and len(slot.path) == 1
-                kinds = (Value, numbers.Number) if is_appended else (Value,) if is_carried else ()
-                if not isinstance(new, kinds):
+            elif old is None or (old is MISSING and isinstance(slot.owner, list)):
+                # A tensor or a table may be made on first use, but a number would be a result.
+                if not isinstance(new, (Value, numbers.Number)):
                     continue
+            # A new name has only one meaning later, unless an earlier iteration had assigned it.
+            elif not (may_be_skipped and isinstance(new, Value) and len(slot.path) == 1):
+                continue
             # A loop's own variable has a better message for a use after the loop.
             if not (isinstance(new, Value) and new.ir_node is variable):
                 problem = "its value after the block cannot depend on how the program ran"
