@@ -25,7 +25,7 @@ _LARGEST_UNBRANCHED_ARM = 40
 
 class Lanes(Part):
     def __init__(self, emitter: Emitter, plan: CodePlan, processor: Processor) -> None:
-        self._emitter, self._plan, self._processor = emitter, plan, processor
+        self._em, self._plan, self._processor = emitter, plan, processor
         self._b, self._ranges = emitter.b, emitter.unit.ranges
         # The length of the vectors, or 0 outside a vectorized loop.
         self.count = 0
@@ -48,14 +48,14 @@ class Lanes(Part):
     def declare(self, buffer: Buffer) -> bool:
         if self.count:
             self.per_lane.add(buffer.id)
-            pointer = self._emitter.allocate(buffer, buffer.size * self.count)
-            self._emitter.pointers[buffer.id] = pointer
+            pointer = self._em.allocate(buffer, buffer.size * self.count)
+            self._em.pointers[buffer.id] = pointer
         return self.count > 0
 
     def offset(self, buffer: Buffer, indices: Sequence[e.Expr], is_write: bool) -> Val | None:
         if buffer.id not in self.per_lane:
             return None
-        offset = self._emitter.row_major_offset(buffer, indices)
+        offset = self._em.row_major_offset(buffer, indices)
         first = self.index_arithmetic("mul", offset, constant(self.count, INDEX))
         lane = ramps.ramp(constant(0, INDEX), range(self.count))
         return self.index_arithmetic("add", first, lane)
@@ -67,7 +67,7 @@ class Lanes(Part):
     def expression(self, expr: e.Expr) -> Val | None:
         if not self.count:
             return None
-        b, emit = self._b, self._emitter.emit
+        b, emit = self._b, self._em.emit
         match expr:
             case e.Load():
                 return self._load(expr)
@@ -82,7 +82,7 @@ class Lanes(Part):
                     return b.convert(f"trunc {'nsw' if dtype.signed else 'nuw'}", source, dtype)
                 return conversions.cast(b, source, dtype)
             case e.Compare(op, lhs, rhs):
-                left, right, is_small = emit(lhs), emit(rhs), self._emitter.unit.is_small
+                left, right, is_small = emit(lhs), emit(rhs), self._em.unit.is_small
                 if left.known is not None and right.known is not None:
                     return constant(arithmetic.compare(op, left.known, right.known), expr.dtype)
                 is_narrow = (left.lanes or right.lanes) and is_small(lhs) and is_small(rhs)
@@ -97,12 +97,12 @@ class Lanes(Part):
         return None
 
     def _load(self, load: e.Load) -> Val:
-        b, buffer = self._b, self._emitter.module.buffers[load.buffer]
-        offset = self._emitter.offset(buffer, load.indices, is_write=False)
+        b, buffer = self._b, self._em.module.buffers[load.buffer]
+        offset = self._em.offset_of(load)
         active = None if self.active is None or self._plan.needs_no_mask(load) else self.active
 
         def read(mask: Val | None = None) -> Val:
-            return memory.load(b, self._emitter.pointers[buffer.id], offset, load.dtype, mask)
+            return memory.load(b, self._em.pointers[buffer.id], offset, load.dtype, mask)
 
         if active is None or not (offset.lanes or self._may_be_idle):
             return read()
@@ -125,7 +125,7 @@ class Lanes(Part):
         return 1 < target.bits < source.bits and not self._ranges.wraps(cast)
 
     def _binary(self, expr: e.Binary) -> Val:
-        b, emit = self._b, self._emitter.emit
+        b, emit = self._b, self._em.emit
         if mean := weighted_average.as_mean(expr):
             return b.convert("zext", mean.emit(b, list(map(emit, mean.values))), expr.dtype)
         left, right = emit(expr.lhs), emit(expr.rhs)
@@ -136,14 +136,14 @@ class Lanes(Part):
             is_word = left.dtype.bits == 32 and divisor.bit_count() > 1
             if is_word and within(self._ranges.of(expr.lhs), small):
                 return operators.small_quotient(b, left, divisor)
-        return self._emitter.arithmetic(expr, left, right)
+        return self._em.arithmetic(expr, left, right)
 
     def _select(self, condition: e.Expr, if_true: e.Expr, if_false: e.Expr) -> Val:
-        b, emit = self._b, self._emitter.emit
+        b, emit = self._b, self._em.emit
         if (test := emit(condition)).known is not None:
             return emit(if_true if test.known else if_false)
         if not test.lanes or is_pure(if_true, if_false):
-            return self._emitter.select(test, if_true, if_false)
+            return self._em.select(test, if_true, if_false)
 
         def arm(value: e.Expr, mask: Val) -> Val:
             if is_pure(value):
@@ -166,7 +166,7 @@ class Lanes(Part):
         with b.when(b.across("or", failed)):
             if index is not None and index.lanes:
                 index = b.across("umax", b.select(failed, index, 0).retyped(integer(False, 64)))
-            self._emitter.stop(self._emitter.site(node), index)
+            self._em.stop(self._em.site(node), index)
 
 
 def _is_costly(expr: e.Expr) -> bool:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from hcl.codegen.cpu import streaming
 from hcl.codegen.cpu.lanes import Lanes
 from hcl.codegen.llvm import memory, operators, ramps
-from hcl.codegen.llvm.builder import Val, constant
+from hcl.codegen.llvm.builder import Builder, Val, constant
 from hcl.codegen.llvm.emitter import Emitter
 from hcl.codegen.llvm.parts import Part
 from hcl.codegen.llvm.processor import Processor
@@ -32,7 +32,7 @@ class Vectorizer(Part):
     def __init__(
         self, emitter: Emitter, plan: CodePlan, lanes: Lanes, processor: Processor
     ) -> None:
-        self._emitter, self._plan, self._lanes, self._processor = emitter, plan, lanes, processor
+        self._em, self._plan, self._lanes, self._processor = emitter, plan, lanes, processor
         self._b, self._module, self._bits = emitter.b, emitter.module, processor.vector_bits
         # The buffers that this function declares. No other thread touches them.
         self._own: set[int] = set()
@@ -70,21 +70,21 @@ class Vectorizer(Part):
             if (lanes := patterns.lane_count(loop, self._bits)) > 1:
                 self._vector_loop(loop, start, stop, lanes)
             elif first is not None and end is not None and patterns.is_fully_unrolled(loop):
-                self._emitter.unrolled_loop(loop, first, end)
+                self._em.unrolled_loop(loop, first, end)
             elif patterns.steps_a_tile(loop):
-                self._emitter.plain_loop(loop, start, stop, self._finished())
+                self._em.plain_loop(loop, start, stop, self._finished())
             else:
-                self._emitter.plain_loop(loop, start, stop, self._unrolling(loop))
+                self._em.plain_loop(loop, start, stop, self._unrolling(loop))
         return True
 
     def _unrolling(self, loop: s.For) -> str:
         if loop.hint("unroll") is None:
             return ""
         count = patterns.unroll_count(loop)
-        return self._emitter.unit.loop_metadata(f'"llvm.loop.unroll.count", i32 {count}')
+        return self._em.unit.loop_metadata(f'"llvm.loop.unroll.count", i32 {count}')
 
     def _finished(self) -> str:
-        return self._emitter.unit.loop_metadata(*_FINISHED)
+        return self._em.unit.loop_metadata(*_FINISHED)
 
     def _vector_loop(self, loop: s.For, start: Val, stop: Val, lanes: int) -> None:
         """Emits whole vectors, then the remainder, in shorter vectors if its length is known."""
@@ -99,30 +99,27 @@ class Vectorizer(Part):
             self._vector(loop, ramps.ramp(start, range(lanes)))
         elif vectors != 0:
             metadata = self._unrolling(loop) or self._finished()
-            with self._emitter.polling.counting(
-                loop.id, constant(0, INDEX), length, lanes, metadata
-            ) as done:
+            zero = constant(0, INDEX)
+            with self._em.polling.counting(loop.id, zero, length, lanes, metadata) as done:
                 base, multiple = (done, lanes) if vectors else (b.op("add nsw", start, done), 1)
                 self._vector(loop, ramps.ramp(base, range(first, first + lanes), multiple))
         end = self._lanes.index_arithmetic("add", start, length)
         if vectors is None:
-            self._emitter.plain_loop(loop, end, stop, self._finished())
+            self._em.plain_loop(loop, end, stop, self._finished())
             return
         for size in patterns.vector_lengths(loop, rest, self._bits):
             if size == 1:
-                self._emitter.plain_loop(loop, end, stop)
+                self._em.plain_loop(loop, end, stop)
             else:
                 self._vector(loop, ramps.ramp(end, range(size)))
                 end = self._lanes.index_arithmetic("add", end, constant(size, INDEX))
 
     def _vector(self, loop: s.For, position: Val) -> None:
         hint = loop.hint("vectorize")
-        self._emitter.values[loop.id], self._lanes.count = position, position.lanes
-        self._vector_loop_id, self._may_fuse = (
-            loop.id,
-            hint is not None and not hint.amount and not loop.hint("strict_float"),
-        )
-        self._emitter.block(loop.body)
+        self._em.values[loop.id], self._lanes.count = position, position.lanes
+        self._vector_loop_id = loop.id
+        self._may_fuse = hint is not None and not hint.amount and not loop.hint("strict_float")
+        self._em.block(loop.body)
         self._lanes.count, self._lanes.per_lane = 0, set()
 
     @contextmanager
@@ -131,20 +128,16 @@ class Vectorizer(Part):
         b, found = self._b, {}
         for total, store, inner in () if self._lanes.count else patterns.totals(loop):
             lanes = patterns.lane_count(inner, self._bits)
-            is_private = total.buffer in self._own or not self._emitter.is_worker
-            if (
-                total not in self._partials
-                and lanes > 1
-                and is_private
-                and self._plan.needs_no_mask(store)
-            ):
-                start = b.spread(self._emitter.emit(identity(total.op, store.value.dtype)), lanes)
+            is_private = total.buffer in self._own or not self._em.is_worker
+            is_new = total not in self._partials
+            if is_new and lanes > 1 and is_private and self._plan.needs_no_mask(store):
+                start = b.spread(self._em.emit(identity(total.op, store.value.dtype)), lanes)
                 self._partials[total] = lanes, b.stack_for(start.type)
                 b.line(f"store {start}, ptr {self._partials[total][1]}")
-                found[total] = self._module.buffers[total.buffer]
+                found[total] = store
         yield
-        for total, buffer in found.items():
-            offset = self._emitter.offset(buffer, total.indices, is_write=True)
+        for total, store in found.items():
+            buffer, offset = self._module.buffers[total.buffer], self._em.offset_of(store)
             self._combine(buffer, offset, total.op, self._partial(total, buffer), None)
             del self._partials[total]
 
@@ -156,7 +149,7 @@ class Vectorizer(Part):
     def _combine(
         self, buffer: Buffer, offset: Val, op: str, terms: Val, active: Val | None
     ) -> None:
-        b, pointer = self._b, self._emitter.pointers[buffer.id]
+        b, pointer = self._b, self._em.pointers[buffer.id]
         total = operators.reduce_lanes(b, op, terms, active)
         old = memory.load(b, pointer, offset, buffer.dtype)
         memory.store(b, pointer, offset, operators.binary(b, op, old, total))
@@ -165,32 +158,27 @@ class Vectorizer(Part):
         match update.term:
             case e.Binary("mul", lhs, rhs) if update.op == "add" and isinstance(old.dtype, Float):
                 if self._may_fuse and store in self._plan.reductions:
-                    return self._b.intrinsic(
-                        "fmuladd", self._emitter.emit(lhs), self._emitter.emit(rhs), old
-                    )
-        return operators.binary(self._b, update.op, old, self._emitter.emit(update.term))
+                    return self._b.intrinsic("fmuladd", self._em.emit(lhs), self._em.emit(rhs), old)
+        return operators.binary(self._b, update.op, old, self._em.emit(update.term))
 
     def _store(self, store: s.Store) -> None:
         b, buffer, update = self._b, self._module.buffers[store.buffer], accumulation(store)
-        offset = self._emitter.offset(buffer, store.indices, is_write=True)
+        offset, lanes = self._em.offset_of(store), self._lanes.count
         if update is None:
-            self._write(store, offset, self._emitter.emit(store.value))
+            self._write(store, offset, self._em.emit(store.value))
         elif offset.lanes:
-            old = self._emitter.emit(e.Load(buffer.id, store.indices, buffer.dtype))
+            old = self._em.emit(e.Load(buffer.id, store.indices, buffer.dtype))
             self._write(store, offset, self._updated(old, store, update))
-        elif (
-            self._partials.get(total := patterns.Total.of(store, update), (0,))[0]
-            == self._lanes.count
-        ):
+        elif self._partials.get(total := patterns.Total.of(store, update), (0,))[0] == lanes:
             new = self._updated(old := self._partial(total, buffer), store, update)
             new = new if self._lanes.active is None else b.select(self._lanes.active, new, old)
             b.line(f"store {new}, ptr {self._partials[total][1]}")
         else:
-            terms = b.spread(self._emitter.emit(update.term), self._lanes.count)
+            terms = b.spread(self._em.emit(update.term), lanes)
             self._combine(buffer, offset, update.op, terms, self._lanes.active)
 
     def _write(self, store: s.Store, offset: Val, value: Val) -> None:
-        b, pointer, active = self._b, self._emitter.pointers[store.buffer], self._lanes.active
+        b, pointer, active = self._b, self._em.pointers[store.buffer], self._lanes.active
         is_distinct = offset.offsets is not None and len(set(offset.offsets)) == offset.lanes
         if active and is_distinct and store.buffer in self._own and self._plan.needs_no_mask(store):
             # Unlike a masked store, a blend lets the buffer live in registers.
@@ -214,29 +202,22 @@ class Vectorizer(Part):
 
     def _interleave(self, stores: Sequence[tuple[s.Store, dict[int, Val]]]) -> bool:
         """Merges n stores to neighbouring elements into one, if their lanes have a stride of n."""
-        if (
-            (count := len(stores)) < 2
-            or self._lanes.active
-            or stores[0][0].buffer in self._lanes.per_lane
-        ):
+        if (count := len(stores)) < 2 or self._lanes.active:
             return False
         (first, bindings), b, lanes = stores[0], self._b, self._lanes.count
-        self._emitter.values |= bindings
-        offset = self._emitter.offset(
-            self._module.buffers[first.buffer], first.indices, is_write=True
-        )
+        if first.buffer in self._lanes.per_lane:
+            return False
+        self._em.values |= bindings
+        offset = self._em.offset_of(first)
         start = offset.offsets[0] if offset.offsets else 0
         if offset.offsets != tuple(range(start, start + count * lanes, count)):
             return False
         values = []
         for store, bindings in stores:
-            self._emitter.values |= bindings
-            values.append(b.spread(self._emitter.emit(store.value), lanes))
-        interleaved = b.shuffle(
-            values, [k * lanes + lane for lane in range(lanes) for k in range(count)]
-        )
+            self._em.values |= bindings
+            values.append(b.spread(self._em.emit(store.value), lanes))
         whole = ramps.ramp(Val(offset.ref, INDEX), range(start, start + count * lanes))
-        self._write(first, whole, interleaved)
+        self._write(first, whole, _interleaved(b, values))
         return True
 
     def _as_dot_products(self, loop: s.For) -> bool:
@@ -246,73 +227,73 @@ class Vectorizer(Part):
             return False
         (store, factors), b = product, self._b
         buffer = self._module.buffers[store.buffer]
-        if not (offset := self._emitter.offset(buffer, store.indices, is_write=True)).lanes:
+        if not (offset := self._em.offset_of(store)).lanes:
             return False
-        start, stop = self._emitter.emit(loop.start), self._emitter.emit(loop.stop)
-        with self._emitter.polling.counting(loop.id, start, stop, 2, self._unrolling(loop)) as k:
+        start, stop = self._em.emit(loop.start), self._em.emit(loop.stop)
+        with self._em.polling.counting(loop.id, start, stop, 2, self._unrolling(loop)) as k:
             left, right = (self._in_pairs(factor, loop, k) for factor in factors)
             pairs = operators.pairwise_products(b, self._processor, left, right)
-            old = self._emitter.emit(e.Load(buffer.id, store.indices, buffer.dtype))
+            old = self._em.emit(e.Load(buffer.id, store.indices, buffer.dtype))
             self._write(store, offset, b.op("add", old, pairs.retyped(buffer.dtype)))
         return True
 
     def _in_pairs(self, factor: e.Expr, loop: s.For, step: Val) -> Val:
         """For each lane in turn, a factor at this step and at the next."""
         b, lanes = self._b, self._lanes.count
-        self._emitter.values[loop.id] = step
+        self._em.values[loop.id] = step
         if (
             isinstance(factor, e.Load)
             and factor.buffer not in self._lanes.per_lane
             and patterns.moves_by_one(factor, loop, self._module)
         ):
-            offset = self._emitter.offset(
-                self._module.buffers[factor.buffer], factor.indices, is_write=False
-            )
+            offset = self._em.offset_of(factor)
             needs_mask = self._lanes.active is not None and not self._plan.needs_no_mask(factor)
             if not offset.lanes or (offset.offsets is not None and not needs_mask):
                 both = [each + k for each in offset.offsets or (0,) for k in (0, 1)]
                 places = ramps.ramp(Val(offset.ref, INDEX), both)
-                pairs = memory.load(b, self._emitter.pointers[factor.buffer], places, factor.dtype)
+                pairs = memory.load(b, self._em.pointers[factor.buffer], places, factor.dtype)
                 pairs = b.resize(pairs, INT16)
                 return pairs if offset.lanes else operators.repeated_pair(b, pairs, lanes)
-        values = [b.spread(b.resize(self._emitter.emit(factor), INT16), lanes)]
-        self._emitter.values[loop.id] = b.op("add", step, 1)
-        values.append(b.spread(b.resize(self._emitter.emit(factor), INT16), lanes))
-        return b.shuffle(values, [k * lanes + lane for lane in range(lanes) for k in (0, 1)])
+        values = [b.spread(b.resize(self._em.emit(factor), INT16), lanes)]
+        self._em.values[loop.id] = b.op("add", step, 1)
+        values.append(b.spread(b.resize(self._em.emit(factor), INT16), lanes))
+        return _interleaved(b, values)
 
     def _if(self, stmt: s.If) -> None:
-        b, test = self._b, self._emitter.emit(stmt.condition)
+        b, test = self._b, self._em.emit(stmt.condition)
         if test.known is not None:
-            self._emitter.block(stmt.then if test.known else stmt.otherwise)
+            self._em.block(stmt.then if test.known else stmt.otherwise)
             return
         if test.lanes and not stmt.otherwise and is_pure(stmt.condition):
             # Conditions that are uniform across lanes become a branch, which simplifies the mask.
             parts = conjuncts(stmt.condition)
-            if same := [part for part in parts if not self._emitter.emit(part).lanes]:
+            if same := [part for part in parts if not self._em.emit(part).lanes]:
                 rest = s.If(make.all_of(part for part in parts if part not in same), stmt.then)
                 self._if(s.If(make.all_of(same), (rest,)))
                 return
         if not test.lanes:
             for arm in b.arms(test, stmt.then, stmt.otherwise):
-                self._emitter.block(arm)
+                self._em.block(arm)
             return
 
         def by_lane() -> None:
             for lanes, body in ((test, stmt.then), (b.op("xor", test, 1), stmt.otherwise)):
                 if body:
                     with self._lanes.only(lanes) as active, b.when(b.across("or", active)):
-                        self._emitter.block(body)
+                        self._em.block(body)
 
         # The guard of a remainder nearly always holds in every lane, and masked stores are slow.
-        is_innermost = not any(
-            isinstance(each, s.If) and each.otherwise for each in walk(stmt.then)
-        )
+        has_else = any(isinstance(each, s.If) and each.otherwise for each in walk(stmt.then))
         declared = buffers_declared(stmt.then)
         is_shared = bool(buffers_written(stmt.then) - self._own - declared)
-        if self._lanes.active is None and is_innermost and is_shared and is_pure(stmt.condition):
-            for emit_arm in b.arms(
-                b.across("and", test), lambda: self._emitter.block(stmt.then), by_lane
-            ):
-                emit_arm()
+        if self._lanes.active is None and not has_else and is_shared and is_pure(stmt.condition):
+            for run in b.arms(b.across("and", test), lambda: self._em.block(stmt.then), by_lane):
+                run()
         else:
             by_lane()
+
+
+def _interleaved(b: Builder, vectors: Sequence[Val]) -> Val:
+    """Lane 0 of each vector, then lane 1 of each, and so on."""
+    lanes = vectors[0].lanes
+    return b.shuffle(vectors, [k * lanes + at for at in range(lanes) for k in range(len(vectors))])

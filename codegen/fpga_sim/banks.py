@@ -31,24 +31,22 @@ class Banks(Part):
     """Counts each buffer's "read" and "write", and its whole "host read" and "host write"."""
 
     def __init__(self, emitter: Emitter, counters: Counters, design: Design) -> None:
-        self._emitter, self._b, self._counters, self._design = emitter, emitter.b, counters, design
+        self._em, self._b, self._counters, self._design = emitter, emitter.b, counters, design
 
     def declare(self, buffer: Buffer) -> bool:
         owner = self._design.storage[buffer.id].owner or buffer.id
-        if len(aliases := self._design.aliases(owner)) == 1 or owner not in self._emitter.pointers:
-            self._emitter.pointers[owner] = self._emitter.allocate(
-                buffer, max(map(stored_elements, aliases))
-            )
-        self._emitter.pointers[buffer.id] = self._emitter.pointers[owner]
+        if len(aliases := self._design.aliases(owner)) == 1 or owner not in self._em.pointers:
+            self._em.pointers[owner] = self._em.allocate(buffer, max(map(stored_elements, aliases)))
+        self._em.pointers[buffer.id] = self._em.pointers[owner]
         return True
 
     def offset(self, buffer: Buffer, indices: Sequence[Expr], is_write: bool) -> Val:
-        values = [self._emitter.emit(index) for index in indices]
+        values = [self._em.emit(index) for index in indices]
         return self.locate(buffer, values, "write" if is_write else "read")
 
     def locate(self, buffer: Buffer, indices: Sequence[Val], event: str | None = None) -> Val:
         bank, within = bank_and_offset(buffer, self._as_variables(indices))
-        number = self._emitter.emit(bank)
+        number = self._em.emit(bank)
         # The report leaves out the compiler's own scalars.
         event = None if (buffer.kind, buffer.space) == (Kind.TEMPORARY, Space.REGISTER) else event
         if event is not None and 1 < buffer.banks <= MOST_COUNTED_BANKS:
@@ -56,11 +54,11 @@ class Banks(Part):
         elif event is not None:
             self._counters.named(event, buffer.id).add(1)
         start = self._b.op("mul", number, math.prod(buffer.bank_shape))
-        return self._b.op("add", start, self._emitter.emit(within))
+        return self._b.op("add", start, self._em.emit(within))
 
     def _as_variables(self, values: Sequence[Val]) -> list[Expr]:
         """Lets an address formula use each index twice without counting its loads twice."""
-        self._emitter.values |= {-1 - at: value for at, value in enumerate(values)}
+        self._em.values |= {-1 - at: value for at, value in enumerate(values)}
         return [Var(-1 - at) for at in range(len(values))]
 
     @contextmanager
@@ -70,14 +68,14 @@ class Banks(Part):
             yield [loops.enter_context(self._b.counting(*span)) for span in spans]
 
     def flat_offset(self, buffer: Buffer, indices: Sequence[Val]) -> Val:
-        return self._emitter.emit(make.row_major(self._as_variables(indices), buffer.shape))
+        return self._em.emit(make.row_major(self._as_variables(indices), buffer.shape))
 
     def move_banks(self, buffer: Buffer, flat: str, *, inward: bool) -> None:
         """Between a flat array and the banks. It is the test bench's work, and not counted."""
         with self.each_element(buffer) as indices:
             ends = [
                 (flat, self.flat_offset(buffer, indices)),
-                (self._emitter.pointers[buffer.id], self.locate(buffer, indices)),
+                (self._em.pointers[buffer.id], self.locate(buffer, indices)),
             ]
             source, target = ends if inward else reversed(ends)
             memory.store(self._b, *target, memory.load(self._b, *source, buffer.dtype))
@@ -97,4 +95,4 @@ class Banks(Part):
         self._counters.named("read" if isinstance(stmt, s.Pop) else "write", stmt.fifo).add(1)
         pushed, popped = (self._counters.named(end, stmt.fifo).get() for end in ("write", "read"))
         self._counters.named("peak", stmt.fifo).raise_to(self._b.op("sub", pushed, popped))
-        return self._emitter.advance(stmt)
+        return self._em.advance(stmt)

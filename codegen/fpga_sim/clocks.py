@@ -38,8 +38,8 @@ class Clocks(Part):
         self._b, self._counters, self._design = b, counters, design
         # The clock of the task that is being emitted.
         self.clock = Clock(self._counters.named("spent"), self._counters.named("stalled"))
-        # Each is called with the id of a loop, where an iteration of it has begun.
-        self.on_iteration: list[Callable[[int], None]] = []
+        # Called with the id of a loop, where an iteration of it has begun.
+        self.on_iteration: Callable[[int], None] = lambda loop: None
         # For each statement that is open: its id, and what to emit if a Break passes out of it.
         self._open: list[tuple[int, Callable[[], None]]] = []
         # For a loop that is unrolled by a factor, the passes left until its next iteration.
@@ -122,8 +122,7 @@ class Clocks(Part):
     def _begin_iteration(self, loop: int, cycles: int) -> None:
         self._counters.named("iteration", loop).add(1)
         self.clock.spent.add(cycles)
-        for listener in self.on_iteration:
-            listener(loop)
+        self.on_iteration(loop)
 
     def _request(self, request: Request) -> None:
         """The task stalls until the requests before this one have been taken."""

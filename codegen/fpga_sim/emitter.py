@@ -45,8 +45,8 @@ def emit_simulation(design: Design) -> Simulation:
     unit, banks = emitter.unit, Banks(emitter, counters, design)
     shadows = Shadows(emitter, counters, banks, design)
     fifos = Fifos(emitter, counters, clocks, tasks, design, shadows)
-    probes = Probes(unit, emitter.b, counters, clocks, tasks, design)
-    fifos.on_move.append(probes.sample)
+    probes = Probes(emitter, counters, clocks, tasks, design)
+    fifos.on_move = probes.sample
     steady = [SteadyLoops(emitter, tasks)] if is_long_run(module.body, unit.ranges) else []
     emitter.compose(probes, shadows, banks, clocks, tasks, fifos, *steady)
     with whole_program(emitter):

@@ -114,21 +114,18 @@ class Fifos(Part):
         shadows: Shadows | None,
     ) -> None:
         """Without `shadows`, the FIFOs carry no data and only keep time."""
-        self._emitter, self._b, self._module = emitter, emitter.b, emitter.module
+        self._em, self._b, self._module = emitter, emitter.b, emitter.module
         self._counters, self._clocks, self._tasks = counters, clocks, tasks
         self._design, self._shadows = design, shadows
-        tasks.around_task = self._around_task
-        clocks.on_iteration.append(self._begin_iteration)
-        self.on_move: list[Callable[[Move], None]] = []
+        tasks.around_task, clocks.on_iteration = self._around_task, self._begin_iteration
+        self.on_move: Callable[[Move], None] = lambda move: None
         self._rings = {fifo: self._ring(self._module.buffers[fifo]) for fifo in design.channels}
         self._front = self._back = _End(self._clocks.clock.stalled, self._counters.local())
         # For a pipeline that pops and pushes, the stalls of the iterations that are in flight.
         self._in_flight: dict[int, tuple[str, Counter]] = {}
 
     def _ring(self, fifo: Buffer) -> _Ring:
-        depth, mask, pushes_back, start = (
-            self._counters.setting(what, fifo.id) for what in _SETTINGS
-        )
+        depth, mask, pushes_back, start = (self._counters.setting(x, fifo.id) for x in _SETTINGS)
         ends = self._counters.named("write", fifo.id), self._counters.named("read", fifo.id)
         return _Ring(fifo, depth, mask, pushes_back, start, *ends)
 
@@ -197,9 +194,8 @@ class Fifos(Part):
     def _wait_for_oldest(self, pipeline: Pipeline, stalls: str, position: Counter) -> None:
         """An iteration enters a full pipeline only once the oldest has left."""
         b, stalled = self._b, self._front.stalled
-        Counter(b, b.word(stalls, position.get().ref)).set(
-            self._back.stalled.raise_to(stalled.get())
-        )
+        newest = Counter(b, b.word(stalls, position.get().ref))
+        newest.set(self._back.stalled.raise_to(stalled.get()))
         following = b.op("add", position.get(), 1)
         position.set(b.select(b.compare("eq", following, pipeline.in_flight), 0, following))
         stalled.raise_to(Counter(b, b.word(stalls, position.get().ref)).get())
@@ -215,20 +211,17 @@ class Fifos(Part):
         return b.op("sub", stalled, before), b.op("add", b.op("add", due, 1), stalled)
 
     def _push(self, push: s.Push, ring: _Ring) -> None:
-        b = self._b
+        b, marker = self._b, self._clocks.clock.marker
 
         def has_room() -> Val:
-            return b.compare(
-                "lt", b.op("sub", ring.pushed.get(), ring.popped.get()), ring.depth.get()
-            )
+            level = b.op("sub", ring.pushed.get(), ring.popped.get())
+            return b.compare("lt", level, ring.depth.get())
 
         self._tasks.wait_until(has_room, push)
         element = ring.pushed.get()
         free = self._word(ring, b.op("sub", element, ring.depth.get()), Word.FREE).get()
         possible = b.op("and", free, ring.pushes_back.get())
-        stall, ready = self._move(
-            self._back, push.fifo, self._clocks.clock.marker.push_at, possible
-        )
+        stall, ready = self._move(self._back, push.fifo, marker.push_at, possible)
         self._counters.named("full", push.fifo).add(stall)
         self._word(ring, element, Word.READY).set(ready)
         ring.pushed.add(1)
@@ -236,40 +229,33 @@ class Fifos(Part):
             return
         with shadows.gathering() as shadow:
             slot = self._word(ring, element, Word.ELEMENT).pointer
-            memory.store(b, slot, _FIRST, self._emitter.emit(push.value))
+            memory.store(b, slot, _FIRST, self._em.emit(push.value))
         if shadows.has_shadow(push.fifo):
             self._word(ring, element, Word.SHADOW).set(shadow.get())
         self._raise_peak(ring, newest=element)
         pushed_at = b.op("sub", ready, 1)
-        self._moved(Move("push", push.fifo, element, pushed_at, stall, self._back.stalled.get()))
+        self.on_move(Move("push", push.fifo, element, pushed_at, stall, self._back.stalled.get()))
 
     def _pop(self, pop: s.Pop, ring: _Ring) -> None:
-        self._tasks.wait_until(
-            lambda: self._b.compare("ne", ring.pushed.get(), ring.popped.get()), pop
-        )
+        b = self._b
+        self._tasks.wait_until(lambda: b.compare("ne", ring.pushed.get(), ring.popped.get()), pop)
         element = ring.popped.get()
         ready = self._word(ring, element, Word.READY).get()
         stall, free = self._move(self._front, pop.fifo, self._clocks.clock.marker.pop_at, ready)
         # The wait for the first element is the producer's latency, which no depth would shorten.
-        self._counters.named("empty", pop.fifo).add(
-            self._b.select(self._b.compare("eq", element, 0), 0, stall)
-        )
+        self._counters.named("empty", pop.fifo).add(b.select(b.compare("eq", element, 0), 0, stall))
         self._word(ring, element, Word.FREE).set(free)
         ring.popped.add(1)
         if (shadows := self._shadows) is None:
             return
         target, slot = self._module.buffers[pop.buffer], self._word(ring, element, Word.ELEMENT)
-        value = memory.load(self._b, slot.pointer, _FIRST, target.dtype)
-        offset = self._emitter.offset(target, pop.indices, is_write=True)
-        memory.store(self._b, self._emitter.pointers[target.id], offset, value)
+        value = memory.load(b, slot.pointer, _FIRST, target.dtype)
+        offset = self._em.offset_of(pop)
+        memory.store(b, self._em.pointers[target.id], offset, value)
         if shadows.has_shadow(target.id):
             shadows.set_shadow(target.id, offset, self._word(ring, element, Word.SHADOW).get())
         self._raise_peak(ring, oldest=element)
-        self._moved(Move("pop", pop.fifo, element, free, stall, self._front.stalled.get()))
-
-    def _moved(self, move: Move) -> None:
-        for listener in self.on_move:
-            listener(move)
+        self.on_move(Move("pop", pop.fifo, element, free, stall, self._front.stalled.get()))
 
     def _raise_peak(
         self, ring: _Ring, oldest: Val | None = None, newest: Val | None = None

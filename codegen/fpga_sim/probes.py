@@ -15,10 +15,10 @@ from hcl.codegen.fpga_sim.clocks import Clocks
 from hcl.codegen.fpga_sim.counters import Counters
 from hcl.codegen.fpga_sim.fifos import Move
 from hcl.codegen.fpga_sim.tasks import Tasks
-from hcl.codegen.llvm.builder import Builder, Val
+from hcl.codegen.llvm.builder import Val
+from hcl.codegen.llvm.emitter import Emitter
 from hcl.codegen.llvm.parts import Part
 from hcl.codegen.llvm.span_log import define_record, record
-from hcl.codegen.llvm.unit import Unit
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Space
 from hcl.ir.walk import blocks, buffers_read, buffers_written, walk
@@ -47,16 +47,10 @@ class Probes(Part):
     """
 
     def __init__(
-        self,
-        unit: Unit,
-        b: Builder,
-        counters: Counters,
-        clocks: Clocks,
-        tasks: Tasks,
-        design: Design,
+        self, emitter: Emitter, counters: Counters, clocks: Clocks, tasks: Tasks, design: Design
     ) -> None:
-        self._b, self._counters, self._clocks, self._tasks = b, counters, clocks, tasks
-        self.module, self.design = unit.module, design
+        self._b, self._counters, self._clocks, self._tasks = emitter.b, counters, clocks, tasks
+        unit, self.module, self.design = emitter.unit, emitter.module, design
         found = list(_LaneFinder(design, unit.ranges).lanes(self.module.body))
         self.shown = {lane.id: lane for lane in found[: compiler_options().most_timeline_lanes]}
         self.outermost = {lane.id: lane for lane in found if not lane.level}
@@ -97,11 +91,8 @@ class Probes(Part):
 
     def _enter_lane(self, lane: Lane) -> Callable[[], None]:
         b, clock = self._b, self._clocks.clock
-        running = [
-            clock.spent,
-            clock.stalled,
-            *(self._counters.named(*port) for port in lane.ports),
-        ]
+        ports = [self._counters.named(*port) for port in lane.ports]
+        running = [clock.spent, clock.stalled, *ports]
         before = [self._counters.local() for _ in running]
         for first, counter in zip(before, running, strict=True):
             first.set(counter.get())
@@ -109,9 +100,7 @@ class Probes(Part):
         def leave() -> None:
             ends = b.op("add", before[0].get(), before[1].get()), clock.now()
             pairs = zip(running, before, strict=True)
-            spent, stalled, *moved = (
-                b.op("sub", counter.get(), first.get()) for counter, first in pairs
-            )
+            spent, stalled, *moved = (b.op("sub", now.get(), first.get()) for now, first in pairs)
             if lane.id in self.outermost:
                 self._counters.named("stage spent", lane.id).add(spent)
                 self._counters.named("stage stalled", lane.id).add(stalled)

@@ -49,7 +49,7 @@ class Shadows(Part):
     """Counts "unwritten read", "unwritten use", "unwritten output" and "unwritten element"."""
 
     def __init__(self, emitter: Emitter, counters: Counters, banks: Banks, design: Design) -> None:
-        self._emitter, self._b, self._module = emitter, emitter.b, emitter.module
+        self._em, self._b, self._module = emitter, emitter.b, emitter.module
         self._counters, self._banks, self._channels = counters, banks, frozenset(design.channels)
         self._suspects = find_suspects(design.module)
         self.places: list[Place] = []
@@ -74,9 +74,7 @@ class Shadows(Part):
         if buffer.id not in self._suspects.carriers:
             return
         b, count = self._b, stored_elements(buffer)
-        self._shadows[buffer.id] = pointer = self._emitter.allocate(
-            replace(buffer, dtype=INT32), count
-        )
+        self._shadows[buffer.id] = pointer = self._em.allocate(replace(buffer, dtype=INT32), count)
         if (is_fresh := buffer.id in self._suspects.sources) or buffer in self._module.params:
             fill = f"i8 {_FRESH if is_fresh else 0}, i64 {4 * count}"
             b.line(f"call void @llvm.memset.p0.i64(ptr {pointer}, {fill}, i1 false)")
@@ -128,11 +126,7 @@ class Shadows(Part):
     def expression(self, expr: e.Expr) -> Val | None:
         if not self._suspects.carriers:
             return None
-        emit, plain, values = (
-            self._emitter.emit,
-            self._emitter.plain_expression,
-            self._emitter.values,
-        )
+        emit, plain, values = (self._em.emit, self._em.plain_expression, self._em.values)
         match expr:
             case e.Logical() | e.Select() if self._is_suspect(expr):
                 condition, if_true, if_false = select_operands(expr)
@@ -171,23 +165,21 @@ class Shadows(Part):
 
     def statement(self, stmt: s.Stmt) -> bool:
         """A statement that moves a value moves its shadow too."""
-        b, buffers, pointers = self._b, self._module.buffers, self._emitter.pointers
+        b, buffers, pointers = self._b, self._module.buffers, self._em.pointers
         match stmt:
             case s.Store() if stmt.buffer in self._shadows:
-                offset = self.offset(buffers[stmt.buffer], stmt.indices, True)
+                offset = self._em.offset_of(stmt)
                 with self.gathering() as shadow:
-                    memory.store(b, pointers[stmt.buffer], offset, self._emitter.emit(stmt.value))
+                    memory.store(b, pointers[stmt.buffer], offset, self._em.emit(stmt.value))
                 self.set_shadow(stmt.buffer, offset, shadow.get())
             case s.Push() if stmt.fifo not in self._channels:
                 with self.gathering() as shadow:
-                    value = self._emitter.emit(stmt.value)
+                    value = self._em.emit(stmt.value)
                 memory.store(b, pointers[stmt.fifo], slot := self._banks.advance(stmt), value)
                 self.set_shadow(stmt.fifo, slot, shadow.get())
             case s.Pop() if stmt.fifo not in self._channels:
                 target, slot = buffers[stmt.buffer], self._banks.advance(stmt)
-                self._copy(
-                    buffers[stmt.fifo], target, slot, self.offset(target, stmt.indices, True)
-                )
+                self._copy(buffers[stmt.fifo], target, slot, self._em.offset_of(stmt))
             case s.Transfer():
                 ends = buffers[stmt.source], buffers[stmt.target]
                 with self._banks.transfer(*ends) as offsets:
@@ -197,8 +189,8 @@ class Shadows(Part):
         return True
 
     def _copy(self, source: Buffer, target: Buffer, read: Val, write: Val) -> None:
-        value = memory.load(self._b, self._emitter.pointers[source.id], read, source.dtype)
-        memory.store(self._b, self._emitter.pointers[target.id], write, value)
+        value = memory.load(self._b, self._em.pointers[source.id], read, source.dtype)
+        memory.store(self._b, self._em.pointers[target.id], write, value)
         self.set_shadow(target.id, write, self._shadow(source, read, None))
 
     def has_shadow(self, buffer: int) -> bool:

@@ -53,7 +53,7 @@ class Tasks(Part):
     def __init__(
         self, emitter: Emitter, counters: Counters, clocks: Clocks, design: Design, nests: set[int]
     ) -> None:
-        self._emitter, self._b, self._counters, self._clocks = emitter, emitter.b, counters, clocks
+        self._em, self._b, self._counters, self._clocks = emitter, emitter.b, counters, clocks
         self._design, self._nests = design, nests
         # Adds code around the body of each task.
         self.around_task: Callable[[s.Stmt], AbstractContextManager[object]] = nullcontext
@@ -93,7 +93,7 @@ class Tasks(Part):
 
     def _spill(self, variable: int, value: Val) -> None:
         """A variable that lives across a wait, or that a task is given, is kept in memory."""
-        self._emitter.spilled[variable] = (
+        self._em.spilled[variable] = (
             (pointer := self._b.stack(max(cell_bytes(value.dtype), 8))),
             value,
         )
@@ -104,10 +104,10 @@ class Tasks(Part):
         if isinstance(stmt, (s.For, s.While, s.Stage)) and stmt.id in self._design.loops:
             self._enter_loop(self._design.loops[stmt.id])
         if self._running and isinstance(stmt, s.Print):
-            self.print_order.owners[len(self._emitter.program.sites) + 1] = self.task.id
+            self.print_order.owners[len(self._em.program.sites) + 1] = self.task.id
         yield
         if self._running and isinstance(stmt, s.Let):
-            self._spill(stmt.id, self._emitter.values[stmt.id])
+            self._spill(stmt.id, self._em.values[stmt.id])
 
     def statements(self, block: s.Block, start: int) -> int:
         stmt = block[start]
@@ -115,7 +115,7 @@ class Tasks(Part):
             self._region_of_tasks(stmt, self._design.regions[stmt.id])
         elif isinstance(stmt, s.For) and stmt.id in self._nests:
             with self._function((stmt,)):
-                self._emitter.statement(stmt)
+                self._em.statement(stmt)
         else:
             return 0
         return 1
@@ -124,12 +124,12 @@ class Tasks(Part):
     def _function(self, block: s.Block) -> Iterator[None]:
         """What is emitted inside, which is `block`, becomes a function."""
         assert isinstance(self._b, FrameBuilder)
-        spilled = dict(self._emitter.spilled)
+        spilled = dict(self._em.spilled)
         for variable in sorted(free_variables(block).keys() - spilled.keys()):
-            self._spill(variable, self._emitter.values[variable])
+            self._spill(variable, self._em.values[variable])
         with self._b.function():
             yield
-        self._emitter.spilled = spilled
+        self._em.spilled = spilled
 
     def loop(self, loop: s.For, start: Val, stop: Val) -> bool:
         """A loop in which a task may wait keeps its counter in memory."""
@@ -138,12 +138,12 @@ class Tasks(Part):
         b, limit = self._b, self._counters.local()
         limit.set(stop)
         self._spill(loop.id, start)
-        counter = Counter(b, self._emitter.spilled[loop.id][0])
+        counter = Counter(b, self._em.spilled[loop.id][0])
         b.fall_into(head := b.fresh("b"))
         with b.when(b.compare("lt", counter.get(), limit.get())):
-            self._emitter.iteration(loop)
+            self._em.iteration(loop)
             counter.add(1)
-            self._emitter.polling.end_iteration(loop.id)
+            self._em.polling.end_iteration(loop.id)
             b.jump(head)
         return True
 
@@ -231,7 +231,7 @@ class Tasks(Part):
         clock.spent.set(start.get())
         clock.stalled.set(0)
         with self.around_task(body):
-            self._emitter.statement(body)
+            self._em.statement(body)
         self._counters.named("finish", task.id).set(clock.now())
         self._counters.named("spent", task.id).add(b.op("sub", clock.spent.get(), start.get()))
         self._counters.named("stalled", task.id).add(clock.stalled.get())
@@ -247,7 +247,7 @@ class Tasks(Part):
 
     def _release_prints(self, stage: s.Stage, region: Dataflow) -> None:
         if any(isinstance(stmt, s.Print) for stmt in walk(stage.body)):
-            self.print_order.releases[len(self._emitter.program.sites) + 1] = [
+            self.print_order.releases[len(self._em.program.sites) + 1] = [
                 t.id for t in region.tasks
             ]
-            self._emitter.statement(s.Print(""))
+            self._em.statement(s.Print(""))

@@ -83,8 +83,8 @@ class Emitter:
         b, buffers = self.b, self.module.buffers
         match stmt:
             case s.Store():
-                offset = self.offset(buffers[stmt.buffer], stmt.indices, is_write=True)
-                memory.store(b, self.pointers[stmt.buffer], offset, self.emit(stmt.value))
+                offset, value = self.offset_of(stmt), self.emit(stmt.value)
+                memory.store(b, self.pointers[stmt.buffer], offset, value)
             case s.Let():
                 self.values[stmt.id] = self._value_of_let(stmt.value)
             case s.Alloc(buffer):
@@ -99,8 +99,7 @@ class Emitter:
             case s.Pop():
                 target = buffers[stmt.buffer]
                 value = memory.load(b, self.pointers[stmt.fifo], self.advance(stmt), target.dtype)
-                offset = self.offset(target, stmt.indices, is_write=True)
-                memory.store(b, self.pointers[target.id], offset, value)
+                memory.store(b, self.pointers[target.id], self.offset_of(stmt), value)
             case s.If():
                 for arm in b.arms(self.emit(stmt.condition), stmt.then, stmt.otherwise):
                     self.block(arm)
@@ -222,8 +221,7 @@ class Emitter:
                 pointer, like = self.spilled[expr.id]
                 return replace(like, ref=b.assign(f"load {like.type}, ptr {pointer}, align 8"))
             case e.Load():
-                offset = self.offset(self.module.buffers[expr.buffer], expr.indices, is_write=False)
-                return memory.load(b, self.pointers[expr.buffer], offset, expr.dtype)
+                return memory.load(b, self.pointers[expr.buffer], self.offset_of(expr), expr.dtype)
             case e.Binary():
                 left, right = self.emit(expr.lhs), self.emit(expr.rhs)
                 if may_divide_by_zero(expr):
@@ -282,11 +280,12 @@ class Emitter:
         if not any(part.declare(buffer) for part in self._parts):
             self.pointers[buffer.id] = self.allocate(buffer, buffer.size)
 
-    def offset(self, buffer: Buffer, indices: Sequence[e.Expr], *, is_write: bool) -> Val:
+    def offset_of(self, access: e.Load | s.Store | s.Pop) -> Val:
+        buffer, is_write = self.module.buffers[access.buffer], not isinstance(access, e.Load)
         for part in self._parts:
-            if offset := part.offset(buffer, indices, is_write):
+            if offset := part.offset(buffer, access.indices, is_write):
                 return offset
-        return self.row_major_offset(buffer, indices)
+        return self.row_major_offset(buffer, access.indices)
 
     def row_major_offset(self, buffer: Buffer, indices: Sequence[e.Expr]) -> Val:
         if (linear := self.unit.linear_offset(buffer, indices)) is None:

@@ -66,7 +66,7 @@ class _Traffic(Part):
     """Counts a command's reads and writes, and its requests to DRAM."""
 
     def __init__(self, emitter: Emitter, request_bytes: int, with_range: bool) -> None:
-        self._emitter, self._b = emitter, emitter.b
+        self._em, self._b = emitter, emitter.b
         self._request_bytes, self._with_range = request_bytes, with_range
         self.results: dict[Event, Variable] = {}
 
@@ -80,7 +80,7 @@ class _Traffic(Part):
         return True
 
     def offset(self, buffer: Buffer, indices: Sequence[Expr], is_write: bool) -> Val:
-        offset = self._emitter.row_major_offset(buffer, indices)
+        offset = self._em.row_major_offset(buffer, indices)
         self.result(("write" if is_write else "read", buffer.id)).add(1)
         if buffer.space == Space.DRAM:
             self._request(Count(self._b, offset), cell_bytes(buffer.dtype))

@@ -68,7 +68,7 @@ def _stages(block: s.Block) -> Iterator[tuple[str, s.Block]]:
 
 class _Npu(Part):
     def __init__(self, emitter: Emitter) -> None:
-        self._emitter, self._b, self._module = emitter, emitter.b, emitter.module
+        self._em, self._b, self._module = emitter, emitter.b, emitter.module
         self._npu, b = device_of(emitter.module), emitter.b
         self.stages: list[str] = []
         self.words = Words(b, b.assign(f"load ptr, ptr {b.word('%state', Slot.COUNTERS)}"))
@@ -89,11 +89,11 @@ class _Npu(Part):
             slot.set(taken := slot.get().flag("eq", 0))
             address += taken * slot_bytes(buffer)
         place = f"getelementptr i8, ptr {self._scratchpad}, {address.value}"
-        self._emitter.pointers[buffer.id] = self._b.assign(place)
+        self._em.pointers[buffer.id] = self._b.assign(place)
         return True
 
     def offset(self, buffer: Buffer, indices: Sequence[Expr], is_write: bool) -> Val:
-        offset = self._emitter.row_major_offset(buffer, indices)
+        offset = self._em.row_major_offset(buffer, indices)
         self.words[self._stage, "write" if is_write else "read", buffer.id].add(1)
         return offset
 
@@ -114,7 +114,7 @@ class _Npu(Part):
                 self._compute(stmt, unit, self._clocks)
         elif isinstance(stmt, s.Transfer):
             self._time(stmt)
-            self._emitter.plain_statement(stmt)
+            self._em.plain_statement(stmt)
             for event, buffer in (("read", stmt.source), ("write", stmt.target)):
                 self.words[HOST, event, buffer].add(self._module.buffers[buffer].size)
         else:
@@ -140,7 +140,7 @@ class _Npu(Part):
 
     def _timed_stage(self, name: str, block: s.Block) -> None:
         if all(isinstance(stmt, s.Alloc) for stmt in block):
-            self._emitter.block(block)
+            self._em.block(block)
             return
         used = self._operands(block)
         self._stage, self._revisited = (
@@ -152,14 +152,12 @@ class _Npu(Part):
             self._b, self.words, self._npu, self._stage, (*used.reads, *used.writes)
         )
         self._clocks.begin(launches=any(map(unit_of, walk(block))))
-        self._emitter.block(block)
+        self._em.block(block)
         self._clocks.end()
         self._stage, self._clocks = HOST, None
 
     def _trips(self, loop: s.For) -> tuple[str | None, Count]:
-        start, stop = (
-            Count(self._b, self._emitter.emit(bound)) for bound in (loop.start, loop.stop)
-        )
+        start, stop = (Count(self._b, self._em.emit(bound)) for bound in (loop.start, loop.stop))
         return next((role for role in costs.ROLES if loop.hint(role)), None), (stop - start).max(0)
 
     def _compute(self, command: s.Stage, unit: str, clocks: Clocks) -> None:
@@ -205,24 +203,24 @@ class _Npu(Part):
 
     def _call(self, command: s.Stage, *, with_range: bool = False) -> dict[Event, Count]:
         """Values are computed at once, in program order. The clocks then say when that was."""
-        b, exits = self._b, self._emitter.program.exits
+        b, exits = self._b, self._em.program.exits
         for alloc in (stmt for stmt in walk(command.body) if isinstance(stmt, s.Alloc)):
-            self._emitter.declare(alloc.buffer)
+            self._em.declare(alloc.buffer)
         request_bytes = self._npu.dram.request_bytes
         function = emit_command(
-            self._emitter.unit, command, self._emitter.values, request_bytes, with_range=with_range
+            self._em.unit, command, self._em.values, request_bytes, with_range=with_range
         )
-        name = self._emitter.unit.define_once(function.text, "@command")
+        name = self._em.unit.define_once(function.text, "@command")
         array = b.stack_for(f"[{len(function.results)} x i64]")
         given = [
             "ptr %state",
             f"ptr {array}",
-            *(f"ptr {self._emitter.pointers[n]}" for n in function.buffers),
+            *(f"ptr {self._em.pointers[n]}" for n in function.buffers),
         ]
-        given += [str(self._emitter.values[variable]) for variable in function.variables]
+        given += [str(self._em.values[variable]) for variable in function.variables]
         b.line(f"call void {name}({', '.join(given)})")
-        if self._emitter.program.exits > exits:
-            self._emitter.return_on_fault()
+        if self._em.program.exits > exits:
+            self._em.return_on_fault()
         results = {
             event: Variable(b, b.word(array, at)).get() for at, event in enumerate(function.results)
         }
