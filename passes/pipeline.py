@@ -1,4 +1,4 @@
-"""The registry of passes, and lowering as one list for each kind of target."""
+"""The registry of passes, and the order in which each kind of target runs them."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import TypeAlias
 from hcl.ir import directives as d
 from hcl.ir.buffer import StreamPort
 from hcl.ir.module import Module
-from hcl.passes.analysis.effort import bounded_effort
+from hcl.passes.analysis.isl_limits import shared_isl_budget
 from hcl.passes.analysis.work import is_heavy
 from hcl.passes.lower.calls import inline_calls, plan_calls
 from hcl.passes.npu.pipeline import NPU_PASSES
@@ -19,7 +19,7 @@ Pass: TypeAlias = Callable[[Module], Module]
 
 
 def _load(path: str, when: Callable[[Module], bool] = bool, **options: bool) -> Pass:
-    """A pass that is imported by the first module that needs it, since some load isl."""
+    """Wraps a pass so that it is imported only when `when` holds, since some load isl."""
     file, _, function = path.rpartition(".")
 
     def run(module: Module) -> Module:
@@ -40,7 +40,7 @@ def _has_streamed_copy(module: Module) -> bool:
 
 
 def _one_memory(module: Module) -> Module:
-    """A CPU has one memory, so it only checks what concerns placement, streams and banks."""
+    """A CPU has one memory, so placement, streams and banks are checked and dropped."""
     if _has(d.Move, d.Offload, d.Stream)(module):
         run_passes(module, _MEMORY_SYSTEM)
     return module.without(d.Move, d.Offload, d.Stream, d.Partition, d.Memory)
@@ -49,22 +49,22 @@ def _one_memory(module: Module) -> Module:
 _reuse = partial(_load, "lower.reuse.insert.insert_reuse_buffers", _has(d.Reuse))
 _REGISTRY: tuple[tuple[str, str, Pass], ...] = (
     ("inline-calls", "replace every call by the body of its function", inline_calls),
-    ("plan-calls", "inline only the calls that are in another pass's way", plan_calls),
+    ("plan-calls", "inline only the calls that would block another pass", plan_calls),
     (
         "simplify",
-        "fold constants, normalise indices, drop decided guards",
+        "fold constants, normalise indices, remove constant guards",
         _load("opt.simplify.simplify"),
     ),
     (
         "dead-code",
-        "remove what reaches no parameter, print or assertion",
+        "remove code that affects no parameter, print or assertion",
         _load("opt.dead_code.remove_dead_code"),
     ),
-    ("bounds", "prove, refute or check each index", _load("lower.bounds.check_bounds")),
+    ("bounds", "prove or check that indices are in range", _load("lower.bounds.check_bounds")),
     ("inline", "carry out compute_inline", _load("lower.inline.inline_stages", _has(d.Inline))),
     (
         "fuse-padding",
-        "read through unscheduled padding, with no copy",
+        "inline unscheduled padding stages into their readers",
         _load("opt.fuse_padding.fuse_padding"),
     ),
     (
@@ -81,10 +81,10 @@ _REGISTRY: tuple[tuple[str, str, Pass], ...] = (
     ("reuse", "carry out reuse_at with line buffers and windows", _reuse()),
     (
         "prune-reuse",
-        "prove reuse_at, and drop what a CPU's cache does better",
+        "check reuse_at, and drop it where a CPU's cache is faster",
         _load("cpu.prune_reuse.prune_reuse"),
     ),
-    ("reuse-rings", "carry out reuse_at with a ring of rows", _reuse(for_cpu=True)),
+    ("reuse-rings", "carry out reuse_at with a circular row buffer", _reuse(for_cpu=True)),
     (
         "localize",
         "carry out buffer_at and cache_read",
@@ -99,12 +99,12 @@ _REGISTRY: tuple[tuple[str, str, Pass], ...] = (
     ),
     (
         "dead-stores",
-        "remove stores that no read can see, to a fixed point",
+        "remove stores whose values are never read",
         _load("opt.dead_stores.remove_dead_stores"),
     ),
     (
         "in-place",
-        "update a value where it lies if it is dead afterwards",
+        "remove a copy whose source is dead afterwards",
         _load("opt.in_place.update_in_place"),
     ),
     (
@@ -135,17 +135,17 @@ _REGISTRY: tuple[tuple[str, str, Pass], ...] = (
     ),
     (
         "whole-tiles",
-        "compute a tile of sums whole at an edge, with no guard",
+        "compute partial tiles of a reduction at full size, with no guard",
         _load("cpu.whole_tiles.compute_whole_tiles"),
     ),
     (
         "hoist-checks",
-        "check an index once before a loop, not at each step",
+        "move bounds checks out of loops",
         _load("cpu.hoist_checks.hoist_checks"),
     ),
     (
         "auto-vectorize",
-        "vectorize independent iterations, keeping every bit",
+        "vectorize independent iterations, with bit-identical results",
         _load("cpu.auto_vectorize.auto_vectorize"),
     ),
     (
@@ -163,19 +163,19 @@ _REGISTRY: tuple[tuple[str, str, Pass], ...] = (
 _RUN = {name: run for name, _, run in _REGISTRY}
 
 
-def _alone(name: str, module: Module) -> Module:
+def _run_standalone(name: str, module: Module) -> Module:
     return _RUN[name](module if name == "plan-calls" else inline_calls(module))
 
 
-# Each of these takes any module, so it inlines the calls first.
-PASSES: dict[str, Pass] = {name: partial(_alone, name) for name in _RUN}
+# These accept any module, because they inline its calls first.
+PASSES: dict[str, Pass] = {name: partial(_run_standalone, name) for name in _RUN}
 SUMMARIES = {name: summary for name, summary, _ in _REGISTRY}
 
 BEFORE_ATTACHING = ("drop-tasks", "simplify", "dead-code", "bounds", "inline", "fuse-padding")
 LOOP_NESTS = (*BEFORE_ATTACHING, "attach", "simplify")
 _MEMORY_SYSTEM = ("placement", "reuse", "localize", "fifos", "layout", "simplify", "check-streamed")
 BUFFERS = ("dead-stores", "in-place")
-# These add partitions to a module that is lowered already.
+# These passes add partitions to a module that is already lowered.
 REPARTITION = ("drop-tasks", "banks", "tasks")
 HARDWARE = (*LOOP_NESTS, *_MEMORY_SYSTEM, *BUFFERS, "banks", "tasks")
 CPU = (
@@ -200,25 +200,25 @@ CPU = (
 )
 
 
-# These make more code, which a light program would take longer to compile than to run.
+# These passes grow the code. For a short-running program that costs more time than it saves.
 _FOR_HEAVY_PROGRAMS = ("hoist-checks", "auto-vectorize", "split-borders")
 
 
 def run_passes(module: Module, names: tuple[str, ...], *, keep_calls: bool = False) -> Module:
-    """Calls are inlined first, unless they are those that `plan_calls` left to keep."""
-    with bounded_effort(module := module if keep_calls else inline_calls(module)):
+    """Runs the passes in order, after inlining all calls unless `keep_calls` is set."""
+    with shared_isl_budget(module := module if keep_calls else inline_calls(module)):
         return _run_passes(module, names)
 
 
 def _run_passes(module: Module, names: tuple[str, ...]) -> Module:
     has_calls = bool(module.functions)
-    simple = None
+    simplified_body = None
     for name in names:
         if name in _FOR_HEAVY_PROGRAMS and not is_heavy(module.body):
             continue
         # Most passes find nothing to do, and then there is nothing new to simplify.
-        if name != "simplify" or module.body is not simple:
+        if name != "simplify" or module.body is not simplified_body:
             module = module.in_every_scope(_RUN[name]) if has_calls else PASSES[name](module)
         if name in ("simplify", "dead-code"):
-            simple = module.body
+            simplified_body = module.body
     return module

@@ -23,7 +23,7 @@ from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer
 from hcl.ir.types import INDEX, INT32
 from hcl.ir.walk import may_divide_by_zero
-from hcl.passes.analysis.unwritten import find_suspects, origins
+from hcl.passes.analysis.unwritten import find_uninitialized, origins
 from hcl.passes.fpga.timing.design import Design
 from hcl.support.source import Location
 
@@ -51,7 +51,7 @@ class Shadows(Part):
     def __init__(self, emitter: Emitter, counters: Counters, banks: Banks, design: Design) -> None:
         self._em, self._b, self._module = emitter, emitter.b, emitter.module
         self._counters, self._banks, self._channels = counters, banks, frozenset(design.channels)
-        self._suspects = find_suspects(design.module)
+        self._suspects = find_uninitialized(design.module)
         self.places: list[Place] = []
         self._shadows: dict[int, str] = {}
         self._let_shadows: dict[int, Counter] = {}

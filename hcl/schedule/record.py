@@ -20,7 +20,7 @@ from hcl.ir.nesting import check_rewritten
 from hcl.ir.stmt import Call
 from hcl.ir.walk import walk
 from hcl.lang.reductions import ReduceAxis
-from hcl.passes.analysis.effort import bounded_effort
+from hcl.passes.analysis.isl_limits import shared_isl_budget
 from hcl.schedule.arguments import ThreadAxis
 from hcl.schedule.state import State
 from hcl.support.errors import HCLError
@@ -67,7 +67,7 @@ def primitive(method: F) -> F:
 
     def attempt(self: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         state: State = self._state
-        with state.atomically(), bounded_effort(state.module):
+        with state.atomically(), shared_isl_budget(state.module):
             before, result = state.module.body, method(self, *arguments, **keywords)
             check_rewritten(before, state.module.body)
             entry = {"call": method.__name__, "arguments": _encode(state, arguments)}

@@ -8,7 +8,7 @@ _LONGEST_SOURCE_LINE = 200
 
 
 class HCLError(Exception):
-    """An error at a line of the user's program: `loc`, or else the line now running."""
+    """An error at a line of the user's program: `loc`, or else the line that is running."""
 
     def __init__(self, message: str = "", loc: Location | None = None) -> None:
         super().__init__(message)
@@ -27,7 +27,7 @@ class APIError(HCLError):
 
 
 class DTypeError(HCLError):
-    """A type is malformed, or wrong for its place."""
+    """A type is malformed, or is not allowed where it is used."""
 
 
 class TensorError(HCLError):
@@ -35,7 +35,7 @@ class TensorError(HCLError):
 
 
 class DSLError(HCLError):
-    """A statement stands where it has no meaning."""
+    """A statement is used where it is not allowed."""
 
 
 class DeviceError(HCLError):
@@ -51,11 +51,11 @@ class AssertError(HCLError):
 
 
 class HCLValueError(HCLError):
-    """An argument has the right type and an impossible value."""
+    """An argument has the right type but an invalid value."""
 
 
 class HCLNotImplementedError(HCLError):
-    """The request is meaningful, but hcl cannot carry it out."""
+    """The request is valid, but hcl does not support it."""
 
 
 class MLIRLimitationError(HCLError):
@@ -67,7 +67,7 @@ class IRError(HCLError):
 
 
 class BoundsError(TensorError, IndexError):
-    """An index is out of range: certainly, at build time, or in fact, at run time."""
+    """An index is out of range. This is raised at build time if it can be proven then."""
 
 
 class DivisionByZeroError(HCLError, ZeroDivisionError):
@@ -75,7 +75,7 @@ class DivisionByZeroError(HCLError, ZeroDivisionError):
 
 
 class OutOfMemoryError(HCLError, MemoryError):
-    """The memory that a build or a run needs is not to be had."""
+    """A build or a run needs more memory than is available."""
 
 
 class DeadlockError(HCLError):
@@ -87,19 +87,19 @@ class ArgumentError(APIError, HCLValueError, ValueError):
 
 
 class LimitError(APIError):
-    """A program or a file is past one of the stated limits."""
+    """A program or a file exceeds one of the documented limits."""
 
 
 class UnsupportedOperationError(APIError, TypeError):
-    """Python or NumPy asked a traced value or a statement for what it cannot give."""
+    """A Python or NumPy operation is not supported on a traced value or a statement."""
 
 
 class CallError(APIError, TypeError):
-    """A call with too few or too many arguments, or with one of a class that it cannot take."""
+    """A call has too few or too many arguments, or an argument of an unsupported class."""
 
 
 class NoSuchAxisError(APIError, IndexError):
-    """A position past the last loop of a stage."""
+    """An axis number is beyond the last loop of a stage."""
 
 
 class StatementError(APIError, DSLError):
@@ -115,7 +115,7 @@ class UnknownMemberError(APIError, AttributeError):
 
 
 class WholeTensorError(APIError, TensorError):
-    """A tensor stands where one element is needed."""
+    """A whole tensor is used where one element is needed."""
 
 
 class ArgumentTypeError(APIError, DTypeError):
@@ -131,4 +131,4 @@ class LayoutError(ScheduleError, RuntimeError):
 
 
 class ReaderInBetweenError(ScheduleError):
-    """A `compute_at` passes a reader of the stage, which a later call may yet move along."""
+    """A `compute_at` moves a stage past one of its readers. A later call may fix that."""

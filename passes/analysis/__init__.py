@@ -1,1 +1,1 @@
-"""Questions about a module. Nothing here changes one."""
+"""Analyses of a module. None of them changes it."""

@@ -1,7 +1,8 @@
-"""What a block reads and writes, and under which loops and conditions. Nothing is declared."""
+"""Collects the reads and writes of a block, each with the loops and conditions around it."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -22,11 +23,11 @@ Loop: TypeAlias = s.For | s.While
 
 @dataclass(frozen=True, slots=True)
 class Context:
-    """Where a statement stands."""
+    """The loops and conditions that enclose a statement."""
 
     loops: tuple[Loop, ...] = ()
     guards: tuple[tuple[Expr, bool], ...] = ()
-    # Whether a Break may keep it from running where its loops and guards would let it.
+    # Whether a Break may skip the statement even though its loops and guards allow it to run.
     may_be_skipped: bool = False
 
     def under(self, condition: Expr, holds: bool) -> Context:
@@ -43,9 +44,9 @@ class Access:
     indices: tuple[Expr, ...]
     is_write: bool
     context: Context
-    # Its rank among the accesses of one pass through the text of the program.
+    # The position of this access in program order.
     order: int
-    # How many of its loops enclose the buffer's Alloc, each iteration having its own buffer.
+    # How many of its loops enclose the buffer's Alloc. The buffer is private to their iterations.
     private_depth: int
     # The operator, if this is the read or the write of an accumulator.
     accumulates: str | None
@@ -71,7 +72,7 @@ def context_of(path: tuple[s.Stmt, ...]) -> Context:
 
 
 def collect_accesses(block: s.Block, context: Context | None = None) -> list[Access]:
-    """Every access in program order. One with no indices, as to a FIFO, touches any element."""
+    """Lists accesses in program order. One without indices may touch any element."""
     collector = _Collector()
     collector.block(block, context or Context())
     return collector.found
@@ -86,7 +87,7 @@ def accesses_in(module: Module, loop_id: int) -> list[Access]:
 
 
 def shared_loops(accesses: Sequence[Access]) -> list[Loop]:
-    """The loops that are around all of some accesses."""
+    """Returns the loops that enclose all the accesses."""
     return [f for f in accesses[0].context.loops if all(f.id in a.loop_ids for a in accesses)]
 
 
@@ -95,13 +96,20 @@ def covers_buffer(indices: Sequence[Expr], shape: Sequence[int], loops: Sequence
 
     This recognises a plain nest, in any order, without isl: each dimension has a loop of its own
     from 0 to its size, or has one element. Guards and breaks are for the caller to consider.
-    `coverage.py` answers the same question for any affine indices.
+    `coverage.py` does the same test for any affine indices.
     """
     counters = {(f.var, f.extent) for f in loops if isinstance(f, s.For) and f.start == Const(0)}
     if len(indices) != len(shape) or len(counters) != len(loops):
         return False
     walked = [each for each in zip(indices, shape, strict=True) if each != (Const(0), 1)]
     return len(walked) == len(loops) and set(walked) == counters
+
+
+def group_by_buffer(accesses: Sequence[Access]) -> defaultdict[int, list[Access]]:
+    groups = defaultdict(list)
+    for access in accesses:
+        groups[access.buffer].append(access)
+    return groups
 
 
 class _Collector:

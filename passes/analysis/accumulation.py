@@ -1,4 +1,4 @@
-"""Recognises `A[i] = A[i] op term`, whose instances may run in any order."""
+"""Recognises reduction updates, `A[i] = A[i] op term`, whose steps may run in any order."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ _MODULAR = frozenset({"add", "mul", "and", "or", "xor"})
 @dataclass(frozen=True, slots=True)
 class Accumulation:
     op: str
-    # Has the buffer's type.
+    # The term, cast to the buffer's type.
     term: Expr
 
 
 def identity(op: str, dtype: Type) -> Const:
-    """The value that `op` leaves any other unchanged by."""
+    """Returns the identity element of `op`, such as 0 for a sum."""
     if isinstance(dtype, Float):
         return Const({"add": -0.0, "mul": 1.0, "min": math.inf, "max": -math.inf}[op], dtype)
     values = {"mul": 1, "and": -1, "min": dtype.highest, "max": dtype.lowest}
@@ -31,9 +31,9 @@ def identity(op: str, dtype: Type) -> Const:
 
 
 def accumulation(store: Store) -> Accumulation | None:
-    """Exact for integers and fixed point; a float sum or product may round differently."""
+    """Matches an update. Reordering one is exact, except for a float sum or product."""
     dtype = store.value.dtype
-    update = _without_harmless_casts(store.value, dtype)
+    update = _strip_lossless_casts(store.value, dtype)
     if not isinstance(update, Binary):
         return None
     op = "add" if update.op == "sub" else update.op
@@ -44,9 +44,9 @@ def accumulation(store: Store) -> Accumulation | None:
         if saturates_or_rounds and op in _MODULAR:
             return None
     own = Load(store.buffer, store.indices, dtype)
-    if _without_harmless_casts(update.lhs, dtype) == own:
+    if _strip_lossless_casts(update.lhs, dtype) == own:
         term = Unary(update.rhs, "neg") if update.op == "sub" else update.rhs
-    elif update.op != "sub" and _without_harmless_casts(update.rhs, dtype) == own:
+    elif update.op != "sub" and _strip_lossless_casts(update.rhs, dtype) == own:
         term = update.lhs
     else:
         return None
@@ -55,7 +55,7 @@ def accumulation(store: Store) -> Accumulation | None:
     return Accumulation(op, make.cast(term, dtype))
 
 
-def _without_harmless_casts(expr: Expr, dtype: Type) -> Expr:
+def _strip_lossless_casts(expr: Expr, dtype: Type) -> Expr:
     """Looks through casts that keep all the bits of `dtype`."""
 
     def keeps(other: Type) -> bool:

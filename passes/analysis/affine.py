@@ -1,7 +1,7 @@
 """Translates indices, guards and loop bounds into integer sets.
 
-Loop `@7` is the unknown `v7`, and dimension 0 of the element accessed is `e0`.
-What is not affine is left unconstrained, so a set may be too large but never too small.
+Loop `@7` is the variable `v7`, and dimension 0 of the element accessed is `e0`.
+Anything that is not affine is left unconstrained, so every set is an over-approximation.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from hcl.passes.analysis.accesses import Access, Context, Loop
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.sets import Set, Value
 
-# A chain of selects doubles its cases at each link; past this it counts as not affine.
+# A chain of selects doubles its cases at each link. With more than this, it counts as not affine.
 _MOST_CASES = 64
 
 
@@ -50,7 +50,7 @@ class Cases:
 
 
 class Affine:
-    """The affine view of one module. Use it inside `sets.budget`."""
+    """Builds and caches the integer sets of one module. Use it inside `sets.budget`."""
 
     def __init__(self, module: Module) -> None:
         self.module = module
@@ -58,7 +58,7 @@ class Affine:
         self._resolved: dict[int, Value | Cases | None] = {}
         self._touched: dict[Access, Set] = {}
         self._conditions: dict[e.Expr, Cases] = {}
-        # By the address of a context, which is kept so that the address stays its own.
+        # Keyed by `id(context)`. The entry keeps the context alive, so that its id is not reused.
         self._domains: dict[int, tuple[Context, Set]] = {}
 
     @cached_property
@@ -66,7 +66,7 @@ class Affine:
         return Ranges(self.module.body)
 
     def value(self, expr: e.Expr) -> Value | None:
-        """An Index expression as a function of loop variables, if it is one."""
+        """Returns an index as a piecewise affine function of the loops, or None if it is not."""
         result = self._value(expr) if expr.dtype == INDEX else None
         return result if result is None or result.n_piece() <= _MOST_CASES else None
 
@@ -148,7 +148,7 @@ class Affine:
         return all(self.value(expr) is not None for expr in exprs)
 
     def iterations(self, loops: Iterable[Loop]) -> Set:
-        """Where each of some loops' variables lies within its bounds."""
+        """Returns the iteration space of the loops, ignoring guards."""
         loops, constraints = list(loops), []
         if len(counted := [f for f in loops if isinstance(f, For) and f.extent]) == len(loops):
             return sets.box((loop_name(f.id), *_span(f)) for f in counted)
@@ -163,7 +163,7 @@ class Affine:
         return sets.intersection(constraints)
 
     def domain(self, context: Context) -> Set:
-        """The iterations at which a statement may run."""
+        """Returns the iteration domain: the iterations at which a statement may run."""
         if id(context) not in self._domains:
             guards = [(self.cases(condition), holds) for condition, holds in context.guards]
             allowed = (cases.holds if holds else cases.fails for cases, holds in guards)
@@ -185,8 +185,8 @@ class Affine:
         return sets.box((name, 0, size - 1) for name, size in named)
 
     def touched(self, access: Access) -> Set:
-        """The pairs of an iteration and an element, in range, that an access may touch."""
-        sets.next_question()
+        """Returns the access relation: the (iteration, element) pairs that are in range."""
+        sets.start_query()
         if access not in self._touched:
             parts = [self.domain(access.context), self.elements(access.buffer)]
             for name, index in zip(element_names(len(access.indices)), access.indices, strict=True):

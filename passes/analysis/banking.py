@@ -1,4 +1,4 @@
-"""Where an element of a partitioned buffer lies: which bank, and where in it."""
+"""Maps the elements of a partitioned buffer to banks, and chooses default memory types."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ SMALLEST_BLOCK_RAM_BITS = 1024
 
 
 def named_buffer(buffer: Buffer) -> int:
-    """The buffer that a schedule names for this one."""
+    """Returns the id by which a schedule refers to this buffer: a copy uses its original's."""
     return buffer.root if buffer.kind == Kind.COPY else buffer.id
 
 
@@ -23,7 +23,7 @@ def as_registers(buffer: Buffer) -> tuple[Banking, ...]:
 
 
 def bank_depth(buffer: Buffer) -> int:
-    """The elements that one bank holds."""
+    """Returns the number of elements in one bank."""
     return buffer.depth if isinstance(buffer, Fifo) else math.prod(buffer.bank_shape)
 
 
@@ -38,7 +38,7 @@ def default_memory(buffer: Buffer) -> Space:
 
 
 def with_depth(fifo: Fifo, depth: int) -> Fifo:
-    """It gets the memory that suits this depth, unless it has one."""
+    """Sets a FIFO's depth, and picks a memory type for that depth unless it has one."""
     sized = replace(fifo, depth=depth)
     return replace(sized, space=default_memory(sized)) if fifo.space == Space.CHIP else sized
 

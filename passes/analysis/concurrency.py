@@ -1,4 +1,4 @@
-"""Whether the iterations of a loop may run at once: on threads, or in the lanes of a vector."""
+"""Checks whether the iterations of a loop may run on threads or in vector lanes."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ _NOT_IN_VECTORS = {
 
 
 def obstacle(module: Module, loop_id: int, kind: str) -> str | None:
-    """Why a loop cannot take the hint `kind`, "parallel" or "vectorize", if it cannot."""
+    """Explains why a loop cannot take the hint "parallel" or "vectorize", or returns None."""
     loop = module.loops[loop_id]
     if leaving := escaping_breaks(loop.body):
         return f"an iteration may end the loop early{cite(leaving[0].loc)}"
@@ -48,7 +48,7 @@ def obstacle(module: Module, loop_id: int, kind: str) -> str | None:
     shared = [a for a in collect_accesses(loop.body, context) if a.private_depth <= depth]
     written = {access.buffer for access in shared if access.is_write}
     shared = [access for access in shared if access.buffer in written]
-    if not (doubtful := written - separated_buffers(shared, loop_id)):
+    if not (may_conflict := written - separated_buffers(shared, loop_id)):
         return None
 
     def is_same_in_all_lanes(*accesses: Access) -> bool:
@@ -60,20 +60,20 @@ def obstacle(module: Module, loop_id: int, kind: str) -> str | None:
     with sets.budget(f"check {kind} on {loop.name}", hint.loc if hint else None):
         affine = Affine(module)
         carried = source_first([loop_id], on_tie=False)
-        for found in dependences(affine, [a for a in shared if a.buffer in doubtful], depth):
+        for found in dependences(affine, [a for a in shared if a.buffer in may_conflict], depth):
             broken = carried
             if kind == "vectorize":
                 if found.commutes and is_same_in_all_lanes(found.source, found.sink):
                     continue
-                # The lanes run each statement together, so inner loops and text set the order.
+                # Lanes run in lockstep, so inner loops and statement order decide what runs first.
                 keeps = found.source.order < found.sink.order
                 broken = carried.subtract(source_first(found.loops[depth + 1 :], on_tie=keeps))
             if conflict := found.where(broken):
-                return explain(affine, conflict) + _origin(module, conflict.source)
+                return explain(affine, conflict) + _reuse_note(module, conflict.source)
     return None
 
 
-def _origin(module: Module, access: Access) -> str:
+def _reuse_note(module: Module, access: Access) -> str:
     buffer = module.buffers.get(access.buffer)
     if buffer is None or buffer.kind != Kind.REUSE:
         return ""
@@ -81,7 +81,7 @@ def _origin(module: Module, access: Access) -> str:
 
 
 def _divergence(loop: For) -> str | None:
-    """Control flow that lanes cannot follow together."""
+    """Describes any control flow that would diverge between vector lanes."""
     varying = {loop.id}
     changing = buffers_written(loop.body) | buffers_declared(loop.body)
     for stmt in walk(loop.body):

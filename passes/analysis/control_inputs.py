@@ -1,4 +1,4 @@
-"""Finds the parameters whose values can stop a program or keep it running."""
+"""Finds the parameters whose values can make a program fail or change its trip counts."""
 
 from __future__ import annotations
 
@@ -17,12 +17,13 @@ from hcl.ir.walk import (
     targets,
     walk,
 )
+from hcl.passes.analysis.unwritten import reachable
 
 
 @dataclass(frozen=True)
 class ControlInputs:
-    # The parameters that reach an index, a divisor, a loop bound or an assertion. Each has the
-    # smallest extent that it indexes, or infinity.
+    # The parameters that flow into an index, a divisor, a loop bound or an assertion. Each maps to
+    # the smallest extent that it indexes, or to infinity.
     extents: dict[int, float]
     # The loops whose trip counts depend on data, and the loops inside them.
     loops: frozenset[int]
@@ -35,9 +36,9 @@ def control_inputs(module: Module) -> ControlInputs:
     for stmt in walk(module.body):
         own = expressions(stmt)
         if isinstance(stmt, (For, Let)):
-            inputs_of[stmt.id] |= _named(*own)
+            inputs_of[stmt.id] |= _value_sources(*own)
         for buffer in targets(stmt):
-            inputs_of[buffer] |= _named(*own[-1:]) if own else buffers_read((stmt,))
+            inputs_of[buffer] |= _value_sources(*own[-1:]) if own else buffers_read((stmt,))
         if isinstance(stmt, (For, While, Assert)):
             uses += ((expr, math.inf) for expr in own[: 1 + isinstance(stmt, For)])
         for node in (stmt, *subexpressions(*own)):
@@ -46,29 +47,22 @@ def control_inputs(module: Module) -> ControlInputs:
             elif isinstance(node, Binary) and may_divide_by_zero(node):
                 uses.append((node.rhs, math.inf))
 
-    def ancestors(found: set[int]) -> set[int]:
-        pending = list(found)
-        while pending:
-            pending += (new := inputs_of[pending.pop()] - found)
-            found |= new
-        return found
-
     by_extent: dict[float, set[int]] = defaultdict(set)
     for expr, extent in uses:
-        by_extent[extent] |= _named(expr)
+        by_extent[extent] |= _value_sources(expr)
     params, extents = {param.id for param in module.params}, dict[int, float]()
     for extent in sorted(by_extent, reverse=True):
-        extents |= dict.fromkeys(ancestors(by_extent[extent]) & params, extent)
+        extents |= dict.fromkeys(reachable(by_extent[extent], inputs_of) & params, extent)
     loops: set[int] = set()
     for stmt in walk(module.body):
-        reads_data = isinstance(stmt, For) and ancestors(_named(*expressions(stmt))) & params
-        if reads_data or isinstance(stmt, While):
+        bounds = _value_sources(*expressions(stmt)) if isinstance(stmt, For) else ()
+        if reachable(bounds, inputs_of) & params or isinstance(stmt, While):
             loops |= {each.id for each in walk((stmt,)) if isinstance(each, (For, While))}
     return ControlInputs(extents, frozenset(loops))
 
 
-def _named(*roots: Expr) -> set[int]:
-    """The variables and buffers that some expressions take values from, leaving out subscripts."""
+def _value_sources(*roots: Expr) -> set[int]:
+    """Returns the variables and buffers that supply the values, leaving out subscripts."""
     found, pending = set(), list(roots)
     while pending:
         if isinstance(expr := pending.pop(), Load):

@@ -1,4 +1,4 @@
-"""Which old values of a buffer some statements need: those that they do not first overwrite."""
+"""Liveness of array elements: which values are read before they are overwritten."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ from hcl.passes.analysis.sets import Set
 
 
 def surely_written(affine: Affine, accesses: Sequence[Access], depth: int) -> Set:
-    """Only a write that certainly runs, at affine indices, counts."""
+    """Returns the must-write set: what affine writes that certainly run will touch."""
     return affine.footprint((a for a in accesses if a.is_write and affine.is_certain(a)), depth)
 
 
 def exposed_reads(affine: Affine, accesses: Sequence[Access], depth: int) -> Set:
-    """The elements that may be read before they are written, in each iteration of `depth` loops."""
+    """Returns the upward-exposed reads of one iteration of the `depth` outer loops."""
     writes = [access for access in accesses if access.is_write and affine.is_certain(access)]
     exposed = []
     for read in (access for access in accesses if not access.is_write):
@@ -42,9 +42,10 @@ def may_be_seen(
     *,
     at_the_end: bool,
 ) -> bool:
-    """Whether a value that `write` stores may reach a read, or the end, before it is overwritten.
+    """Whether a value that `write` stores may reach a read before it is overwritten.
 
-    `later_writes` follow it in the text. They count within one iteration of the loops they share.
+    With `at_the_end`, the end of the program counts as a read. `later_writes` follow `write` in
+    program order, and overwrite it only within one iteration of the loops that both share.
     """
     overwrites = []
     for later in later_writes:
@@ -66,7 +67,7 @@ def may_be_seen(
 
 
 def needs_old_value(module: Module, block: Block, buffer: int) -> bool:
-    """Whether a top-level block may read, or leave in place, anything that a buffer held before."""
+    """Whether a top-level block may read, or fail to overwrite, a buffer's old contents."""
     accesses = [access for access in collect_accesses(block) if access.buffer == buffer]
     if not accesses or not accesses[0].is_write:
         return True

@@ -1,11 +1,10 @@
-"""Pairs of accesses whose order matters, and the words for one that a schedule would break.
+"""Finds flow, anti and output dependences, and describes one for an error message.
 
-In a set of pairs, the source's iteration is `v…` and the sink's is `w…`.
+In a set of pairs, the variables `v…` are the source's iteration and `w…` are the sink's.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -13,7 +12,7 @@ from hcl.ir.expr import Const
 from hcl.ir.stmt import For
 from hcl.ir.text.printer import format_access
 from hcl.passes.analysis import sets
-from hcl.passes.analysis.accesses import CONSOLE, Access
+from hcl.passes.analysis.accesses import CONSOLE, Access, group_by_buffer
 from hcl.passes.analysis.affine import Affine, element_names, loop_name
 from hcl.passes.analysis.sets import Set
 from hcl.support.source import cite
@@ -57,7 +56,7 @@ class Dependence:
 
     @property
     def commutes(self) -> bool:
-        """Whether both ends are steps of one kind of accumulation."""
+        """Whether both ends are reduction updates with the same operator."""
         op = self.source.accumulates
         return op is not None and op == self.sink.accumulates
 
@@ -83,27 +82,24 @@ def dependences(
     depth: int,
     matters: Callable[[Access, Access], bool] = lambda source, sink: True,
 ) -> Iterator[Dependence]:
-    by_buffer = defaultdict(list)
-    for access in accesses:
-        by_buffer[access.buffer].append(access)
-    for group in by_buffer.values():
+    for group in group_by_buffer(accesses).values():
         writes = [access for access in group if access.is_write]
         reads = [access for access in group if not access.is_write]
         for sources, sinks in ((writes, reads), (reads, writes), (writes, writes)):
             for source in sources:
                 for sink in sinks:
-                    if matters(source, sink) and not _plainly_apart(source, sink):
+                    if matters(source, sink) and not _differ_in_a_constant(source, sink):
                         if found := dependence(affine, source, sink, depth):
                             yield found
 
 
-def _plainly_apart(a: Access, b: Access) -> bool:
+def _differ_in_a_constant(a: Access, b: Access) -> bool:
     pairs = zip(a.indices, b.indices, strict=False)
     return any(isinstance(x, Const) and isinstance(y, Const) and x != y for x, y in pairs)
 
 
 def explain(affine: Affine, found: Dependence) -> str:
-    """One concrete pair of iterations, in words."""
+    """Describes one concrete pair of dependent iterations."""
     source, sink = found.source, found.sink
     order = [*map(sink_name, sink.loop_ids), *map(loop_name, source.loop_ids)]
     point = sets.example(found.pairs, order)

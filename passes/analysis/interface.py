@@ -1,4 +1,4 @@
-"""What a block would take as parameters were it a function, and who calls a module."""
+"""Finds the buffers that a block would take as parameters, and whether a module has a host."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The run of iterations in the middle of a loop over which its tests of indices never change."""
+"""Finds the interior of a loop: the middle iterations, where its index tests are constant."""
 
 from __future__ import annotations
 
@@ -21,9 +21,10 @@ class Interior:
 def find_interior(
     affine: Affine, loop: For, span: range, tests: Mapping[Compare, Sequence[Sequence[For]]]
 ) -> Interior:
-    """`tests` gives all the loops around each place where a test stands.
+    """Narrows `span` until the tests have fixed outcomes.
 
-    A test counts only if the interior still keeps more than half of `span`.
+    `tests` maps each test to the enclosing loops of each place where it occurs. A test is skipped
+    if fixing its outcome would leave half of `span` or less.
     """
     name, middle = loop_name(loop.id), span[len(span) // 2]
     position = sets.unknown(name)

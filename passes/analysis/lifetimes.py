@@ -1,4 +1,4 @@
-"""When each buffer is in use, and which buffers may therefore lie in the same memory."""
+"""Computes the live ranges of buffers, and finds the buffers that can share memory."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _FEWEST_SHARED_ELEMENTS = 8
 
 
 def steps(block: Block) -> Iterator[Stmt]:
-    """The statements that run one after another, once at most: stages are opened, loops are not."""
+    """Yields the statements that run in sequence, descending into stages but not loops."""
     for stmt in block:
         if isinstance(stmt, (Stage, OnDevice)):
             yield from steps(stmt.body)
@@ -40,25 +40,25 @@ def stages_overlap(module: Module) -> bool:
 
 
 @dataclass
-class _Slot:
-    tenants: list[Buffer] = field(default_factory=list)
+class _Allocation:
+    buffers: list[Buffer] = field(default_factory=list)
     size: int = 0
     busy_until: int = -1
 
 
 def shared_storage(module: Module) -> list[tuple[Buffer, ...]]:
-    """Groups of intermediates, in order of first use, of which no two are ever in use together.
+    """Groups the intermediates whose live ranges are disjoint, in order of first use.
 
-    A group has one element type. In hardware it also has one shape, kind of memory and banking.
+    A group has one element type. In hardware it also has one shape, memory type and banking.
     """
     if stages_overlap(module):
         return []
     spans, named = lifetimes(module.body), named_by_directives(module)
-    # A transfer moves a whole buffer, so its ends keep their own.
+    # A transfer copies a whole buffer, so its source and target are not shared.
     named |= {n for s in walk(module.body) if isinstance(s, Transfer) for n in (s.source, s.target)}
-    # A function takes a buffer in its own shape.
+    # A buffer that is passed to a function must keep its shape.
     passed = {n for stmt in walk(module.body) if isinstance(stmt, Call) for n in stmt.buffers}
-    slots: dict[object, list[_Slot]] = {}
+    slots: dict[object, list[_Allocation]] = {}
     candidates = [
         (spans[buffer.id], buffer.id, scope, buffer)
         for scope, buffer in _intermediates(module.body, None)
@@ -75,12 +75,12 @@ def shared_storage(module: Module) -> list[tuple[Buffer, ...]]:
         alike = slots.setdefault(key, [])
         free = [slot for slot in alike if slot.busy_until < first]
         if not free:
-            alike += (free := [_Slot()])
-        # The one that needs to grow least, and of those the smallest.
+            alike += (free := [_Allocation()])
+        # Best fit: take the allocation that must grow least, and among those the smallest.
         slot = min(free, key=lambda each: (max(buffer.size - each.size, 0), each.size))
-        slot.tenants.append(buffer)
+        slot.buffers.append(buffer)
         slot.size, slot.busy_until = max(slot.size, buffer.size), last
-    return [tuple(s.tenants) for alike in slots.values() for s in alike if _pays(s.tenants)]
+    return [tuple(s.buffers) for alike in slots.values() for s in alike if _saves_enough(s.buffers)]
 
 
 def hoist_allocs(
@@ -103,13 +103,13 @@ def _is_hardware(buffer: Buffer) -> bool:
     return buffer.space not in (None, Space.HOST)
 
 
-def _pays(group: Sequence[Buffer]) -> bool:
+def _saves_enough(group: Sequence[Buffer]) -> bool:
     saved = sum(buffer.size * buffer.dtype.bits for buffer in group[1:])
     return saved >= (compiler_options().fewest_bits_saved if _is_hardware(group[0]) else 1)
 
 
 def _intermediates(block: Block, scope: object) -> Iterator[tuple[object, Buffer]]:
-    """Each with the start of the device that it belongs to, if any."""
+    """Yields each candidate for sharing, with a token for its host or device scope."""
     for stmt in block:
         if isinstance(stmt, (Stage, OnDevice)):
             yield from _intermediates(stmt.body, object() if isinstance(stmt, OnDevice) else scope)

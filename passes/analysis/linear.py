@@ -1,4 +1,4 @@
-"""Index expressions as sums of terms, for normalising and comparing them without a solver."""
+"""Linear forms of index expressions, for normalising and comparing them without isl."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from hcl.ir import make
 from hcl.ir.expr import Binary, Checked, Const, Expr, Logical, Unary, Var
 from hcl.ir.types import INDEX
 
+# A longer sum is built as a balanced tree, so that expressions stay shallow.
 _TERMS_IN_A_CHAIN = 8
 
 
@@ -46,7 +47,7 @@ class Linear:
         return next((k for other, k in self.terms if other == atom), 0)
 
     def only(self, keep: Callable[[Expr], bool]) -> Linear:
-        """The terms whose atoms pass a test, without the constant."""
+        """Keeps the terms whose atoms satisfy `keep`, and drops the constant."""
         return Linear(tuple(term for term in self.terms if keep(term[0])))
 
     def replace(self, atoms: Mapping[Expr, Linear]) -> Linear:

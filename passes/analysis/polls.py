@@ -1,6 +1,6 @@
 """Chooses the loops that poll for signals, so that Ctrl-C can stop a long run.
 
-Short loops do not poll. A long loop with a small body is cut into strips and polls between them,
+Short loops do not poll. A long loop with a small body is strip-mined and polls between strips,
 so that its body can still be vectorized.
 """
 
@@ -16,19 +16,19 @@ from hcl.ir.walk import blocks, expressions, subexpressions, walk
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.work import estimate_work
 
-# In operations: some milliseconds' worth, and enough to hide the cost of a poll.
+# Operation counts: a few milliseconds of work, and enough work to hide the cost of a poll.
 _LONG, _WORTH_A_POLL = 1 << 24, 1 << 9
 _STRIP, _LONGEST_SWEEP = _LONG >> 4, _LONG << 6
 
 
 @dataclass
 class Polls:
-    """By the ids of loops."""
+    """The ids of the loops that poll."""
 
     each_iteration: set[int] = field(default_factory=set)
-    # The iterations between two polls.
+    # For each strip-mined loop, the number of iterations between two polls.
     strips: dict[int, int] = field(default_factory=dict)
-    # Now and then one of a long row of short loops or calls, the latter by its function's id.
+    # In a long sequence of short loops or calls, those to poll after. A call has its function's id.
     after: set[int] = field(default_factory=set)
 
 
@@ -59,7 +59,7 @@ def plan_polls(module: Module, ranges: Ranges) -> Polls:
 
 
 def _most_trips(loop: For | While, module: Module) -> float:
-    """A loop whose bounds are data, as over a sparse row, cannot outrun a tensor that it sweeps."""
+    """Bounds a data-dependent trip count by the size of a tensor that the loop indexes."""
     extents = [math.inf]
     for stmt in loop.body if isinstance(loop, For) and loop.extent is None else ():
         nodes = (stmt, *subexpressions(*expressions(stmt)))
@@ -73,6 +73,6 @@ def _most_trips(loop: For | While, module: Module) -> float:
 
 
 def _cost(body: Block, ranges: Ranges) -> float:
-    """A transfer may move any amount, and a simulated task resumes at a FIFO, not in a strip."""
+    """Counts transfers and FIFOs as long: their size is unknown, and strips cannot resume."""
     moves_data = any(isinstance(stmt, (Transfer, Push, Pop)) for stmt in walk(body))
     return _LONG if moves_data else estimate_work(body, ranges)

@@ -1,4 +1,4 @@
-"""Sums of products whose factors fit 16 bits, which most vector units take two at a time."""
+"""Matches sums of 16-bit products, for which most vector units have a pairwise multiply-add."""
 
 from __future__ import annotations
 

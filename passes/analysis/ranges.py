@@ -1,4 +1,7 @@
-"""Bounds on the raw value of each integer or fixed-point expression, whatever guards it."""
+"""Interval analysis: bounds the raw value of integer and fixed-point expressions.
+
+The bounds ignore guards.
+"""
 
 from __future__ import annotations
 
@@ -66,11 +69,11 @@ def binary_span(op: str, a: Span, b: Span, bits: int) -> Span:
 
 
 class Ranges:
-    """Knows the loops and Lets of a block. Other variables range over their whole type."""
+    """The intervals of a block's loops and Lets. Other variables span their whole type."""
 
     def __init__(self, block: Block = ()) -> None:
         self._variables: dict[int, Span] = {}
-        # The node is kept so that its address stays its own.
+        # Keyed by `id(expr)`. The entry keeps the node alive, so that its id is not reused.
         self._known: dict[int, tuple[e.Expr, Span]] = {}
         for stmt in walk(block):
             if isinstance(stmt, For):
@@ -80,7 +83,7 @@ class Ranges:
                 self._variables[stmt.id] = self.of(stmt.value)
 
     def assume(self, variable: int, span: Span) -> None:
-        """For a variable that the block does not define."""
+        """Sets the interval of a variable that the block does not define."""
         self._variables[variable] = span
 
     def of(self, expr: e.Expr) -> Span:

@@ -1,28 +1,24 @@
-"""A quick proof, with no solver, that the iterations of a loop touch different elements."""
+"""A quick test, without isl, that the iterations of a loop touch different elements."""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 from hcl.ir.expr import Var
 from hcl.ir.stmt import For
-from hcl.passes.analysis.accesses import Access
+from hcl.passes.analysis.accesses import Access, group_by_buffer
 from hcl.passes.analysis.linear import linearize
 
 
 def separated_buffers(accesses: Sequence[Access], loop_id: int) -> set[int]:
-    """Those of which no two iterations of a loop, within one of the loops around it, share any.
+    """Returns the buffers on which the loop carries no dependence.
 
-    It is enough that all accesses agree in an index, `step * loop + inner loops + outer loops`, in
-    which the inner loops span less than a step. What this misses is left to isl.
+    The test passes if all accesses have the same index in some dimension, of the form `step * loop
+    + inner loops + outer loops`, and the inner loops span less than one step.
     """
-    by_buffer = defaultdict(list)
-    for access in accesses:
-        by_buffer[access.buffer].append(access)
     return {
         buffer
-        for buffer, group in by_buffer.items()
+        for buffer, group in group_by_buffer(accesses).items()
         if all(loop_id in access.loop_ids and access.indices for access in group)
         if any(_separates(group, dim, loop_id) for dim in range(len(group[0].indices)))
     }

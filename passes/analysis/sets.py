@@ -1,12 +1,15 @@
-"""Integer sets over named unknowns: the only module that asks isl a question.
+"""Integer sets over named variables. This module wraps isl and enforces `isl_limits`.
 
-Every unknown is an isl parameter, so sets combine by name and have no shapes to match.
-Names are generated from ids, since users' names may be isl keywords.
+Every variable is an isl parameter, so sets combine by name and have no dimensions to align. Names
+are generated from ids, since users' names may be isl keywords.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import os
+import threading
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import lru_cache, reduce
 from typing import TypeAlias
 
@@ -14,14 +17,76 @@ import islpy as isl
 
 from hcl.ir import make
 from hcl.ir.expr import FALSE, TRUE, Const, Expr, Select
-from hcl.passes.analysis.budget import TooComplexError as TooComplexError
-from hcl.passes.analysis.budget import budget as budget
-from hcl.passes.analysis.budget import next_question as next_question
+from hcl.passes.analysis import isl_limits
+from hcl.support.errors import ScheduleError
+from hcl.support.limits import MAX_OPERATIONS_FOR_A_QUESTION
+from hcl.support.source import Location
 
 Set: TypeAlias = isl.Set
 Value: TypeAlias = isl.PwAff
 
 _PARAM, _DIM = isl.dim_type.param, isl.dim_type.set
+
+_CONTEXT = isl.DEFAULT_CONTEXT
+# isl has one context and one operation counter, so only one thread may use it at a time.
+_LOCK = threading.RLock()
+os.register_at_fork(
+    before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
+)
+# The open requests of the thread that holds the lock, outermost first.
+_REQUESTS: list[isl_limits.Request] = []
+
+
+class TooComplexError(ScheduleError):
+    """isl ran out of its operation budget."""
+
+
+@contextmanager
+def budget(task: str, loc: Location | None = None) -> Iterator[None]:
+    """Wraps every use of isl, so that none can hang. A nested call shares the outer limit."""
+    with _LOCK:
+        depth = len(_REQUESTS)
+        try:
+            if not depth:
+                _CONTEXT.reset_operations()
+            _REQUESTS.append(_REQUESTS[0] if depth else isl_limits.Request())
+            start_query()
+            yield
+        except isl.Error as error:
+            if not _limit_reached():
+                raise
+            raise TooComplexError(
+                f"isl's operation limit was exceeded while trying to {task}; simplify the "
+                "indices, or use fewer fuse and split calls on this stage",
+                loc,
+            ) from error
+        finally:
+            start_query()
+            del _REQUESTS[depth:]
+            if not depth:
+                _CONTEXT.set_max_operations(0)
+
+
+def start_query() -> None:
+    """Charges the previous query to the budget, and sets the limit for the next one."""
+    if not _REQUESTS:
+        return
+    # isl does not report its count, only whether it reached a limit, so probe in steps.
+    for spent in range(0, MAX_OPERATIONS_FOR_A_QUESTION + 1, isl_limits.FREE_OPERATIONS):
+        _CONTEXT.set_max_operations(spent + isl_limits.FREE_OPERATIONS)
+        if not _limit_reached():
+            break
+    _REQUESTS[0].charge(spent)
+    _CONTEXT.reset_operations()
+    _CONTEXT.set_max_operations(_REQUESTS[0].next_limit())
+
+
+def _limit_reached() -> bool:
+    try:
+        isl.Val.one(_CONTEXT)
+    except isl.Error:
+        return True
+    return False
 
 
 @lru_cache(maxsize=4096)
@@ -39,10 +104,10 @@ def scalar(value: int) -> isl.Val:
 
 
 def _integer(value: isl.Val) -> int:
-    """Printing takes operations too, and where they run out islpy gives None and no error."""
-    if (digits := value.to_str()) is None:
+    """Converts through text. If isl reaches its limit while printing, islpy returns None."""
+    if (text := value.to_str()) is None:
         raise isl.Error("could not print a value")
-    return int(digits)
+    return int(text)
 
 
 @lru_cache(maxsize=1)
@@ -63,7 +128,7 @@ def intersection(parts: Iterable[Set]) -> Set:
 def union(parts: Iterable[Set]) -> Set:
     result = nothing()
     for part in parts:
-        next_question()
+        start_query()
         result = result.union(part).coalesce()
     return result
 
@@ -73,11 +138,11 @@ def between(value: Value, low: int, high: int) -> Set:
 
 
 def box(spans: Iterable[tuple[str, int, int]]) -> Set:
-    """Where each unknown lies from its low to its high value."""
-    # In a question of its own, since whether it is cached must not change the cost of another.
-    next_question()
+    """Returns the set in which each variable lies between its inclusive bounds."""
+    # A separate query, so that a cache hit or miss does not change the cost of another query.
+    start_query()
     points = _box(tuple(spans))
-    next_question()
+    start_query()
     return points
 
 
@@ -87,7 +152,7 @@ def _box(spans: tuple[tuple[str, int, int], ...]) -> Set:
 
 
 def lex_less(pairs: Sequence[tuple[Value, Value]], *, or_equal: bool) -> Set:
-    """Where the left values come before the right ones in dictionary order."""
+    """Returns the set in which the left values are lexicographically less than the right."""
     result = everything() if or_equal else nothing()
     for left, right in reversed(pairs):
         result = left.lt_set(right).union(left.eq_set(right).intersect(result))
@@ -106,7 +171,7 @@ def rename(points: Set, names: Mapping[str, str]) -> Set:
 
 
 def forget(points: Set, names: Collection[str]) -> Set:
-    """Where some values of `names` complete a point of the set."""
+    """Projects out the variables `names`, which quantifies them existentially."""
     for position, name in reversed(list(enumerate(names_in(points)))):
         if name in names:
             points = points.project_out(_PARAM, position, 1)
@@ -114,7 +179,7 @@ def forget(points: Set, names: Collection[str]) -> Set:
 
 
 def primed(points: Set, names: Sequence[str]) -> Set:
-    """The same set over a second copy of some unknowns, for comparing two of its points."""
+    """Renames each variable `x` of `names` to `xp`, for comparing two points of one set."""
     return rename(points, {name: f"{name}p" for name in names})
 
 
@@ -124,18 +189,18 @@ def before_primed(names: Sequence[str], *, or_equal: bool = False, backwards: bo
 
 
 def ever(events: Set, time: Sequence[str], *, ahead: bool) -> Set:
-    """The points whose event is at this time or `ahead` of it, or else at it or behind."""
+    """Returns the points with an event at or after `time` if `ahead`, else at or before it."""
     ordered = before_primed(time, or_equal=True, backwards=not ahead)
     return forget(primed(events, time).intersect(ordered), [f"{name}p" for name in time])
 
 
 def pieces(points: Set) -> list[Set]:
-    """Disjoint convex parts."""
+    """Splits a set into disjoint convex parts."""
     return [part.to_set() for part in points.coalesce().make_disjoint().get_basic_sets()]
 
 
 def _as_dimensions(points: Set, names: Sequence[str]) -> Set:
-    next_question()
+    start_query()
     points = points.from_params()
     for count, name in enumerate(names):
         if (position := points.find_dim_by_name(_PARAM, name)) < 0:
@@ -146,14 +211,15 @@ def _as_dimensions(points: Set, names: Sequence[str]) -> Set:
 
 
 def first(points: Set, names: Sequence[str], *, backwards: bool = False) -> Set:
-    """For each value of the other unknowns, the least (or greatest) `names` in dictionary order."""
+    """Returns the lexicographic minimum over `names`, or the maximum if `backwards`."""
     if not names:
         return points
     space = _as_dimensions(points, names)
     try:
         best = space.lexmax() if backwards else space.lexmin()
     except isl.Error:
-        # isl's own search fails on some sets with quotients. The definition is slower, and works.
+        # isl's lexmin fails on some sets with divisions. Applying the definition is slower but
+        # works.
         beaten = primed(points, names).intersect(before_primed(names, backwards=not backwards))
         return points.subtract(forget(beaten, [f"{name}p" for name in names])).coalesce()
     for position, name in enumerate(names):
@@ -162,7 +228,7 @@ def first(points: Set, names: Sequence[str], *, backwards: bool = False) -> Set:
 
 
 def least(points: Set, name: str) -> Value:
-    """The least value of one unknown, as a function of the others."""
+    """Returns the minimum of one variable, as a function of the others."""
     return _as_dimensions(points, [name]).dim_min(0).coalesce()
 
 
@@ -182,7 +248,7 @@ def _with_value_first(points: Set, value: Value) -> Set:
 
 
 def _parts(space: Set) -> list[Set]:
-    # Asked about a whole union, isl counts a 0 for a part that turns out to be empty.
+    # On a whole union, isl's minimum and maximum count an empty part as the value 0.
     return [part.to_set() for part in space.get_basic_sets() if not part.is_empty()]
 
 
@@ -196,12 +262,12 @@ def _extremes(space: Set, at: int) -> tuple[int, int] | None:
 
 
 def spreads(points: Set, names: Sequence[str]) -> list[int]:
-    """How wide the set is along each of `names`, at most, when the other unknowns are fixed."""
+    """Returns the set's greatest width along each of `names`, with other variables fixed."""
     widths = []
     for name in names:
         line = forget(points, set(names) - {name})
         pairs = line.intersect(rename(line, {name: "other"}))
-        # The pairs come both ways round, so the greatest distance tells the least too.
+        # The pairs are symmetric, so only the greatest distance is needed.
         parts = _parts(_with_value_first(pairs, unknown(name).sub(unknown("other"))))
         ends = [part.dim_max_val(0) for part in parts]
         is_bounded = ends and all(end.is_int() for end in ends)
@@ -210,7 +276,7 @@ def spreads(points: Set, names: Sequence[str]) -> list[int]:
 
 
 def example(points: Set, order: Sequence[str] = ()) -> dict[str, int]:
-    """One point of a set that is not empty: the least by `order`, where there is a least."""
+    """Returns one point of a non-empty set, which is minimal by `order` where possible."""
     names = [*order, *(name for name in names_in(points) if name not in order)]
     space = _as_dimensions(points, names)
     for at in range(len(names)):
@@ -221,7 +287,7 @@ def example(points: Set, order: Sequence[str] = ()) -> dict[str, int]:
 
 
 def condition_expr(points: Set, given: Set, variables: Mapping[str, Expr]) -> Expr:
-    """A condition that, at the points of `given`, holds just for those in the set."""
+    """Builds an IR condition that tests for the set, assuming that `given` holds."""
     points, given = _aligned(points, given)
     if given.is_subset(points):
         return TRUE
@@ -232,14 +298,14 @@ def condition_expr(points: Set, given: Set, variables: Mapping[str, Expr]) -> Ex
 
 
 def value_expr(value: Value, given: Set, variables: Mapping[str, Expr]) -> Expr:
-    """An expression for a value that is defined at every point of `given`."""
+    """Builds an IR expression for `value`, which is defined at every point of `given`."""
     given = _aligned(given, value.domain())[0]
     value = value.align_params(given.get_space()).gist(given).coalesce()
     return _from_ast(isl.AstBuild.from_context(given).expr_from_pw_aff(value), variables)
 
 
 def _aligned(a: Set, b: Set) -> tuple[Set, Set]:
-    next_question()
+    start_query()
     a = a.align_params(b.get_space())
     return a, b.align_params(a.get_space())
 

@@ -1,4 +1,4 @@
-"""How far an access moves in memory from one iteration of a loop to the next, for cost models."""
+"""Estimates the memory stride of an access along a loop, for cost models."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ from hcl.passes.analysis.linear import linearize
 
 
 class Strides:
-    """An estimate: a clamp counts as its inside, and a quotient as a fraction of a step."""
+    """A clamped index counts as unclamped, and a division as a fraction of a step."""
 
     def __init__(self, module: Module) -> None:
         self._module = module
         self._lets = {stmt.id: stmt.value for stmt in walk(module.body) if isinstance(stmt, Let)}
         self._loops: dict[int, set[int]] = {}
-        # The access is kept so that its address stays its own.
+        # Keyed by `id(access)`. The entry keeps the access alive, so that its id is not reused.
         self._known: dict[tuple[int, int], tuple[object, float]] = {}
         for let, value in self._lets.items():
             self._loops[let] = self.loops_in([value])
@@ -30,7 +30,7 @@ class Strides:
         return {loop for n in variables(*exprs) for loop in self._loops.get(n, (n,))}
 
     def of(self, access: e.Load | Store, loop: int) -> float:
-        """In elements; infinite if the steps are irregular."""
+        """Returns the stride in elements, or infinity if the access is irregular."""
         if (key := (id(access), loop)) not in self._known:
             shape = self._module.buffers[access.buffer].shape
             steps = enumerate(self._step(index, loop) for index in access.indices)

@@ -1,9 +1,9 @@
-"""Which buffers may hold a value that nothing wrote, so that a run has to track them."""
+"""Finds the buffers that may hold uninitialized values, which a simulator must then track."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from hcl.ir import stmt as s
@@ -11,32 +11,34 @@ from hcl.ir.buffer import Buffer, Fifo, Kind
 from hcl.ir.expr import Expr, Load, Var
 from hcl.ir.module import Module
 from hcl.ir.walk import subexpressions, walk
-from hcl.passes.analysis.accesses import Access, collect_accesses, covers_buffer
+from hcl.passes.analysis.accesses import Access, collect_accesses, covers_buffer, group_by_buffer
 
 
 @dataclass(frozen=True, slots=True)
-class Suspects:
+class Uninitialized:
     # Buffers of which an element may be read before it is written.
     sources: frozenset[int]
-    # Those, and the buffers, FIFOs and Lets that their values may flow into.
+    # The sources, and the buffers, FIFOs and Lets that their values may flow into.
     carriers: frozenset[int]
 
 
-def find_suspects(module: Module) -> Suspects:
-    accesses = defaultdict(list)
-    for access in collect_accesses(module.body):
-        accesses[access.buffer].append(access)
+def find_uninitialized(module: Module) -> Uninitialized:
+    accesses = group_by_buffer(collect_accesses(module.body))
     local = (stmt.buffer for stmt in walk(module.body) if isinstance(stmt, s.Alloc))
     sources = {each.id for each in local if may_read_unwritten(module, each, accesses[each.id])}
     flows = defaultdict(list)
     for source, target in _flows(module.body) if sources else ():
         flows[source].append(target)
-    carriers, pending = set(sources), list(sources)
+    return Uninitialized(frozenset(sources), frozenset(reachable(sources, flows)))
+
+
+def reachable(starts: Iterable[int], edges: Mapping[int, Iterable[int]]) -> set[int]:
+    """Returns `starts` and every node that a path of `edges` leads to from them."""
+    pending = list(found := set(starts))
     while pending:
-        reached = set(flows[pending.pop()]) - carriers
-        carriers |= reached
-        pending += reached
-    return Suspects(frozenset(sources), frozenset(carriers))
+        pending += (new := set(edges.get(pending.pop(), ())) - found)
+        found |= new
+    return found
 
 
 def origins(*values: Expr) -> set[int]:
@@ -75,7 +77,7 @@ def may_read_unwritten(module: Module, buffer: Buffer, accesses: Sequence[Access
 
 
 def _is_filled_first(buffer: Buffer, accesses: Sequence[Access]) -> bool:
-    """The usual case, which needs no solver: the first access is a store to every element."""
+    """Tests for the usual case without isl: the first access stores every element."""
     first, depth = accesses[0], accesses[0].private_depth
     loops, guards = first.context.loops[depth:], first.context.guards
     if not first.is_write or first.context.may_be_skipped:

@@ -12,7 +12,7 @@ from hcl.ir.walk import all_expressions, blocks, expressions, subexpressions
 from hcl.passes.analysis.ranges import Ranges
 from hcl.support.options import compiler_options
 
-# The longest vectorized loop that is one vector.
+# A vectorized loop of up to this many iterations becomes a single vector.
 MOST_LANES = 64
 # A loop that may run longer than this has no useful bound, and is ranked as a short one.
 _LARGEST_USEFUL_BOUND, _TRIPS_WITHOUT_A_BOUND = 1 << 16, 16
@@ -33,7 +33,7 @@ def expected_trips(ranges: Ranges, *loops: For | While) -> float:
 
 
 def estimate_work(block: Block, ranges: Ranges) -> float:
-    """The number of expression nodes evaluated, were every branch taken."""
+    """Counts the expression nodes that would be evaluated if every branch were taken."""
     total = 0.0
     for stmt in block:
         work = 1.0 + sum(1 for _ in subexpressions(*expressions(stmt)))
@@ -47,7 +47,7 @@ def estimate_work(block: Block, ranges: Ranges) -> float:
 
 
 def is_hot(block: Block, ranges: Ranges, *, for_one_call: bool = False) -> bool:
-    """Whether its operations run often enough to repay the time that making them faster takes."""
+    """Whether a block runs often enough to repay the compile time of optimising it."""
     size = max(code_size(block), compiler_options().smallest_program if for_one_call else 1)
     return estimate_work(block, ranges) >= compiler_options().least_hot_repetitions * size
 
@@ -65,7 +65,7 @@ def code_size(block: Block) -> int:
 
 
 def count_operations(stmt: Stmt) -> int:
-    """The arithmetic on data in a statement itself. Both arms of a `select` count."""
+    """Counts a statement's own arithmetic on data, including both arms of a `select`."""
     if isinstance(stmt, Print) or (isinstance(stmt, Assert) and stmt.raises):
         return 0
     nodes = subexpressions(*expressions(stmt))

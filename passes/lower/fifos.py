@@ -44,8 +44,8 @@ from hcl.passes.analysis.accesses import (
 from hcl.passes.analysis.affine import Affine, element_names, loop_names, loop_variables
 from hcl.passes.analysis.banking import as_registers
 from hcl.passes.analysis.dependences import dependence, explain
-from hcl.passes.analysis.order import first_swap, is_once_each
 from hcl.passes.analysis.sets import Set
+from hcl.passes.analysis.stream_order import first_swap, is_once_each
 from hcl.passes.lower.excerpts import Excerpts
 from hcl.passes.lower.folding import Slots, folded_indices, folded_shape
 from hcl.passes.lower.scan import Scanner

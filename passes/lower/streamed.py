@@ -10,7 +10,7 @@ from hcl.ir.stmt import Transfer
 from hcl.passes.analysis import sets
 from hcl.passes.analysis.accesses import Access, collect_accesses
 from hcl.passes.analysis.affine import Affine, element_names, loop_names
-from hcl.passes.analysis.order import first_swap, is_once_each
+from hcl.passes.analysis.stream_order import first_swap, is_once_each
 from hcl.support.errors import ScheduleError
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -16,7 +15,7 @@ from hcl.ir.functions import effects_of
 from hcl.ir.module import Module
 from hcl.ir.stmt import Block, Stmt, Store
 from hcl.ir.walk import expressions, may_fail, rewrite, subexpressions
-from hcl.passes.analysis.accesses import Access, collect_accesses
+from hcl.passes.analysis.accesses import Access, collect_accesses, group_by_buffer
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.opt.dead_code import remove_dead_code
 
@@ -60,12 +59,10 @@ def _dead_stores(module: Module) -> set[int]:
 class _Finder:
     def __init__(self, module: Module) -> None:
         self._module, self._ranges = module, Ranges(module.body)
-        self._accesses: dict[int, list[Access]] = defaultdict(list)
-        self.stores: list[tuple[Store, Access]] = []
-        for access in collect_accesses(module.body):
-            self._accesses[access.buffer].append(access)
-            if access.is_write and isinstance(access.statement, Store):
-                self.stores.append((access.statement, access))
+        accesses = collect_accesses(module.body)
+        self._accesses = group_by_buffer(accesses)
+        writes = (access for access in accesses if access.is_write)
+        self.stores = [(a.statement, a) for a in writes if isinstance(a.statement, Store)]
         self._params = {param.id for param in module.params}
         # The caller sees what was stored before an assertion ended the run.
         self._may_stop = effects_of(module.body).may_end_run

@@ -202,9 +202,7 @@ class _Program:
                         made, is_accepted = (*made, call), True
             except hcl.ScheduleError as error:
                 late += 1
-                self.outcome.counts["skipped as too intricate"] += isinstance(
-                    error, TooComplexError
-                )
+                self.outcome.counts["skipped as too complex"] += isinstance(error, TooComplexError)
             self.outcome.counts[f"{'accepted' if is_accepted else 'refused'} {call.label}"] += 1
             if late == _MOST_LATE_REFUSALS or len(made) == most_cases:
                 return

@@ -12,7 +12,7 @@ import pytest
 import hcl
 from hcl.ir.stmt import Push
 from hcl.ir.walk import walk
-from hcl.passes.analysis import effort, sets
+from hcl.passes.analysis import isl_limits, sets
 from hcl.passes.lower import fifos
 from tests.support import draw, run
 
@@ -33,10 +33,10 @@ def blurred(A, name):
 
 
 @pytest.fixture
-def every_question_is_hard(monkeypatch):
+def every_query_is_charged(monkeypatch):
     """So that a small program spends what a large one would."""
-    monkeypatch.setattr(effort, "EASY_OPERATIONS", 500)
-    monkeypatch.setattr(effort, "MAX_OPERATIONS_FOR_A_STAGE", 0)
+    monkeypatch.setattr(isl_limits, "FREE_OPERATIONS", 500)
+    monkeypatch.setattr(isl_limits, "MAX_OPERATIONS_FOR_A_STAGE", 0)
 
 
 @pytest.mark.parametrize("limit", ["MAX_OPERATIONS_FOR_A_QUESTION", "MAX_QUESTIONS_FOR_A_REQUEST"])
@@ -45,25 +45,28 @@ def test_a_primitive_past_a_limit_is_refused(monkeypatch, limit):
     hcl.update(B, lambda y, x: B[y // 2, x // 2] + 1)
     s = hcl.create_schedule([B])
     with monkeypatch.context() as lowered:
-        lowered.setattr(effort, limit, 2)
-        with pytest.raises(hcl.ScheduleError, match="too intricate to check this reorder"):
+        lowered.setattr(isl_limits, limit, 2)
+        with pytest.raises(
+            hcl.ScheduleError,
+            match="operation limit was exceeded while trying to check this reorder",
+        ):
             s[B].reorder(1, 0)
     s[B].reorder(1, 0)
 
 
-def test_the_questions_of_a_request_add_up(monkeypatch, every_question_is_hard):
+def test_the_queries_of_a_request_add_up(monkeypatch, every_query_is_charged):
     s, line = windows(1)
-    monkeypatch.setattr(effort, "MAX_OPERATIONS_FOR_A_REQUEST", 1000)
-    with pytest.raises(hcl.ScheduleError, match="too intricate") as refusal:
+    monkeypatch.setattr(isl_limits, "MAX_OPERATIONS_FOR_A_REQUEST", 1000)
+    with pytest.raises(hcl.ScheduleError, match="operation limit was exceeded") as refusal:
         hcl.lower(s)
     assert refusal.value.loc.line == line
 
 
 def test_the_requests_of_a_lowering_add_up_in_each_thread_alone(
-    monkeypatch, every_question_is_hard
+    monkeypatch, every_query_is_charged
 ):
     (short, _), (long, line) = windows(1), windows(16)
-    monkeypatch.setattr(effort, "MAX_OPERATIONS_IN_ALL", 10_000)
+    monkeypatch.setattr(isl_limits, "MAX_OPERATIONS_IN_ALL", 10_000)
 
     def refused_at(s):
         try:
@@ -73,15 +76,15 @@ def test_the_requests_of_a_lowering_add_up_in_each_thread_alone(
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(refused_at, [short, long, short] * 3)) == [None, line, None] * 3
-    monkeypatch.setattr(effort, "MAX_OPERATIONS_FOR_A_STAGE", 50_000)
+    monkeypatch.setattr(isl_limits, "MAX_OPERATIONS_FOR_A_STAGE", 50_000)
     assert refused_at(long) is None
 
 
-def test_a_question_is_answered_or_refused_wherever_its_operations_run_out(monkeypatch):
+def test_a_query_is_answered_or_refused_wherever_its_operations_run_out(monkeypatch):
     points, x = isl.Set("[x, y] -> { : 2 <= x <= y <= 9 }"), sets.unknown("x")
     answers = []
     for limit in range(1, 1000):
-        monkeypatch.setattr(effort, "MAX_OPERATIONS_FOR_A_QUESTION", limit)
+        monkeypatch.setattr(isl_limits, "MAX_OPERATIONS_FOR_A_QUESTION", limit)
         with suppress(sets.TooComplexError), sets.budget("answer"):
             answers.append((sets.limits(points, x), sets.spreads(points, ["x"])))
     assert 0 < len(answers) < 999
@@ -89,7 +92,7 @@ def test_a_question_is_answered_or_refused_wherever_its_operations_run_out(monke
 
 
 def test_a_budget_inside_another_leaves_the_limit_on(monkeypatch):
-    monkeypatch.setattr(effort, "MAX_OPERATIONS_FOR_A_QUESTION", 50)
+    monkeypatch.setattr(isl_limits, "MAX_OPERATIONS_FOR_A_QUESTION", 50)
     with pytest.raises(sets.TooComplexError, match="outer"), sets.budget("outer"):
         with sets.budget("inner"):
             pass
