@@ -1,9 +1,9 @@
-"""Schedules found for the user. A planner for each kind of target makes ordinary calls."""
+"""Automatic scheduling. Each kind of target has a planner, which makes ordinary schedule calls."""
 
 from __future__ import annotations
 
 from hcl.auto.draft import Chooser, Draft, first_option
-from hcl.auto.handles import tag_loose_loops
+from hcl.auto.handles import tag_untagged_loops
 from hcl.devices.npu import Npu
 from hcl.devices.platforms import DeviceLike, Platform
 from hcl.ir.module import Module
@@ -56,7 +56,7 @@ def planned(
         from hcl.auto import cpu
 
         row.machine(device, clock_ns)
-        tag_loose_loops(draft)
+        tag_untagged_loops(draft)
         cpu.plan(draft)
     elif row.hardware == "npu":
         from hcl.auto import npu

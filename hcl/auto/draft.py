@@ -1,4 +1,4 @@
-"""A copy of a schedule that a planner adds calls to. Planners think in ids; calls take handles."""
+"""A copy of a schedule that a planner adds calls to. It turns the IR's ids into handles."""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ class Draft:
         return self._state.module
 
     def choose(self, name: str, options: Sequence[T]) -> T:
-        """One decision. The first option is what analysis suggests; a search may take any."""
+        """Takes a decision. Analysis suggests the first option, and a search may take any."""
         options = list(dict.fromkeys(options))
         if len(options) == 1:
             return options[0]

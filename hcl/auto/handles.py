@@ -1,4 +1,4 @@
-"""Handles for what came with none."""
+"""Gives handles to untagged loops, and to the stages and tensors of IR text."""
 
 from __future__ import annotations
 
@@ -15,24 +15,24 @@ from hcl.trace.handles import Axis, StageHandle
 from hcl.trace.keys import Key
 
 
-def tag_loose_loops(draft: Draft) -> None:
+def tag_untagged_loops(draft: Draft) -> None:
     """Makes a stage of each nest with an innermost loop that no stage holds."""
     for index, loop in enumerate(untagged_loops(draft.schedule.unscheduled.body)):
-        if _has_loose_leaf((loop,)):
+        if _has_untagged_leaf((loop,)):
             draft.attempt(partial(draft.schedule.tag, index))
 
 
-def _has_loose_leaf(block: Block) -> bool:
+def _has_untagged_leaf(block: Block) -> bool:
     return any(
         (isinstance(stmt, For) and not any(isinstance(each, For) for each in walk(stmt.body)))
-        or any(map(_has_loose_leaf, blocks(stmt)))
+        or any(map(_has_untagged_leaf, blocks(stmt)))
         for stmt in block
         if not (isinstance(stmt, Stage) and stmt.name)
     )
 
 
 def schedule_of_module(module: Module) -> Schedule:
-    """For IR text. Stages and tensors go by their names, and axes by their order."""
+    """A schedule for IR text. Stages and tensors are found by name, and axes by position."""
     nodes = (*module.buffers, *module.loops, *module.stages)
     symbols: dict[Key, tuple[int, ...]] = {(node,): (node,) for node in nodes}
     stages = []

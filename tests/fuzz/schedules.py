@@ -246,7 +246,10 @@ class Drawer:
     def vectorize(self):
         stage = self.stage()
         axes = list(self.loops(stage))
-        return self.loop_call("vectorize", stage, [self.pick(axes + axes[-1:])])
+        axis = self.pick(axes + axes[-1:])
+        # This draws no further random number, so a seed keeps its other calls.
+        strict = ["strict_float=True"] * (len(axes) % 3 == 0)
+        return self.loop_call("vectorize", stage, [axis], *strict)
 
     def bind(self):
         return self.hint("bind", "hcl.thread_axis('blockIdx.x')")

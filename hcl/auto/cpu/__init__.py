@@ -1,4 +1,4 @@
-"""The CPU's planner: first what to fuse, then vectors, tiles and threads for what is left."""
+"""The CPU planner. It fuses stages first, and then tiles, vectorizes and parallelizes the rest."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _CHECKS = CPU[: CPU.index("layout") + 1]
 
 
 def plan(draft: Draft) -> None:
-    """Lowering has the last word on some calls, so a refused plan gives way to a plainer one."""
+    """Only lowering can check some calls, so a simpler plan is tried if it refuses one."""
     plans = [partial(_plan, draft, fuses=True, shares_users_loops=True)]
     if draft.scheduled_by_user:
         plans.append(partial(_plan, draft, fuses=True, shares_users_loops=False))

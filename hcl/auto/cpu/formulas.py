@@ -1,4 +1,4 @@
-"""Vectors for a nest that computes each element by a formula, or by a short sum."""
+"""Vectorizes a loop nest that is element-wise, a stencil or a short sum."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Shape:
 
 
 class Formula:
-    """`window` is the loops of a short sum, which are written out."""
+    """Plans one such nest. `window` holds the loops of a short sum, which are unrolled."""
 
     def __init__(
         self, draft: Draft, loops: Sequence[For], window: Sequence[For], strides: Strides
@@ -48,7 +48,7 @@ class Formula:
         self._loads = [node for node in all_expressions(body) if isinstance(node, Load)]
 
     def plain(self) -> Shape | None:
-        """Lanes along the rows of the result, if it has any."""
+        """Vectorizes along the rows of the result, or returns None if no loop is contiguous."""
         long = [f for f in self._loops if not f.has_extent(1, _FEWEST_LANES - 1)]
         if not self._stores or not long:
             return None

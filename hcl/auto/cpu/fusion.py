@@ -1,4 +1,4 @@
-"""Which stages lose their own loops or their buffers: merged, inlined, or computed in strips."""
+"""Stage fusion for the CPU: merging loops, inlining, and computing producers in strips."""
 
 from __future__ import annotations
 
@@ -21,12 +21,12 @@ from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.work import expected_trips
 from hcl.support.options import compiler_options
 
-# In operations: to store an element and load it again, and to call a function such as exp.
+# The cost, in operations, of storing and reloading an element, and of a function such as exp.
 _COST_OF_KEEPING, _COST_OF_A_FUNCTION = 6, 20
 _MOST_INLINED_OPERATIONS, _MOST_EVALUATIONS = 200, 9
 _MOST_REREAD_THROUGH_GUARDS = 64
 _JAMMED_ROWS = 4
-# Past these, strips outgrow the cache, or compute too many rows twice.
+# Beyond these limits, strips outgrow the cache or recompute too many rows.
 _MOST_IN_A_STRIP, _DEEPEST_HALO = 6, 8
 
 
@@ -41,7 +41,7 @@ class Sweep:
 
 
 class Sweeps:
-    """Those that the user left alone, in program order, and who reads their tensors."""
+    """The sweeps that the user has not scheduled, in program order, with their readers."""
 
     def __init__(self, draft: Draft, module: Module) -> None:
         self.reads: dict[int, list[Access]] = defaultdict(list)
@@ -64,7 +64,7 @@ class Sweeps:
         self._by_loop = {sweep.loops[0].id: sweep for sweep in self.by_tensor.values()}
 
     def is_private(self, sweep: Sweep) -> bool:
-        """Whether only other stages see its tensor."""
+        """Whether its tensor is an intermediate that no directive names."""
         return sweep.tensor not in self._taken and bool(self.reads[sweep.tensor])
 
     def readers(self, sweep: Sweep) -> list[Sweep | None]:
@@ -77,7 +77,7 @@ class Sweeps:
 
 
 def merge_followers(draft: Draft) -> None:
-    """A stage that takes each finished sum on, such as an activation, joins the sum's loops."""
+    """Merges an element-wise stage, such as an activation, into the reduction before it."""
     sweeps = Sweeps(draft, draft.module)
     # For each tensor, the stage whose loops now compute it.
     hosts = {sweep.tensor: sweep for sweep in sweeps.by_tensor.values() if sweep.has_sums}
@@ -94,7 +94,7 @@ def merge_followers(draft: Draft) -> None:
 
 
 def inline_formulas(draft: Draft) -> None:
-    """Wherever computing an element again costs less than keeping it."""
+    """Inlines each stage whose elements cost less to recompute than to store."""
     sweeps = Sweeps(draft, draft.module)
     ranges = Ranges(draft.module.body)
     costs: dict[int, int] = {}
@@ -108,7 +108,7 @@ def inline_formulas(draft: Draft) -> None:
         reads = sweeps.reads[sweep.tensor]
         times = _evaluations(reads, ranges) / trips(*sweep.loops)
         if times > _MOST_REREAD_THROUGH_GUARDS and any(isinstance(n, e.Select) for n in nodes):
-            # Lowering would fuse such padding, but a copy spares the tiles of a sum their guards.
+            # Lowering would fuse this padding, but with a copy the tiles need no guards.
             if draft.choose(f"copy {sweep.stage.name}", [True, False]):
                 moves.append(draft.stage(sweep.stage.id).compute_root)
         if cost * len(reads) > _MOST_INLINED_OPERATIONS or times > _MOST_EVALUATIONS:
@@ -151,7 +151,7 @@ class Strips:
 
 
 def find_strips(draft: Draft, view: Module) -> list[Strips]:
-    """For intermediates too large for the cache, whose rows follow those of their readers."""
+    """Groups the intermediates that exceed the cache and are read row by row."""
     sweeps = Sweeps(draft, view)
     # For each tensor that moves: the sweep that it moves into, and the rows that it adds.
     moved: dict[int, tuple[Sweep, int]] = {}
@@ -179,7 +179,7 @@ def find_strips(draft: Draft, view: Module) -> list[Strips]:
 
 
 def _is_plain(sweep: Sweep) -> bool:
-    """A nest of rows whose sums, if any, are short."""
+    """Whether the nest has at least two dimensions, and only short sums."""
     inner = [f for f in walk(unnest(sweep.stage.body)[1]) if isinstance(f, For)]
     is_short = all(f.extent for f in inner) and trips(*inner) <= _MOST_EVALUATIONS
     return sum(loop.extent != 1 for loop in sweep.loops) >= 2 and is_short

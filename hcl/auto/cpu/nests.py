@@ -1,4 +1,4 @@
-"""Goes through the loop nests, and gives each a tile of sums or plain vectors, then threads."""
+"""Gives each loop nest a register tile or a vectorized loop, and then a parallel loop."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from hcl.auto.cpu.formulas import Formula
 from hcl.auto.cpu.fusion import Strips
 from hcl.auto.cpu.machine import Machine
 from hcl.auto.cpu.sums import find_sum, tile_sum
-from hcl.auto.cpu.threads import share
+from hcl.auto.cpu.threads import parallelize
 from hcl.auto.cpu.tiles import Sum, TileModel
 from hcl.auto.draft import Draft
 from hcl.ir.module import Module
@@ -20,7 +20,7 @@ from hcl.passes.analysis.strides import Strides
 from hcl.passes.analysis.work import estimate_work, expected_trips
 from hcl.support.options import compiler_options
 
-# A sum this short is written out, so that neighbouring elements share its loads.
+# A sum this short is unrolled, so that neighbouring elements share its loads.
 _LARGEST_WINDOW = 25
 _TILES_OFFERED = 12
 
@@ -34,7 +34,7 @@ class NestPlanner:
         self._draft, self._view, self._machine = draft, view, Machine.chosen()
         self._ranges, self._strides = Ranges(view.body), Strides(view)
         self._shares_users_loops = shares_users_loops
-        # These will run inside another's loops, and so get vectors alone.
+        # These stages will run inside a consumer's loops, so they are only vectorized.
         self._attached = {stage for group in strips for stage in group.producers}
         self._strip_rows = {group.consumer: group.rows for group in strips}
         # For each stage that others are to run inside, its loop over strips.
@@ -77,14 +77,16 @@ class NestPlanner:
         if not in_threads and (is_ours or self._shares_users_loops):
             outer = [loop.id for loop in loops] if outer is None else outer
             cores = self._machine.cores
-            in_threads = share(self._draft, outer, work, self._ranges, cores, may_split=is_ours)
+            in_threads = parallelize(
+                self._draft, outer, work, self._ranges, cores, may_split=is_ours
+            )
         if is_ours and holds_nests:
             self.block(
                 body, stage, repeats * expected_trips(self._ranges, *loops), in_threads=in_threads
             )
 
     def _tried(self, calls: Callable[[], list[int]]) -> list[int] | None:
-        """The loops that some calls leave around their vectors, or None if one is refused."""
+        """Makes the calls. Returns the loops around the vectorized one, or None on a refusal."""
         outer: list[int] = []
         return outer if self._draft.attempt(lambda: outer.extend(calls())) else None
 
@@ -103,7 +105,7 @@ class NestPlanner:
                 return self._formula(found.spatial, found.steps, stage)
         offered = {str(tile): tile for tile in ranked[:_TILES_OFFERED]}
         name = self._draft.choose(f"tile of {self._view.stages[stage].name}", list(offered))
-        # A copy can be refused by itself, as where each call of a def_ reads another tensor.
+        # Packing alone may be refused, for example if each call of a def_ reads another tensor.
         unpacked = [tile for tile in ranked if offered[name].packed and not tile.packed]
         along = [tile for tile in ranked if tile.across in found.steps]
         for tile in (offered[name], *unpacked[:1], *along[:1]):

@@ -1,4 +1,4 @@
-"""Finds the sum that a nest spends its time in, and makes the calls for a tile of it."""
+"""Finds the reduction that dominates a loop nest, and applies register tiling to it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from hcl.passes.analysis.work import expected_trips
 
 
 def find_sum(root: For, module: Module, strides: Strides, ranges: Ranges) -> Sum | None:
-    """None unless one accumulation runs more often than all other stores of its depth."""
+    """Returns None unless the deepest store is an accumulation, and the only store at its depth."""
 
     def runs(access: Access) -> float:
         return expected_trips(ranges, *access.context.loops)
@@ -66,7 +66,7 @@ def tile_sum(draft: Draft, found: Sum, tile: Tile, model: TileModel) -> list[int
             inner[loop.id] = axes.pop(loop.id)
             if size < trips(loop) or (loop is across and tile.packed):
                 axes[loop.id], inner[loop.id] = draft.split(inner[loop.id], size)
-    # Outside go the loops that change the panel that the lanes read, so that it stays in cache.
+    # The loops that select a panel go outermost, so that the panel stays in the cache.
     panels = model.panel_loops(tile)
     ranks = {f.id: (f.id not in panels, f is across or f is down) for f in found.spatial}
     outer = sorted((n for n in ranks if n in axes), key=ranks.__getitem__)

@@ -1,4 +1,4 @@
-"""Which loop of a nest the threads share."""
+"""Chooses the loop of a nest to run in parallel."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from hcl.passes.cpu.auto_vectorize import lanes_given_to
 from hcl.support.options import compiler_options
 
 
-def share(
+def parallelize(
     draft: Draft, loops: Sequence[int], work: float, ranges: Ranges, cores: int, *, may_split: bool
 ) -> bool:
-    """Takes the loop that balances them best, of those that have enough to do.
+    """Parallelizes the loop that balances the cores best, among those with enough work.
 
     Says whether the nest now has threads.
     """
@@ -31,7 +31,7 @@ def share(
         count = ranges.max_extent(loop)
         parts = -(-count // lanes) if lanes else count
         may_share = not lanes or (may_split and loop.extent is not None)
-        # Vectors finish the same work sooner, and leave less to repay each wake-up.
+        # Vectorized work ends sooner, so it takes more of it to be worth waking threads.
         least = compiler_options().least_parallel_work * max(lanes, 1)
         if parts > 1 and work >= least and not loop.hints and may_share:
             share_of_slowest = math.ceil(parts / cores) / parts + least / work / 4

@@ -1,4 +1,4 @@
-"""Prices the ways to keep a tile of sums in vector registers."""
+"""A cost model for register tiles, which keep a block of accumulators in vector registers."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Sum:
     steps: tuple[For, ...]
     # The loops of the sum that run once.
     single_steps: tuple[For, ...]
-    # The loops that decide whether the sum is taken at all, and so make no tile.
+    # The loops that occur in a guard around the sum. They are not tiled.
     fixed: frozenset[int]
     store: Store
     term: e.Expr
@@ -85,7 +85,7 @@ class TileModel:
         self._lanes = machine.lanes(found.term.dtype)
 
     def ranked(self) -> list[Tile]:
-        """The quickest first. One whose `across` is a step of the sum adds along the lanes."""
+        """The tiles, fastest first. If `across` is a reduction loop, lanes hold partial sums."""
         return sorted(self._tiles(), key=self._cycles)
 
     def _tiles(self) -> Iterator[Tile]:
@@ -110,7 +110,7 @@ class TileModel:
                 )
 
     def _worth_packing(self, across: For) -> tuple[int, ...]:
-        """Each is read without guards, at regular steps, by a loop that repeats those reads."""
+        """The tensors that are read repeatedly, without guards and at constant strides."""
         loops, strides, found = (*self._sum.spatial, *self._sum.steps), self._strides, []
         for load, own in (read for read in self._reads if across.id in read[1]):
             uses = trips(*(f for f in self._sum.spatial if f.id not in own))
@@ -129,7 +129,7 @@ class TileModel:
         return {loop for loops in reading for loop in loops} & {f.id for f in self._sum.spatial}
 
     def _load_cost(self, load: e.Load, tile: Tile) -> float:
-        """In plain loads, for one vector."""
+        """The cost of loading one vector, in units of a contiguous load."""
         stride = self._strides.of(load, tile.across.id)
         if not stride or load.buffer in tile.packed:
             return 1
@@ -138,7 +138,7 @@ class TileModel:
         return cost + 3 * (tile.across.id in self.guarded) + 3 * self._sum.is_paired
 
     def _misses(self, load: e.Load, tile: Tile) -> float:
-        """Cycles for each step, where a panel of rows far apart falls out of the cache."""
+        """The cycles that each step loses to cache misses, if the panel's rows are far apart."""
         buffer = self._module.buffers[load.buffer]
         size = cell_bytes(buffer.dtype)
         nearest = min(self._strides.of(load, f.id) or math.inf for f in self._sum.steps)
@@ -149,7 +149,7 @@ class TileModel:
         return (2 if is_large else 0.5) * (1 + tile.width * size / 64)
 
     def _refills(self, tile: Tile) -> float:
-        """Cycles for each step, to bring in a panel that outgrows the nearest cache."""
+        """The cycles that each step spends fetching a panel that exceeds the L1 cache."""
         if tile.across in self._sum.steps:
             return 0
         reading = (load for load, loops in self._reads if tile.across.id in loops)

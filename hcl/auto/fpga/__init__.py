@@ -1,4 +1,4 @@
-"""The FPGA's planner: a pipeline for each nest, FIFOs between them, then banks, within the device.
+"""The FPGA planner. It pipelines each nest, adds FIFOs and partitions, and fits the device.
 
 Each candidate is made by ordinary calls on a copy, lowered, and timed as the simulator times it.
 """
@@ -13,19 +13,19 @@ from dataclasses import dataclass, replace
 from hcl.auto.draft import Draft
 from hcl.auto.fpga.banks import partition
 from hcl.auto.fpga.choice import Pick, Picker
+from hcl.auto.fpga.estimates import Estimate, Estimator
 from hcl.auto.fpga.nests import Program
-from hcl.auto.fpga.pricing import Price, Pricer
 from hcl.auto.fpga.recipes import Recipe
 from hcl.auto.fpga.stages import Stream, inline_formulas, inline_padding, possible_streams
-from hcl.auto.handles import tag_loose_loops
+from hcl.auto.handles import tag_untagged_loops
 from hcl.ir.directives import Stream as Asked
 from hcl.passes.fpga.timing.costs import Costs
 from hcl.passes.pipeline import BEFORE_ATTACHING, run_passes
 from hcl.support.errors import HCLError
 
 _MOST_SHRINKINGS = 6
-# Stages that overlap cannot share their cores, so FIFOs must gain this much.
-_PRICE_OF_STREAMS = 1.1
+# Stages that overlap cannot share operators, so FIFOs must give at least this speed-up.
+_PENALTY_OF_STREAMS = 1.1
 _DISAPPOINTING, _FEW_COPIES = 1.2, 8
 _INTERVALS = (1, 2, 4)
 _MOST_OPTIONS = 24
@@ -36,72 +36,72 @@ class _Design:
     planner: _Planner
     recipes: tuple[Recipe, ...]
     streams: tuple[Stream, ...]
-    price: Price
+    estimate: Estimate
 
 
 def plan(draft: Draft, costs: Costs) -> None:
-    """Never more cycles by its estimate, nor further over the device, than the given schedule."""
-    pricer, refusal = Pricer(costs), None
+    """Changes the draft only if the result fits the device better, or as well and is faster."""
+    estimator, refusal = Estimator(costs), None
     try:
-        given = pricer.of(draft.module)
+        given = estimator.of(draft.module)
     except HCLError as error:
         # A FIFO that the user asked for may become legal with a reuse buffer.
-        given, refusal = pricer.of(draft.module.without(Asked)), error
+        given, refusal = estimator.of(draft.module.without(Asked)), error
 
     def cost(design: _Design) -> tuple[float, float]:
-        cycles = design.price.cycles.latency * (_PRICE_OF_STREAMS if design.streams else 1)
-        return pricer.excess(design.price), cycles
+        cycles = design.estimate.cycles.latency * (_PENALTY_OF_STREAMS if design.streams else 1)
+        return estimator.excess(design.estimate), cycles
 
     designs: list[_Design] = []
     for inline in (inline_padding, inline_formulas):
-        if all(pricer.excess(design.price) for design in designs):
-            designs += _Planner(draft, pricer, inline, given).designs()
+        if all(estimator.excess(design.estimate) for design in designs):
+            designs += _Planner(draft, estimator, inline, given).designs()
     if not designs:
         if refusal is not None:
             raise refusal
         return
     best = min(designs, key=cost)
-    gain = pricer.excess(best.price), best.price.cycles.latency
-    if refusal is not None or gain < (pricer.excess(given), given.cycles.latency):
+    gain = estimator.excess(best.estimate), best.estimate.cycles.latency
+    if refusal is not None or gain < (estimator.excess(given), given.cycles.latency):
         best.planner.commit(best, draft)
 
 
 class _Planner:
     def __init__(
-        self, given: Draft, pricer: Pricer, inline: Callable[[Draft], None], before: Price
+        self, given: Draft, estimator: Estimator, inline: Callable[[Draft], None], before: Estimate
     ) -> None:
-        self._pricer, self._draft = pricer, given.fork()
+        self._estimator, self._draft = estimator, given.fork()
         self._prepare, self._busy = inline, before.cycles.busy
-        tag_loose_loops(self._draft)
+        tag_untagged_loops(self._draft)
         inline(self._draft)
         view = run_passes(self._draft.module, BEFORE_ATTACHING)
         self._program = Program(self._draft, view, given.scheduled_by_user)
-        self._picker = Picker(self._program, pricer)
+        self._picker = Picker(self._program, estimator)
         self._streams = possible_streams(self._draft, view)
         self._designs: dict[Hashable, _Design | None] = {}
-        # What does not fit as it stands is left for FIFOs to remove.
+        # A resource that is already exceeded is not subtracted, since FIFOs may free it.
         self._room = {
             key: float(total - before.used[key] if before.used[key] <= total else total)
-            for key, total in pricer.totals.items()
+            for key, total in estimator.totals.items()
         }
 
     def designs(self) -> Iterator[_Design]:
         streamed = self._fitted(streams=True) if self._streams else None
         if streamed is not None and streamed.streams:
             yield streamed
-            cycles, fits = streamed.price.cycles, not self._pricer.excess(streamed.price)
+            cycles, fits = streamed.estimate.cycles, not self._estimator.excess(streamed.estimate)
             if any(recipe.lanes > 1 for recipe in streamed.recipes):
                 # A FIFO moves one element a cycle, however many lanes there are.
                 yield from filter(None, [self._fitted(streams=True, lanes=1)])
-            elif fits and cycles.latency * _PRICE_OF_STREAMS**2 < cycles.busy:
+            elif fits and cycles.latency * _PENALTY_OF_STREAMS**2 < cycles.busy:
                 if all(recipe.interval == 1 for recipe in streamed.recipes):
                     return
         if (apart := self._fitted()) is not None:
             yield apart
             # Nests that want banks along different dimensions of one tensor cannot all have many.
-            if apart.price.cycles.busy > _DISAPPOINTING * self._promised(apart):
+            if apart.estimate.cycles.busy > _DISAPPOINTING * self._promised(apart):
                 yield from filter(None, [self._fitted(copies=_FEW_COPIES)])
-        if apart is None or self._pricer.excess(apart.price):
+        if apart is None or self._estimator.excess(apart.estimate):
             yield from filter(None, [self._fitted(streams=bool(self._streams), in_order=True)])
 
     def _promised(self, design: _Design) -> float:
@@ -110,24 +110,26 @@ class _Planner:
     def _fitted(
         self, *, streams: bool = False, in_order: bool = False, **most: float
     ) -> _Design | None:
-        """The share of each nest is lowered, the greediest first, until all of them fit."""
-        share, best, last = self._room | {"copies": math.inf, "lanes": math.inf} | most, None, None
+        """Lowers the resources that a nest may use, largest nest first, until the design fits."""
+        limits, best, last = self._room | {"copies": math.inf, "lanes": math.inf} | most, None, None
         for _ in range(_MOST_SHRINKINGS):
-            picks = self._picker.picks(self._program.nests, share, in_order=in_order)
+            picks = self._picker.picks(self._program.nests, limits, in_order=in_order)
             if (recipes := tuple(pick.recipe for pick in picks)) == last:
                 break
             design, last = self._assembled(recipes, streams, drops=in_order), recipes
             if design is None or (streams and not design.streams and not in_order):
                 break
-            if best is None or self._pricer.excess(design.price) < self._pricer.excess(best.price):
+            if best is None or self._estimator.excess(design.estimate) < self._estimator.excess(
+                best.estimate
+            ):
                 best = design
-            over = {k: n - self._pricer.totals[k] for k, n in design.price.used.items()}
+            over = {k: n - self._estimator.totals[k] for k, n in design.estimate.used.items()}
             if max(over.values()) <= 0:
                 break
             # No smaller recipe will help if the tensors themselves are too large.
             if any(count > sum(max(x.added[key], 0) for x in picks) for key, count in over.items()):
                 break
-            share |= {key: _level(picks, key, count) for key, count in over.items() if count > 0}
+            limits |= {key: _level(picks, key, count) for key, count in over.items() if count > 0}
         return best
 
     def _assembled(self, recipes: Sequence[Recipe], streams: bool, drops: bool) -> _Design | None:
@@ -152,7 +154,7 @@ class _Planner:
             for stream in self._streams:
                 with suppress(HCLError):
                     stream.apply(trial := piped.fork())
-                    self._pricer.lowered(trial.module, stream.stages)
+                    self._estimator.lowered(trial.module, stream.stages)
                     legal.append(stream)
         return legal
 
@@ -164,10 +166,10 @@ class _Planner:
         if (steps := (tuple(recipes), tuple(streams))) not in self._designs:
             self._designs[steps] = None
             with suppress(HCLError):
-                price = self._pricer.banked(trial := self._made(*steps))
-                partition(trial, price.banks, price.lowered.buffers)
-                price = self._pricer.sized(trial.module, price)
-                self._designs[steps] = _Design(self, *steps, price)
+                estimate = self._estimator.banked(trial := self._made(*steps))
+                partition(trial, estimate.banks, estimate.lowered.buffers)
+                estimate = self._estimator.sized(trial.module, estimate)
+                self._designs[steps] = _Design(self, *steps, estimate)
         return self._designs[steps]
 
     def commit(self, design: _Design, draft: Draft) -> None:
@@ -187,10 +189,10 @@ class _Planner:
             wants_streams = draft.choose("streams", [uses_streams, not uses_streams])
         if (tuple(recipes), wants_streams) != (design.recipes, uses_streams):
             design = self._assembled(recipes, wants_streams, drops=True) or design
-        tag_loose_loops(draft)
+        tag_untagged_loops(draft)
         self._prepare(draft)
         _apply(draft, design.recipes, design.streams)
-        partition(draft, design.price.banks, design.price.lowered.buffers)
+        partition(draft, design.estimate.banks, design.estimate.lowered.buffers)
 
 
 def _apply(draft: Draft, recipes: Sequence[Recipe], streams: Sequence[Stream]) -> None:
@@ -201,7 +203,7 @@ def _apply(draft: Draft, recipes: Sequence[Recipe], streams: Sequence[Stream]) -
 
 
 def _level(picks: Sequence[Pick], key: str, over: int) -> float:
-    """The highest cap on what each adds that takes `over` off their sum."""
+    """The highest limit on each nest's use of a resource that lowers the total by `over`."""
     added = sorted((max(pick.added[key], 0) for pick in picks), reverse=True)
     caps = ((sum(added[:count]) - over) / count for count in range(1, len(added) + 1))
     level = next(cap for cap, below in zip(caps, [*added[1:], 0], strict=True) if cap >= below)

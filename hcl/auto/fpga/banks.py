@@ -29,7 +29,7 @@ _MOST_REGISTERS_IN_A_RECURRENCE = 32
 
 
 def more_banks(draft: Draft, design: Design, cycles: Cycles, had: Banks, *, in_dram: bool) -> Banks:
-    """The longest loops are served first. Banks for a tensor in DRAM are those of a copy."""
+    """Adds banks, for the longest loops first. A tensor in DRAM gets a banked copy on chip."""
     banks, ranges = dict(had), Ranges(design.module.body)
     for loop in sorted(design.loops, key=lambda each: -cycles.loops.get(each, 0)):
         if (pipeline := design.loops[loop].pipeline) is None:
@@ -74,7 +74,7 @@ def _wanted(limit: Limit, goal: int, ranges: Ranges) -> tuple[Banking, ...] | No
 
 
 def _merged(buffer: Buffer, more: tuple[Banking, ...]) -> tuple[Banking, ...]:
-    """Banks that keep apart whatever either kept apart, where there are such."""
+    """A banking that separates every pair of elements that either one does, if one exists."""
     found = {each.dim: each for each in buffer.banking}
     for new in more:
         old, extent = found.setdefault(new.dim, new), buffer.shape[new.dim]

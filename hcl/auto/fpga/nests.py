@@ -90,7 +90,7 @@ def _outermost_loops(block: Block) -> list[For | While]:
 
 @dataclass(frozen=True, eq=False)
 class Nest:
-    """Loops of which each holds just the next. The last holds no loop, or several, or has hints."""
+    """A chain of nested loops. It ends at a loop with hints, or without exactly one inner loop."""
 
     program: Program
     loops: tuple[For, ...]
@@ -127,7 +127,7 @@ class Nest:
 
     @cached_property
     def _reads(self) -> dict[int, list[tuple[Expr, ...]]]:
-        """Of the tensors that it only reads, and that the schedule has no buffer for here."""
+        """The indices into each tensor that the nest only reads, and that has no buffer yet."""
         view, last = self.program.view, self.loops[-1]
         loops = {stmt.id for stmt in walk(self.loops[:1]) if isinstance(stmt, For)}
         derived = (each for each in view.directives_of(Derive) if each.loop in loops)
@@ -146,7 +146,7 @@ class Nest:
         return any(loop.id in variables(*indices) for indices in self._reads[tensor])
 
     def windows(self, outer: Sequence[For]) -> tuple[Window, ...]:
-        """If one iteration of the last of `outer` does the work of all other loops."""
+        """The sliding windows, if all loops but those in `outer` are unrolled."""
         inner = {stmt.id for stmt in walk(self.loops[:1]) if isinstance(stmt, For)}
         inner -= {loop.id for loop in outer}
         found = []

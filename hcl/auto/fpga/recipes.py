@@ -22,8 +22,8 @@ _FURTHER_LANES = (2, 4, 8, 16, 32)
 _MOST_RESULTS, _MOST_COPIES, _MOST_WINDOW_COPIES, _MOST_NODES = 4, 64, 512, 20_000
 # Enough to cover the latency of a float adder, at a slow clock and at a fast one.
 _PARTIAL_RESULTS = (8, 16)
-# Each of these must gain that much to be worth its logic, or a sum that rounds differently.
-_PRICE_OF_DOUBLING, _PRICE_OF_REORDERING, _PRICE_OF_PARTIALS, _PRICE_OF_REREADING = (
+# The speed-up that each of these must give to be worth its logic, or its change in rounding.
+_PENALTY_OF_DOUBLING, _PENALTY_OF_REORDERING, _PENALTY_OF_PARTIALS, _PENALTY_OF_REREADING = (
     1.06,
     1.1,
     1.3,
@@ -62,7 +62,7 @@ class Recipe:
 
     @property
     def copies(self) -> float:
-        """Of the innermost body, in one iteration of the pipeline."""
+        """How many copies of the innermost body one iteration of the pipeline holds."""
         loops = self.loops
         return self.lanes * _copies(
             loops[self.level + 1 :], self.nest.loops[-1], self.nest.program.ranges
@@ -70,7 +70,7 @@ class Recipe:
 
     @property
     def products(self) -> float:
-        """Of two values that are both unknown until it runs, in one iteration."""
+        """How many multiplications of two run-time values one iteration holds."""
         nodes = set(all_expressions(self.nest.loops[-1].body))
         found = (x for x in nodes if isinstance(x, Binary) and x.op == "mul" and x.dtype != INDEX)
         return self.copies * sum(all(map(self._varies, each.operands)) for each in found)
@@ -80,12 +80,12 @@ class Recipe:
         return any(self.nest.program.view.buffers[load.buffer].data is None for load in loads)
 
     @property
-    def price(self) -> float:
-        """What its cycles are multiplied by, when recipes are compared."""
-        price: float = _PRICE_OF_DOUBLING ** math.log2(max(self.copies, 1))
-        price *= _PRICE_OF_PARTIALS if self.partial_results else 1
-        price *= 1 if self.keeps_order else _PRICE_OF_REORDERING
-        return price * (1 if self.windows else _PRICE_OF_REREADING)
+    def penalty(self) -> float:
+        """The weight that multiplies its cycles when recipes are compared."""
+        penalty: float = _PENALTY_OF_DOUBLING ** math.log2(max(self.copies, 1))
+        penalty *= _PENALTY_OF_PARTIALS if self.partial_results else 1
+        penalty *= 1 if self.keeps_order else _PENALTY_OF_REORDERING
+        return penalty * (1 if self.windows else _PENALTY_OF_REREADING)
 
     @property
     def is_whole_window(self) -> bool:
@@ -138,7 +138,7 @@ class Recipe:
 
 
 def _copies(unrolled: Sequence[For], last: For, ranges: Ranges) -> float:
-    """Of the statements in the innermost loops, if these and all inside `last` are unrolled."""
+    """The copies of the innermost body, if these loops and all inside `last` are unrolled."""
 
     def below(loop: For) -> float:
         inner = [stmt for stmt in walk(loop.body) if isinstance(stmt, For)]
@@ -150,7 +150,7 @@ def _copies(unrolled: Sequence[For], last: For, ranges: Ranges) -> float:
 def recipes_for(nest: Nest) -> list[Recipe]:
     """The most promising first."""
     found = dict.fromkeys(each for each in _candidates(nest) if _is_buildable(each))
-    return sorted(found, key=lambda each: (each.is_for_searches, each.least_cycles * each.price))
+    return sorted(found, key=lambda each: (each.is_for_searches, each.least_cycles * each.penalty))
 
 
 def _is_buildable(recipe: Recipe) -> bool:
@@ -236,7 +236,7 @@ def _with_partial_results(leaf: Recipe) -> Iterator[Recipe]:
 
 
 def _jammed(recipe: Recipe) -> Iterator[Recipe]:
-    """An outer loop that reads the same window again, as that over filters does, goes inside."""
+    """Unrolls and jams an outer loop that rereads the same window, such as one over filters."""
     nest, outer = recipe.nest, recipe.loops[: recipe.level]
     tensor = recipe.windows[0].tensor
     again = [f for f in outer if f.has_extent(2) and not nest.moves(f, tensor)]

@@ -1,4 +1,4 @@
-"""What passes between stages: formulas that are inlined, and tensors that become FIFOs."""
+"""Chooses the stages to inline, and the tensors to pass through FIFOs."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _MOST_INLINED_READS = 9
 
 
 def inline_padding(draft: Draft) -> None:
-    """Lowering would do so unasked, but not once a reuse buffer or a FIFO names the source."""
+    """Lowering inlines padding by itself, but not once a reuse buffer or FIFO names its source."""
     kept = run_passes(draft.module, BEFORE_ATTACHING[:-1])
     fused = kept.stages.keys() - run_passes(kept, BEFORE_ATTACHING[-1:]).stages.keys()
     stages = (stage for stage in sorted(fused) if draft.has_handle(stage))
@@ -34,7 +34,7 @@ def inline_padding(draft: Draft) -> None:
 
 
 def inline_formulas(draft: Draft) -> None:
-    """For tensors that would not fit. Each element is then computed wherever it is read."""
+    """Inlines element-wise stages, for designs whose tensors would not fit otherwise."""
     view = run_passes(draft.module, BEFORE_ATTACHING)
     taken = named_by_directives(view) | {param.id for param in view.params}
     loads = [node.buffer for node in all_expressions(view.body) if isinstance(node, Load)]
@@ -51,7 +51,7 @@ def inline_formulas(draft: Draft) -> None:
 @dataclass(frozen=True)
 class Stream:
     tensor: int
-    # None for an argument, which a stage that lowering adds deals out.
+    # None for an argument. Lowering adds a stage that sends it to each consumer.
     producer: int | None
     consumers: tuple[int, ...]
 
@@ -86,7 +86,7 @@ def possible_streams(draft: Draft, view: Module) -> list[Stream]:
 
 
 def _outermost_stages(block: Block) -> Iterator[Stage]:
-    """Those with loops. A stage that only wraps the whole program gives way to those inside it."""
+    """The stages with loops. One that wraps the whole program is replaced by those inside it."""
     stages = [
         s for s in block if isinstance(s, Stage) and any(isinstance(x, For) for x in walk(s.body))
     ]

@@ -1,4 +1,4 @@
-"""The NPU's planner. Lowering searches for tiles anyway; this spells out what it finds as calls.
+"""The NPU planner. It writes the tiles that lowering would choose as explicit schedule calls.
 
 A stage keeps its calls only if they lower to the very same commands, so they cost no cycle.
 """
@@ -42,17 +42,17 @@ def plan(draft: Draft, npu: Npu) -> None:
         name, is_searched = parts[stage].name, parts[stage].score >= _LEAST_SHARE * total
         if stage in exact or (is_searched and draft.choose(f"tile {name}", [False, True])):
             chosen = _chosen(draft, name, tiling) if is_searched else tiling
-            draft.attempt(partial(_spell_out, draft, stage, chosen))
+            draft.attempt(partial(_apply_tiling, draft, stage, chosen))
 
 
 def _exact(
     draft: Draft, tilings: Mapping[int, Tiling], parts: Mapping[int, Part], npu: Npu
 ) -> set[int]:
-    """The stages whose tiles can be spelled out with no change to any command."""
+    """The stages whose tiles can be made explicit with no change to any command."""
     stages = set(tilings)
     for _ in range(_MOST_CHECKS):
         trial = draft.fork()
-        stages = {n for n in stages if trial.attempt(partial(_spell_out, trial, n, tilings[n]))}
+        stages = {n for n in stages if trial.attempt(partial(_apply_tiling, trial, n, tilings[n]))}
         if trial.module == draft.module:
             return stages
         try:
@@ -85,7 +85,7 @@ def _chosen(draft: Draft, name: str, tiling: Tiling) -> Tiling:
     return Tiling(sizes, tuple(order), tiling.score)
 
 
-def _spell_out(draft: Draft, stage: int, tiling: Tiling) -> None:
+def _apply_tiling(draft: Draft, stage: int, tiling: Tiling) -> None:
     band = [loop.id for loop in unnest(draft.module.stages[stage].body)[0]]
     loops = draft.module.loops
     cut = [n for n in tiling.order if n in loops and loops[n].has_extent(tiling.sizes[n] + 1)]

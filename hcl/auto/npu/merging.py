@@ -1,4 +1,4 @@
-"""Which element-wise stages join the loops of the stage that they follow."""
+"""Merges element-wise stages into the loops of their producers."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ def _merge(draft: Draft, merges: Mapping[int, int]) -> None:
 
 
 def _cycles(module: Module, npu: Npu) -> Counter[str] | None:
-    """Of the stages of each name, on inputs of ones. None if it is too large, or stops."""
+    """Simulated cycles by stage name, on inputs of ones. None if it is too large or faults."""
     is_large = sum(param.size for param in module.params) > _MOST_ELEMENTS
     work = estimate_work(module.body, Ranges(module.body))
     if is_large or work > _MOST_WORK or len(module.stages) > _MOST_STAGES:

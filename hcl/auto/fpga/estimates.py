@@ -1,4 +1,4 @@
-"""What a schedule, or one part of it, takes in cycles and resources. Nothing is compiled or run."""
+"""Estimates the cycles and resources of a schedule, or of one part, without running it."""
 
 from __future__ import annotations
 
@@ -20,13 +20,13 @@ from hcl.passes.pipeline import BUFFERS, HARDWARE, REPARTITION, run_passes
 from hcl.support.errors import HCLError
 from hcl.targets import fpga
 
-# In a part of a program, nothing may go just because its readers are not there.
+# In a part of a program, a store is not dead just because its readers were cut away.
 _FOR_A_PART = tuple(name for name in HARDWARE if name not in ("dead-code", *BUFFERS))
 _ROUNDS_OF_BANKS = 3
 
 
 @dataclass(frozen=True)
-class Price:
+class Estimate:
     lowered: Module
     design: Design
     cycles: Cycles
@@ -34,17 +34,17 @@ class Price:
     banks: Banks
 
 
-class Pricer:
+class Estimator:
     def __init__(self, costs: Costs) -> None:
         self._costs = costs
         self.totals: dict[str, int] = asdict(costs.device.resources)
 
-    def excess(self, price: Price) -> float:
-        """By what share of the device it is too large."""
-        return sum(max(price.used[k] - n, 0) / max(n, 1) for k, n in self.totals.items())
+    def excess(self, estimate: Estimate) -> float:
+        """By how much the design exceeds the device, as a fraction of the device's resources."""
+        return sum(max(estimate.used[k] - n, 0) / max(n, 1) for k, n in self.totals.items())
 
-    def of(self, module: Module, part: Collection[int] | None = None) -> Price:
-        """With `part`, of those stages and loops with no FIFO, if they can be cut out."""
+    def of(self, module: Module, part: Collection[int] | None = None) -> Estimate:
+        """With `part`, estimates only those stages and loops, without FIFOs, where possible."""
         module = module if part is None else module.without(Stream)
         return self._of_lowered(self.lowered(module, part))
 
@@ -54,14 +54,14 @@ class Pricer:
             return run_passes(alone, _FOR_A_PART)
         return run_passes(module, HARDWARE)
 
-    def sized(self, module: Module, price: Price) -> Price:
+    def sized(self, module: Module, estimate: Estimate) -> Estimate:
         """Where two paths rejoin, FIFOs may be deep, and only a simulation says how deep."""
-        if not any(region.reconverging for region in price.design.regions.values()):
-            return price
+        if not any(region.reconverging for region in estimate.design.regions.values()):
+            return estimate
         sized = self._of_lowered(fpga.plan(module, self._costs))
-        return replace(sized, banks=price.banks)
+        return replace(sized, banks=estimate.banks)
 
-    def _of_lowered(self, lowered: Module) -> Price:
+    def _of_lowered(self, lowered: Module) -> Estimate:
         design = analyse_timing(lowered, self._costs)
         blocks = design.storage.values()
         used = {
@@ -69,30 +69,34 @@ class Pricer:
             "uram": sum(each.uram for each in blocks),
             "dsp": design.dsp,
         }
-        return Price(lowered, design, estimate_cycles(design), used, {})
+        return Estimate(lowered, design, estimate_cycles(design), used, {})
 
-    def banked(self, draft: Draft, part: Collection[int] | None = None) -> Price:
-        """With the partitions that suit it best. The draft is not changed."""
-        best = price = self.of(draft.module, part)
+    def banked(self, draft: Draft, part: Collection[int] | None = None) -> Estimate:
+        """The estimate with the best partitions added. The draft is not changed."""
+        best = estimate = self.of(draft.module, part)
         for turn in range(_ROUNDS_OF_BANKS):
-            banks = more_banks(draft, price.design, price.cycles, price.banks, in_dram=turn > 0)
-            if banks == price.banks:
+            banks = more_banks(
+                draft, estimate.design, estimate.cycles, estimate.banks, in_dram=turn > 0
+            )
+            if banks == estimate.banks:
                 continue
             partition(trial := draft.fork(), banks, best.lowered.buffers)
             try:
-                price = replace(self._with_banks(trial.module, draft, price, part), banks=banks)
+                estimate = replace(
+                    self._with_banks(trial.module, draft, estimate, part), banks=banks
+                )
             except HCLError:
                 break
-            # A copy of a tensor in DRAM may well be too large. Other banks are the recipe's price.
-            is_too_large = turn > 0 and price.used["bram_18k"] > self.totals["bram_18k"]
-            if price.cycles.busy < best.cycles.busy and not is_too_large:
-                best = price
+            # An on-chip copy of a tensor in DRAM is optional, so it is left out if too large.
+            is_too_large = turn > 0 and estimate.used["bram_18k"] > self.totals["bram_18k"]
+            if estimate.cycles.busy < best.cycles.busy and not is_too_large:
+                best = estimate
         return best
 
     def _with_banks(
-        self, module: Module, draft: Draft, before: Price, part: Collection[int] | None
-    ) -> Price:
-        """Banks are the last step of lowering, so more of them on the chip need no other."""
+        self, module: Module, draft: Draft, before: Estimate, part: Collection[int] | None
+    ) -> Estimate:
+        """Banking is the last step of lowering, so new on-chip banks need only that step again."""
         added = tuple(each for each in module.directives if each not in draft.module.directives)
         on_chip = {
             n for n, x in before.lowered.buffers.items() if x.space not in (Space.HOST, Space.DRAM)
