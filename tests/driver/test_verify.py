@@ -1,5 +1,6 @@
 """`hcl.verify` fails on a wrong build, and accepts every right one."""
 
+import os
 import shutil
 import subprocess
 from contextlib import suppress
@@ -12,6 +13,7 @@ from benchmarks.polybench import KERNELS
 from hcl.driver.reference import Reference
 from hcl.ir.stmt import Hint
 from hcl.passes.schedule.hints import add_hint
+from tests.fuzz.programs import trace
 
 F32 = hcl.Float(32)
 
@@ -223,3 +225,15 @@ def test_a_test_bench_has_a_tolerance_for_each_element(tmp_path):
     )
     done = subprocess.run(["./testbench"], cwd=tmp_path / "p", capture_output=True, text=True)
     assert "S[1] is" in done.stdout and "FAIL: 1 of 2" in done.stdout
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HCL_RANDOM_PROGRAMS", 8))))
+def test_a_random_program_verifies_and_gets_bounds(seed):
+    s = trace(seed)
+    with suppress(hcl.AssertError):
+        hcl.verify(s, "cpu")
+        for reference in (Reference(s), Reference(hcl.lower(s))):
+            reference.reorders = True
+            example = reference.example({})
+            shapes = [bound.shape for bound in reference.bounds(example)]
+            assert shapes == [param.shape for param in reference.params]
