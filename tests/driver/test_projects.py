@@ -251,7 +251,7 @@ def test_the_test_data_exercises_every_bit():
 
 def test_expected_results_have_correctly_rounded_functions():
     A = hcl.placeholder((4096,), "A", "float32")
-    B = hcl.compute(A.shape, lambda i: hcl.exp(A[i]) * 2.0**24)
+    B = hcl.compute(A.shape, lambda i: hcl.exp(A[i]) * 2.0**24, dtype="int32")
     hcl.build(hcl.create_schedule([A, B]), board("vitis"))
     inputs = np.fromfile("project/inputs.bin", np.float32, 4096)
     wanted = np.int32(np.float32(np.exp(np.float64(inputs))) * 2**24)
