@@ -174,7 +174,7 @@ def test_a_while_in_strips_takes_each_turn_once(target):
 def test_only_long_runs_poll():
     def polls(kernel, size):
         s = hcl.create_schedule([hcl.placeholder((size,))], kernel)
-        return hcl.build(s, "llvm-ir").count("call i1 @hcl_attend")
+        return hcl.build(s, "llvm-ir").count("call i1 @hcl_handle_poll")
 
     def chain(length):
         return lambda A: [hcl.update(A, lambda i: A[i] * A[0] + 1) for _ in range(length)] and None
