@@ -95,7 +95,7 @@ class Region:
 
     def _misuse(self, buffer_id: int) -> str | None:
         buffer, users = self._buffers[buffer_id], self.users[buffer_id]
-        name = self._buffers[buffer.root].name
+        name = self._buffers.get(buffer.root, buffer).name
         is_local = buffer_id in self._local
         if isinstance(buffer, Fifo) and is_local:
             return None if len(users) == 2 else f"{name} does not go from one stage to one other"

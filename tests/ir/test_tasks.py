@@ -54,3 +54,8 @@ def test_a_timed_module_parses_back_and_builds():
     assert hcl.parse(str(timed)) == timed
     for target in ("cpu", "fpga-sim", "interpreter"):
         hcl.verify(timed, target=target)
+
+
+def test_a_task_may_use_a_copy_whose_origin_is_out_of_scope():
+    copy = "alloc B@2: int8[4] kind copy of T@5 in bram"
+    hcl.parse(f"{HEAD}device {{ {copy} stage a@3 task {WRITE} }} alloc T@5: int8[4] in host end")
