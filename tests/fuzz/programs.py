@@ -61,7 +61,8 @@ _SPECIAL_FLOATS = (0.0, -0.0, math.inf, -math.inf, math.nan, 1e30, 1e-40)
 
 def trace(seed):
     """A fresh schedule of the seed's program."""
-    hcl.init()
+    # The type is named, so that any value may be stored to a tensor that has no dtype.
+    hcl.init(hcl.Int(32))
     rng = random.Random(f"program {seed}")
     features = Features(rng, Values(rng))
     spans = rng.choices(list(_SHAPES), list(_SHAPES.values()))[0]

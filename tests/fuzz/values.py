@@ -98,7 +98,7 @@ class Values:
         return self.one_of(
             *(lambda: a / divisor, lambda: a // divisor, lambda: a % divisor),
             *(lambda: a * b, lambda: a * a, lambda: b - a, lambda: a * constant, lambda: -a),
-            *(lambda: hcl.abs(a), lambda: hcl.floor(a), lambda: hcl.ceil(a)),
+            *(lambda: hcl.abs(a), lambda: hcl.floor(a), lambda: hcl.ceil(a), lambda: a**2),
         )
 
     def choice(self, a, b):
@@ -129,7 +129,12 @@ class Values:
         count = self.one_of(lambda: low, lambda: other, lambda: other & 3)
         start = position(b, width - (high - low) + 1)
         return self.one_of(
-            *(lambda: a << count, lambda: a >> count, lambda: ~a),
+            *(
+                lambda: hcl.cast(a.dtype, a << count),
+                lambda: a >> count,
+                lambda: ~a,
+                lambda: (a << low) + 1,
+            ),
             *(lambda: whole & other, lambda: whole | 21, lambda: whole ^ other),
             *(lambda: a[low:high], lambda: a[start], lambda: a[start : start + (high - low)]),
             *(lambda: a.reverse(), lambda: hcl.popcount(a)),

@@ -199,7 +199,7 @@ def test_a_tile_of_sums_of_any_width_is_in_whole_registers(width, monkeypatch):
 def test_floats_become_integers_in_and_out_of_range(processor):
     a = np.array([1.9, -1.9, 255.5] * 8 + [3e9, -3e9, 1e30, np.nan, np.inf, 2**31, 0, 7], "f4")
     A = hcl.placeholder(a.shape, "A", "float32")
-    s = hcl.create_schedule([A, B := hcl.compute(a.shape, lambda i: A[i], "B")])
+    s = hcl.create_schedule([A, B := hcl.compute(a.shape, lambda i: A[i], "B", "int32")])
     s[B].vectorize(s[B].split(0, 8)[1])
     want = [(int(x) + 2**31) % 2**32 - 2**31 if np.isfinite(x) else 0 for x in a]
     assert run(s, "cpu", a)[1].tolist() == want
@@ -311,7 +311,9 @@ def test_a_small_negative_number_made_unsigned_rounds_as_a_float(
 ):
     a = np.array([-5, 7, -300, -1] * 3, np.int16)
     A = hcl.placeholder(a.shape, "A", "int16")
-    B = hcl.compute(a.shape, lambda i: hcl.cast("float32", hcl.cast(unsigned, A[i] * 3)), "B")
+    B = hcl.compute(
+        a.shape, lambda i: hcl.cast("float32", hcl.cast(unsigned, A[i] * 3)), "B", "int32"
+    )
     s = hcl.create_schedule([A, B])
     if is_vectorized:
         s[B].vectorize(0)
