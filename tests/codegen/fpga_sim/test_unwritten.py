@@ -8,6 +8,12 @@ import hcl
 BOARD = hcl.Platform.aws_f1
 
 
+@pytest.fixture(autouse=True)
+def tensors_start_undefined(monkeypatch):
+    """Tracing clears a tensor whose stage may not run. IR text need not, and this imitates it."""
+    monkeypatch.setattr("hcl.trace.state.Trace.clear", lambda trace, storage: None)
+
+
 def program(use):
     """T is written only if flag is set."""
 
