@@ -284,10 +284,10 @@ def nest(loops: Sequence[For], body: Block) -> Block:
     return body
 
 
-def unnest(block: Block) -> tuple[list[For], Block]:
-    """The perfectly nested loops that a block is, outermost first, and the body inside them."""
+def unnest(block: Block, accept: Callable[[For], bool] = bool) -> tuple[list[For], Block]:
+    """The perfectly nested loops of a block, up to the first not accepted, and the body inside."""
     loops = []
-    while len(block) == 1 and isinstance(loop := block[0], For):
+    while len(block) == 1 and isinstance(loop := block[0], For) and accept(loop):
         loops.append(loop)
         block = loop.body
     return loops, block

@@ -1,4 +1,4 @@
-"""Proves each index in range, refutes it, or wraps it in a check that runs with the program."""
+"""Bounds checking: proves each index in range, reports it, or adds a run-time check."""
 
 from __future__ import annotations
 
@@ -21,13 +21,13 @@ from hcl.support.source import Location
 def check_bounds(module: Module) -> Module:
     """`A[P[i]]` becomes `A[checked(P[i], 10, "A")]`; `A[i + 1]` over all of A is an error."""
     ranges = Ranges(module.body)
-    doubtful = [
+    unbounded = [
         (access, dim)
         for access in collect_accesses(module.body)
         for dim, index in enumerate(access.indices)
         if not within(ranges.of(index), (0, module.buffers[access.buffer].shape[dim] - 1))
     ]
-    unproven = _unproven(module, doubtful) if doubtful else set()
+    unproven = _unproven(module, unbounded) if unbounded else set()
     if not unproven:
         return module
 
@@ -57,8 +57,10 @@ def check_bounds(module: Module) -> Module:
     return replace(module, body=rewrite(module.body, check_statement))
 
 
-def _unproven(module: Module, doubtful: Sequence[tuple[Access, int]]) -> set[tuple[int, int, Expr]]:
-    """Each (buffer, dimension, index) that needs a check. Raises at one that certainly fails."""
+def _unproven(
+    module: Module, unbounded: Sequence[tuple[Access, int]]
+) -> set[tuple[int, int, Expr]]:
+    """Returns each (buffer, dimension, index) to check. Raises if one certainly fails."""
     from hcl.passes.analysis import sets
     from hcl.passes.analysis.affine import Affine, loop_name, loop_names
 
@@ -66,7 +68,7 @@ def _unproven(module: Module, doubtful: Sequence[tuple[Access, int]]) -> set[tup
     may_stop = effects_of(module.body).may_end_run
     affine = Affine(module)
     unproven = set()
-    for access, dim in doubtful:
+    for access, dim in unbounded:
         buffer, index = module.buffers[access.buffer], access.indices[dim]
         if isinstance(index, Checked) and index.extent == buffer.shape[dim]:
             continue

@@ -1,4 +1,4 @@
-"""One stage as a program of its own."""
+"""Extracts one stage as a module of its own."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ from hcl.support.errors import ScheduleError
 
 
 def extract_stage(module: Module, stage_id: int) -> Module:
-    """Its parameters are the tensors that the stage only reads, then those that it writes.
+    """Returns a module whose parameters are the stage's inputs and then its outputs.
 
-    param A; param C                      param B; param C
-    stage B { B[i] = A[i] }       ->      stage C { C[i] = B[i] }
-    stage C { C[i] = B[i] }
+        param A; param C                      param B; param C
+        stage B { B[i] = A[i] }       ->      stage C { C[i] = B[i] }
+        stage C { C[i] = B[i] }
 
-    Directives that concern only the stage stay. It all runs on the accelerator.
+    Directives that refer only to the stage are kept. The whole module runs on the accelerator.
     """
     stage = module.stages[stage_id]
     body = (replace(stage, hints=tuple(hint for hint in stage.hints if hint.kind != "outline")),)
@@ -40,7 +40,7 @@ def extract_stage(module: Module, stage_id: int) -> Module:
     shared = {param.id for param in params}
 
     def stays(directive: d.Directive) -> bool:
-        """The caller sees each parameter whole, so none is inlined or becomes a FIFO."""
+        """The caller sees every parameter in full, so none may be inlined or become a FIFO."""
         if isinstance(directive, d.Inline) and directive.stage in alone.stages:
             return shared.isdisjoint(buffers_written((alone.stages[directive.stage],)))
         if isinstance(directive, d.Stream):

@@ -46,8 +46,8 @@ from hcl.passes.analysis.banking import as_registers
 from hcl.passes.analysis.dependences import dependence, explain
 from hcl.passes.analysis.sets import Set
 from hcl.passes.analysis.stream_order import first_swap, is_once_each
-from hcl.passes.lower.excerpts import Excerpts
 from hcl.passes.lower.folding import Slots, folded_indices, folded_shape
+from hcl.passes.lower.program_slices import ProgramSlices
 from hcl.passes.lower.scan import Scanner
 from hcl.support.errors import ScheduleError
 from hcl.support.source import cite
@@ -85,17 +85,17 @@ def insert_fifos(module: Module) -> Module:
     for i: C[i] = B[i] * B[i]    ->     for i: pop Q to held[0]; C[i] = held[0] * held[0]
     """
     position = {node: at for at, node in enumerate([*module.stages, *module.buffers])}
-    streams, excerpts = module.directives_of(Stream), Excerpts(module)
+    streams, slices = module.directives_of(Stream), ProgramSlices(module)
     by_tensor: defaultdict[int, list[Stream]] = defaultdict(list)
     for stream in streams:
         by_tensor[stream.buffer].append(stream)
     for stream in sorted(streams, key=lambda s: (position[s.consumer], position[s.buffer])):
         siblings = by_tensor[stream.buffer]
-        excerpt = excerpts.about({stream.buffer, *(each.consumer for each in siblings)}, siblings)
-        feeders = [stage for stage in excerpt.stages if stage >= module.next_id]
+        sliced = slices.extract({stream.buffer, *(each.consumer for each in siblings)}, siblings)
+        feeders = [stage for stage in sliced.stages if stage >= module.next_id]
         with sets.budget("prove the order of this FIFO", stream.loc):
-            excerpts.put_back(_Fifo(excerpt, stream, feeders).insert())
-    return _without_tensors(excerpts.whole().without(Stream), by_tensor)
+            slices.merge(_Fifo(sliced, stream, feeders).insert())
+    return _without_tensors(slices.full_module().without(Stream), by_tensor)
 
 
 class _Fifo:

@@ -1,4 +1,4 @@
-"""Folding a buffer down to the elements that are in use at one time."""
+"""Storage folding: shrinks a buffer to the elements that are live at the same time."""
 
 from __future__ import annotations
 
@@ -28,9 +28,9 @@ class Slots:
 
 
 def fold(live: Set, rank: int, time: Sequence[str], variables: Mapping[str, Expr]) -> list[Slots]:
-    """Slots that differ for any two elements live together, and stay put as `time` passes.
+    """Assigns slots that do not change over `time`, and differ for elements live together.
 
-    `variables` are the loops that do not change while the buffer exists.
+    `variables` are the loops that stay constant while the buffer exists.
     """
     names = element_names(rank)
     lifetime = sets.forget(live, time)

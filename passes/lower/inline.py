@@ -1,4 +1,4 @@
-"""`compute_inline`: computing an element wherever it is read, and keeping none."""
+"""Carries out `compute_inline`, which recomputes an element at each read and stores none."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ from hcl.passes.analysis.dependences import common_loops, dependence, explain
 from hcl.support.errors import ScheduleError
 from hcl.support.source import cite
 
-# A larger formula goes before the statement that reads it, so that expressions stay shallow.
+# A larger formula is computed ahead of the statement that reads it, to keep expressions shallow.
 _LARGEST_SUBSTITUTED = 40
 _DEEPEST_SUBSTITUTED = 48
 _MOST_NODES = 500_000
@@ -58,34 +58,34 @@ class _Formula:
 def inline_stages(module: Module) -> Module:
     """`B[i] = 2 * A[i]; C[i] = B[i] + B[i + 1]` becomes `C[i] = 2 * A[i] + 2 * A[i + 1]`."""
     position = {stage: at for at, stage in enumerate(module.stages)}
-    steps = [(stmt, _buffers_named(stmt)) for stmt in module.body]
+    steps = [(stmt, _buffers_mentioned(stmt)) for stmt in module.body]
     next_id = module.next_id
     for request in sorted(module.directives_of(Inline), key=lambda each: position[each.stage]):
-        # Only the stretch that uses its tensor is looked at, so a long program takes linear time.
+        # Rewrite only the statements that span the tensor's uses, to keep the pass linear.
         tensors = buffers_written((module.stages[request.stage],))
         users = [at for at, (_, named) in enumerate(steps) if named & tensors] or [0, len(steps)]
-        before, stretch = steps[: users[0]], steps[users[0] : users[-1] + 1]
+        before, span = steps[: users[0]], steps[users[0] : users[-1] + 1]
         lets = (step for step in before if isinstance(step[0], Let))
-        needed = {buffer for _, named in (*lets, *stretch) for buffer in named}
+        needed = {buffer for _, named in (*lets, *span) for buffer in named}
         declared = [
             stmt
             for stmt, named in before
             if isinstance(stmt, Let) or (isinstance(stmt, Alloc) and named & needed)
         ]
-        part = replace(module, body=(*declared, *(stmt for stmt, _ in stretch)), next_id=next_id)
+        part = replace(module, body=(*declared, *(stmt for stmt, _ in span)), next_id=next_id)
         part = inline_stage(part, request)
-        changed = [(stmt, _buffers_named(stmt)) for stmt in part.body[len(declared) :]]
+        changed = [(stmt, _buffers_mentioned(stmt)) for stmt in part.body[len(declared) :]]
         steps[users[0] : users[-1] + 1], next_id = changed, part.next_id
     return replace(module, body=tuple(stmt for stmt, _ in steps), next_id=next_id).without(Inline)
 
 
-def _buffers_named(stmt: Stmt) -> set[int]:
+def _buffers_mentioned(stmt: Stmt) -> set[int]:
     declared = {stmt.buffer.id} if isinstance(stmt, Alloc) else set()
     return declared | buffers_used((stmt,))
 
 
 def inline_stage(module: Module, request: Inline, *, always_in_place: bool = False) -> Module:
-    """With `always_in_place`, even a large formula stands in the expression that reads it."""
+    """Inlines one stage. With `always_in_place`, even a large formula is substituted."""
 
     def refuse(reason: str) -> ScheduleError:
         return ScheduleError(
@@ -108,17 +108,15 @@ def _formula(module: Module, request: Inline) -> _Formula | str:
     loops, body = unnest(module.stages[request.stage].body)
     store = body[-1] if body else None
     if not isinstance(store, Store) or escaping_breaks(body):
-        return "it does not give each element by one formula, in loops that are still its own"
+        return "it is not a perfect loop nest that ends in one store; use compute_at instead"
     buffer = module.buffers[store.buffer]
     extents = {loop.var: (loop.start, loop.stop) for loop in loops}
     for index, size in zip(store.indices, buffer.shape, strict=True):
         bounds = extents.pop(index, None) if isinstance(index, Var) else (index, Const(1))
         if bounds != (Const(0), Const(size)):
-            return (
-                f"its loops do not simply sweep {buffer.name}; inline it or schedule it, not both"
-            )
+            return f"it has no plain loop per dimension of {buffer.name}; inline it or schedule it"
     if extents:
-        return f"it writes each element of {buffer.name} several times"
+        return f"it writes each element of {buffer.name} several times; use compute_at instead"
     indices = tuple(index.id if isinstance(index, Var) else None for index in store.indices)
     return _Formula(buffer, indices, body[:-1], store.value)
 
@@ -144,7 +142,7 @@ def _obstacle(module: Module, request: Inline, formula: _Formula) -> str | None:
     if sum(a.is_write and a.buffer == buffer.id for a in everything) > 1:
         return f"another statement writes {buffer.name} too"
     if any(a.buffer not in local and (a.is_write or a.buffer == buffer.id) for a in own[:-1]):
-        return "it does more than compute its element from other tensors"
+        return "it has side effects or reads its own result; use compute_at instead"
     uses = [a for a in everything if a.buffer == buffer.id and not a.is_write]
     after = collect_accesses(_certainly_after(module, path))
     if sum(a.buffer == buffer.id and not a.is_write for a in after) < len(uses):
@@ -161,7 +159,7 @@ def _obstacle(module: Module, request: Inline, formula: _Formula) -> str | None:
 
 
 def _certainly_after(module: Module, path: tuple[Stmt, ...]) -> Block:
-    """The statements that are reached only once the last of a path has run."""
+    """Returns the statements that the last statement of `path` dominates."""
     after: Block = ()
     for parent, stmt in reversed(list(zip((None, *path), path, strict=False))):
         for block in (module.body,) if parent is None else blocks(parent):

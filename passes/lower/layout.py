@@ -1,4 +1,4 @@
-"""`reshape` and `reform`: how a tensor lies in memory. This follows all reasoning about indices."""
+"""Carries out `reshape` and `reform`. It runs after all passes that analyse indices."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from hcl.ir.module import Ids, Module
 from hcl.ir.stmt import Alloc, Stmt
 from hcl.ir.storage import cell_dtype
 from hcl.ir.walk import rewrite, rewrite_accesses
-from hcl.passes.lower.lookups import with_lookups_named
+from hcl.passes.lower.indirect_indices import hoist_indirect_indices
 from hcl.support.errors import LayoutError
 
 
@@ -79,8 +79,8 @@ def _apply(module: Module, layout: Layout) -> Module:
 
     ids, body = Ids(module.next_id), module.body
     if len(layout.shape) > 1:
-        # Each new index repeats all the old ones, so nested lookups would multiply.
-        body = rewrite(body, lambda stmt: with_lookups_named(stmt, affected, ids))
+        # Each new index repeats all the old ones, so nested indirect indices would blow up.
+        body = rewrite(body, lambda stmt: hoist_indirect_indices(stmt, affected, ids))
     body = rewrite(rewrite_accesses(body, change_access), change_alloc)
     params = tuple(map(change_buffer, module.params))
     return replace(module, params=params, body=body, next_id=ids.next)

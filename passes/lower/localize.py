@@ -28,21 +28,21 @@ from hcl.support.source import cite
 
 
 def localize(module: Module) -> Module:
-    """Outer loops first, so that an inner buffer fills from an outer one.
+    """Inserts the local buffers, outer loops first, so that inner ones fill from outer ones.
 
         for i:                                for i:
           for k: for j: C[i, j] += ...   ->     for j: T[j] = C[i, j]
                                                 for k: for j: T[j] += ...
                                                 for j: C[i, j] = T[j]
 
-    Only what may be read before it is written is copied in, and only what is written goes back.
+    Only elements that may be read before a write are copied in. Only written ones are copied out.
     """
     position = {node: at for at, node in enumerate([*module.loops, *module.buffers])}
     requests = [*module.directives_of(BufferAt), *module.directives_of(CacheRead)]
     for request in sorted(requests, key=lambda r: (position[r.loop], position.get(r.source, r.id))):
-        if ring := _ring_serving(module, request):
+        if reuse := _covering_reuse_buffer(module, request):
             module = module.with_notes(
-                f"{request.name} is not needed: {ring.name} holds it already"
+                f"{request.name} is not needed: {reuse.name} holds it already"
             )
             continue
         with sets.budget(f"derive this {request.keyword}", request.loc):
@@ -51,7 +51,7 @@ def localize(module: Module) -> Module:
     return replace(module, directives=surviving_directives(module))
 
 
-def _ring_serving(module: Module, request: Derive) -> Buffer | None:
+def _covering_reuse_buffer(module: Module, request: Derive) -> Buffer | None:
     """The reuse buffer that has taken over all the reads of a cache_read, if one has."""
     root = module.buffers[request.source].root if request.source in module.buffers else None
     read = [module.buffers[each] for each in sorted(buffers_read(module.loops[request.loop].body))]
@@ -61,7 +61,7 @@ def _ring_serving(module: Module, request: Derive) -> Buffer | None:
 
 
 def served_accesses(module: Module, request: Derive) -> tuple[Buffer, list[Access]]:
-    """The copy of the tensor that the loop uses, and its accesses to it."""
+    """Returns the copy of the tensor that the loop uses, and the loop's accesses to it."""
     loop, tensor = module.loops[request.loop], module.buffers[request.source]
     is_write = isinstance(request, BufferAt)
 
@@ -96,7 +96,7 @@ def _localize(module: Module, request: Derive) -> Module:
     loop, context = module.loops[request.loop], body_context(module, request.loop)
     depth, rank = len(context.loops), len(source.shape)
     written = affine.footprint((access for access in accesses if access.is_write), depth)
-    # Whatever goes back must hold its old value unless it is certainly replaced.
+    # An element that is copied out must be copied in too, unless it is certainly overwritten.
     needed = written.subtract(surely_written(affine, accesses, depth))
     needed = needed.union(exposed_reads(affine, accesses, depth)).coalesce()
     slots = fold(affine.footprint(accesses, depth), rank, (), loop_variables(context.loops))

@@ -1,6 +1,6 @@
-"""Builds loops that visit the points of an integer set.
+"""Polyhedral scanning: generates loops that visit the points of an integer set.
 
-The loops have constant trip counts and guards inside, which is what a pipeline can unroll.
+The loops have constant trip counts with guards inside, so that a pipeline can unroll them.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ def counted_loop(ids: Ids, name: str, count: int, body: Callable[[Expr], Block])
 
 @dataclass(frozen=True, slots=True)
 class Scanner:
-    """Scans sets from a place where `given` holds and `variables` are in scope."""
+    """Generates loops at a program point where `given` holds and `variables` are in scope."""
 
     ids: Ids
     given: Set
@@ -50,9 +50,10 @@ class Scanner:
     def scan(
         self, points: Set, names: Sequence[str], body: Body, anchors: Sequence[Value] = ()
     ) -> Block:
-        """Runs `body` at each value of `names` in the set, in no promised order.
+        """Runs `body` at each point of the set, in any order.
 
-        Each name is likely to keep a constant distance from its anchor.
+        `anchors` are guesses, one for each name, at a value that the name has a constant offset
+        from.
         """
         if math.prod(sizes := sets.spreads(points, names)) <= SMALL_BOX:
             return self.scan_in_order(points, names, body, anchors, sizes=sizes)
@@ -68,9 +69,9 @@ class Scanner:
         loops: Sequence[For] = (),
         sizes: Sequence[int] = (),
     ) -> Block:
-        """In dictionary order. If `loops` are given, they keep their ids and do the counting."""
-        busy = sets.forget(points, names).intersect(self.given)
-        if busy.is_empty():
+        """Scans in lexicographic order. Any given `loops` are reused, with their ids."""
+        nonempty = sets.forget(points, names).intersect(self.given)
+        if nonempty.is_empty():
             return ()
         sizes = sizes or sets.spreads(points, names)
         corners = [
@@ -82,7 +83,7 @@ class Scanner:
         for name, step, start in zip(names, steps, corners, strict=True):
             placed = placed.intersect(sets.unknown(name).eq_set(start.add(sets.unknown(step))))
         inside = sets.forget(placed, names)
-        origin = [sets.value_expr(start, busy, self.variables) for start in corners]
+        origin = [sets.value_expr(start, nonempty, self.variables) for start in corners]
 
         def nest(offsets: list[Expr], known: Set) -> Block:
             at = len(offsets)
@@ -103,12 +104,12 @@ class Scanner:
             counter = replace(loops[at], start=Const(0), stop=Const(sizes[at]))
             return (replace(counter, body=iteration(counter.var)),)
 
-        test = sets.condition_expr(busy, self.given, self.variables)
-        return make.guarded(test, nest([], busy))
+        test = sets.condition_expr(nonempty, self.given, self.variables)
+        return make.guarded(test, nest([], nonempty))
 
 
 def corner(line: Set, name: str, size: int, anchors: Sequence[Value] = ()) -> Value:
-    """Where a run of `size` values starts that covers `name`, as a function of the others."""
+    """Returns the start of `size` consecutive values that cover `name`, given the rest."""
     for base in (*anchors, sets.number(0)):
         span = sets.limits(line, sets.unknown(name).sub(base))
         if span is not None and span[1] - span[0] < size:

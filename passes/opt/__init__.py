@@ -1,1 +1,1 @@
-"""Passes that make a module cheaper and leave its results alone."""
+"""Optimisations that need no schedule and do not change a module's results."""

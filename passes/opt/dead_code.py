@@ -1,4 +1,4 @@
-"""Removes computation whose value reaches no parameter, print or assertion."""
+"""Dead code elimination: removes what affects no parameter, print or assertion."""
 
 from __future__ import annotations
 
@@ -6,15 +6,19 @@ from dataclasses import replace
 
 from hcl.ir import stmt as s
 from hcl.ir.directives import Derive, Directive
-from hcl.ir.expr import Const, Load, Var
+from hcl.ir.expr import Const
 from hcl.ir.module import Module
-from hcl.ir.walk import blocks, expressions, rewrite, sources, subexpressions, targets, walk
+from hcl.ir.walk import blocks, expressions, rewrite, sources, targets, walk
+from hcl.passes.analysis.unwritten import origins
 
 
 def remove_dead_code(module: Module, before: Module | None = None) -> Module:
-    """Stages dropped, here or since `before`, are named in the notes and lose their directives."""
+    """`T[i] = A[i]; B[i] = 1` becomes `B[i] = 1`, if nothing reads the intermediate T.
+
+    Stages that are removed, here or since `before`, get a note and lose their directives.
+    """
     live = _live_ids(module)
-    # A copy names its origin, which so stays declared even where nothing reads it.
+    # A copy refers to its origin, which must stay declared even if nothing reads it.
     declared = live | {buffer.root for buffer in module.buffers.values() if buffer.id in live}
 
     def keep(stmt: s.Stmt) -> s.Stmt | s.Block:
@@ -33,7 +37,7 @@ def remove_dead_code(module: Module, before: Module | None = None) -> Module:
 
 
 def _is_worth_a_note(stage: s.Stage, before: Module | None) -> bool:
-    """The language makes every tensor start with some value, so a dead one is no mistake."""
+    """Every tensor needs an initial value, so an overwritten constant is not a mistake."""
     values = [stmt.value for stmt in walk(stage.body) if isinstance(stmt, s.Store)]
     is_scheduled = any(isinstance(each, (s.For, s.Stage)) and each.hints for each in walk([stage]))
     return any(not before or is_scheduled or not isinstance(value, Const) for value in values)
@@ -63,10 +67,7 @@ def _live_ids(module: Module) -> set[int]:
             any_live = True
             if isinstance(stmt, (s.For, s.While, s.Stage)):
                 live.add(stmt.id)
-            live.update(sources(stmt), targets(stmt))
-            for expr in subexpressions(*expressions(stmt)):
-                if isinstance(expr, (Load, Var)):
-                    live.add(expr.buffer if isinstance(expr, Load) else expr.id)
+            live.update(sources(stmt), targets(stmt), origins(*expressions(stmt)))
         return any_live
 
     known = -1
@@ -77,7 +78,7 @@ def _live_ids(module: Module) -> set[int]:
 
 
 def surviving_directives(module: Module) -> tuple[Directive, ...]:
-    """Those that name nothing which is gone."""
+    """Returns the directives whose buffers, loops and stages all still exist."""
     known = {*module.buffers, *module.loops, *module.stages}
     kept = []
     for directive in module.directives:

@@ -1,4 +1,4 @@
-"""Removes the stores whose values no read can see, in buffers that are otherwise alive."""
+"""Dead store elimination: removes stores to live buffers whose values are never read."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _KINDS = (Kind.TENSOR, Kind.TEMPORARY, Kind.COPY)
 
 
 def remove_dead_stores(module: Module) -> Module:
-    """Repeats with `remove_dead_code` until neither finds more.
+    """Alternates with `remove_dead_code` until neither removes anything.
 
     T[0] = A[0]                 U[0] = 1
     U[0] = T[0]          ->     B[0] = U[0]
@@ -36,24 +36,18 @@ def remove_dead_stores(module: Module) -> Module:
     U[0] = 1
     B[0] = U[0]
     """
-    while dead := _dead_stores(module):
-        module = remove_dead_code(_without(module, dead), before=module)
+    while dead := _Finder(module).dead_positions():
+        module = remove_dead_code(_without_stores(module, dead), before=module)
     return module
 
 
-def _without(module: Module, dead: set[int]) -> Module:
+def _without_stores(module: Module, positions: set[int]) -> Module:
     numbers = itertools.count()
 
     def keep(stmt: Stmt) -> Stmt | Block:
-        return () if isinstance(stmt, Store) and next(numbers) in dead else stmt
+        return () if isinstance(stmt, Store) and next(numbers) in positions else stmt
 
     return replace(module, body=rewrite(module.body, keep))
-
-
-def _dead_stores(module: Module) -> set[int]:
-    """Their positions among the module's stores."""
-    finder = _Finder(module)
-    return {at for at, pair in enumerate(finder.stores) if finder.is_dead(*pair)}
 
 
 class _Finder:
@@ -62,22 +56,25 @@ class _Finder:
         accesses = collect_accesses(module.body)
         self._accesses = group_by_buffer(accesses)
         writes = (access for access in accesses if access.is_write)
-        self.stores = [(a.statement, a) for a in writes if isinstance(a.statement, Store)]
+        self._stores = [(a.statement, a) for a in writes if isinstance(a.statement, Store)]
         self._params = {param.id for param in module.params}
         # The caller sees what was stored before an assertion ended the run.
         self._may_stop = effects_of(module.body).may_end_run
 
-    def is_dead(self, store: Store, write: Access) -> bool:
+    def dead_positions(self) -> set[int]:
+        return {at for at, pair in enumerate(self._stores) if self._is_dead(*pair)}
+
+    def _is_dead(self, store: Store, write: Access) -> bool:
         buffer, is_param = self._module.buffers[store.buffer], store.buffer in self._params
         if buffer.kind not in _KINDS or buffer.slots > 1 or isinstance(buffer, StreamPort):
             return False
         accesses = self._accesses[buffer.id]
         at = bisect_left(accesses, write.order, key=lambda access: access.order)
         nearby = accesses[at + 1 : at + 1 + _MOST_ACCESSES_SEARCHED]
-        following = next((each for each in nearby if self._may_meet(write, each)), None)
+        following = next((each for each in nearby if self._may_alias(write, each)), None)
         if store.value == Load(store.buffer, store.indices, buffer.dtype):
             return not _may_fail(store)
-        # The usual cases need no solver: it is read next, or it is a result.
+        # The usual cases need no isl query: the value is read next, or it is a result.
         if following is None:
             if is_param or len(nearby) == _MOST_ACCESSES_SEARCHED:
                 return False
@@ -88,16 +85,18 @@ class _Finder:
         loads = (expr for expr in subexpressions(*expressions(store)) if isinstance(expr, Load))
         own = sum(load.buffer == buffer.id for load in loads)
         others = [*accesses[: at - own], *accesses[at + 1 :]]
-        return not self._is_seen(write, [a for a in others if self._may_meet(write, a)], is_param)
+        return not self._may_be_read(
+            write, [a for a in others if self._may_alias(write, a)], is_param
+        )
 
-    def _may_meet(self, a: Access, b: Access) -> bool:
+    def _may_alias(self, a: Access, b: Access) -> bool:
         spans = (
             (self._ranges.of(i), self._ranges.of(j))
             for i, j in zip(a.indices, b.indices, strict=False)
         )
         return all(x[0] <= y[1] and y[0] <= x[1] for x, y in spans)
 
-    def _is_seen(self, write: Access, others: Sequence[Access], is_param: bool) -> bool:
+    def _may_be_read(self, write: Access, others: Sequence[Access], is_param: bool) -> bool:
         reads = [each for each in others if not each.is_write]
         later = [each for each in others if each.is_write and each.order > write.order]
         if not later:

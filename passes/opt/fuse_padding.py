@@ -30,24 +30,24 @@ from hcl.ir.walk import (
 from hcl.passes.analysis.lifetimes import stages_overlap
 from hcl.support.errors import ScheduleError
 
-# Writing out more shared terms than this could make the formula huge.
+# Substituting more Lets than this could make the formula huge.
 _MOST_LETS = 8
 
 
 def fuse_padding(module: Module) -> Module:
-    """Inlines each stage that only pads another tensor, unless the schedule asks anything of it.
+    """Inlines each stage that only pads another tensor, unless the schedule refers to it.
 
-        P[x] = select(1 <= x && x < 9, A[x - 1], 0)
-        B[x] = P[x] + P[x + 1]
-    ->  B[x] = select(1 <= x && x < 9, A[x - 1], 0) + select(1 <= x + 1 && x + 1 < 9, A[x], 0)
+            P[x] = select(1 <= x && x < 9, A[x - 1], 0)
+            B[x] = P[x] + P[x + 1]
+        ->  B[x] = select(1 <= x && x < 9, A[x - 1], 0) + select(1 <= x + 1 && x + 1 < 9, A[x], 0)
 
-    Every read keeps its own guard, so no tile size is assumed.
+    Every read keeps its own guard, so the result is valid for any tile size.
     """
     if module.placed:
         return module
     for stage_id in list(module.stages):
         stage = module.stages.get(stage_id)
-        if stage and (store := _formula(stage)) and _is_free_padding(module, stage, store):
+        if stage and (store := _formula(stage)) and _can_fuse(module, stage, store):
             from hcl.passes.lower.inline import inline_stage
 
             plain = replace(stage, body=nest(unnest(stage.body)[0], (store,)))
@@ -60,7 +60,7 @@ def fuse_padding(module: Module) -> Module:
 
 
 def _formula(stage: Stage) -> Store | None:
-    """The stage's one store, with the index arithmetic that it shares written out."""
+    """Returns the stage's single store, with its index Lets substituted."""
     body = unnest(stage.body)[1]
     if not body or not isinstance(store := body[-1], Store) or len(body) > _MOST_LETS + 1:
         return None
@@ -69,17 +69,15 @@ def _formula(stage: Stage) -> Store | None:
         if not isinstance(let, Let) or let.value.dtype not in (INDEX, BOOL):
             return None
         values[let.id] = rewrite_expr(let.value, substitution(values))
-    return (
-        replace(store, value=rewrite_expr(store.value, substitution(values))) if values else store
-    )
+    return replace(store, value=rewrite_expr(store.value, substitution(values)))
 
 
-def _only_moves(value: e.Expr) -> bool:
+def _only_copies(value: e.Expr) -> bool:
     match value:
         case e.Select(condition, if_true, if_false):
-            return is_pure(condition) and _only_moves(if_true) and _only_moves(if_false)
+            return is_pure(condition) and _only_copies(if_true) and _only_copies(if_false)
         case e.Cast(inner):
-            return _only_moves(inner)
+            return _only_copies(inner)
         case e.Load(_, indices):
             return is_pure(*indices)
     return isinstance(value, e.Const)
@@ -97,7 +95,7 @@ def padded_buffers(block: Block, buffers: Mapping[int, Buffer]) -> set[int]:
 
 
 def _pads(store: Store, buffers: Mapping[int, Buffer]) -> bool:
-    if not _only_moves(store.value):
+    if not _only_copies(store.value):
         return False
     nodes, shape = list(subexpressions(store.value)), buffers[store.buffer].shape
     sources = (buffers[node.buffer].shape for node in nodes if isinstance(node, e.Load))
@@ -106,7 +104,7 @@ def _pads(store: Store, buffers: Mapping[int, Buffer]) -> bool:
     )
 
 
-def _is_free_padding(module: Module, stage: Stage, store: Store) -> bool:
+def _can_fuse(module: Module, stage: Stage, store: Store) -> bool:
     padded = module.buffers[store.buffer]
     if not _pads(store, module.buffers) or padded in module.params:
         return False

@@ -1,4 +1,4 @@
-"""Updates a value where it lies, when it was copied only for that and is not read again."""
+"""Copy elision: updates a buffer in place if it was copied for the update and is then dead."""
 
 from __future__ import annotations
 
@@ -34,13 +34,13 @@ class Copy:
 
 
 def update_in_place(module: Module) -> Module:
-    """The source is computed straight into the copy's memory. A parameter is never the source.
+    """Computes the source directly into the copy's memory. A parameter is never the source.
 
     T = f(A)                      U = f(A)
     U = copy of T         ->      U[P[i]] = V[i]
     U[P[i]] = V[i]
     """
-    while copy := next((c for c in whole_copies(module) if _is_needless(module, c)), None):
+    while copy := next((c for c in whole_copies(module) if _can_elide(module, c)), None):
         module = _merged(module, copy)
     return module
 
@@ -57,25 +57,25 @@ def whole_copies(module: Module) -> Iterator[Copy]:
                     yield Copy(stage, source, target)
 
 
-def _is_needless(module: Module, copy: Copy) -> bool:
+def _can_elide(module: Module, copy: Copy) -> bool:
     source, target = copy.source, copy.target
     if source in module.params or source.data is not None or source.id == target.id:
         return False
     if not _is_unscheduled(module, copy) or stages_overlap(module):
         return False
-    # Both must begin anew together, so one block declares them and holds the copy.
-    homes = (module.body, *(block for stmt in walk(module.body) for block in blocks(stmt)))
-    home = next(block for block in homes if Alloc(source) in block)
-    if (sides := _around(home, copy.stage)) is None:
+    # Both buffers must have the same lifetime, so one block must declare them and hold the copy.
+    scopes = (module.body, *(block for stmt in walk(module.body) for block in blocks(stmt)))
+    scope = next(block for block in scopes if Alloc(source) in block)
+    if (halves := _split_at(scope, copy.stage)) is None:
         return False
-    before, after = sides
+    before, after = halves
     if target in module.params:
-        # Were the copy not reached, the caller would see the source in its array.
-        everywhere = _around(module.body, copy.stage)
+        # If the run stopped before the copy, the caller would see the source's values in its array.
+        everywhere = _split_at(module.body, copy.stage)
         if everywhere is None or effects_of(everywhere[0]).may_end_run:
             return False
         before = everywhere[0]
-    elif Alloc(target) not in home:
+    elif Alloc(target) not in scope:
         return False
     is_updated = target.id in buffers_written(after)
     return (
@@ -86,7 +86,7 @@ def _is_needless(module: Module, copy: Copy) -> bool:
 
 
 def _is_unscheduled(module: Module, copy: Copy) -> bool:
-    """Whether nothing was asked of the copy or of its buffers, which merging would undo."""
+    """Whether the schedule leaves the copy and its buffers alone, so nothing is lost."""
     source, target = copy.source, copy.target
     parts = [stmt for stmt in walk([copy.stage]) if isinstance(stmt, (For, Stage))]
     involved = {source.id, target.id, *(part.id for part in parts)}
@@ -101,12 +101,12 @@ def _is_unscheduled(module: Module, copy: Copy) -> bool:
     )
 
 
-def _around(block: Block, stage: Stage) -> tuple[Block, Block] | None:
-    """What runs before and after a stage, provided that running the block runs it exactly once."""
+def _split_at(block: Block, stage: Stage) -> tuple[Block, Block] | None:
+    """Returns the statements before and after a stage, if the block runs it exactly once."""
     for at, stmt in enumerate(block):
         if isinstance(stmt, Stage) and stmt.id == stage.id:
             return block[:at], block[at + 1 :]
-        if isinstance(stmt, (Stage, OnDevice)) and (inner := _around(stmt.body, stage)):
+        if isinstance(stmt, (Stage, OnDevice)) and (inner := _split_at(stmt.body, stage)):
             if escaping_breaks(inner[0]):
                 return None
             return block[:at] + inner[0], inner[1] + block[at + 1 :]

@@ -16,9 +16,9 @@ from hcl.passes.opt.dead_code import surviving_directives
 
 
 def simplify(module: Module) -> Module:
-    """`(y - 2) + r - y` becomes `r - 2`, and `if x >= 0` goes where x counts from 0."""
+    """`(y - 2) + r - y` becomes `r - 2`, and `if x >= 0` is removed if x starts at 0."""
     ranges = Ranges(module.body)
-    # A stencil repeats its indices, and these take most of the time.
+    # Indices are memoized: a stencil repeats them, and they take most of the time.
     known: dict[e.Expr, e.Expr] = {}
 
     def simplified(expr: e.Expr) -> e.Expr:
@@ -29,25 +29,24 @@ def simplify(module: Module) -> Module:
             return simplify_node(map_operands(expr, simplified), ranges)
         if (result := known.get(expr)) is None:
             result = known[expr] = simplify_node(map_operands(expr, simplified), ranges)
-        # What is simple already stays the same node, so that its statement is not rebuilt.
+        # Keep the same node if nothing changed, so that its statement is not rebuilt.
         return expr if result == expr else result
 
-    body = rewrite(module.body, lambda stmt: _decide(map_expressions(stmt, simplified)))
+    body = rewrite(module.body, lambda stmt: _fold_branch(map_expressions(stmt, simplified)))
     result = replace(module, body=body)
-    # A branch that is never taken may have held what a directive names.
+    # A removed branch may have held something that a directive refers to.
     return replace(result, directives=surviving_directives(result)) if module.directives else result
 
 
-def _decide(stmt: Stmt) -> Stmt | Block:
+def _fold_branch(stmt: Stmt) -> Stmt | Block:
     if isinstance(stmt, If) and isinstance(stmt.condition, e.Const):
-        taken = stmt.then if stmt.condition.value else stmt.otherwise
         # Ids are unique, so a Let or Alloc that joins the outer block shadows nothing.
-        return taken
+        return stmt.then if stmt.condition.value else stmt.otherwise
     return stmt
 
 
 def simplify_node(expr: e.Expr, ranges: Ranges) -> e.Expr:
-    """Simplify an expression whose operands are simple already."""
+    """Simplifies an expression whose operands are already simplified."""
     match expr:
         case e.Binary() if expr.dtype == INDEX and is_pure(expr):
             return _index(expr, ranges)

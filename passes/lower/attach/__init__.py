@@ -1,4 +1,5 @@
-"""`compute_at` and `store_at`.
+"""Carries out `compute_at` and `store_at`.
 
-`site` surveys a move, `regions` plans it, `legality` checks it, and `move` makes it.
+`site` locates the stage and the target loop, `regions` infers which iterations to compute,
+`legality` checks the move, and `move` rewrites the module.
 """

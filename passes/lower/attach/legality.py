@@ -1,4 +1,4 @@
-"""The ways in which a stage may join a loop, and why it may not."""
+"""Decides whether a stage may be recomputed in the target loop, moved into it, or neither."""
 
 from __future__ import annotations
 
@@ -13,7 +13,12 @@ from hcl.passes.analysis.accesses import CONSOLE, Access, Context, collect_acces
 from hcl.passes.analysis.affine import Affine, loop_names
 from hcl.passes.analysis.coverage import exposed_reads
 from hcl.passes.analysis.dependences import dependence, explain
-from hcl.passes.lower.attach.regions import conflicts, due, first_overtaken, when_each_runs
+from hcl.passes.lower.attach.regions import (
+    conflicts,
+    find_reordered_access,
+    first_required,
+    required_iterations,
+)
 from hcl.passes.lower.attach.site import Site
 from hcl.support.errors import ReaderInBetweenError, ScheduleError
 from hcl.support.source import cite
@@ -22,25 +27,29 @@ from hcl.support.source import cite
 class Legality:
     def __init__(self, affine: Affine, site: Site) -> None:
         self._affine, self._module, self._site = affine, affine.module, site
-        self._passed = collect_accesses(site.passed, site.outside)
+        self._crossed = collect_accesses(site.crossed, site.outside)
 
     def _conflict(self, ours: Sequence[Access], theirs: Sequence[Access]) -> bool:
         depth = self._site.depth
         return not conflicts(self._affine, (ours, depth), (theirs, depth)).is_empty()
 
-    def can_repeat(self) -> bool:
-        """Whether running an iteration again, inside the loop, would give the same values."""
+    def can_recompute(self) -> bool:
+        """Whether running an iteration again inside the loop would give the same values."""
         site, written = self._site, set(self._site.written)
-        if not site.is_forward or CONSOLE in written or written & buffers_written(site.elsewhere):
+        if (
+            not site.is_forward
+            or CONSOLE in written
+            or written & buffers_written(site.without_stage)
+        ):
             return False
         if not any(access.buffer in written for access in site.consumers):
             return False
         if self._conflict(
-            [a for a in site.accesses if a.buffer not in written], [*self._passed, *site.consumers]
+            [a for a in site.accesses if a.buffer not in written], [*self._crossed, *site.consumers]
         ):
             return False
-        # Nothing may show through from before the stage, as it does where a parameter is updated.
-        accesses = collect_accesses((site.stage, site.holder), site.outside)
+        # No read may see a value from before the stage, as it can when a parameter is updated.
+        accesses = collect_accesses((site.stage, site.target_root), site.outside)
         return all(
             exposed_reads(
                 self._affine, [a for a in accesses if a.buffer == param.id], site.depth
@@ -50,9 +59,9 @@ class Legality:
         )
 
     def is_private(self) -> bool:
-        """Whether the loop is all that needs what the stage writes."""
+        """Whether the target loop is the only user of what the stage writes."""
         module, site, loop = self._module, self._site, self._site.loop
-        others = buffers_read(replace_loop(site.elsewhere, loop.id, (replace(loop, body=()),)))
+        others = buffers_read(replace_loop(site.without_stage, loop.id, (replace(loop, body=()),)))
         others |= {param.id for param in module.params}
         others |= {
             each.buffer for each in module.directives if isinstance(each, (Move, Layout, Stream))
@@ -60,34 +69,36 @@ class Legality:
         return others.isdisjoint(site.written)
 
     def is_concurrent(self) -> bool:
-        """Whether iterations that run at once would share some of the stage's."""
+        """Whether parallel or vector iterations would need the same iteration of the stage."""
         loops = self._site.inside.loops[self._site.depth :]
         if not any(
             isinstance(f, For) and (f.hint("parallel") or f.hint("vectorize")) for f in loops
         ):
             return False
-        regions = due(self._affine, self._site, needed_only=True)
+        regions = required_iterations(self._affine, self._site, needed_only=True)
         return any(not each.is_subset(sets.first(each, loop_names(loops))) for each in regions)
 
     def _is_unconditional(self, depth: int) -> bool:
         """Whether the loop's body runs at every iteration of its domain, once `depth` loops do."""
         site = self._site
         loops, guards = site.inside.loops[depth:], site.inside.guards[len(site.outside.guards) :]
-        # Asked apart, since `passed` holds the emptied loop, so a break from it would seem to stay.
-        exits = escaping_breaks(site.passed) or escaping_breaks(site.loop.body)
+        # Tested separately: `crossed` has the loop without its body, and so lacks the body's
+        # breaks.
+        exits = escaping_breaks(site.crossed) or escaping_breaks(site.loop.body)
         may_stop = site.may_skip_loop or exits
         return not may_stop and self._affine.is_exact(Context(loops, guards))
 
     def obstacle(self) -> ScheduleError | None:
-        """Why the stage's iterations cannot each run once, inside the loop."""
+        """Explains why the stage's iterations cannot each run once in the loop, or gives None."""
         site, affine = self._site, self._affine
         if not self._is_unconditional(site.depth):
             return site.refuse(
-                f"its results are needed even where the body of {site.loop.name} is skipped"
+                f"its results are needed even where the body of {site.loop.name} is skipped. "
+                "Choose a loop whose body always runs"
             )
-        if not self._conflict(site.accesses, self._passed):
+        if not self._conflict(site.accesses, self._crossed):
             return None
-        if (other := first_overtaken(affine, site, when_each_runs(affine, site))) is None:
+        if (other := find_reordered_access(affine, site, first_required(affine, site))) is None:
             return None
         ours = (
             a for a in site.accesses if a.buffer == other.buffer and (a.is_write or other.is_write)
@@ -106,7 +117,7 @@ class Legality:
         return ReaderInBetweenError(error.message, error.loc) if is_reader else error
 
     def store_depth(self, store: StoreAt | None) -> int:
-        """How many loops lie around the stage's buffers."""
+        """Returns the number of loops that will enclose the stage's buffers."""
         site = self._site
         loop_ids = [loop.id for loop in site.inside.loops]
         if store is None:

@@ -27,8 +27,8 @@ from hcl.passes.analysis.accesses import Context
 from hcl.passes.analysis.affine import Affine, loop_names, loop_variables
 from hcl.passes.analysis.sets import Set
 from hcl.passes.lower.attach.legality import Legality
-from hcl.passes.lower.attach.regions import due, when_each_runs
-from hcl.passes.lower.attach.site import Piece, Site, survey
+from hcl.passes.lower.attach.regions import first_required, required_iterations
+from hcl.passes.lower.attach.site import Site, StageNest, find_site
 from hcl.passes.lower.folding import fold, folded_indices, folded_shape
 from hcl.passes.lower.scan import Scanner
 from hcl.passes.opt.dead_code import remove_dead_code
@@ -37,28 +37,28 @@ from hcl.support.errors import IRError, ScheduleError
 
 
 def attach_stages(module: Module) -> Module:
-    """Move each stage into its loop, consumers first, since their regions decide the rest.
+    """Moves each stage into its loop. Consumers go first, since they decide what is needed.
 
         for x: B[x] = f(x)                    for x:
         for x: C[x] = B[x] + B[x + 1]   ->      alloc B[2]
                                                 for k in range(0, 2): B[k] = f(x + k)
                                                 C[x] = B[0] + B[1]
 
-    A stage that only this loop reads is computed afresh, in a buffer just large enough. One whose
-    results are needed elsewhere runs each iteration once, when it is first needed.
+    A stage that only this loop reads is recomputed into a buffer that is just large enough. If its
+    results are also needed elsewhere, each iteration runs once, when it is first needed.
     """
     attached = {request.stage for request in module.directives_of(ComputeAt)}
     for store in (each for each in module.directives_of(StoreAt) if each.stage not in attached):
         name = module.stages[store.stage].name
         raise ScheduleError(f"store_at needs a compute_at for {name} too", store.loc)
-    moved = _without_single_trips(*move_stages(module))
-    # Private copies may have taken all the readers of a stage.
+    moved = _remove_unit_loops(*move_stages(module))
+    # Private copies may have left the original stage without readers.
     has_copies = len(moved.stages) > len(module.stages)
     return replace(remove_dead_code(moved), notes=moved.notes) if has_copies else moved
 
 
 def move_stages(module: Module) -> tuple[Module, dict[int, int]]:
-    """Also gives, for each moved loop that is left with one iteration, the loop that drives it."""
+    """Moves the stages, and maps each loop left with one iteration to the loop driving it."""
     stores = {request.stage: request for request in module.directives_of(StoreAt)}
     requests = module.directives_of(ComputeAt)
     position = {stage: at for at, stage in enumerate(module.stages)}
@@ -77,29 +77,31 @@ def _attach(
     if request.stage not in module.stages or request.loop not in module.loops:
         return module
     affine = Affine(module)
-    if (site := survey(affine, request)) is None:
+    if (site := find_site(affine, request)) is None:
         return module
     legality, mover = Legality(affine, site), _Mover(affine, site, drivers)
-    can_repeat = legality.can_repeat()
-    if can_repeat and legality.is_private():
-        moved = mover.on_demand(legality.store_depth(store))
+    can_recompute = legality.can_recompute()
+    if can_recompute and legality.is_private():
+        moved = mover.recompute(legality.store_depth(store))
     else:
         obstacle = legality.obstacle()
-        if can_repeat and (obstacle or (store and store.loop) or legality.is_concurrent()):
+        if can_recompute and (obstacle or (store and store.loop) or legality.is_concurrent()):
             module, copy = mover.with_private_copy()
             return _attach(module, replace(request, stage=copy), store, drivers)
         if obstacle:
             raise obstacle
         if store and store.loop is not None:
             raise ScheduleError(
-                f"cannot store {site.stage.name} in a loop: it updates a tensor that outlives it",
+                f"cannot store {site.stage.name} in a loop: it updates a tensor that is used "
+                "after the loop; remove this store_at",
                 store.loc,
             )
-        moved = mover.once_each()
+        moved = mover.compute_once()
     try:
         verify_module(moved)
     except IRError as error:
-        raise site.refuse(f"it uses what is not yet declared there ({error.message})") from None
+        reason = f"it uses a value that is not yet declared there ({error.message})"
+        raise site.refuse(f"{reason}. Choose a later loop") from None
     return moved
 
 
@@ -117,50 +119,52 @@ class _Mover:
         copy, fresh = clone((*allocs, site.stage), self._ids.fresh)
         reading = rewrite_accesses(site.loop.body, lambda b, at: (fresh.get(b, b), at))
         body = replace_loop(module.body, site.loop.id, (replace(site.loop, body=reading),))
-        body = _beside(body, site, copy, ())
+        body = _insert(body, site, site.root_levels, copy)
         return replace(module, body=body, next_id=self._ids.next), fresh[site.stage.id]
 
     def _run(self, regions: Sequence[Set], context: Context) -> Stage:
-        """The stage, restricted to some iterations of each piece."""
+        """Returns the stage with each of its nests restricted to a region."""
         site = self._site
         scanner = Scanner.at(self._affine, context, self._ids, site.stage.name)
         taken = {loop.name for loop in context.loops if isinstance(loop, For)}
         body: Block = ()
-        for piece, region in zip(site.pieces, regions, strict=True):
+        for nest, region in zip(site.nests, regions, strict=True):
 
-            def iteration(point: list[Expr], piece: Piece = piece) -> Block:
-                for loop, position in zip(piece.loops, point, strict=True):
+            def iteration(point: list[Expr], nest: StageNest = nest) -> Block:
+                for loop, position in zip(nest.loops, point, strict=True):
                     outer = [f.id for f in context.loops if f.id in variables(position)]
                     self._drivers.setdefault(loop.id, (outer or [site.loop.id])[-1])
                 return substitute(
-                    piece.body, {f.id: at for f, at in zip(piece.loops, point, strict=True)}
+                    nest.body, {f.id: at for f, at in zip(nest.loops, point, strict=True)}
                 )
 
             loops = [
                 replace(f, name=f"{site.stage.name}.{f.name}") if f.name in taken else f
-                for f in piece.loops
+                for f in nest.loops
             ]
-            body += scanner.scan_in_order(region, piece.names, iteration, loops=loops)
+            body += scanner.scan_in_order(region, nest.names, iteration, loops=loops)
         return replace(site.stage, body=body)
 
-    def on_demand(self, depth: int) -> Module:
-        """Computes what the loop needs and has not kept, in buffers folded to what it keeps.
+    def recompute(self, depth: int) -> Module:
+        """Computes what each iteration needs and does not hold yet, with storage folding.
 
-        `depth` loops lie around those buffers.
+        `depth` is the number of loops around the folded buffers.
         """
         affine, module, site = self._affine, self._module, self._site
         loops = site.inside.loops
         time = loop_names(loops[depth:])
-        regions = [sets.first(each, time) for each in due(affine, site, needed_only=True)]
+        regions = [
+            sets.first(each, time) for each in required_iterations(affine, site, needed_only=True)
+        ]
         slots = {}
         for buffer in site.written:
             parts = [
                 affine.footprint((a for a in site.consumers if a.buffer == buffer), len(loops))
             ]
-            for piece, region in zip(site.pieces, regions, strict=True):
-                own = [access for access in piece.accesses if access.buffer == buffer]
-                touched = affine.footprint(own, site.depth + len(piece.loops)).intersect(region)
-                parts.append(sets.forget(touched, piece.names))
+            for nest, region in zip(site.nests, regions, strict=True):
+                own = [access for access in nest.accesses if access.buffer == buffer]
+                touched = affine.footprint(own, site.depth + len(nest.loops)).intersect(region)
+                parts.append(sets.forget(touched, nest.names))
             used = sets.union(parts)
             live = sets.ever(used, time, ahead=False).intersect(sets.ever(used, time, ahead=True))
             live = live.intersect(affine.domain(site.inside))
@@ -174,44 +178,46 @@ class _Mover:
         folded = (replace(module.buffers[b], shape=folded_shape(slots[b])) for b in slots)
         unchanged = (alloc for alloc in site.allocs if alloc.buffer.id not in slots)
         allocs = (*unchanged, *(Alloc(buffer, loc=buffer.loc) for buffer in folded))
-        body = replace_loop(site.elsewhere, site.loop.id, (replace(site.loop, body=inner),))
+        body = replace_loop(site.without_stage, site.loop.id, (replace(site.loop, body=inner),))
         body = without_allocs(body, slots)
         if depth == site.depth:
-            body = _beside(body, site, allocs, ())
+            body = _insert(body, site, site.root_levels, allocs)
         else:
             body = prepend_to_loop(body, loops[depth - 1].id, allocs)
         return replace(module, body=body, next_id=self._ids.next)
 
-    def once_each(self) -> Module:
-        """Runs each iteration when it falls due, and those that never do beside the loop's nest."""
+    def compute_once(self) -> Module:
+        """Runs each iteration when first needed, and the rest next to the target's nest."""
         affine, site = self._affine, self._site
         time = loop_names(site.inside.loops[site.depth :])
-        regions = when_each_runs(affine, site)
+        regions = first_required(affine, site)
         inner = self._run(regions, site.inside)
         leftovers = [
-            affine.iterations(piece.loops)
+            affine.iterations(nest.loops)
             .intersect(affine.domain(site.outside))
             .subtract(sets.forget(region, time))
-            for piece, region in zip(site.pieces, regions, strict=True)
+            for nest, region in zip(site.nests, regions, strict=True)
         ]
         outer = self._run(leftovers, site.outside)
         rest = clone((outer,), self._ids.fresh)[0] if outer.body else ()
         used = {access.buffer for access in site.accesses}
-        late = [s for s in site.passed if isinstance(s, Alloc) and s.buffer.id in used]
+        late = [s for s in site.crossed if isinstance(s, Alloc) and s.buffer.id in used]
         late = [] if site.is_forward else late
         statements = (inner, *site.loop.body) if site.is_forward else (*site.loop.body, inner)
-        body = replace_loop(site.elsewhere, site.loop.id, (replace(site.loop, body=statements),))
-        body = without_allocs(body, {alloc.buffer.id for alloc in late})
-        body = _beside(body, site, *(((), rest) if site.is_forward else (rest, ())))
-        declared = (*late, *site.allocs)
-        return replace(
-            self._module, body=_declare_first(body, site, declared), next_id=self._ids.next
+        body = replace_loop(
+            site.without_stage, site.loop.id, (replace(site.loop, body=statements),)
         )
+        body = without_allocs(body, {alloc.buffer.id for alloc in late})
+        before, after = ((), rest) if site.is_forward else (rest, ())
+        body = _insert(body, site, site.root_levels, before, after)
+        # Declare buffers in the block that held the stage, so that later statements see them too.
+        body = _insert(body, site, site.block_levels, (*late, *site.allocs))
+        return replace(self._module, body=body, next_id=self._ids.next)
 
 
-def _around(block: Block, site: Site, skipped: int, before: Block, after: Block) -> Block:
-    """Puts statements around the one that is `skipped` steps out from the loop."""
-    target = path_to(block, site.loop.id)[-1 - skipped]
+def _insert(block: Block, site: Site, levels: int, before: Block, after: Block = ()) -> Block:
+    """Inserts statements around the target loop's ancestor that is `levels` levels above it."""
+    target = path_to(block, site.loop.id)[-1 - levels]
 
     def insert(inner: Block) -> Block:
         parts = ((*before, s, *after) if s is target else (map_blocks(s, insert),) for s in inner)
@@ -220,17 +226,8 @@ def _around(block: Block, site: Site, skipped: int, before: Block, after: Block)
     return insert(block)
 
 
-def _beside(block: Block, site: Site, before: Block, after: Block) -> Block:
-    return _around(block, site, site.holder_steps, before, after)
-
-
-def _declare_first(block: Block, site: Site, allocs: Block) -> Block:
-    """In the block that the stage shared with the loop, so that later statements see them too."""
-    return _around(block, site, site.block_steps, allocs, ())
-
-
-def _without_single_trips(module: Module, drivers: dict[int, int]) -> Module:
-    """A loop left with one iteration hands its hints and directives to the one that drives it."""
+def _remove_unit_loops(module: Module, drivers: dict[int, int]) -> Module:
+    """Removes each one-iteration loop, and gives its hints and directives to its driver."""
     for loop_id in [each for each in reversed(module.loops) if each in drivers]:
         loop = module.loops[loop_id]
         body = replace_loop(module.body, loop_id, substitute(loop.body, {loop_id: Const(0)}))

@@ -1,4 +1,4 @@
-"""Where a stage stands, where it is to go, and what it would pass on the way."""
+"""Locates the stage and target loop of a `compute_at`, and the statements between them."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from hcl.ir.walk import (
     path_to,
     replace_loop,
     replace_stage,
+    unnest,
     walk,
 )
 from hcl.passes.analysis.accesses import (
@@ -32,8 +33,8 @@ from hcl.support.source import cite
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Piece:
-    """One statement of the stage: a perfect nest whose iterations can be run apart."""
+class StageNest:
+    """One top-level statement of the stage: a perfect nest whose iterations can be separated."""
 
     loops: tuple[For, ...]
     body: Block
@@ -52,21 +53,20 @@ class Site:
     # The context of the block that holds both the stage and the loop, and that of the loop's body.
     outside: Context
     inside: Context
-    # The outermost statement around the loop, within that block, that is not a mere stage.
-    holder: Stmt
-    # How many statements out from the loop the holder is, and the block's own statement.
-    holder_steps: int
-    block_steps: int
+    # The outermost statement in that block that encloses the loop and is not a Stage.
+    target_root: Stmt
+    # How many levels above the loop `target_root` is, and how many the block's own statement is.
+    root_levels: int
+    block_levels: int
     # Whether a Break may leave a scope around the loop.
     may_skip_loop: bool
     is_forward: bool
-    # What the stage would change places with, the loop's own body aside.
-    passed: Block
-    # The module's body without the stage.
-    elsewhere: Block
-    # What the stage declares for its pieces to share.
+    # The statements that the stage moves across, without the target loop's body.
+    crossed: Block
+    without_stage: Block
+    # The buffers that the stage declares outside its nests.
     allocs: tuple[Alloc, ...]
-    pieces: tuple[Piece, ...]
+    nests: tuple[StageNest, ...]
     consumers: Sequence[Access]
 
     @property
@@ -75,7 +75,7 @@ class Site:
 
     @property
     def accesses(self) -> list[Access]:
-        return [access for piece in self.pieces for access in piece.accesses]
+        return [access for nest in self.nests for access in nest.accesses]
 
     @property
     def written(self) -> list[int]:
@@ -89,8 +89,8 @@ def refusal(request: ComputeAt, stage: Stage, loop: For, reason: str) -> Schedul
     return ScheduleError(f"cannot compute {stage.name} at {loop.name}: {reason}", request.loc)
 
 
-def survey(affine: Affine, request: ComputeAt) -> Site | None:
-    """None if the stage is in that loop's body already."""
+def find_site(affine: Affine, request: ComputeAt) -> Site | None:
+    """Returns None if the stage is already in that loop's body."""
     module = affine.module
     stage, loop = module.stages[request.stage], module.loops[request.loop]
     here, there = path_to(module.body, stage.id), path_to(module.body, loop.id)
@@ -98,75 +98,74 @@ def survey(affine: Affine, request: ComputeAt) -> Site | None:
     if shared == len(here):
         raise refusal(request, stage, loop, f"that loop lies inside {stage.name}")
     if not all(isinstance(stmt, Stage) for stmt in here[shared:]):
-        reason = "it lies inside another loop or branch, which it cannot leave"
+        reason = "it lies inside another loop or branch, which it cannot leave. Choose a loop there"
         raise refusal(request, stage, loop, reason)
     if shared == len(there):
         return None
     candidates = blocks(here[shared - 1]) if shared else (module.body,)
     block = next(each for each in candidates if any(stmt is here[shared] for stmt in each))
     if not any(stmt is there[shared] for stmt in block):
-        raise refusal(request, stage, loop, "they lie in different branches")
+        raise refusal(request, stage, loop, "they lie in different branches of an if_")
 
     level = next(at for at in range(shared, len(there)) if not isinstance(there[at], Stage))
-    holder = there[level]
-    sequence = list(_opened(block, [*here[:-1], *there[:level]]))
-    start, end = (next(at for at, s in enumerate(sequence) if s is x) for x in (stage, holder))
+    target_root = there[level]
+    sequence = list(_flatten_stages(block, [*here[:-1], *there[:level]]))
+    start, end = (next(at for at, s in enumerate(sequence) if s is x) for x in (stage, target_root))
     between = sequence[min(start, end) + 1 : max(start, end)]
-    passed = (*between, *replace_loop((holder,), loop.id, (replace(loop, body=()),)))
+    crossed = (*between, *replace_loop((target_root,), loop.id, (replace(loop, body=()),)))
     left = [scope for scope in here[shared:-1] if isinstance(scope, Stage)]
     if exits := [*escaping_breaks((stage,)), *(b for s in left for b in escaping_breaks(s.body))]:
         reason = f"a break_ or return_{cite(exits[0].loc)} decides how much of it runs"
         raise refusal(request, stage, loop, reason)
-    guards = [stmt for stmt in walk((*passed, loop)) if isinstance(stmt, Assert)]
+    guards = [stmt for stmt in walk((*crossed, loop)) if isinstance(stmt, Assert)]
     if end < start and guards and any(map(may_fail, all_expressions((stage,)))):
         reason = f"it may fail, and would run ahead of the assert_{cite(guards[0].loc)}"
         raise refusal(request, stage, loop, reason)
     outside = context_of(here[: shared + 1])
-    allocs, pieces = _pieces(affine, stage, outside)
+    allocs, nests = _split_into_nests(affine, stage, outside)
     return Site(
         request,
         stage,
         loop,
         outside,
         inside=body_context(module, loop.id),
-        holder=holder,
-        holder_steps=len(there) - 1 - level,
-        block_steps=len(there) - 1 - shared,
+        target_root=target_root,
+        root_levels=len(there) - 1 - level,
+        block_levels=len(there) - 1 - shared,
         may_skip_loop=context_of(there[shared:]).may_be_skipped,
         is_forward=start < end,
-        passed=passed,
-        elsewhere=replace_stage(module.body, stage.id, ()),
+        crossed=crossed,
+        without_stage=replace_stage(module.body, stage.id, ()),
         allocs=allocs,
-        pieces=pieces,
+        nests=nests,
         consumers=accesses_in(module, loop.id),
     )
 
 
-def _opened(block: Block, scopes: Sequence[Stmt]) -> Iterator[Stmt]:
+def _flatten_stages(block: Block, scopes: Sequence[Stmt]) -> Iterator[Stmt]:
     for stmt in block:
         if isinstance(stmt, Stage) and any(stmt is scope for scope in scopes):
-            yield from _opened(stmt.body, scopes)
+            yield from _flatten_stages(stmt.body, scopes)
         else:
             yield stmt
 
 
-def _pieces(
+def _split_into_nests(
     affine: Affine, stage: Stage, outside: Context
-) -> tuple[tuple[Alloc, ...], tuple[Piece, ...]]:
+) -> tuple[tuple[Alloc, ...], tuple[StageNest, ...]]:
     allocs = tuple(stmt for stmt in stage.body if isinstance(stmt, Alloc))
     statements = [stmt for stmt in stage.body if not isinstance(stmt, Alloc)]
     parts: list[Block] = [(stmt,) for stmt in statements]
     if escaping_breaks(stage.body) or any(isinstance(stmt, Let) for stmt in statements):
         parts = [tuple(statements)]
-    pieces = []
+
+    def is_separable(loop: For) -> bool:
+        return not escaping_breaks(loop.body) and affine.is_affine(loop.start, loop.stop)
+
+    nests = []
     for part in parts:
-        loops, body = [], part
-        while len(body) == 1 and isinstance(loop := body[0], For):
-            if escaping_breaks(loop.body) or not affine.is_affine(loop.start, loop.stop):
-                break
-            loops.append(loop)
-            body = loop.body
+        loops, body = unnest(part, is_separable)
         own = buffers_declared(part)
         shared = [access for access in collect_accesses(part, outside) if access.buffer not in own]
-        pieces.append(Piece(tuple(loops), body, shared))
-    return allocs, tuple(pieces)
+        nests.append(StageNest(tuple(loops), body, shared))
+    return allocs, tuple(nests)

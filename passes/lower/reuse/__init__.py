@@ -1,1 +1,1 @@
-"""Reuse buffers, in the order of work: `chains`, `window`, `retime`, `plan`, `insert`."""
+"""Carries out `reuse_at`. The steps are `chains`, `window`, `retime`, `plan` and `insert`."""

@@ -1,7 +1,7 @@
-"""Resolves Reuse directives into chains: a line buffer, the window that fills from it, and so on.
+"""Groups Reuse directives into chains, such as a line buffer and a window that fills from it.
 
-A directive names its tensor and loop by id. It resolves to whichever copy of that tensor the loop
-reads, so it does not matter whether placement has run, or what has been rebuilt since.
+A directive refers to its tensor and loop by id. It applies to whichever copy of the tensor the loop
+reads, so it works both before and after placement and other rewrites.
 """
 
 from __future__ import annotations
@@ -28,14 +28,11 @@ class Chain:
     # Outermost first; each level fills from the one before, and the first from `source`.
     levels: tuple[Reuse, ...]
     source: Buffer
-    # The loops from the first level's down to the one whose body the fills open.
-    spine: tuple[int, ...]
+    # The loops from the first level's down to the one whose body starts with the fills.
+    fill_loops: tuple[int, ...]
     window: Window | None
-    # Outer levels that serve other reads too. They take these levels' fills as more such reads.
+    # Outer levels that also serve other reads. They are built later, and serve these fills too.
     postponed: tuple[Reuse, ...]
-
-    def refuse(self, reason: str) -> ScheduleError:
-        return refusal(self.levels[-1], self.source, reason)
 
 
 def refusal(reuse: Reuse, tensor: Buffer, reason: str) -> ScheduleError:
@@ -59,7 +56,7 @@ def served_reads(affine: Affine, accesses: Sequence[Access], root: int, loop: in
 
 
 def check_request(module: Module, reuse: Reuse) -> None:
-    """Refuses, at the call, what no later reorder could repair."""
+    """Raises, at the `reuse_at` call, the errors that no later reorder could fix."""
     tensor = module.tensor_behind(reuse.source)
     for other in module.directives_of(Reuse):
         if other.id != reuse.id and module.tensor_behind(other.source).id == tensor.id:
@@ -92,9 +89,9 @@ def _encloses(module: Module, outer: int, inner: int) -> bool:
 
 
 def _is_read_twice(affine: Affine, reads: Sequence[Access], loop: int) -> bool:
-    """Whether two iterations of a loop read one element, whatever the other loops are at.
+    """Whether two iterations of a loop read the same element, for any values of other loops.
 
-    So a reorder cannot change the answer, and a diagonal window counts along both of its axes.
+    So a reorder cannot change the answer, and a diagonal window has reuse along both of its axes.
     """
     name, seen = loop_name(loop), sets.nothing()
     differs = sets.unknown(name).ne_set(sets.unknown(f"{name}p"))
@@ -130,7 +127,7 @@ def _require_reuse(affine: Affine, reuse: Reuse, tensor: Buffer) -> None:
 
 
 def find_chains(module: Module, *, first_level_only: bool) -> list[Chain]:
-    """The chains to build next, in an order that depends on the program and not on the calls."""
+    """Returns the chains to build next, in program order and not in the order of the calls."""
     directives = module.directives_of(Reuse)
     follower = {reuse.source: reuse for reuse in directives}
     for earlier, later in combinations(directives, 2):
@@ -152,11 +149,13 @@ def find_chains(module: Module, *, first_level_only: bool) -> list[Chain]:
     # A postponed level must start its loop early together with the other chains on that loop.
     chains = [chain for chain in chains if chain.postponed] or chains
     position = {node_id: at for at, node_id in enumerate([*module.loops, *module.buffers])}
-    return sorted(chains, key=lambda chain: (position[chain.spine[0]], position[chain.source.id]))
+    return sorted(
+        chains, key=lambda chain: (position[chain.fill_loops[0]], position[chain.source.id])
+    )
 
 
 def _outermost_first(module: Module, levels: Sequence[Reuse]) -> list[Reuse]:
-    """After a reorder, the first level still gets the outer loop."""
+    """Reassigns the loops so that the first level has the outermost, even after a reorder."""
     loops = sorted((level.loop for level in levels), key=lambda n: len(path_to(module.body, n)))
     return [replace(level, loop=loop) for level, loop in zip(levels, loops, strict=True)]
 
@@ -186,33 +185,33 @@ def _resolve(affine: Affine, levels: Sequence[Reuse], stop_at_last_level: bool) 
     first, last = module.loops[levels[0].loop], module.loops[levels[-1].loop]
     source = module.buffers[reads[0].buffer]
     if source.id in buffers_declared(first.body):
-        raise refusal(levels[0], source, f"it is made anew in each iteration of {first.name}")
+        raise refusal(levels[0], source, f"it is allocated in each iteration of {first.name}")
 
-    spine: list[For] = []
+    fill_loops: list[For] = []
     for stmt in path_to((first,), shared_loops(reads)[-1].id):
-        if reason := _interruption(affine, stmt):
-            if last.id not in [loop.id for loop in spine]:
+        if reason := _why_fills_may_be_skipped(affine, stmt):
+            if last.id not in [loop.id for loop in fill_loops]:
                 raise refusal(levels[-1], source, reason)
             break
         if isinstance(stmt, For):
-            spine.append(stmt)
+            fill_loops.append(stmt)
 
-    # Past the last level, fills sink into each loop that steps through a new dimension,
-    # so that they fetch a little at a time.
-    length = [loop.id for loop in spine].index(last.id) + 1
-    driven = {dim for level in levels for dim in _dimensions_driven(reads, level.loop)}
-    for at, loop in enumerate([] if stop_at_last_level else spine[length:], start=length + 1):
+    # Below the last level, fills sink into each loop that indexes a new dimension, so that each
+    # iteration fetches only a few elements.
+    length = [loop.id for loop in fill_loops].index(last.id) + 1
+    indexed = {dim for level in levels for dim in _dimensions_indexed(reads, level.loop)}
+    for at, loop in enumerate([] if stop_at_last_level else fill_loops[length:], start=length + 1):
         if loop.reduction:
             break
-        if _dimensions_driven(reads, loop.id) - driven:
+        if _dimensions_indexed(reads, loop.id) - indexed:
             length = at
-    loop_ids = tuple(loop.id for loop in spine[:length])
+    loop_ids = tuple(loop.id for loop in fill_loops[:length])
     window = find_window(affine, reads, loop_ids[-1])
     return Chain(levels, source, loop_ids, window, tuple(postponed))
 
 
-def _interruption(affine: Affine, stmt: Stmt) -> str | None:
-    """Why fills below a statement could not count on running at every iteration."""
+def _why_fills_may_be_skipped(affine: Affine, stmt: Stmt) -> str | None:
+    """Explains why fills inside a statement might not run at every iteration."""
     if isinstance(stmt, (For, Stage)):
         if leaving := escaping_breaks(stmt.body):
             return f"a break_ or return_{cite(leaving[0].loc)} may skip the fetch of an element"
@@ -224,5 +223,5 @@ def _interruption(affine: Affine, stmt: Stmt) -> str | None:
     return "a while_ loop or a condition on data lies between the loops"
 
 
-def _dimensions_driven(reads: Sequence[Access], loop: int) -> set[int]:
+def _dimensions_indexed(reads: Sequence[Access], loop: int) -> set[int]:
     return {dim for r in reads for dim, index in enumerate(r.indices) if loop in variables(index)}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from hcl.ir import make
 from hcl.ir.buffer import Kind
@@ -24,15 +25,15 @@ from hcl.passes.lower.scan import SMALL_BOX, Scanner, counted_loop
 
 
 def insert_reuse_buffers(module: Module, *, for_cpu: bool = False) -> Module:
-    """Carry out every Reuse directive.
+    """Carries out every Reuse directive.
 
         for x in range(0, 30)                       alloc W[3]
           F[x] = E[x] + E[x + 1] + E[x + 2]   ->    for x in range(0, 32)
                                                       W[0] = W[1]; W[1] = W[2]; W[2] = E[x]
                                                       if x >= 2: F[x - 2] = W[0] + W[1] + W[2]
 
-    A CPU pays for each element that it shifts and has its own cache, so there a chain keeps only
-    its first level, as a ring that fills a row at a time. The source is read equally often.
+    A CPU pays for each element that it shifts, and has a cache. So there a chain keeps only its
+    first level, as a circular buffer that fills a row at a time. The source is read equally often.
     """
     while module.directives_of(Reuse):
         module = _insert(module, find_chains(module, first_level_only=for_cpu), for_cpu)
@@ -59,6 +60,7 @@ class _Builder:
         self._affine, self._plan, self._ids = affine, plan, ids
         self._source = plan.chain.source
         self._elements = element_names(len(self._source.shape))
+        self._scanner = partial(Scanner, ids, plan.iterations, loop_variables(plan.loops))
 
     def rebuild(self, body: Block) -> Block:
         plan = self._plan
@@ -69,7 +71,7 @@ class _Builder:
         def rebuild_loop(stmt: Stmt) -> Stmt | Block:
             if not isinstance(stmt, For):
                 return stmt
-            if stmt.id == plan.chain.spine[-1]:
+            if stmt.id == plan.chain.fill_loops[-1]:
                 stmt = replace(stmt, body=updates + rewrite_expressions(stmt.body, self._redirect))
             return (
                 *(self._alloc(each) for each in plan.levels if each.reuse.loop == stmt.id),
@@ -96,10 +98,6 @@ class _Builder:
             return replace(self._load(self._plan.levels[-1], expr.operands), loc=expr.loc)
         return expr
 
-    def _scanner(self, level: Level) -> Scanner:
-        plan = self._plan
-        return Scanner(self._ids, plan.iterations, loop_variables(plan.loops), level.reuse.name)
-
     def _anchor(self, dim: int) -> Value:
         window = self._plan.chain.window
         anchor = None if window is None else self._affine.value(window[dim].start.expr())
@@ -111,7 +109,7 @@ class _Builder:
             return (Store(slot.buffer, slot.indices, value, loc=level.reuse.loc),)
 
         anchors = [self._anchor(dim) for dim in range(len(self._elements))]
-        return self._scanner(level).scan(level.fills, self._elements, fill, anchors)
+        return self._scanner(level.reuse.name).scan(level.fills, self._elements, fill, anchors)
 
     def _shifts(self, level: Level) -> Block:
         if (shift := level.shift) is None:
@@ -119,8 +117,8 @@ class _Builder:
         size = level.slots[shift.dim].size
         dims = [dim for dim in range(len(self._elements)) if dim != shift.dim]
 
-        def shift_lane(lane: list[Expr]) -> Block:
-            place = [level.slots[dim].slot(index) for dim, index in zip(dims, lane, strict=True)]
+        def shift_line(line: list[Expr]) -> Block:
+            place = [level.slots[dim].slot(index) for dim, index in zip(dims, line, strict=True)]
 
             def slot(count: Expr) -> tuple[Expr, ...]:
                 along = count if shift.toward_zero else make.sub(Const(size - 1), count)
@@ -133,4 +131,4 @@ class _Builder:
             return counted_loop(self._ids, f"{level.reuse.name}.shift", size - 1, move)
 
         names, anchors = [self._elements[dim] for dim in dims], list(map(self._anchor, dims))
-        return self._scanner(level).scan(shift.times, names, shift_lane, anchors)
+        return self._scanner(level.reuse.name).scan(shift.times, names, shift_line, anchors)

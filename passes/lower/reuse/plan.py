@@ -1,6 +1,6 @@
 """Derives, for each level of a chain, when elements are fetched and where they are kept.
 
-With `o` the loops outside a level's loop `t`, and `i` an iteration of the spine:
+With `o` the loops outside a level's loop `t`, and `i` an iteration of the fill loops:
 
 - `reads(i, e)`: what the level serves: the body's reads, or the next level's fills.
 - `touches(i, e)`: the window, which covers `reads`.
@@ -26,17 +26,17 @@ from hcl.passes.analysis.dependences import dependence, explain
 from hcl.passes.analysis.linear import Linear
 from hcl.passes.analysis.sets import Set
 from hcl.passes.lower.folding import Slots
-from hcl.passes.lower.reuse.chains import Chain, served_reads
+from hcl.passes.lower.reuse.chains import Chain, refusal, served_reads
 from hcl.passes.lower.reuse.window import box_of, offset_from
 from hcl.support.source import cite
 
-# With more reads than this, the whole window is fetched: the exact set has too many corners.
+# With more reads than this the whole window is fetched, since the exact set is too complex.
 _MOST_EXACT_READS = 25
 
 
 @dataclass(frozen=True, slots=True)
 class Shift:
-    """At each of `times`, one lane of slots along `dim` moves by one."""
+    """At each iteration in `times`, one line of slots along `dim` shifts by one."""
 
     dim: int
     toward_zero: bool
@@ -61,9 +61,9 @@ class Plan:
 
 
 def plan_chain(affine: Affine, chain: Chain, largest_shift_register: float) -> Plan:
-    accesses = accesses_in(affine.module, chain.spine[0])
+    accesses = accesses_in(affine.module, chain.fill_loops[0])
     reads = served_reads(affine, accesses, chain.source.root, chain.levels[-1].loop)
-    loops = reads[0].context.loops[: reads[0].loop_ids.index(chain.spine[-1]) + 1]
+    loops = reads[0].context.loops[: reads[0].loop_ids.index(chain.fill_loops[-1]) + 1]
     iterations = affine.iterations(loops)
     if chain.window is None:
         touches = served = affine.footprint(reads, len(loops))
@@ -97,7 +97,7 @@ class _LevelPlanner:
     def __init__(
         self, affine: Affine, chain: Chain, reuse: Reuse, inner: list[str], reads: Set, touches: Set
     ) -> None:
-        """`inner` names the level's loop and the spine's loops inside it."""
+        """`inner` names the level's loop and the fill loops inside it."""
         self._affine, self._chain, self._reuse, self._inner = affine, chain, reuse, inner
         self._elements = element_names(len(chain.source.shape))
         self._touches = touches
@@ -127,16 +127,16 @@ class _LevelPlanner:
         return start.only(lambda v: isinstance(v, Var) and loop_name(v.id) not in self._inner)
 
     def _fixed_slots(self, dim: int, size: int) -> Slots:
-        """Slots in which an element stays put: a plain offset where one fits, else a ring."""
+        """Returns slots in which elements never move: at an offset if that fits, else modulo."""
         for base in (self._outer_part(dim), Linear()):
             if (slots := self._slots_from(dim, base)).size == size:
                 return slots
         return Slots(size, None)
 
     def _sliding(self, slots: Sequence[Slots]) -> tuple[Shift, Slots] | None:
-        """A shift register, whose taps are fixed wires, if the window moves one slot at a time."""
+        """Plans a shift register with fixed taps, if the window moves one slot at a time."""
         window, loop = self._chain.window or (), Var(self._reuse.loop)
-        moving = [dim for dim, side in enumerate(window) if side.start.coefficient(loop)]
+        moving = [dim for dim, interval in enumerate(window) if interval.start.coefficient(loop)]
         if len(moving) != 1:
             return None
         (dim,) = moving
@@ -145,11 +145,11 @@ class _LevelPlanner:
         if motion.terms not in (((loop, 1),), ((loop, -1),)) or any(s.base is None for s in others):
             return None
         along = [self._elements[dim]]
-        lanes = sets.forget(self._touches, along).intersect(sets.forget(self._needed, along))
-        # A lane shifts at its first touch, so one with a live element must be touched every time.
-        if not sets.forget(self._live, along).is_subset(sets.forget(lanes, self._inner[1:])):
+        lines = sets.forget(self._touches, along).intersect(sets.forget(self._needed, along))
+        # A line shifts at its first touch, so one with a live element must always be touched.
+        if not sets.forget(self._live, along).is_subset(sets.forget(lines, self._inner[1:])):
             return None
-        shift = Shift(dim, motion.coefficient(loop) > 0, sets.first(lanes, self._inner[1:]))
+        shift = Shift(dim, motion.coefficient(loop) > 0, sets.first(lines, self._inner[1:]))
         return shift, self._slots_from(dim, self._outer_part(dim) + motion)
 
 
@@ -158,18 +158,20 @@ def _check_no_stale_read(
 ) -> None:
     """Refuses a write to the source between the fetch of an element and a read of it."""
     chain = plan.chain
-    depth = len(plan.loops) - len(chain.spine)
-    fetch = {loop_name(loop): f"f{loop}" for loop in chain.spine}
+    depth = len(plan.loops) - len(chain.fill_loops)
+    fetch = {loop_name(loop): f"f{loop}" for loop in chain.fill_loops}
     fetches = sets.rename(plan.levels[0].fills, fetch)
     for write in (a for a in accesses if a.is_write and a.buffer == chain.source.id):
-        shared = [loop_name(loop) for loop in chain.spine if loop in write.loop_ids]
-        follows_fills = len(shared) == len(chain.spine) or write.order > reads[0].order
+        shared = [loop_name(loop) for loop in chain.fill_loops if loop in write.loop_ids]
+        follows_fills = len(shared) == len(chain.fill_loops) or write.order > reads[0].order
         times = [(sets.unknown(fetch[name]), sets.unknown(name)) for name in shared]
         fetched_before = fetches.intersect(sets.lex_less(times, or_equal=follows_fills))
         for read in reads:
             found = dependence(affine, write, read, depth)
             if found and (stale := found.where(fetched_before)):
-                raise chain.refuse(
+                raise refusal(
+                    chain.levels[-1],
+                    chain.source,
                     f"{explain(affine, stale)}, which the buffer{cite(chain.levels[0].loc)} has "
-                    "fetched before it is written. Write the results to a separate tensor"
+                    "fetched before it is written. Write the results to a separate tensor",
                 )

@@ -1,4 +1,4 @@
-"""Starts loops early and gives them unit steps, so that one new element enters at a time.
+"""Adds warm-up iterations and unit steps to loops, so that a window gains one element a step.
 
     for x in range(0, 4)                 for x in range(0, 9)
       use A[2 * x .. 2 * x + 2]    ->      if x >= 2 && (x - 2) % 2 == 0
@@ -29,7 +29,7 @@ from hcl.ir.walk import (
 )
 from hcl.passes.analysis.linear import Linear, linearize, variable
 from hcl.passes.lower.reuse.chains import Chain
-from hcl.passes.lower.reuse.window import Side
+from hcl.passes.lower.reuse.window import Interval
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,43 +42,39 @@ class _Timing:
 
 
 def retime(module: Module, chains: Sequence[Chain]) -> tuple[Module, list[Chain]]:
-    """Also sinks every guard below the chains' spines, so that a fill always runs."""
+    """Retimes the loops, and sinks all guards below the fill loops, so that fills always run."""
     timings = _choose_timings(module, chains)
-    spines = {loop for chain in chains for loop in chain.spine}
-    heads = {chain.spine[0] for chain in chains}
+    fill_loops = {loop for chain in chains for loop in chain.fill_loops}
+    heads = {chain.fill_loops[0] for chain in chains}
 
     def find_heads(block: Block) -> Block:
         return tuple(
-            _retime_loop(stmt, TRUE, timings, spines)
+            _retime_loop(stmt, TRUE, timings, fill_loops)
             if isinstance(stmt, For) and stmt.id in heads
             else map_blocks(stmt, find_heads)
             for stmt in block
         )
 
-    retimed = [
-        replace(
-            chain, window=chain.window and tuple(_retime_side(s, timings) for s in chain.window)
-        )
-        for chain in chains
-    ]
+    windows = (c.window and tuple(_retime_interval(i, timings) for i in c.window) for c in chains)
+    retimed = [replace(c, window=window) for c, window in zip(chains, windows, strict=True)]
     return replace(module, body=find_heads(module.body)), retimed
 
 
 def _choose_timings(module: Module, chains: Sequence[Chain]) -> dict[int, _Timing]:
-    sides = [(chain, side) for chain in chains for side in chain.window or ()]
+    intervals = [(chain, interval) for chain in chains for interval in chain.window or ()]
     timings: dict[int, _Timing] = {}
-    for chain, side in sides:
-        drivers = [module.loops[n] for n in chain.spine if side.start.coefficient(Var(n))]
+    for chain, interval in intervals:
+        drivers = [module.loops[n] for n in chain.fill_loops if interval.start.coefficient(Var(n))]
         if not drivers or not _can_retime(loop := drivers[-1]):
             continue
-        stride = abs(side.start.coefficient(loop.var))
-        if side.width > stride:
-            step = math.gcd(*(other.start.coefficient(loop.var) for _, other in sides))
-            first = side.start.replace({loop.var: linearize(loop.start)})
+        stride = abs(interval.start.coefficient(loop.var))
+        if interval.width > stride:
+            step = math.gcd(*(other.start.coefficient(loop.var) for _, other in intervals))
+            first = interval.start.replace({loop.var: linearize(loop.start)})
             # Padding before the first element needs no fetching.
-            is_rising = not first.terms and side.start.coefficient(loop.var) > 0
-            padding = min(max(-first.constant, 0), side.width - 1) if is_rising else 0
-            lead = (side.width - 1 - padding) // (stride // step)
+            is_rising = not first.terms and interval.start.coefficient(loop.var) > 0
+            padding = min(max(-first.constant, 0), interval.width - 1) if is_rising else 0
+            lead = (interval.width - 1 - padding) // (stride // step)
             lead = max(lead, timings[loop.id].lead if loop.id in timings else 0)
             timings[loop.id] = _Timing(linearize(loop.start).constant, lead, step)
     return timings
@@ -89,16 +85,16 @@ def _can_retime(loop: For) -> bool:
     return bool(loop.extent) and not any(loop.id in variables(f.start, f.stop) for f in inner)
 
 
-def _retime_side(side: Side, timings: dict[int, _Timing]) -> Side:
-    start = side.start
+def _retime_interval(interval: Interval, timings: dict[int, _Timing]) -> Interval:
+    start = interval.start
     for loop_id, timing in timings.items():
         k = start.coefficient(Var(loop_id))
         start += (variable(loop_id) - timing.lead) * (k // timing.step) + k * timing.start
         start -= variable(loop_id) * k
-    return Side(start, side.width)
+    return Interval(start, interval.width)
 
 
-def _retime_loop(loop: For, guard: Expr, timings: dict[int, _Timing], spines: set[int]) -> For:
+def _retime_loop(loop: For, guard: Expr, timings: dict[int, _Timing], fill_loops: set[int]) -> For:
     if timing := timings.get(loop.id):
         elapsed = variable(loop.id) - timing.lead
         steps = make.binary("floordiv", elapsed.expr(), timing.step)
@@ -111,7 +107,7 @@ def _retime_loop(loop: For, guard: Expr, timings: dict[int, _Timing], spines: se
         guard = make.logical("and", guard, on_time)
         stop = Const(timing.lead + (loop.static_extent - 1) * timing.step + 1)
         loop = replace(loop, start=Const(0), stop=stop, body=body)
-    return replace(loop, body=_guard_block(loop.body, guard, timings, spines))
+    return replace(loop, body=_guard_block(loop.body, guard, timings, fill_loops))
 
 
 def _cancel(expr: Expr, quotient: Expr, dividend: Linear, step: int) -> Expr:
@@ -125,37 +121,39 @@ def _cancel(expr: Expr, quotient: Expr, dividend: Linear, step: int) -> Expr:
     return (form - Linear(((quotient, k),)) + dividend * (k // step)).expr()
 
 
-def _guard_block(block: Block, guard: Expr, timings: dict[int, _Timing], spines: set[int]) -> Block:
-    """Runs everything under `guard`, except the spine's loops themselves."""
+def _guard_block(
+    block: Block, guard: Expr, timings: dict[int, _Timing], fill_loops: set[int]
+) -> Block:
+    """Puts everything under `guard`, except the fill loops themselves."""
 
-    def holds_spine(stmt: Stmt) -> bool:
-        return any(isinstance(each, For) and each.id in spines for each in walk([stmt]))
+    def has_fill_loop(stmt: Stmt) -> bool:
+        return any(isinstance(each, For) and each.id in fill_loops for each in walk([stmt]))
 
     def descend(stmt: Stmt) -> Block:
         match stmt:
             case Alloc():
                 return (stmt,)
             case Let(value=value):
-                idle = make.zero(value.dtype)
-                return (
-                    stmt
-                    if is_pure(value)
-                    else replace(stmt, value=make.select(guard, value, idle)),
-                )
-            case For() if stmt.id in spines and is_pure(stmt.start, stmt.stop):
-                return (_retime_loop(stmt, guard, timings, spines),)
+                guarded = make.select(guard, value, make.zero(value.dtype))
+                return (stmt if is_pure(value) else replace(stmt, value=guarded),)
+            case For() if stmt.id in fill_loops and is_pure(stmt.start, stmt.stop):
+                return (_retime_loop(stmt, guard, timings, fill_loops),)
             case Stage():
-                return (replace(stmt, body=_guard_block(stmt.body, guard, timings, spines)),)
+                return (replace(stmt, body=_guard_block(stmt.body, guard, timings, fill_loops)),)
             case If(condition, then, ()) if is_pure(condition):
-                return _guard_block(then, make.logical("and", guard, condition), timings, spines)
-        # Another chain starts somewhere in here, out of this one's way.
-        inner = map_blocks(stmt, lambda body: _guard_block(body, TRUE, timings, spines))
+                return _guard_block(
+                    then, make.logical("and", guard, condition), timings, fill_loops
+                )
+        # This statement holds the first loop of another chain, which may be guarded as a whole.
+        inner = map_blocks(stmt, lambda body: _guard_block(body, TRUE, timings, fill_loops))
         return make.guarded(guard, (inner,))
 
-    if not any(map(holds_spine, block)):
+    if not any(map(has_fill_loop, block)):
         return make.guarded(guard, block)
     result: Block = ()
-    for is_special, run in groupby(block, lambda s: isinstance(s, (Alloc, Let)) or holds_spine(s)):
+    for is_special, run in groupby(
+        block, lambda s: isinstance(s, (Alloc, Let)) or has_fill_loop(s)
+    ):
         if is_special:
             result += tuple(new for stmt in run for new in descend(stmt))
         else:

@@ -1,4 +1,4 @@
-"""The box around what one iteration reads. It decides speed, never correctness."""
+"""Finds the sliding window: the bounding box of one iteration's reads. It only affects speed."""
 
 from __future__ import annotations
 
@@ -20,21 +20,21 @@ from hcl.passes.opt.simplify import simplify_node
 
 
 @dataclass(frozen=True, slots=True)
-class Side:
-    """Along one dimension, the box holds `width` indices from `start`, a function of loops."""
+class Interval:
+    """One dimension of a window: `width` indices from `start`, which depends on the loops."""
 
     start: Linear
     width: int
 
 
-Window: TypeAlias = tuple[Side, ...]
+Window: TypeAlias = tuple[Interval, ...]
 
 
 def find_window(affine: Affine, reads: Sequence[Access], loop: int) -> Window | None:
-    """The box for one iteration of `loop`, guards ignored, if it slides without changing shape."""
+    """Returns the window of `loop`, ignoring guards, or None if its shape is not constant."""
     loop_ids = reads[0].loop_ids
     outer = {Var(each) for each in loop_ids[: loop_ids.index(loop) + 1]}
-    sides, has_borders = [], False
+    intervals, has_borders = [], False
     middles = {f.id: Const(sum(affine.ranges.of(f.var)) // 2) for f in affine.module.loops.values()}
     for dim in range(len(reads[0].indices)):
         starts, spans = {}, []
@@ -51,15 +51,15 @@ def find_window(affine: Affine, reads: Sequence[Access], loop: int) -> Window | 
         if len(starts) != 1:
             return None
         low, high = hull(*spans)
-        sides.append(Side(starts.popitem()[1] + low, high - low + 1))
-    window = tuple(sides)
+        intervals.append(Interval(starts.popitem()[1] + low, high - low + 1))
+    window = tuple(intervals)
     if has_borders and not affine.footprint(reads, len(outer)).is_subset(box_of(affine, window)):
         return None
     return window
 
 
 def _in_the_interior(index: Expr, outer: set[Var], middles: Mapping[int, Expr]) -> Expr:
-    """An index that is clamped or mirrored at the borders, as it is in the middle of its loops."""
+    """Removes border clamping or mirroring from an index, by taking the mid-loop case."""
 
     def at_middle(expr: Expr) -> Expr:
         known = substitution(middles)
@@ -85,10 +85,10 @@ def _in_the_interior(index: Expr, outer: set[Var], middles: Mapping[int, Expr]) 
 
 def box_of(affine: Affine, window: Window) -> Set:
     """The elements in the window, for each iteration."""
-    sides = zip(element_names(len(window)), window, strict=True)
+    intervals = zip(element_names(len(window)), window, strict=True)
     return sets.intersection(
-        sets.between(offset_from(affine, name, side.start), 0, side.width - 1)
-        for name, side in sides
+        sets.between(offset_from(affine, name, interval.start), 0, interval.width - 1)
+        for name, interval in intervals
     )
 
 

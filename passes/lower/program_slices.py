@@ -1,4 +1,4 @@
-"""Lets a rewrite of a few stages take no longer in a long program than in a short one."""
+"""Slices a module, so that rewriting a few stages costs the same in a program of any length."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from hcl.ir.stmt import Block, Let, OnDevice, Stage, Stmt
 from hcl.ir.walk import buffers_declared, buffers_used, walk
 
 
-class Excerpts:
-    """A module in parts, each of which starts as one outermost statement of the host or a device.
+class ProgramSlices:
+    """Holds a module as parts: one for each top-level statement of the host or a device.
 
-    In an excerpt each part follows an empty stage, whose negative id says where it goes back.
+    In a slice, an empty marker stage precedes each part. Its negative id is the part's position.
     """
 
     def __init__(self, module: Module) -> None:
@@ -30,15 +30,16 @@ class Excerpts:
                 self._parts.append((inner,))
                 self._scopes.append(at if is_scope else None)
         self._lets = {n for n, (stmt,) in enumerate(self._parts) if isinstance(stmt, Let)}
-        # The parts that hold each stage, and that use each tensor or anything derived from it.
+        # For each stage, and each tensor with its derived buffers, the parts that contain or use
+        # it.
         self._holders: defaultdict[int, set[int]] = defaultdict(set)
         for n, part in enumerate(self._parts):
             stages = (stmt.id for stmt in walk(part) if isinstance(stmt, Stage))
             for node in (*stages, *(self._buffers[buffer].root for buffer in buffers_used(part))):
                 self._holders[node].add(n)
 
-    def about(self, nodes: Collection[int], directives: Sequence[Directive]) -> Module:
-        """The parts with these stages or tensors. Buffers from elsewhere become parameters."""
+    def extract(self, nodes: Collection[int], directives: Sequence[Directive]) -> Module:
+        """Returns the parts that use these stages or tensors. Outside buffers become parameters."""
         numbers = sorted(self._lets.union(*(self._holders[node] for node in nodes)))
         body = self._joined((n, (Stage(~n, "", ()), *self._parts[n])) for n in numbers)
         own = buffers_declared(body)
@@ -46,19 +47,19 @@ class Excerpts:
         params = tuple(self._buffers[buffer] for buffer in sorted(needed))
         return replace(self._module, params=params, body=body, directives=tuple(directives))
 
-    def put_back(self, excerpt: Module) -> None:
-        """Its parts may have changed, but use no other tensors than they did."""
+    def merge(self, sliced: Module) -> None:
+        """Puts a rewritten slice back. Its parts must not use any tensors that they did not use."""
         number = 0
-        for outer in excerpt.body:
+        for outer in sliced.body:
             for stmt in outer.body if isinstance(outer, OnDevice) else (outer,):
                 if isinstance(stmt, Stage) and stmt.id < 0:
                     self._parts[number := ~stmt.id] = ()
                 else:
                     self._parts[number] += (stmt,)
-        self._buffers.update(excerpt.buffers)
-        self._module = replace(self._module, next_id=excerpt.next_id)
+        self._buffers.update(sliced.buffers)
+        self._module = replace(self._module, next_id=sliced.next_id)
 
-    def whole(self) -> Module:
+    def full_module(self) -> Module:
         return replace(self._module, body=self._joined(enumerate(self._parts)))
 
     def _joined(self, parts: Iterable[tuple[int, Block]]) -> Block:

@@ -1,4 +1,4 @@
-"""Gives a Let to each index that reads memory, so that a rewrite may repeat it at no cost."""
+"""Hoists indices that read memory into Lets, so that a later rewrite can duplicate them."""
 
 from __future__ import annotations
 
@@ -11,31 +11,31 @@ from hcl.ir.stmt import Assert, Block, Break, If, Let, Stmt, Store, While
 from hcl.ir.walk import is_pure, map_expressions, reads_memory, subexpressions
 
 
-def with_lookups_named(stmt: Stmt, buffers: set[int], ids: Ids) -> Block:
-    """Names such indices of `buffers`. Each is still evaluated only where it was before.
+def hoist_indirect_indices(stmt: Stmt, buffers: set[int], ids: Ids) -> Block:
+    """Hoists such indices of `buffers`. Each keeps the condition under which it was evaluated.
 
     B[i] = select(K[i] > 0, A[P[i]], 0)   ->    let g = K[i] > 0
                                                 let p = select(g, P[i], 0)
                                                 B[i] = select(g, A[p], 0)
     """
-    namer = _Namer(stmt, buffers, ids)
+    hoister = _Hoister(stmt, buffers, ids)
     if isinstance(stmt, Assert):
-        # The message is worked out only after a failure.
-        holds = namer.guard(namer.visit(stmt.condition), TRUE, stmt.values)
-        values = tuple(namer.visit(value, make.negate(holds)) for value in stmt.values)
+        # The message's values are evaluated only if the assertion fails.
+        holds = hoister.guard(hoister.visit(stmt.condition), TRUE, stmt.values)
+        values = tuple(hoister.visit(value, make.negate(holds)) for value in stmt.values)
         stmt = replace(stmt, condition=holds, values=values)
     else:
-        stmt = map_expressions(stmt, namer.visit)
+        stmt = map_expressions(stmt, hoister.visit)
     if isinstance(stmt, Store) and stmt.buffer in buffers:
-        stmt = replace(stmt, indices=tuple(namer.index(index, TRUE) for index in stmt.indices))
-    if isinstance(stmt, While) and namer.lets:
+        stmt = replace(stmt, indices=tuple(hoister.index(index, TRUE) for index in stmt.indices))
+    if isinstance(stmt, While) and hoister.lets:
         leave = If(make.negate(stmt.condition), (Break(stmt.id, loc=stmt.loc),), loc=stmt.loc)
-        return (replace(stmt, condition=TRUE, body=(*namer.lets.values(), leave, *stmt.body)),)
-    return (*namer.lets.values(), stmt)
+        return (replace(stmt, condition=TRUE, body=(*hoister.lets.values(), leave, *stmt.body)),)
+    return (*hoister.lets.values(), stmt)
 
 
-class _Namer:
-    """`reached` tells whether an expression is evaluated. It is pure wherever a Let needs it."""
+class _Hoister:
+    """`reached` is the condition under which an expression is evaluated."""
 
     def __init__(self, stmt: Stmt, buffers: set[int], ids: Ids) -> None:
         self._loc, self._buffers, self._ids = stmt.loc, buffers, ids
@@ -52,19 +52,19 @@ class _Namer:
         return expr.with_operands(operands)
 
     def index(self, index: Expr, reached: Expr) -> Expr:
-        return self._named(index, reached) if reads_memory(index) else index
+        return self._hoist(index, reached) if reads_memory(index) else index
 
     def guard(self, condition: Expr, reached: Expr, guarded: tuple[Expr, ...]) -> Expr:
-        """Every Let under a condition repeats it."""
-        if is_pure(condition) or not any(map(self._is_lookup, subexpressions(*guarded))):
+        """Hoists an impure condition too, since each Let that it guards would repeat it."""
+        if is_pure(condition) or not any(map(self._is_indirect_load, subexpressions(*guarded))):
             return condition
-        return self._named(condition, reached)
+        return self._hoist(condition, reached)
 
-    def _is_lookup(self, expr: Expr) -> bool:
+    def _is_indirect_load(self, expr: Expr) -> bool:
         is_read = isinstance(expr, Load) and expr.buffer in self._buffers
         return is_read and reads_memory(*expr.operands)
 
-    def _named(self, expr: Expr, reached: Expr) -> Expr:
+    def _hoist(self, expr: Expr, reached: Expr) -> Expr:
         if (value := make.select(reached, expr, make.zero(expr.dtype))) not in self.lets:
             self.lets[value] = Let(self._ids.fresh(), value, loc=self._loc)
         return self.lets[value].var
