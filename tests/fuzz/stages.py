@@ -274,7 +274,7 @@ class Stages:
 
     def scatter(self, source):
         rng = self.rng
-        bins = hcl.compute((4,), lambda i: i, f"{self.name}_bins")
+        bins = hcl.compute((4,), lambda i: i, f"{self.name}_bins", "int32")
         by_data, adds = rng.random() < 0.5, rng.random() < 0.7
 
         def body(*at):
@@ -338,7 +338,7 @@ class Stages:
         """An imperfect nest, which slides a window along each row and reads it elsewhere too."""
         rng, (sides, shape) = self.rng, self.window(source)
         origin, (*outer, extent) = self.origin(sides, shape), shape
-        result = hcl.compute(tuple(shape), lambda *at: at[-1], f"{self.name}_rows")
+        result = hcl.compute(tuple(shape), lambda *at: at[-1], f"{self.name}_rows", "int32")
 
         def add_window(at):
             taps = self.taps(sides)

@@ -60,3 +60,17 @@ def test_it_takes_knobs(capsys):
 def test_a_wrong_call_exits_with_2(arguments, message, capsys):
     assert main(["tune", *arguments.split()]) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", ["build", "run", "tune --trials 1"])
+def test_each_command_takes_strict_float(command, tmp_path, capsys):
+    (tmp_path / "fused.py").write_text(
+        "import hcl\nhcl.init('float32')\nA = hcl.placeholder((16, 16))\n"
+        "s = hcl.create_schedule([A, C := hcl.ops.matmul(A, A)])\ns[C].vectorize(1)\n"
+    )
+    target = "llvm-ir" if command == "build" else "cpu"
+    assert main([*command.split(), "fused.py", "-t", target, "--strict-float"]) == 0
+    assert "fmuladd" not in capsys.readouterr().out
+    if command == "build":
+        assert main([command, "fused.py", "-t", target]) == 0
+        assert "fmuladd" in capsys.readouterr().out
