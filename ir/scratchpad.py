@@ -29,13 +29,13 @@ def occupied_bytes(buffer: Buffer) -> int:
 
 
 @dataclass(slots=True)
-class Stretch:
+class PositionRange:
     """Statements from `first` to `last`, numbered from 1 in the order of the text."""
 
     first: int
     last: int
 
-    def meets(self, other: Stretch) -> bool:
+    def meets(self, other: PositionRange) -> bool:
         return self.first <= other.last and other.first <= self.last
 
 
@@ -44,12 +44,12 @@ class Lifetime:
     """From a buffer's first use to its last, with the whole of any loop or command in between."""
 
     buffer: Buffer
-    used: Stretch
+    used: PositionRange
     # The loops around its Alloc, outermost first.
-    loops: tuple[Stretch, ...]
+    loops: tuple[PositionRange, ...]
 
     @property
-    def live(self) -> Stretch:
+    def live(self) -> PositionRange:
         """With two slots, one is being filled or drained all through the loop."""
         return self.loops[-1] if self.buffer.slots > 1 and self.loops else self.used
 
@@ -62,7 +62,9 @@ def lifetimes(block: Block) -> list[Lifetime]:
     finder = _Finder()
     finder.block(block)
     return [
-        Lifetime(buffer, Stretch(min(u.first for u in uses), max(u.last for u in uses)), loops)
+        Lifetime(
+            buffer, PositionRange(min(u.first for u in uses), max(u.last for u in uses)), loops
+        )
         for buffer, loops, uses in finder.found.values()
         if uses
     ]
@@ -70,17 +72,17 @@ def lifetimes(block: Block) -> list[Lifetime]:
 
 @dataclass
 class _Finder:
-    found: dict[int, tuple[Buffer, tuple[Stretch, ...], list[Stretch]]] = field(
+    found: dict[int, tuple[Buffer, tuple[PositionRange, ...], list[PositionRange]]] = field(
         default_factory=dict
     )
     _position: int = 0
     # The loops and commands around the present statement.
-    _open: list[Stretch] = field(default_factory=list)
+    _open: list[PositionRange] = field(default_factory=list)
 
     def block(self, block: Block) -> None:
         for stmt in block:
             self._position += 1
-            here = Stretch(self._position, self._position)
+            here = PositionRange(self._position, self._position)
             is_whole = isinstance(stmt, (For, While)) or unit_of(stmt) is not None
             if isinstance(stmt, Alloc) and stmt.buffer.space == Space.SCRATCHPAD:
                 self.found[stmt.buffer.id] = stmt.buffer, tuple(self._open), []

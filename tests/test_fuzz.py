@@ -151,7 +151,7 @@ def test_catches_a_reuse_buffer_that_reads_go_around(monkeypatch):
 @pytest.mark.parametrize(
     ("target", "fault", "cause"),
     [
-        ("tiles.Footprints._is_overwritten", lambda _, box, uses, whole: True, "npu|NPU"),
+        ("footprints.Footprints._is_overwritten", lambda _, box, uses, whole: True, "npu|NPU"),
         ("allocate.occupied_bytes", lambda buffer: 0, "check_addresses"),
     ],
     ids=["a tile that is not loaded", "tiles that overlap"],

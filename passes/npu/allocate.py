@@ -1,4 +1,4 @@
-"""Gives each buffer of the scratchpad an address. Those never live together may share one."""
+"""Assigns scratchpad addresses. Buffers with disjoint live ranges may share one."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from hcl.passes.npu.context import device_of, does_not_fit
 
 
 def allocate(module: Module) -> Module:
-    """An address that is given already stays."""
-    npu, lives = device_of(module), placed_in_order(lifetimes(module.body))
-    if highest(lives) > npu.scratchpad.bytes:
+    """`alloc A.tile` gets the lowest free address. Buffers that have an address keep it."""
+    npu, lives = device_of(module), assign_addresses(lifetimes(module.body))
+    if peak_address(lives) > npu.scratchpad.bytes:
         live = fullest(lives)
         advice = "Use a device with a larger scratchpad, or lower the program for this one"
         raise does_not_fit(npu, module.name, live, advice, live[-1].loc)
@@ -28,12 +28,12 @@ def allocate(module: Module) -> Module:
     return module.with_buffers(placed)
 
 
-def highest(lives: Iterable[Lifetime]) -> int:
+def peak_address(lives: Iterable[Lifetime]) -> int:
     return max((addresses(life.buffer).stop for life in lives), default=0)
 
 
-def lowest_free(life: Lifetime, placed: Iterable[Lifetime]) -> Lifetime:
-    """At the lowest address that is free for all of its lifetime."""
+def first_fit(life: Lifetime, placed: Iterable[Lifetime]) -> Lifetime:
+    """Places a buffer at the lowest address that is free for its whole live range."""
     address, size = 0, occupied_bytes(life.buffer)
     taken = (addresses(other.buffer) for other in placed if other.meets(life))
     for span in sorted(taken, key=lambda span: span.start):
@@ -43,14 +43,14 @@ def lowest_free(life: Lifetime, placed: Iterable[Lifetime]) -> Lifetime:
     return replace(life, buffer=replace(life.buffer, address=address))
 
 
-def placed_in_order(lives: Sequence[Lifetime]) -> list[Lifetime]:
-    """In the order of the Allocs, no buffer ends higher than it would on a stack."""
+def assign_addresses(lives: Sequence[Lifetime]) -> list[Lifetime]:
+    """Places buffers in Alloc order, so that none ends higher than it would on a stack."""
     placed = [life for life in lives if life.buffer.address is not None]
-    waiting = [life for life in lives if life.buffer.address is None]
-    starts = list(accumulate((life.live.first for life in reversed(waiting)), min))
-    rivals = placed
-    for life, earliest in zip(waiting, reversed(starts), strict=True):
-        rivals = [other for other in rivals if other.live.last >= earliest]
-        rivals.append(lowest_free(life, rivals))
-        placed.append(rivals[-1])
+    unplaced = [life for life in lives if life.buffer.address is None]
+    starts = list(accumulate((life.live.first for life in reversed(unplaced)), min))
+    interfering = placed
+    for life, earliest in zip(unplaced, reversed(starts), strict=True):
+        interfering = [other for other in interfering if other.live.last >= earliest]
+        interfering.append(first_fit(life, interfering))
+        placed.append(interfering[-1])
     return placed

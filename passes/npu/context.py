@@ -1,4 +1,4 @@
-"""What the steps of tiling share while they rebuild one module."""
+"""The state that the steps of tiling share while they rebuild one module."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def device_of(module: Module) -> Npu:
 
 @dataclass(frozen=True)
 class Tiling:
-    # By loop. Each that is cut has fewer iterations in a tile than in all.
+    # The tile size of each loop. A loop is tiled if this is less than its trip count.
     sizes: dict[int, int]
     # The loops over tiles, outermost first.
     order: tuple[int, ...]
@@ -37,12 +37,12 @@ class Context:
     npu: Npu
     ids: Ids
     ranges: Ranges
-    # Grows with each tile.
+    # All buffers by id, including the tiles created so far.
     buffers: dict[int, Buffer]
     notes: list[str] = field(default_factory=list)
     # The stages whose `systolic` has been carried out.
     on_array: set[int] = field(default_factory=set)
-    # The tiles that each nest was given, for autoschedule to spell out.
+    # The tiling chosen for each nest, which autoschedule turns into schedule calls.
     tilings: list[Tiling] = field(default_factory=list)
 
     @staticmethod
@@ -74,7 +74,7 @@ class Context:
     def command(
         self, unit: str, name: str, loops: Sequence[For], body: Block, loc: Location | None
     ) -> Block:
-        """Everything that it defines gets a fresh id, so commands may be built from one loop."""
+        """Builds a command for a unit. It gets fresh ids, so commands can share their loops."""
         stage = Stage(self.ids.fresh(), name, nest(loops, body), (Hint(unit),), loc=loc)
         return clone((stage,), self.ids.fresh)[0]
 

@@ -1,4 +1,4 @@
-"""The cycles that each unit takes. The search for tile sizes and the simulator share them."""
+"""The cycle cost model of each unit, shared by the tile-size search and the simulator."""
 
 from __future__ import annotations
 
@@ -33,9 +33,9 @@ def ceiling(count: N, divisor: int) -> N:
 
 
 def _operations(npu: Npu, roots: Iterable[e.Expr]) -> tuple[int, int]:
-    """The cycles of plain arithmetic, and of divisions and functions.
+    """Returns the cycles of plain arithmetic, and those of divisions and math functions.
 
-    Addresses and masks that follow from loop counters cost nothing. Arithmetic on data costs the
+    Addresses and masks that depend only on loop counters are free. Arithmetic on data costs the
     same in an index or a condition as it does in a value.
     """
     plain = special = 0
@@ -59,19 +59,19 @@ def _operations(npu: Npu, roots: Iterable[e.Expr]) -> tuple[int, int]:
 
 
 def lane_cycles(npu: Npu, block: Block) -> int:
-    """For one point of a command; 0 if it only moves data. Both arms of a condition run."""
+    """Returns the cycles of one iteration, counting both arms of a condition. A copy is 0."""
     statements = (stmt for stmt in walk(block) if not isinstance(stmt, For))
     return max(_operations(npu, (value for stmt in statements for value in expressions(stmt))))
 
 
 def scalar_cycles(npu: Npu, stmt: Stmt) -> int:
-    """For a statement itself: a cycle for it, for each load and for each operation."""
+    """Returns one cycle for the statement, plus those of its own loads and operations."""
     loads = sum(isinstance(each, e.Load) for each in subexpressions(*expressions(stmt)))
     return 1 + loads + sum(_operations(npu, expressions(stmt)))
 
 
 def totals(trips: Iterable[tuple[str | None, N]], one: N) -> dict[str | None, N]:
-    """The product of the trip counts in each role."""
+    """Multiplies the trip counts of the loops that have the same role."""
     found: dict[str | None, N] = dict.fromkeys((None, *ROLES), one)
     for role, count in trips:
         found[role] = found[role] * count
@@ -79,7 +79,7 @@ def totals(trips: Iterable[tuple[str | None, N]], one: N) -> dict[str | None, N]
 
 
 def array_cycles(npu: Npu, counts: dict[str | None, N]) -> N:
-    """On one array, with SCALE-Sim's cycles for each fold."""
+    """Returns the cycles on one systolic array, with SCALE-Sim's formula for each fold."""
     rows, columns = npu.systolic.rows, npu.systolic.columns
     m, n, k = counts["array_m"], counts["array_n"], counts["array_k"]
     if npu.systolic.dataflow == "ws":
@@ -101,11 +101,11 @@ def command_cycles(npu: Npu, unit: str, counts: dict[str | None, N], operations:
     if not operations:
         words = max(npu.scratchpad.bytes_per_cycle // _WORD_BYTES, lanes)
         return counts[None] * ceiling(counts["lanes"], words)
-    # Results leave through a tree across the lanes.
+    # The last term is the latency of the reduction tree across the lanes.
     return counts[None] * ceiling(counts["lanes"], lanes) * operations + lanes.bit_length()
 
 
 def request_cycles(npu: Npu) -> float:
-    """How long a request holds up the next: by bandwidth, or by how many can be under way."""
+    """Returns the interval between DRAM requests, limited by bandwidth or requests in flight."""
     dram = npu.dram
     return max(dram.request_bytes / dram.bytes_per_cycle, dram.latency / dram.requests_in_flight)

@@ -14,8 +14,8 @@ from hcl.passes.analysis.lifetimes import named_by_directives
 from hcl.passes.opt.simplify import simplify
 
 
-def split_into_digits(module: Module) -> Module:
-    """The order of iterations stays as it is.
+def split_divided_loops(module: Module) -> Module:
+    """Splits each such loop by its divisor, which keeps the order of iterations.
 
     for i in range(0, 12)                  for i in range(0, 3)
       B[i] = A[i // 4, i % 4]       ->       for i.digit in range(0, 4)

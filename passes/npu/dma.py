@@ -1,4 +1,4 @@
-"""Strided DMA between a box of a tensor and its tile. What lies outside the tensor is skipped."""
+"""Builds strided DMA commands between a tensor and its tile, clipped to the tensor's bounds."""
 
 from __future__ import annotations
 
@@ -32,68 +32,45 @@ class Edge:
         return first, make.add(self.slot(make.binary("min", self.high, extent - 1)), 1)
 
 
-def _loops(context: Context, spans: Sequence[tuple[Expr, Expr]]) -> list[For]:
-    return [For(context.ids.fresh(), f"d{dim}", *ends, ()) for dim, ends in enumerate(spans)]
+@dataclass(frozen=True, slots=True)
+class TileDma:
+    """The transfers between `tile` and the box of `tensor` that `edges` describe."""
 
+    context: Context
+    tensor: Buffer
+    tile: Buffer
+    edges: Sequence[Edge]
+    loc: Location | None
 
-def _box_loops(context: Context, tensor: Buffer, edges: Sequence[Edge]) -> list[For]:
-    return _loops(context, list(map(Edge.slots_within, edges, tensor.shape)))
+    def transfer(self, verb: str, spans: Sequence[tuple[Expr, Expr]] = ()) -> Block:
+        """Builds a "load" or a "store" of the slots in `spans`, or by default of the whole box."""
+        ranges = enumerate(spans or self._spans())
+        loops = [For(self.context.ids.fresh(), f"d{dim}", *ends, ()) for dim, ends in ranges]
+        slots: tuple[Expr, ...] = tuple(loop.var for loop in loops)
+        ends = [
+            (self.tile.id, slots),
+            (self.tensor.id, tuple(map(Edge.element, self.edges, slots))),
+        ]
+        target, source = ends if verb == "load" else ends[::-1]
+        copy = Store(*target, Load(*source, self.tile.dtype), loc=self.loc)
+        return self.context.command("dma", f"{self.tensor.name}.{verb}", loops, (copy,), self.loc)
 
+    def _spans(self) -> list[tuple[Expr, Expr]]:
+        return list(map(Edge.slots_within, self.edges, self.tensor.shape))
 
-def _move(
-    context: Context,
-    tensor: Buffer,
-    tile: Buffer,
-    edges: Sequence[Edge],
-    loc: Location | None,
-    loops: Sequence[For],
-    verb: str,
-) -> Block:
-    slots: tuple[Expr, ...] = tuple(loop.var for loop in loops)
-    ends = [(tile.id, slots), (tensor.id, tuple(map(Edge.element, edges, slots)))]
-    target, source = ends if verb == "load" else ends[::-1]
-    copy = Store(*target, Load(*source, tile.dtype), loc=loc)
-    return context.command("dma", f"{tensor.name}.{verb}", loops, (copy,), loc)
+    def load_with_halo(self, halo: Buffer, dim: int, is_first: Expr) -> Block:
+        """Loads a tile, keeping its overlap with the next in `halo` so that it is fetched once."""
+        kept, width, edges = halo.shape[dim], self.tile.shape[dim], list(self.edges)
+        edges[dim] = replace(edges[dim], high=edges[dim].element(Const(width - 1)))
+        full = replace(self, edges=edges)
+        spans, skipped = full._spans(), make.select(is_first, Const(0), Const(kept))
+        spans[dim] = make.binary("max", spans[dim][0], skipped), spans[dim][1]
 
+        def on_chip(verb: str, shift: int) -> Block:
+            box = [Edge(Const(0), Const(extent - 1)) for extent in halo.shape]
+            box[dim] = Edge(Const(shift), Const(shift + kept - 1))
+            dma = TileDma(self.context, self.tile, halo, box, self.loc)
+            return dma.transfer(verb, [(Const(0), Const(extent)) for extent in halo.shape])
 
-def load_tile(
-    context: Context, tensor: Buffer, tile: Buffer, edges: Sequence[Edge], loc: Location | None
-) -> Block:
-    return _move(context, tensor, tile, edges, loc, _box_loops(context, tensor, edges), "load")
-
-
-def store_tile(
-    context: Context, tensor: Buffer, tile: Buffer, edges: Sequence[Edge], loc: Location | None
-) -> Block:
-    return _move(context, tensor, tile, edges, loc, _box_loops(context, tensor, edges), "store")
-
-
-def load_with_halo(
-    context: Context,
-    tensor: Buffer,
-    tile: Buffer,
-    edges: Sequence[Edge],
-    loc: Location | None,
-    halo: Buffer,
-    dim: int,
-    is_first: Expr,
-) -> Block:
-    """The slices that a tile shares with the next wait in `halo`, and are not fetched again."""
-    kept, width = halo.shape[dim], tile.shape[dim]
-    edges = [*edges]
-    edges[dim] = replace(edges[dim], high=edges[dim].element(Const(width - 1)))
-    loops = _box_loops(context, tensor, edges)
-    fresh = make.binary("max", loops[dim].start, make.select(is_first, Const(0), Const(kept)))
-    loops[dim] = replace(loops[dim], start=fresh)
-
-    def on_chip(verb: str, shift: int) -> Block:
-        box = [Edge(Const(0), Const(extent - 1)) for extent in halo.shape]
-        box[dim] = Edge(Const(shift), Const(shift + kept - 1))
-        whole = _loops(context, [(Const(0), Const(extent)) for extent in halo.shape])
-        return _move(context, tile, halo, box, loc, whole, verb)
-
-    return (
-        *make.guarded(make.negate(is_first), on_chip("store", 0)),
-        *_move(context, tensor, tile, edges, loc, loops, "load"),
-        *on_chip("load", width - kept),
-    )
+        restore = make.guarded(make.negate(is_first), on_chip("store", 0))
+        return (*restore, *full.transfer("load", spans), *on_chip("load", width - kept))

@@ -1,4 +1,4 @@
-"""Runs neighbouring stages row by row together, so that what they share stays on chip."""
+"""Fuses adjacent stages row by row, so that the data they share stays in the scratchpad."""
 
 from __future__ import annotations
 
@@ -28,26 +28,26 @@ from hcl.ir.walk import (
 )
 from hcl.passes.analysis.accesses import collect_accesses
 from hcl.passes.npu.context import Context
+from hcl.passes.npu.footprints import Footprints
+from hcl.passes.npu.memories import RESIDENT_SHARE
 from hcl.passes.npu.nest import Scope, analyse_nest
 from hcl.passes.npu.search import Search
-from hcl.passes.npu.spaces import RESIDENT_SHARE
-from hcl.passes.npu.tiles import Footprints
 
 # A stage that touches less than this share of the scratchpad is not worth a search.
 _LEAST_SHARE = 1 / 64
-# Past the ids of any module, for what a trial declares.
+# Above every id of a real module, for the buffers that a trial tiling declares.
 _UNUSED_ID = 1 << 48
 
 
 def fuse_stages(module: Module) -> Module:
-    """Two stages share the outer loops in which each touches only its own row of the other's data.
+    """Fuses the outer loops whose iterations each touch only their own row of the shared data.
 
         for i: for j: T[i, j] = exp(X[i, j])         for i:
         for i: for j: S[i] += T[i, j]          ->      alloc T[n]
                                                        for j: T[j] = exp(X[i, j])
                                                        for j: S[i] += T[j]
 
-    They are fused only if the best tiles of both together beat the best of each. A stage that the
+    Stages are fused only if their best joint tiling beats their separate ones. A stage that the
     schedule has tiled, moved into or given `compute_root` is left alone.
     """
     if module.npu is None or has_commands(module):
@@ -68,11 +68,15 @@ def _touched(stmt: Stmt) -> set[int]:
 
 def _are_independent(one: Stmt, other: Stmt) -> bool:
     changing = buffers_written((one, other))
-    return _is_free(one) and _is_free(other) and not _touched(one) & _touched(other) & changing
+    return (
+        _is_unscheduled(one)
+        and _is_unscheduled(other)
+        and not _touched(one) & _touched(other) & changing
+    )
 
 
-def _is_free(stmt: Stmt) -> TypeGuard[Stage]:
-    """Whether it is a plain nest, and the schedule asks nothing of it."""
+def _is_unscheduled(stmt: Stmt) -> TypeGuard[Stage]:
+    """Whether the statement is a stage of plain loops, with no hints or derived buffers."""
     if not isinstance(stmt, Stage) or stmt.hints:
         return False
     return all(
@@ -112,15 +116,15 @@ class _Fuser:
         return tuple(s for s in result if not (isinstance(s, Alloc) and s.buffer.id in sunk))
 
     def _joined(self, first: Stmt, second: Stmt) -> Stage | None:
-        if not (_is_free(first) and _is_free(second)):
+        if not (_is_unscheduled(first) and _is_unscheduled(second)):
             return None
         buffers, shared = self._context.buffers, _touched(first) & _touched(second)
-        at_stake = sum(slot_bytes(buffers[buffer]) for buffer in _touched(first))
-        if not shared or at_stake < self._context.npu.scratchpad.bytes * _LEAST_SHARE:
+        footprint = sum(slot_bytes(buffers[buffer]) for buffer in _touched(first))
+        if not shared or footprint < self._context.npu.scratchpad.bytes * _LEAST_SHARE:
             return None
         changing = shared & buffers_written((first, second))
         ours, theirs = (command_nest(stage)[0] for stage in (first, second))
-        depth = min(_own_rows(first, ours, changing), _own_rows(second, theirs, changing))
+        depth = min(_row_depth(first, ours, changing), _row_depth(second, theirs, changing))
         pairs = list(zip(ours, theirs, strict=False))[:depth]
         while any((a.start, a.stop) != (b.start, b.stop) for a, b in pairs):
             pairs.pop()
@@ -149,7 +153,7 @@ class _Fuser:
 
 @lru_cache(maxsize=1024)
 def _best_score(npu: Npu, stage: Stage, outer: tuple[Buffer, ...]) -> float:
-    """Kept from one lowering to the next, since `autoschedule` lowers a program several times."""
+    """The result is cached, since `autoschedule` lowers a program several times."""
     context = Context.of(Module("", outer, (stage,), _UNUSED_ID, npu=npu))
     tree = analyse_nest(context, stage, Scope(stage.name))
     room = int(npu.scratchpad.bytes * (1 - RESIDENT_SHARE))
@@ -157,7 +161,7 @@ def _best_score(npu: Npu, stage: Stage, outer: tuple[Buffer, ...]) -> float:
     return plan.score + npu.control.launch_cycles if plan else math.inf
 
 
-def _own_rows(stage: Stage, loops: Sequence[For], buffers: set[int]) -> int:
+def _row_depth(stage: Stage, loops: Sequence[For], buffers: set[int]) -> int:
     """How many outer loops index, in order, the first dimensions of every access to `buffers`."""
     accesses = [each for each in collect_accesses(stage.body) if each.buffer in buffers]
     for dim, loop in enumerate(loops):

@@ -1,4 +1,4 @@
-"""Drops the requests that mean nothing to an NPU, and says so."""
+"""Drops the schedule requests that have no effect on an NPU, and adds a note for each."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _MEANINGFUL = ("root", "systolic", *TILE_HINTS)
 
 
 def note_ignored(module: Module) -> Module:
-    """There are no banks to choose, and the tiler picks the loops that run side by side."""
+    """`for x unroll` becomes `for x`: the tiler picks the parallel loops, and has no banks."""
     if has_commands(module):
         return module
     names = {buffer.id: buffer.name for buffer in module.buffers.values()}

@@ -1,4 +1,4 @@
-"""The questions about dependences that tiling asks. The usual answers need no solver."""
+"""The dependence tests that tiling needs. The common cases are decided without isl."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def is_parallel(context: Context, loop: For) -> bool:
     if any(write.buffer == CONSOLE for write in writes):
         return False
     shared = ([a for a in accesses if a.buffer == buffer] for buffer in {w.buffer for w in writes})
-    if all(_own_slice(loop, group, local) for group in shared):
+    if all(_touches_own_slice(loop, group, local) for group in shared):
         return True
     named = {loop.id, *(stmt.id for stmt in inside if isinstance(stmt, Let))}
     if any(not variables(*write.indices) & named for write in writes):
@@ -31,18 +31,18 @@ def is_parallel(context: Context, loop: For) -> bool:
     from hcl.passes.analysis.sets import TooComplexError
 
     try:
-        return obstacle(_alone(context, (loop,)), loop.id, "parallel") is None
+        return obstacle(_standalone_module(context, (loop,)), loop.id, "parallel") is None
     except TooComplexError:
         return False
 
 
-def _own_slice(loop: For, accesses: Sequence[Access], local: set[int]) -> bool:
+def _touches_own_slice(loop: For, accesses: Sequence[Access], local: set[int]) -> bool:
     """Whether, in some dimension, all accesses have one index that differs in each iteration."""
     for first, *others in zip(*(access.indices for access in accesses), strict=True):
         index = linearize(first, through_checks=True)
         rest = [atom for atom, _ in index.terms if atom != loop.var]
-        is_steady = is_pure(*rest) and not variables(*rest) & {loop.id, *local}
-        if index.coefficient(loop.var) and is_steady and all(each == first for each in others):
+        is_invariant = is_pure(*rest) and not variables(*rest) & {loop.id, *local}
+        if index.coefficient(loop.var) and is_invariant and all(each == first for each in others):
             return True
     return False
 
@@ -57,7 +57,7 @@ def may_read_own_write(context: Context, block: Block, read: Access) -> bool:
     reads = [each for each in accesses if not each.is_write and each.indices == read.indices]
     try:
         with sets.budget("find what a tile must hold"):
-            affine = Affine(_alone(context, block))
+            affine = Affine(_standalone_module(context, block))
             writes = (each for each in accesses if each.is_write)
             return any(dependence(affine, write, sink, 0) for write in writes for sink in reads)
     except sets.TooComplexError:
@@ -68,10 +68,10 @@ def replaces_all_of(context: Context, block: Block, buffer: int) -> bool:
     """Whether a block certainly writes every element of a tensor before it reads it."""
     from hcl.passes.analysis.coverage import needs_old_value
 
-    return not needs_old_value(_alone(context, block), block, buffer)
+    return not needs_old_value(_standalone_module(context, block), block, buffer)
 
 
-def _alone(context: Context, block: Block) -> Module:
-    """A module of just these statements, so that a question costs the same in any program."""
+def _standalone_module(context: Context, block: Block) -> Module:
+    """Wraps a block in a module, so that a query costs the same in a program of any size."""
     used = {access.buffer for access in collect_accesses(block)} - {CONSOLE}
     return Module("", tuple(context.buffers[n] for n in sorted(used)), block, context.ids.next)

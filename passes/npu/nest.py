@@ -1,8 +1,8 @@
-"""A loop nest as a tree, with what each of its loops allows.
+"""Represents a loop nest as a tree of bands, and records how each loop may be tiled.
 
-Tiling cuts a loop in two. The loop over tiles stays where it was, and the loop over the points of
-a tile sinks to every leaf below it. A parallel loop may always sink. A sequential one may when a
-single leaf lies below it; otherwise it is *stepped*, which is a tile size of 1.
+Tiling splits a loop in two. The tile loop stays in place, and the point loop sinks to every leaf
+below it. A parallel loop may always sink, and a sequential one may if it has a single leaf. Any
+other loop is *stepped*: it stays sequential, with a tile size of 1.
 """
 
 from __future__ import annotations
@@ -28,6 +28,7 @@ from hcl.ir.walk import (
     nest,
     subexpressions,
     substitute,
+    unnest,
     variables,
     walk,
 )
@@ -42,7 +43,7 @@ _LARGEST_COPIED_EXPRESSION = 32
 @dataclass(frozen=True, slots=True, eq=False)
 class Axis:
     loop: For
-    # The most iterations that it may have.
+    # An upper bound on the trip count.
     extent: int
     is_parallel: bool
 
@@ -52,7 +53,7 @@ class Axis:
         return bool(self.loop.extent)
 
 
-# The way to a leaf: bands of perfectly nested loops, and arms of conditions by negative numbers.
+# The path to a leaf: bands of perfectly nested loops, and branch arms, which have negative numbers.
 Path: TypeAlias = tuple[tuple[Axis, ...] | int, ...]
 
 
@@ -62,7 +63,7 @@ def axes_on(path: Path) -> list[Axis]:
 
 @dataclass(frozen=True, eq=False)
 class Leaf:
-    """Straight code, or control flow that tiling leaves as it is."""
+    """Straight-line code, or control flow that is not tiled."""
 
     body: Block
     path: Path
@@ -80,7 +81,7 @@ class Leaf:
 
 @dataclass(frozen=True, slots=True)
 class Private:
-    """A buffer of one iteration. It grows a dimension for each loop that sinks past it."""
+    """A buffer local to one iteration. It is expanded along each loop that sinks past it."""
 
     buffer: Buffer
     axes: tuple[Axis, ...]
@@ -94,7 +95,7 @@ class Band:
 
 @dataclass(frozen=True, slots=True)
 class Guard:
-    """A condition that holds or fails for a whole tile."""
+    """A condition that has the same value throughout a tile."""
 
     condition: Expr
     arms: tuple[tuple[int, tuple[Node, ...]], ...]
@@ -111,11 +112,12 @@ class Nest:
     privates: dict[int, Private] = field(default_factory=dict)
     axes: dict[int, Axis] = field(default_factory=dict)
     stepped: set[int] = field(default_factory=set)
-    # Sequential loops that keep their order: all before a tiled one are stepped, all after whole.
+    # Sequential loops that must keep their order. If one is tiled, those before it are stepped and
+    # those after it are not tiled.
     sequences: list[list[int]] = field(default_factory=list)
 
     def moving(self, axes: Sequence[Axis]) -> list[int]:
-        """The loops among these that may take several values within a tile."""
+        """Returns the loops among `axes` that are not stepped, and so vary within a tile."""
         return [axis.loop.id for axis in axes if axis.loop.id not in self.stepped]
 
 
@@ -146,7 +148,7 @@ class Scope:
     # The stages around it that `systolic` was called on.
     wants_array: frozenset[int] = frozenset()
     path: Path = ()
-    # What differs within a tile is tested in the leaves.
+    # Conditions that vary within a tile are tested in the leaves.
     condition: Expr = TRUE
 
     def in_stage(self, stage: Stage) -> Scope:
@@ -219,9 +221,7 @@ class _Builder:
         )
 
     def _band(self, root: For, scope: Scope) -> Band:
-        tree, loops = self.tree, [root]
-        while len(body := loops[-1].body) == 1 and isinstance(body[0], For) and is_counted(body[0]):
-            loops.append(body[0])
+        tree, (loops, body) = self.tree, unnest((root,), is_counted)
         axes = tuple(map(self._axis, loops))
         for axis in axes:
             tree.axes[axis.loop.id] = axis
@@ -241,7 +241,7 @@ class _Builder:
         return Axis(loop, max(most, 1), most <= 1 or is_parallel(self._context, loop))
 
     def _may_sink(self, loop: int, band: Sequence[Axis], body: Block) -> bool:
-        """Whether the parallel loops inside a sequential one could as well be outside it."""
+        """Whether a sequential loop can be interchanged with the parallel loops inside it."""
         if loop in self.tree.stepped:
             return False
         inner = band[[axis.loop.id for axis in band].index(loop) :]
@@ -254,7 +254,7 @@ class _Builder:
         return True
 
     def _without_shared_lets(self, parts: Sequence[Block]) -> tuple[list[Alloc], list[Block]]:
-        """Values cross from one leaf to another only through buffers, or are computed again."""
+        """Removes Lets that span leaves, by recomputing each or storing it in a buffer."""
         cells, result, values = list[Alloc](), list[Block](), dict[int, Expr]()
         for at, part in enumerate(parts):
             part = substitute(part, values) if values else part
@@ -274,9 +274,9 @@ class _Builder:
 
 
 def _parts(block: Block, may_cut: bool) -> list[Block]:
-    """Each statement with loops, and the runs of straight code between them.
+    """Splits a block into statements with loops and the straight-line runs between them.
 
-    A run is also cut where it reads back what may be an index, so that a gather can run ahead.
+    A run is also split where it reads back a possible index, so that a gather can be issued early.
     """
     parts: list[Block] = []
     statements = (stmt for stmt in block if not isinstance(stmt, Alloc))

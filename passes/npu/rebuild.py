@@ -1,4 +1,4 @@
-"""Rebuilds a nest by its plan: loops over tiles, with DMA and a command for each leaf inside."""
+"""Rewrites a nest by its plan: tile loops, which contain DMA and a command for each leaf."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ from hcl.ir.walk import (
     walk,
 )
 from hcl.passes.analysis.linear import Linear, linearize
-from hcl.passes.npu.dma import Edge, load_tile, load_with_halo, store_tile
+from hcl.passes.npu.dma import Edge, TileDma
+from hcl.passes.npu.dram_uses import Indirect, Site, TileDim
+from hcl.passes.npu.footprints import Footprints, Tile
 from hcl.passes.npu.nest import Axis, Band, Guard, Leaf, Node, Private, has_loops, leaves_below
 from hcl.passes.npu.search import Plan, index_type
-from hcl.passes.npu.tiles import Footprints, Side, Tile
-from hcl.passes.npu.uses import Indirect, Site
 
 # Lowers the loops that are left in a leaf, once its data is on chip.
 LowerInner = Callable[[Block, Leaf], Block]
@@ -38,20 +38,20 @@ class _Builder:
     def __init__(self, footprints: Footprints, plan: Plan, lower_inner: LowerInner) -> None:
         self._footprints, self._plan, self._lower_inner = footprints, plan, lower_inner
         self._context, self._tree = footprints.context, footprints.tree
-        # For each loop: the loop over its tiles, and the loop over the points of one.
+        # For each loop, its tile loop and its point loop.
         self._outer: dict[int, For] = {}
         self._points: dict[int, For] = {}
         for axis in self._tree.axes.values():
-            self._cut(axis)
+            self._split(axis)
         tiles = [tile for tile in plan.layout.tiles if not tile.is_direct]
         self._buffers = {
             tile: self._context.tile(tile.buffer, "tile", tile.shape(plan.sizes)) for tile in tiles
         }
-        self._edges = {tile: list(map(self._edge, tile.sides)) for tile in tiles}
+        self._edges = {tile: list(map(self._edge, tile.dimensions)) for tile in tiles}
         self._halos = {tile: halo for tile in tiles if (halo := self._halo(tile))}
         self._tile_of = {(u.leaf, site): t for t in tiles for u in t.uses for site in u.sites}
 
-    def _cut(self, axis: Axis) -> None:
+    def _split(self, axis: Axis) -> None:
         loop, size = replace(axis.loop, hints=()), self._plan.sizes[axis.loop.id]
         if loop.id in self._plan.layout.whole:
             self._points[loop.id] = loop
@@ -68,16 +68,16 @@ class _Builder:
             self._outer[loop.id] = outer
             self._points[loop.id] = replace(loop, start=start, stop=stop)
 
-    def _edge(self, side: Side) -> Edge:
+    def _edge(self, dimension: TileDim) -> Edge:
         firsts: dict[Expr, Linear] = {}
         lasts: dict[Expr, Linear] = {}
-        for loop, factor in (term for term in side.terms if term[0] in self._points):
+        for loop, factor in (term for term in dimension.terms if term[0] in self._points):
             ends = linearize(self._points[loop].start), linearize(self._points[loop].stop) - 1
             firsts[Var(loop)], lasts[Var(loop)] = ends if factor > 0 else ends[::-1]
-        start, scale = side.span.start, side.span.scale
+        start, scale = dimension.span.start, dimension.span.scale
         low = make.binary("floordiv", (start.replace(firsts) + (scale - 1)).expr(), scale)
-        high = make.binary("floordiv", (start.replace(lasts) + side.span.slack).expr(), scale)
-        return Edge(low, high, side.stride)
+        high = make.binary("floordiv", (start.replace(lasts) + dimension.span.slack).expr(), scale)
+        return Edge(low, high, dimension.stride)
 
     def _halo(self, tile: Tile) -> Buffer | None:
         if not (tile.slide and self._plan.keeps_halos and (slices := tile.halo(self._plan.sizes))):
@@ -87,39 +87,39 @@ class _Builder:
         return self._context.tile(tile.buffer, "halo", shape, Kind.REUSE)
 
     def children(self, nodes: Sequence[Node], steps: tuple[int, ...]) -> Block:
-        nodes = list(self._opened(nodes))
+        nodes = list(self._without_untiled_bands(nodes))
         built = [self._node(node, steps) for node in nodes]
         return self._with_tiles(built, [set(leaves_below(node)) for node in nodes], steps)
 
-    def _opened(self, nodes: Sequence[Node]) -> Iterator[Node]:
-        """A band of whole loops leaves nothing in its place."""
+    def _without_untiled_bands(self, nodes: Sequence[Node]) -> Iterator[Node]:
+        """Replaces each band that has no tile loop by its children."""
         for node in nodes:
             if isinstance(node, Band) and not any(a.loop.id in self._outer for a in node.axes):
-                yield from self._opened(node.children)
+                yield from self._without_untiled_bands(node.children)
             else:
                 yield node
 
     def _with_tiles(
         self, built: list[Block], leaves: Sequence[set[Leaf]], steps: tuple[int, ...]
     ) -> Block:
-        """Each tile comes in just before its first user, and goes out just after its last."""
+        """Loads each tile just before its first use, and stores it just after its last."""
         allocs: list[Block] = [() for _ in built]
         for tile in reversed([tile for tile in self._buffers if tile.anchor == steps]):
             users = [
                 at for at, below in enumerate(leaves) if any(u.leaf in below for u in tile.uses)
             ]
             local, edges, loc = self._buffers[tile], self._edges[tile], tile.uses[0].leaf.loc
-            ends = self._context, tile.buffer, local, edges, loc
+            dma = TileDma(self._context, tile.buffer, local, edges, loc)
             allocs[users[0]] = (Alloc(local, loc=loc), *allocs[users[0]])
             if tile in self._halos and tile.slide:
                 loop = self._outer[steps[-1]]
                 is_first = make.compare("eq", loop.var, loop.start)
-                loading = load_with_halo(*ends, self._halos[tile], tile.slide[0], is_first)
+                loading = dma.load_with_halo(self._halos[tile], tile.slide[0], is_first)
                 built[users[0]] = loading + built[users[0]]
             elif tile.is_loaded:
-                built[users[0]] = load_tile(*ends) + built[users[0]]
+                built[users[0]] = dma.transfer("load") + built[users[0]]
             if tile.is_stored:
-                built[users[-1]] += store_tile(*ends)
+                built[users[-1]] += dma.transfer("store")
         return tuple(stmt for pair in zip(allocs, built, strict=True) for b in pair for stmt in b)
 
     def _node(self, node: Node, steps: tuple[int, ...]) -> Block:
@@ -159,18 +159,18 @@ class _Builder:
         shape = [self._plan.sizes[loop] for loop in sunk]
         return [self._points[loop] for loop in sunk], shape, self._offsets(sunk) or (Const(0),)
 
-    def _boxed(self, tile: Tile, indices: Sequence[Expr]) -> Site:
+    def _in_tile(self, tile: Tile, indices: Sequence[Expr]) -> Site:
         return self._buffers[tile].id, tuple(map(Edge.slot, self._edges[tile], indices))
 
-    def _redirected(self, block: Block, leaf: Leaf, landed: dict[Site, Site]) -> Block:
-        """Sites are found by their old indices, so this works from the outside in."""
+    def _redirected(self, block: Block, leaf: Leaf, staged: dict[Site, Site]) -> Block:
+        """Redirects accesses to tiles. It works top-down, since their keys are the old indices."""
 
         def site(buffer: int, old: tuple[Expr, ...]) -> Site:
-            if (buffer, old) in landed:
-                return landed[buffer, old]
+            if (buffer, old) in staged:
+                return staged[buffer, old]
             indices = tuple(map(expression, old))
             if tile := self._tile_of.get((leaf, (buffer, old))):
-                return self._boxed(tile, indices)
+                return self._in_tile(tile, indices)
             if private := self._tree.privates.get(buffer):
                 return buffer, (*self._offsets(self._sunk(private.axes)), *indices)
             return buffer, indices
@@ -191,15 +191,15 @@ class _Builder:
         return rewrite(block, statement)
 
     def _leaf(self, leaf: Leaf) -> Block:
-        landed: dict[Site, Site] = {}
+        staged: dict[Site, Site] = {}
         before: Block = ()
         after: Block = ()
         for access in self._footprints.indirects[leaf]:
-            preparing, moving = self._indirect(access, landed)
+            preparing, moving = self._indirect(access, staged)
             before += preparing if access.is_scatter else preparing + moving
             after += moving if access.is_scatter else ()
-        body = self._redirected(leaf.body, leaf, landed)
-        if landed:
+        body = self._redirected(leaf.body, leaf, staged)
+        if staged:
             body = _without_unused_lets(body)
         return (*before, *self._command(leaf, body), *after)
 
@@ -215,18 +215,18 @@ class _Builder:
         loops = [replace(f, hints=(Hint(roles[f.id]),)) if f.id in roles else f for f in loops]
         if work.unit == "array":
             context.on_array |= leaf.wants_array
-            # Each total still adds its terms in order, and the host's vectors can now run it.
+            # Each sum keeps the order of its terms, and the simulator can vectorize the inner loop.
             free = (loop for loop in loops if self._tree.axes[loop.id].is_parallel)
             last = [loop for loop in free if self._plan.sizes[loop.id] > 1][-1:]
             loops = [*(loop for loop in loops if loop not in last), *last]
         return context.command(work.unit, leaf.name, loops, body, leaf.loc)
 
-    def _indirect(self, access: Indirect, landed: dict[Site, Site]) -> tuple[Block, Block]:
-        """The statements that fill its index tiles, and its DMA. A masked index is -1."""
+    def _indirect(self, access: Indirect, staged: dict[Site, Site]) -> tuple[Block, Block]:
+        """Returns the code that computes the indices, and the DMA. A masked-off index is -1."""
         context, leaf, (source, old) = self._context, access.leaf, access.site
         wanted = tuple(access.strided.get(dim, index) for dim, index in enumerate(old))
         if access.is_on_chip:
-            source, wanted = self._boxed(self._tile_of[leaf, access.site], wanted)
+            source, wanted = self._in_tile(self._tile_of[leaf, access.site], wanted)
         indices, preparing = list(wanted), list[Stmt]()
         for lookup in access.lookups:
             loops, shape, at = self._point_tile(lookup.loops)
@@ -235,15 +235,15 @@ class _Builder:
             index = make.select(
                 access.condition, make.cast(wanted[lookup.dim], dtype), Const(-1, dtype)
             )
-            body = self._redirected((*lookup.lets, Store(held.id, at, index)), leaf, landed)
+            body = self._redirected((*lookup.lets, Store(held.id, at, index)), leaf, staged)
             loops = [replace(loop, hints=(Hint("lanes"),)) for loop in loops]
             preparing += Alloc(held), *context.command("vector", held.name, loops, body, leaf.loc)
             indices[lookup.dim] = make.cast(Load(held.id, at, dtype), INDEX)
         loops, shape, at = self._point_tile(access.loops)
         role = "scatter" if access.is_scatter else "gather"
         tile = context.tile(access.buffer, role, shape)
-        landed[access.site] = tile.id, at
-        ends = [(source, tuple(indices)), landed[access.site]]
+        staged[access.site] = tile.id, at
+        ends = [(source, tuple(indices)), staged[access.site]]
         target, origin = ends if access.is_scatter else ends[::-1]
         copy: Block = (Store(*target, Load(*origin, tile.dtype), loc=leaf.loc),)
         if access.condition != TRUE:
@@ -253,7 +253,7 @@ class _Builder:
 
 
 def _without_unused_lets(block: Block) -> Block:
-    """What only led to the index of a gather has been computed ahead."""
+    """Removes the Lets that only fed a gather's index, which is now computed earlier."""
     used: set[int] = set()
     for stmt in reversed(list(walk(block))):
         if not isinstance(stmt, Let) or stmt.id in used:

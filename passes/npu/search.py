@@ -1,4 +1,7 @@
-"""Chooses tile sizes: those that fit, and take the fewest cycles and the least DRAM traffic."""
+"""Searches for the tile sizes that fit and that minimise cycles and DRAM traffic.
+
+It is a local search: from a few starting points, it changes one loop's size at a time.
+"""
 
 from __future__ import annotations
 
@@ -15,16 +18,16 @@ from hcl.ir.storage import cell_bytes
 from hcl.ir.types import INT32, INT64, Type
 from hcl.ir.walk import buffers_used, variables, walk
 from hcl.passes.npu.costs import ceiling, request_cycles
-from hcl.passes.npu.tiles import Footprints, Layout, Tile
-from hcl.passes.npu.uses import Indirect
+from hcl.passes.npu.dram_uses import Indirect
+from hcl.passes.npu.footprints import Footprints, Layout, Tile
 
-# Stands in for a trip count that is known only while the program runs.
+# The assumed value of a trip count that is known only at run time.
 _ASSUMED_TRIPS = 4096
 _MOST_ROUNDS = 12
-# Traffic counts for itself too, since it costs energy even where it costs no time.
+# DRAM traffic has a cost of its own, since it takes energy even where it takes no time.
 _TRAFFIC_WEIGHT = 6
-# Where the operands fit, the array is not drained just to overlap their DMA.
-_DRAINING_WEIGHT = 1000
+# If the operands fit, overlapping their DMA never justifies more fills and drains of the array.
+_EXTRA_FILL_WEIGHT = 1000
 
 Sizes: TypeAlias = dict[int, int]
 
@@ -34,11 +37,11 @@ class Plan:
     sizes: Sizes
     layout: Layout
     keeps_halos: bool
-    # Without the room that it leaves for double buffering.
+    # In bytes, not counting the second slots of double buffering.
     size: int
     fits: bool
     # Estimates, in cycles.
-    waiting: float
+    dma_cycles: float
     array: float
     score: float
 
@@ -59,11 +62,11 @@ class Search:
         }
         self._fixed = dict.fromkeys(tree.stepped, 1)
         if follows_user:
-            self._fixed |= {loop: tree.axes[loop].extent for loop in self._in_users_tile()}
+            self._fixed |= {loop: tree.axes[loop].extent for loop in self._user_point_loops()}
         self._free = [
             n for n, axis in tree.axes.items() if n not in self._fixed and axis.extent > 1
         ]
-        self._ladders = {loop: self._ladder(loop) for loop in self._free}
+        self._candidates = {loop: self._candidate_sizes(loop) for loop in self._free}
         copies = [leaf.body for leaf in footprints.direct]
         self._copied = {n for body in copies for n in buffers_used(body)}
         inner = (s for leaf in tree.leaves for s in walk(leaf.body) if isinstance(s, Alloc))
@@ -71,7 +74,7 @@ class Search:
         self._least_array = math.inf
         self._plans: dict[tuple[object, ...], Plan] = {}
 
-    def _in_users_tile(self) -> set[int]:
+    def _user_point_loops(self) -> set[int]:
         tree = self._tree
         loops = {n for n, axis in tree.axes.items() if axis.loop.hint("tile")} - tree.stepped
         loops = {n for n in loops if self._counts[n] == tree.axes[n].extent}
@@ -80,8 +83,8 @@ class Search:
             loops.update(() if first is None else sequence[first:])
         return loops
 
-    def _ladder(self, loop: int) -> list[int]:
-        """Even parts of the loop, and sizes that fill requests, lanes and the array."""
+    def _candidate_sizes(self, loop: int) -> list[int]:
+        """Returns even divisions of the loop, and sizes that fill requests, lanes or the array."""
         count, array = self._counts[loop], self._npu.systolic
         round_numbers = [k << n for n in range(count.bit_length()) for k in (1, 3)]
         sizes = {ceiling(count, parts) for parts in round_numbers}
@@ -93,10 +96,10 @@ class Search:
         return self._plan(ones | self._fixed, None)
 
     def best(self) -> Plan | None:
-        """None if not even the smallest tiles fit."""
+        """Returns the best plan found, or None if even the smallest tiles do not fit."""
         everything = {loop: axis.extent for loop, axis in self._tree.axes.items()} | self._fixed
         plan = self._plan(everything, None)
-        if plan.fits and plan.waiting <= 4 * self._npu.dram.latency:
+        if plan.fits and plan.dma_cycles <= 4 * self._npu.dram.latency:
             return plan
         operands = (_bytes(t.buffer, math.prod(t.shape(everything))) for t in plan.layout.tiles)
         if sum(operands) <= self._room:
@@ -105,13 +108,13 @@ class Search:
             return self._improved(plan)
         if not self.smallest().fits:
             return None
-        # Cutting the outermost loops, the cheapest, or all but the sums leads to different tilings.
+        # Start three ways: by tiling the outermost loops, the cheapest, or only the parallel ones.
         parallel = [loop for loop in self._free if self._tree.axes[loop].is_parallel]
         starts = [self._outside_in(plan), *(self._shrunk(plan, n) for n in (self._free, parallel))]
         return min(map(self._improved, starts), key=lambda each: each.score)
 
     def _outside_in(self, plan: Plan) -> Plan:
-        """Keeps rows whole, with room for second slots and halos where that can be had."""
+        """Tiles outer loops first, leaving room for double buffering and halos if possible."""
         for loop in self._free:
             while plan.sizes[loop] > 1 and not (plan.keeps_halos and 2 * plan.size <= self._room):
                 plan = self._scaled(plan, loop, 0.5)
@@ -123,7 +126,7 @@ class Search:
         for _ in range(_MOST_ROUNDS):
             start = plan
             for loop in self._free:
-                plan = min((plan, *self._moves(plan, loop)), key=lambda each: each.score)
+                plan = min((plan, *self._neighbours(plan, loop)), key=lambda each: each.score)
             if plan is start:
                 break
         return plan
@@ -141,13 +144,15 @@ class Search:
             plan = min(freeing, key=price)
         return plan
 
-    def _moves(self, plan: Plan, loop: int) -> Iterator[Plan]:
-        """Plans that fit, with another size for one loop, and perhaps room made by another."""
-        ladder = self._ladders[loop]
-        at = bisect_left(ladder, plan.sizes[loop])
-        near = {ladder[max(0, min(at + step, len(ladder) - 1))] for step in (-6, -3, -2, -1, 1, 3)}
-        trials = [self._resized(plan, loop, size) for size in sorted({*near, ladder[-1], 1})]
-        for grown in (self._scaled(plan, loop, 2), self._resized(plan, loop, ladder[-1])):
+    def _neighbours(self, plan: Plan, loop: int) -> Iterator[Plan]:
+        """Yields plans that fit with one loop resized, shrinking another if that makes room."""
+        options = self._candidates[loop]
+        at = bisect_left(options, plan.sizes[loop])
+        near = {
+            options[max(0, min(at + step, len(options) - 1))] for step in (-6, -3, -2, -1, 1, 3)
+        }
+        trials = [self._resized(plan, loop, size) for size in sorted({*near, options[-1], 1})]
+        for grown in (self._scaled(plan, loop, 2), self._resized(plan, loop, options[-1])):
             if (ratio := plan.sizes[loop] / grown.sizes[loop]) < 1:
                 for other in (each for each in self._free if each != loop):
                     traded = self._scaled(grown, other, ratio)
@@ -157,17 +162,17 @@ class Search:
         return (trial for trial in trials if trial.fits)
 
     def _with_innermost(self, plan: Plan, *loops: int) -> list[Plan]:
-        """The order of the loops over tiles decides which tiles stay while others stream past."""
+        """Tries each loop as the innermost tile loop, which decides which tiles stay on chip."""
         axes = self._tree.axes
         cut = (n for n in loops if axes[n].is_parallel and n not in plan.layout.whole)
         return [plan, *(self._plan(plan.sizes, loop) for loop in cut if plan.fits)]
 
     def _scaled(self, plan: Plan, loop: int, factor: float) -> Plan:
-        ladder, size = self._ladders[loop], min(plan.sizes[loop], self._counts[loop])
-        at = min(bisect_left(ladder, size * factor), len(ladder) - 1)
-        if factor < 1 and at and ladder[at] >= plan.sizes[loop]:
+        options, size = self._candidates[loop], min(plan.sizes[loop], self._counts[loop])
+        at = min(bisect_left(options, size * factor), len(options) - 1)
+        if factor < 1 and at and options[at] >= plan.sizes[loop]:
             at -= 1
-        return self._resized(plan, loop, ladder[at])
+        return self._resized(plan, loop, options[at])
 
     def _resized(self, plan: Plan, loop: int, size: int) -> Plan:
         axes, sizes = self._tree.axes, plan.sizes | {loop: size}
@@ -195,7 +200,7 @@ class Search:
         def visits(steps: Sequence[int]) -> int:
             return math.prod([trips[step] for step in steps if step > 0])
 
-        tally = _Tally(self._leaf_bytes)
+        totals = _Totals(self._leaf_bytes)
         deepest = [tile.anchor for tile in layout.tiles]
         deepest += [layout.steps[leaf] for leaf, found in footprints.indirects.items() if found]
         for tile in layout.tiles:
@@ -203,56 +208,56 @@ class Search:
             is_outer = any(len(a) > depth and a[:depth] == tile.anchor for a in deepest)
             size = self._tile_bytes(tile, sizes)
             cycles = count * self._transfer(tile, usual) * (tile.is_loaded + tile.is_stored)
-            tally.add(size, count, cycles, is_doubled=not is_outer, is_waited_for=tile.is_loaded)
+            totals.add(size, count, cycles, is_doubled=not is_outer, is_load=tile.is_loaded)
             if tile.slide and (halo := tile.halo(sizes)):
-                shared = halo / tile.sides[tile.slide[0]].width(sizes)
-                tally.halo_bytes += aligned(math.ceil(size * shared))
-                tally.halo_cycles += cycles * shared * (1 - 1 / trips[tile.anchor[-1]])
+                shared = halo / tile.dimensions[tile.slide[0]].width(sizes)
+                totals.halo_bytes += aligned(math.ceil(size * shared))
+                totals.halo_cycles += cycles * shared * (1 - 1 / trips[tile.anchor[-1]])
         for private in tree.privates.values():
             loops = [axis.loop.id for axis in private.axes]
             points = math.prod([sizes[loop] for loop in loops])
             size = _bytes(private.buffer, points * private.buffer.size)
-            tally.add(size, visits(loops), 0, is_doubled=private.buffer.id in self._copied)
+            totals.add(size, visits(loops), 0, is_doubled=private.buffer.id in self._copied)
         for leaf, work in footprints.work.items():
             count = visits(layout.steps[leaf])
             for each in footprints.indirects[leaf]:
                 size, cycles = self._indirect(each, sizes, usual)
-                tally.add(size, count, count * cycles, is_doubled=True)
+                totals.add(size, count, count * cycles, is_doubled=True)
             if leaf not in footprints.direct:
                 own = {loop: min(sizes[loop], self._counts[loop]) for loop in self._moving[leaf]}
                 cycles = count * work.cycles(footprints.context, own)
-                tally.compute += cycles + count * npu.control.issue_cycles
-                tally.array += cycles * (work.unit == "array")
-        return self._scored(sizes, layout, tally)
+                totals.compute += cycles + count * npu.control.issue_cycles
+                totals.array += cycles * (work.unit == "array")
+        return self._scored(sizes, layout, totals)
 
-    def _scored(self, sizes: Sizes, layout: Layout, tally: _Tally) -> Plan:
-        keeps_halos = not tally.size <= self._room < tally.size + tally.halo_bytes
-        size = tally.size + tally.halo_bytes * keeps_halos
-        dram = tally.dram - tally.halo_cycles * keeps_halos
-        waiting = dram + 2 * tally.rounds * self._npu.dram.latency
-        cycles = waiting + tally.compute
+    def _scored(self, sizes: Sizes, layout: Layout, totals: _Totals) -> Plan:
+        keeps_halos = not totals.size <= self._room < totals.size + totals.halo_bytes
+        size = totals.size + totals.halo_bytes * keeps_halos
+        dram = totals.dram - totals.halo_cycles * keeps_halos
+        dma_cycles = dram + 2 * totals.rounds * self._npu.dram.latency
+        cycles = dma_cycles + totals.compute
         # Tiles that are still too large are judged as they will be once they fit.
-        if self._npu.scratchpad.double_buffer and not size <= self._room < size + tally.spare:
-            memory_bound = dram + tally.compute / tally.rounds
-            cycles = max(memory_bound, tally.compute + tally.exposed, cycles / 2)
-        draining = max(tally.array - self._least_array, 0)
-        score = 1 + cycles + _TRAFFIC_WEIGHT * dram + _DRAINING_WEIGHT * draining
+        if self._npu.scratchpad.double_buffer and not size <= self._room < size + totals.spare:
+            memory_bound = dram + totals.compute / totals.rounds
+            cycles = max(memory_bound, totals.compute + totals.exposed, cycles / 2)
+        extra_fill = max(totals.array - self._least_array, 0)
+        score = 1 + cycles + _TRAFFIC_WEIGHT * dram + _EXTRA_FILL_WEIGHT * extra_fill
         return Plan(
-            sizes, layout, keeps_halos, size, size <= self._room, waiting, tally.array, score
+            sizes, layout, keeps_halos, size, size <= self._room, dma_cycles, totals.array, score
         )
 
     def _tile_bytes(self, tile: Tile, sizes: Mapping[int, int]) -> int:
         return 0 if tile.is_direct else _bytes(tile.buffer, math.prod(tile.shape(sizes)))
 
     def _transfer(self, tile: Tile, sizes: Mapping[int, int]) -> float:
-        """Cycles on the bus: short runs of neighbouring elements waste much of each request."""
+        """Estimates a tile's bus cycles. Short contiguous runs waste much of each request."""
         shape = list(map(min, tile.shape(sizes), tile.buffer.shape))
         run = 1
         for width, extent in zip(reversed(shape), reversed(tile.buffer.shape), strict=True):
             run *= width
             if width < extent:
                 break
-        pitch = cell_bytes(tile.buffer.dtype) * tile.sides[-1].stride
+        pitch = cell_bytes(tile.buffer.dtype) * tile.dimensions[-1].stride
         return self._bursts(math.prod(shape), run, pitch)
 
     def _bursts(self, elements: int, run: int, pitch: int) -> float:
@@ -280,7 +285,7 @@ def _bytes(buffer: Buffer, elements: int) -> int:
 
 
 @dataclass(slots=True)
-class _Tally:
+class _Totals:
     size: int
     # The bytes of second slots, and of halos.
     spare: int = 0
@@ -289,22 +294,16 @@ class _Tally:
     rounds: int = 1
     dram: float = 0
     halo_cycles: float = 0
-    # Transfers that no compute hides: the first and the last, and loads into a single slot.
+    # Transfers that do not overlap compute: the first, the last, and single-buffered loads.
     exposed: float = 0
     compute: float = 0
     array: float = 0
 
     def add(
-        self,
-        size: int,
-        visits: int,
-        cycles: float,
-        *,
-        is_doubled: bool,
-        is_waited_for: bool = False,
+        self, size: int, visits: int, cycles: float, *, is_doubled: bool, is_load: bool = False
     ) -> None:
         self.size += size
         self.dram += cycles
         self.rounds = max(self.rounds, visits if cycles else 1)
         self.spare += size * (is_doubled and visits > 1)
-        self.exposed += cycles if is_waited_for and not is_doubled else cycles / visits
+        self.exposed += cycles if is_load and not is_doubled else cycles / visits

@@ -1,7 +1,7 @@
-"""Each index as a linear form plus bounded slack, which gives a tile's size in closed form.
+"""Bounds each index by a linear form plus an interval, giving tile sizes in closed form.
 
-A search tries thousands of tile sizes, far too many to ask isl about. `max(y - 1, 0)` becomes
-`y - 1 + [0, 1]`, so `t` values of `y` touch at most `t + 1` elements.
+The search tries thousands of tile sizes, which is too many for isl. `max(y - 1, 0)` becomes `y - 1
++ [0, 1]`, so `t` values of `y` touch at most `t + 1` elements.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from hcl.ir.walk import is_pure, variables, walk
 from hcl.passes.analysis.linear import Linear
 from hcl.passes.analysis.ranges import Ranges
 
-# What was approximated. A LOOSE span says little more than the range of its values.
+# Flags for how a span was approximated. For a LOOSE one, only the range of values is known.
 CHECKED, CLAMPED, DIVIDED, LOOSE = 1, 2, 4, 8
 
 
@@ -37,7 +37,7 @@ class Span:
 
     @property
     def key(self) -> object:
-        """Equal for spans that move together."""
+        """Is equal for spans that differ only by a constant offset."""
         return self.start.symbolic, self.scale
 
     def marked(self, traits: int) -> Span:
@@ -59,7 +59,7 @@ class Span:
         return Span(a.start + b.start, a.slack + b.slack, step, scale, a.traits | b.traits)
 
     def folded(self, values: Mapping[e.Expr, tuple[int, int]]) -> Span:
-        """With some atoms taking every value in a range."""
+        """Returns the span with some atoms replaced by their whole ranges."""
         result = replace(
             self, start=self.start.only(lambda a: a not in values) + self.start.constant
         )
@@ -69,7 +69,7 @@ class Span:
         return result
 
     def clipped(self, extent: int) -> Span:
-        """A span that never moves, or is wider than its dimension, cut to that dimension."""
+        """Clips a span to its dimension, if it is constant or wider than that dimension."""
         if self.start.terms and self.slack < extent * self.scale:
             return self
         low, high = 0, extent - 1
@@ -82,7 +82,7 @@ class Span:
         return between(low, max(low, high)).marked(self.traits)
 
     def joined(self, other: Span) -> Span:
-        """Covers two spans that move together."""
+        """Returns a span that covers two spans with the same `key`."""
         ends = [(each.start.constant, each.start.constant + each.slack) for each in (self, other)]
         low, high = min(ends)[0], max(end for _, end in ends)
         step = math.gcd(self.step, other.step, ends[0][0] - ends[1][0])
@@ -156,7 +156,7 @@ class Spans:
         return best.marked(a.traits | b.traits | CLAMPED)
 
     def _rebased(self, span: Span, base: Linear) -> Span:
-        """The same values, as a distance from other terms."""
+        """Expresses the same values as an offset from `base`."""
         rest = replace(span, start=span.start - base)
         still = rest.folded({atom: self._ranges.of(atom) for atom, _ in rest.start.terms})
         return replace(still, start=still.start + base)

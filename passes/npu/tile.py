@@ -1,4 +1,4 @@
-"""Tiles the device's statements to fit the scratchpad, and hands each part to a unit."""
+"""Tiles the device's statements to fit the scratchpad, and assigns each part to a unit."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from hcl.ir.buffer import Buffer, Kind, Space
 from hcl.ir.expr import TRUE, Expr
 from hcl.ir.module import Module
 from hcl.ir.npu_commands import has_commands
-from hcl.ir.scratchpad import Stretch, addresses, lifetimes, occupied_bytes
+from hcl.ir.scratchpad import PositionRange, addresses, lifetimes, occupied_bytes
 from hcl.ir.stmt import (
     Alloc,
     Assert,
@@ -31,30 +31,28 @@ from hcl.ir.stmt import (
 from hcl.ir.walk import escaping_breaks, is_pure, map_blocks, map_expressions, rewrite, walk
 from hcl.passes.analysis.accesses import collect_accesses
 from hcl.passes.npu.context import Context, Tiling, does_not_fit
-from hcl.passes.npu.elements import by_element
+from hcl.passes.npu.element_dma import by_element
+from hcl.passes.npu.footprints import Footprints
 from hcl.passes.npu.nest import Leaf, Scope, analyse_nest, as_one_leaf, has_loops, is_counted
 from hcl.passes.npu.rebuild import rebuild
 from hcl.passes.npu.search import Plan, Search
-from hcl.passes.npu.tiles import Footprints
 from hcl.support.errors import ScheduleError
-from hcl.support.source import Location
 
-# The buffers that a schedule asked for, to be near the statements that use them.
-_ASKED_FOR = (Kind.REUSE, Kind.WRITE, Kind.TILE)
-_LARGER_DEVICE = "Use a device with a larger scratchpad"
+# Buffers that the schedule requested. They must lie in the scratchpad.
+_REQUESTED_KINDS = (Kind.REUSE, Kind.WRITE, Kind.TILE)
 # What the DMA of a single element costs, besides its latency.
 _ELEMENT_CYCLES = 8
 
 
 def tile(module: Module) -> Module:
-    """Afterwards only DMA reaches DRAM.
+    """Rewrites the device's code so that only DMA commands access DRAM.
 
         for i in range(0, 100)           for t in range(0, 4)
           B[i] = A[i] + 1         ->       dma    { for d: A.tile[d] = A[25 * t + d] }
                                            vector { for i: B.tile[i] = A.tile[i] + 1 }
                                            dma    { for d: B[25 * t + d] = B.tile[d] }
 
-    Where no tiles of a nest fit, its outer loop just counts, and the body is tried by itself.
+    If no tiling of a nest fits, its outer loop stays sequential, and tiling recurses into its body.
     """
     return tile_and_explain(module)[0]
 
@@ -78,9 +76,9 @@ def tile_and_explain(module: Module) -> tuple[Module, list[Tiling]]:
     return tiled.with_notes(*context.notes), context.tilings
 
 
-def _check_systolic(module: Module, honoured: set[int]) -> None:
+def _check_systolic(module: Module, on_array: set[int]) -> None:
     for stage in module.stages.values():
-        if (hint := stage.hint("systolic")) and stage.id not in honoured:
+        if (hint := stage.hint("systolic")) and stage.id not in on_array:
             raise ScheduleError(
                 f"cannot run {stage.name} on the systolic array: it has no loop nest on the device "
                 "that only sums products of two operands, as C[i, j] += A[i, k] * B[k, j] does. "
@@ -97,7 +95,7 @@ class _Place:
     live: tuple[Buffer, ...]
 
     def holding(self, *buffers: Buffer) -> _Place:
-        """Buffers that have their addresses also take whatever lies between them."""
+        """Reserves room for buffers. Those with addresses also reserve the gaps between them."""
         fixed = [buffer for buffer in buffers if buffer.address is not None]
         size = max((addresses(buffer).stop for buffer in fixed), default=0)
         size += sum(occupied_bytes(buffer) for buffer in buffers if buffer.address is None)
@@ -116,7 +114,7 @@ def _runs(block: Block) -> Iterator[Block]:
 
 class _Tiler:
     def __init__(self, context: Context, kernel: Block) -> None:
-        self._context, self._kernel = context, kernel
+        self._context, self._npu, self._kernel = context, context.npu, kernel
         self._resident = [life for life in lifetimes(kernel) if life.buffer.address is not None]
 
     def block(self, block: Block, place: _Place) -> Block:
@@ -125,10 +123,10 @@ class _Tiler:
         for run in _runs(block):
             here = place
             if block is self._kernel:
-                span = Stretch(position + 1, position := position + sum(1 for _ in walk(run)))
+                span = PositionRange(position + 1, position := position + sum(1 for _ in walk(run)))
                 here = place.holding(*(r.buffer for r in self._resident if r.live.meets(span)))
             if _is_simple(stmt := run[0]):
-                result += self._straight(run, here)
+                result += self._straight_line(run, here)
             elif isinstance(stmt, Alloc) and stmt.buffer.space == Space.CHIP:
                 result.append(replace(stmt, buffer=(buffer := self._placed(stmt.buffer, here))))
                 place = place if buffer.space == Space.DRAM else place.holding(buffer)
@@ -144,44 +142,38 @@ class _Tiler:
             return self.block(self._with_known_bounds(stmt), place)
         if isinstance(stmt, (For, While)):
             return self._nest(stmt, place)
-        return self._opened(stmt, place)
+        return self._on_scalar_unit(stmt, place)
 
-    def _straight(self, run: Block, place: _Place) -> Block:
-        """Code outside any loop gets tiles too, if they beat a wait for each element."""
+    def _straight_line(self, run: Block, place: _Place) -> Block:
+        """Tiles code outside any loop too, if that is faster than a DMA for each element."""
         if self._dram_accesses(run) > 1:
             footprints = Footprints(self._context, as_one_leaf(run, place.scope))
             plan = Search(footprints, place.room).best()
-            if plan and plan.waiting <= self._waiting_by_element(footprints):
+            if plan and plan.dma_cycles <= self._element_dma_cycles(footprints):
                 return rebuild(footprints, plan, lambda body, _: body)
-        return tuple(new for stmt in run for new in self._opened(stmt, place))
+        return tuple(new for stmt in run for new in self._on_scalar_unit(stmt, place))
 
     def _dram_accesses(self, block: Block) -> int:
         return sum(self._context.in_dram(access.buffer) for access in collect_accesses(block))
 
-    def _waiting_by_element(self, footprints: Footprints) -> float:
+    def _element_dma_cycles(self, footprints: Footprints) -> float:
         count = sum(
             math.inf
             if has_loops(leaf.body)
             else self._dram_accesses(leaf.body) * math.prod(axis.extent for axis in leaf.axes)
             for leaf in footprints.tree.leaves
         )
-        return count * (self._context.npu.dram.latency + _ELEMENT_CYCLES)
+        return count * (self._npu.dram.latency + _ELEMENT_CYCLES)
 
     def _placed(self, buffer: Buffer, place: _Place) -> Buffer:
         size = occupied_bytes(buffer)
-        if buffer.kind in _ASKED_FOR and size > place.room:
+        if buffer.kind in _REQUESTED_KINDS and size > place.room:
             advice = f"Split a loop so that {buffer.name} covers less"
-            raise self._refusal(buffer.name, place, [buffer], advice, buffer.loc)
-        stays = buffer.kind in _ASKED_FOR or 2 * size <= place.room
+            raise does_not_fit(self._npu, buffer.name, [*place.live, buffer], advice, buffer.loc)
+        stays = buffer.kind in _REQUESTED_KINDS or 2 * size <= place.room
         if not stays and buffer.size > 1:
             self._context.notes.append(f"{buffer.name} lies in DRAM: the scratchpad has no room")
         return self._context.declared(buffer.in_space(Space.SCRATCHPAD if stays else Space.DRAM))
-
-    def _refusal(
-        self, what: str, place: _Place, more: list[Buffer], advice: str, loc: Location | None
-    ) -> ScheduleError:
-        live = [*place.live, *more]
-        return does_not_fit(self._context.npu, what, live, advice, loc)
 
     def _with_known_bounds(self, loop: For) -> Block:
         lets = []
@@ -195,13 +187,13 @@ class _Tiler:
         counted = map_expressions(loop, known)
         return (*lets, counted)
 
-    def _opened(self, stmt: Stmt, place: _Place) -> Block:
-        """Leaves a statement to the scalar unit, and lowers the blocks inside it by themselves."""
+    def _on_scalar_unit(self, stmt: Stmt, place: _Place) -> Block:
+        """Runs a statement on the scalar unit, and tiles its nested blocks separately."""
         before, new, after, tiles = by_element(self._context, stmt)
         if sum(map(occupied_bytes, tiles)) > place.room:
-            raise self._refusal(
-                f"one step of {place.scope.name}", place, tiles, _LARGER_DEVICE, stmt.loc
-            )
+            what = f"one step of {place.scope.name}"
+            advice = "Use a device with a larger scratchpad"
+            raise does_not_fit(self._npu, what, [*place.live, *tiles], advice, stmt.loc)
         new = map_blocks(new, lambda block: self.block(block, place))
         if isinstance(new, While) and before:
             leave = If(make.negate(new.condition), (Break(new.id),), loc=new.loc)
@@ -209,22 +201,22 @@ class _Tiler:
         return (*before, replace(new, hints=()) if isinstance(new, For) else new, *after)
 
     def _nest(self, loop: For | While, place: _Place) -> Block:
-        # Tiles are written back at the end, which these would skip.
+        # Tiles are written back at the end of the nest, which an early exit would skip.
         stops = any(isinstance(stmt, Assert) and not stmt.raises for stmt in walk((loop,)))
         if stops or escaping_breaks((loop,)):
-            return self._opened(loop, place)
+            return self._on_scalar_unit(loop, place)
         footprints = Footprints(self._context, analyse_nest(self._context, loop, place.scope))
         if not is_counted(loop) and not footprints.reaches_dram:
-            return self._opened(loop, place)
+            return self._on_scalar_unit(loop, place)
         search = Search(footprints, place.room)
         if (plan := search.best()) is None:
             if (plan := Search(footprints, place.room, follows_user=False).best()) is None:
-                return self._opened(loop, place)
-            self._check_users_tile(footprints, search.smallest(), place)
-        # A few updates of a large table are not worth bringing it in.
-        if footprints.holds_a_table and plan.waiting > self._waiting_by_element(footprints):
-            return self._opened(loop, place)
-        footprints, plan = self._held_whole(loop, place, footprints, plan)
+                return self._on_scalar_unit(loop, place)
+            self._check_user_tile(footprints, search.smallest(), place)
+        # Loading a large table is not worth it for a few updates.
+        if footprints.holds_a_table and plan.dma_cycles > self._element_dma_cycles(footprints):
+            return self._on_scalar_unit(loop, place)
+        footprints, plan = self._try_single_tile(loop, place, footprints, plan)
 
         def lower_inner(body: Block, leaf: Leaf) -> Block:
             scope = Scope(leaf.name, leaf.wants_array)
@@ -241,21 +233,21 @@ class _Tiler:
         self._context.tilings.append(Tiling(plan.sizes, tuple(dict.fromkeys(steps)), plan.score))
         return rebuild(footprints, plan, lower_inner)
 
-    def _held_whole(
+    def _try_single_tile(
         self, loop: For | While, place: _Place, footprints: Footprints, plan: Plan
     ) -> tuple[Footprints, Plan]:
-        """Bringing in all that a sequential loop touches may beat a DMA at each step."""
+        """Loads all the data of a sequential loop at once, if that beats a DMA at each step."""
         axes = footprints.tree.axes.values()
         if footprints.reaches_dram and footprints.tree.stepped:
             if not any(axis.loop.hint("tiles") for axis in axes):
                 held = Footprints(self._context, as_one_leaf((loop,), place.scope))
                 other = Search(held, place.room * 3 // 4).best()
-                if other and other.waiting < plan.waiting:
+                if other and other.dma_cycles < plan.dma_cycles:
                     return held, other
         return footprints, plan
 
-    def _check_users_tile(self, footprints: Footprints, plan: Plan, place: _Place) -> None:
-        """A tile is cut further to make room for indices, and refused if its data is too much."""
+    def _check_user_tile(self, footprints: Footprints, plan: Plan, place: _Place) -> None:
+        """Refuses a user's tile whose data does not fit. If only indices do not, it is split."""
         built = rebuild(footprints, replace(plan, keeps_halos=False), lambda body, _: body)
         tiles = [stmt.buffer for stmt in walk(built) if isinstance(stmt, Alloc)]
         data = (b for b in tiles if b.kind != Kind.TEMPORARY or b.id in footprints.tree.privates)
@@ -263,4 +255,5 @@ class _Tiler:
             loops = [axis.loop for axis in footprints.tree.axes.values() if axis.loop.hint("tile")]
             advice = f"Give {' or '.join(dict.fromkeys(f.name for f in loops))} a smaller factor"
             loc = next(hint.loc for hint in loops[0].hints if hint.kind == "tile")
-            raise self._refusal(f"one tile of {place.scope.name}", place, tiles, advice, loc)
+            what = f"one tile of {place.scope.name}"
+            raise does_not_fit(self._npu, what, [*place.live, *tiles], advice, loc)

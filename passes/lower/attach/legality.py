@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from hcl.ir.directives import Layout, Move, StoreAt, Stream
 from hcl.ir.stmt import For
-from hcl.ir.walk import buffers_read, buffers_written, escaping_breaks, replace_loop
+from hcl.ir.walk import buffers_read, buffers_written, escaping_breaks
 from hcl.passes.analysis import sets
 from hcl.passes.analysis.accesses import CONSOLE, Access, Context, collect_accesses
 from hcl.passes.analysis.affine import Affine, loop_names
@@ -60,8 +60,8 @@ class Legality:
 
     def is_private(self) -> bool:
         """Whether the target loop is the only user of what the stage writes."""
-        module, site, loop = self._module, self._site, self._site.loop
-        others = buffers_read(replace_loop(site.without_stage, loop.id, (replace(loop, body=()),)))
+        module, site = self._module, self._site
+        others = buffers_read(site.with_loop_body(()))
         others |= {param.id for param in module.params}
         others |= {
             each.buffer for each in module.directives if isinstance(each, (Move, Layout, Stream))

@@ -153,9 +153,8 @@ class _Mover:
         affine, module, site = self._affine, self._module, self._site
         loops = site.inside.loops
         time = loop_names(loops[depth:])
-        regions = [
-            sets.first(each, time) for each in required_iterations(affine, site, needed_only=True)
-        ]
+        required = required_iterations(affine, site, needed_only=True)
+        regions = [sets.first(each, time) for each in required]
         slots = {}
         for buffer in site.written:
             parts = [
@@ -178,8 +177,7 @@ class _Mover:
         folded = (replace(module.buffers[b], shape=folded_shape(slots[b])) for b in slots)
         unchanged = (alloc for alloc in site.allocs if alloc.buffer.id not in slots)
         allocs = (*unchanged, *(Alloc(buffer, loc=buffer.loc) for buffer in folded))
-        body = replace_loop(site.without_stage, site.loop.id, (replace(site.loop, body=inner),))
-        body = without_allocs(body, slots)
+        body = without_allocs(site.with_loop_body(inner), slots)
         if depth == site.depth:
             body = _insert(body, site, site.root_levels, allocs)
         else:
@@ -204,10 +202,7 @@ class _Mover:
         late = [s for s in site.crossed if isinstance(s, Alloc) and s.buffer.id in used]
         late = [] if site.is_forward else late
         statements = (inner, *site.loop.body) if site.is_forward else (*site.loop.body, inner)
-        body = replace_loop(
-            site.without_stage, site.loop.id, (replace(site.loop, body=statements),)
-        )
-        body = without_allocs(body, {alloc.buffer.id for alloc in late})
+        body = without_allocs(site.with_loop_body(statements), {a.buffer.id for a in late})
         before, after = ((), rest) if site.is_forward else (rest, ())
         body = _insert(body, site, site.root_levels, before, after)
         # Declare buffers in the block that held the stage, so that later statements see them too.

@@ -81,6 +81,10 @@ class Site:
     def written(self) -> list[int]:
         return sorted({access.buffer for access in self.accesses if access.is_write})
 
+    def with_loop_body(self, body: Block) -> Block:
+        """Returns the module's body without the stage, and with `body` in the target loop."""
+        return replace_loop(self.without_stage, self.loop.id, (replace(self.loop, body=body),))
+
     def refuse(self, reason: str) -> ScheduleError:
         return refusal(self.request, self.stage, self.loop, reason)
 

@@ -1,4 +1,4 @@
-"""The last resort, for a statement that no tile can serve: a DMA for each element it touches."""
+"""The fallback for a statement that cannot be tiled: one DMA for each element it touches."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ _FIRST = (Const(0),)
 
 
 def by_element(context: Context, stmt: Stmt) -> tuple[Block, Stmt, Block, list[Buffer]]:
-    """What must run before a statement, its new form, what must run after it, and the tiles.
+    """Returns the code to run before, the new statement, the code to run after, and the tiles.
 
-    Only the statement's own expressions change, and not its blocks.
+    Only the statement's own expressions are rewritten, not its nested blocks.
     """
     fetcher = _Fetcher(context, stmt)
     before: list[Stmt] = []

@@ -1,9 +1,9 @@
-"""How one leaf uses DRAM: as boxes that a strided DMA can move, and as gathers and scatters."""
+"""Classifies a leaf's DRAM accesses as boxes for strided DMA, or as gathers and scatters."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias, TypeVar
 
@@ -19,7 +19,7 @@ from hcl.passes.npu.independence import may_read_own_write
 from hcl.passes.npu.nest import Leaf, Nest
 from hcl.passes.npu.spans import CHECKED, CLAMPED, DIVIDED, LOOSE, Span, Spans
 
-# Two reads share a box if that saves memory in tiles this wide.
+# Two reads share a box if that saves memory at this tile size.
 _USUAL_TILE = 64
 
 Site: TypeAlias = tuple[int, tuple[Expr, ...]]
@@ -36,7 +36,7 @@ class Use:
     box: Box
     sites: tuple[Site, ...]
     is_written: bool
-    # Whether each point of the leaf stores to this one index before anything reads it.
+    # Whether each iteration of the leaf stores to this one index before anything reads it.
     overwrites: bool = False
 
 
@@ -71,10 +71,12 @@ def find_uses(context: Context, tree: Nest, leaf: Leaf) -> tuple[list[Use], list
 
 
 def merged(items: Sequence[T], box: Callable[[T], Box], tree: Nest) -> list[tuple[Box, list[T]]]:
-    """Groups of items whose boxes move together and lie close, each with the box that covers it."""
+    """Groups items whose boxes are at small constant offsets, with a box that covers each."""
+
+    sizes = {loop: min(axis.extent, _USUAL_TILE) for loop, axis in tree.axes.items()}
 
     def volume(spans: Box) -> int:
-        return math.prod(_width(span, tree) for span in spans)
+        return math.prod(TileDim.of(span, tree).width(sizes) for span in spans)
 
     groups: list[tuple[Box, list[T]]] = []
     for item in items:
@@ -91,22 +93,30 @@ def merged(items: Sequence[T], box: Callable[[T], Box], tree: Nest) -> list[tupl
 
 
 def loop_terms(span: Span, tree: Nest) -> list[tuple[int, int]]:
-    """The loops that move a span within a tile, and how far each step of theirs moves it."""
+    """Returns the loops that vary a span within a tile, with their coefficients."""
     loops = ((atom.id, k) for atom, k in span.start.terms if isinstance(atom, Var))
     return [(loop, k) for loop, k in loops if loop in tree.axes and loop not in tree.stepped]
 
 
-def stride(span: Span, tree: Nest) -> int:
-    """The distance between the elements that a span may touch."""
-    if span.scale > 1:
-        return 1
-    return math.gcd(span.step, *(k for _, k in loop_terms(span, tree))) or 1
+@dataclass(frozen=True, slots=True)
+class TileDim:
+    """One dimension of a tile. `stride` is the distance between the elements that it holds."""
 
+    span: Span
+    terms: tuple[tuple[int, int], ...]
+    stride: int
 
-def _width(span: Span, tree: Nest) -> int:
-    terms = loop_terms(span, tree)
-    reach = sum(abs(k) * (min(tree.axes[loop].extent, _USUAL_TILE) - 1) for loop, k in terms)
-    return (reach + span.slack) // (span.scale * stride(span, tree)) + 1
+    @staticmethod
+    def of(span: Span, tree: Nest) -> TileDim:
+        terms = tuple(loop_terms(span, tree))
+        stride = 1 if span.scale > 1 else math.gcd(span.step, *(k for _, k in terms))
+        return TileDim(span, terms, stride or 1)
+
+    def width(self, sizes: Mapping[int, int]) -> int:
+        reach = self.span.slack
+        for loop, factor in self.terms:
+            reach += abs(factor) * (sizes[loop] - 1)
+        return reach // (self.span.scale * self.stride) + 1
 
 
 class _Finder:
@@ -162,7 +172,7 @@ class _Finder:
         return may_read_own_write(self._context, nest(loops, self._leaf.body), read)
 
     def _indirect(self, buffer: Buffer, spans: Box, accesses: Sequence[Access]) -> Indirect | None:
-        """None where a box does as well, or where the indices cannot be known ahead."""
+        """Plans a gather or scatter, unless a box suffices or the indices are not known early."""
         first, resampled = accesses[0], CLAMPED | DIVIDED
         is_loose = any(span.traits & LOOSE for span in spans)
         is_resampled = any(span.traits & resampled == resampled for span in spans)
@@ -216,7 +226,7 @@ class _Finder:
 
 
 def _guarded_lets(block: Block, condition: Expr) -> Iterator[Let]:
-    """Each Let, in a form that is safe to evaluate outside the conditions around it."""
+    """Yields each Let in a form that is safe to evaluate outside its enclosing conditions."""
     for stmt in block:
         if isinstance(stmt, Let):
             idle = make.zero(stmt.value.dtype)
@@ -232,7 +242,7 @@ def _guarded_lets(block: Block, condition: Expr) -> Iterator[Let]:
 
 
 def is_plain_copy(use: Use, tree: Nest, context: Context) -> bool:
-    """Whether a leaf only copies between this box and the scratchpad, so is a DMA as it stands."""
+    """Whether a leaf only copies between this box and the scratchpad, and so is itself a DMA."""
     body = use.leaf.body
     while len(body) == 1 and isinstance(body[0], If) and not body[0].otherwise:
         if not is_pure(body[0].condition):

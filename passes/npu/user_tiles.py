@@ -1,4 +1,4 @@
-"""Makes the user's splits the sizes of tiles."""
+"""Turns the loops that the user split into tile loops and point loops."""
 
 from __future__ import annotations
 
@@ -6,38 +6,29 @@ from dataclasses import replace
 
 from hcl.ir import make
 from hcl.ir.expr import Compare, Expr
-from hcl.ir.module import Module, Replaced
+from hcl.ir.module import Module
 from hcl.ir.npu_commands import has_commands
 from hcl.ir.stmt import Block, For, Hint, If, Stmt
 from hcl.ir.types import INDEX
-from hcl.ir.walk import is_pure, nest, rewrite, variables
+from hcl.ir.walk import is_pure, nest, rewrite, unnest, variables
 from hcl.passes.analysis.linear import Linear, conjuncts, linearize
+from hcl.passes.analysis.unwritten import reachable
 
 _SPLITS = ("split", "tile")
 
 
-def mark_users_tiles(module: Module) -> Module:
-    """`x.outer` gets the hint `tiles`, and `x.inner` the hint `tile`.
+def mark_user_tiles(module: Module) -> Module:
+    """Gives `x.outer` the hint `tiles`, and `x.inner` the hint `tile`.
 
-    Later splits of either part stay on its side. This runs while the module still has its history.
+    Loops split from either part inherit its hint. This pass needs the module's record of splits.
     """
-    history = {old.id: old for old in module.replaced}
-
-    def heirs(loop: int) -> set[int]:
-        return (
-            {h for n in history[loop].successors for h in heirs(n)} if loop in history else {loop}
-        )
-
-    def descendants(old: Replaced) -> set[int]:
-        later = (descendants(history[n]) for n in old.successors if n in history)
-        return set(old.successors).union(*later)
-
+    successors = {old.id: old.successors for old in module.replaced}
     splits = [old for old in module.replaced if old.primitive in _SPLITS]
-    parts = {loop for old in splits for loop in descendants(old)}
+    parts = reachable((loop for old in splits for loop in old.successors), successors)
     hints: dict[int, list[Hint]] = {}
     for old in (each for each in splits if each.id not in parts):
         for kind, part in zip(("tiles", "tile"), old.successors, strict=False):
-            for loop in heirs(part):
+            for loop in reachable([part], successors) - successors.keys():
                 hints.setdefault(loop, []).append(Hint(kind, loc=old.loc))
 
     def mark(stmt: Stmt) -> Stmt:
@@ -50,7 +41,7 @@ def mark_users_tiles(module: Module) -> Module:
 
 
 def guards_to_bounds(module: Module) -> Module:
-    """A tile's last, shorter run becomes a shorter loop, so that DMA moves just what is used.
+    """Turns the guard of a partial tile into a loop bound, so that DMA moves only what is used.
 
     for x.inner in range(0, 4)                   for x.inner in range(0, min(4, 10 - 4 * x.outer))
       if 4 * x.outer + x.inner < 10: body   ->     body
@@ -62,10 +53,7 @@ def guards_to_bounds(module: Module) -> Module:
     def tighten(stmt: Stmt) -> Stmt:
         if not isinstance(stmt, For) or stmt.id not in moving:
             return stmt
-        inner, body = [], stmt.body
-        while len(body) == 1 and isinstance(body[0], For) and is_pure(body[0].start, body[0].stop):
-            inner.append(body[0])
-            body = body[0].body
+        inner, body = unnest(stmt.body, lambda loop: is_pure(loop.start, loop.stop))
         if len(body) != 1 or not isinstance(guard := body[0], If) or guard.otherwise:
             return stmt
         if not is_pure(guard.condition):

@@ -1,4 +1,4 @@
-"""For a choice of tile sizes: the tiles of a nest, their shapes, and the loops that load them."""
+"""Computes a nest's tiles for given tile sizes: their shapes, and where they are loaded."""
 
 from __future__ import annotations
 
@@ -13,68 +13,53 @@ from hcl.ir.expr import Expr, Var
 from hcl.ir.scratchpad import slot_bytes
 from hcl.ir.walk import variables
 from hcl.passes.npu.context import Context
-from hcl.passes.npu.independence import replaces_all_of
-from hcl.passes.npu.nest import Axis, Leaf, Nest
-from hcl.passes.npu.spans import LOOSE, Span
-from hcl.passes.npu.uses import (
+from hcl.passes.npu.dram_uses import (
     Box,
     Indirect,
+    TileDim,
     Use,
     find_uses,
     is_plain_copy,
     loop_terms,
     merged,
-    stride,
 )
-from hcl.passes.npu.work import Work, assign_unit
+from hcl.passes.npu.independence import replaces_all_of
+from hcl.passes.npu.nest import Axis, Leaf, Nest
+from hcl.passes.npu.spans import LOOSE, Span
+from hcl.passes.npu.units import Work, assign_unit
 
 _SMALL_SHARE = 1 / 16
-
-
-@dataclass(frozen=True, slots=True)
-class Side:
-    """One dimension of a tile."""
-
-    span: Span
-    terms: tuple[tuple[int, int], ...]
-    stride: int
-
-    def width(self, sizes: Mapping[int, int]) -> int:
-        reach = self.span.slack
-        for loop, factor in self.terms:
-            reach += abs(factor) * (sizes[loop] - 1)
-        return reach // (self.span.scale * self.stride) + 1
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Tile:
     buffer: Buffer
-    sides: tuple[Side, ...]
+    dimensions: tuple[TileDim, ...]
     uses: tuple[Use, ...]
-    # The loops over tiles, and arms of conditions, that it lies in.
+    # The tile loops and branch arms that enclose its load and store.
     anchor: tuple[int, ...]
     is_loaded: bool
     is_stored: bool
-    # The leaf is its own DMA, and no tile is needed.
+    # Whether the leaf is a plain copy, which becomes the DMA itself and needs no tile.
     is_direct: bool
     # The dimension in which the innermost loop of `anchor` slides it, and by how much a step.
     slide: tuple[int, int] | None
 
     def shape(self, sizes: Mapping[int, int]) -> list[int]:
-        return [side.width(sizes) for side in self.sides]
+        return [dimension.width(sizes) for dimension in self.dimensions]
 
     def halo(self, sizes: Mapping[int, int]) -> int:
-        """How many slices it shares with the tile before it."""
+        """Returns the number of slices that it shares with the previous tile."""
         if self.slide is None:
             return 0
-        side = self.sides[self.slide[0]]
-        shift, uneven = divmod(self.slide[1] * sizes[self.anchor[-1]], side.stride)
-        return 0 if uneven else max(side.width(sizes) - shift, 0)
+        dimension = self.dimensions[self.slide[0]]
+        shift, uneven = divmod(self.slide[1] * sizes[self.anchor[-1]], dimension.stride)
+        return 0 if uneven else max(dimension.width(sizes) - shift, 0)
 
 
 @dataclass(frozen=True, slots=True)
 class Layout:
-    """What follows from which loops are whole, and which loop over tiles is innermost."""
+    """The tiles that result from a set of untiled (`whole`) loops and an innermost tile loop."""
 
     whole: frozenset[int]
     innermost: int | None
@@ -113,7 +98,7 @@ class Footprints:
         self._groups: dict[frozenset[int], list[tuple[Box, Sequence[Use], bool]]] = {}
 
     def ordered(self, band: Sequence[Axis], innermost: int | None) -> Iterator[Axis]:
-        """Loops over tiles. Sequential ones go inside, so that what they add up stays on chip."""
+        """Orders the tile loops, with sequential ones inside so that partial sums stay on chip."""
         for is_stepped, run in groupby(band, lambda axis: axis.loop.id in self.tree.stepped):
             if is_stepped:
                 yield from run
@@ -141,7 +126,7 @@ class Footprints:
                 )
 
     def _is_small_input(self, use: Use) -> bool:
-        """Its tile spans the steps of sequential loops, which would each wait for a sliver."""
+        """Whether to load an input once, instead of a sliver at each step of a sequential loop."""
         is_small = slot_bytes(use.buffer) <= self.context.npu.scratchpad.bytes * _SMALL_SHARE
         return is_small and use.buffer.id not in self._written and use.leaf not in self.direct
 
@@ -171,7 +156,7 @@ class Footprints:
                     box = tuple(map(Span.joined, box, boxes[use]))
                 yield box, uses, True
             else:
-                # Two tiles of a tensor that is written would go out of step.
+                # Two tiles of a written tensor would become inconsistent, so neither may stay.
                 yield from ((boxes[use], [use], False) for use in uses)
 
     def _depends(self, span: Span) -> set[int]:
@@ -189,7 +174,7 @@ class Footprints:
         steps: Mapping[Leaf, tuple[int, ...]],
     ) -> Tile:
         tree, first = self.tree, uses[0]
-        sides = tuple(Side(span, tuple(loop_terms(span, tree)), stride(span, tree)) for span in box)
+        dimensions = tuple(TileDim.of(span, tree) for span in box)
         depends = [self._depends(span) for span in box]
         anchor = steps[first.leaf]
         if may_stay:
@@ -207,7 +192,7 @@ class Footprints:
         slides = may_stay and not is_stored and anchor and anchor[-1] > 0
         slide = self._slide(box, depends, tree.axes[anchor[-1]]) if slides else None
         return Tile(
-            first.buffer, sides, tuple(uses), anchor, is_loaded, is_stored, is_direct, slide
+            first.buffer, dimensions, tuple(uses), anchor, is_loaded, is_stored, is_direct, slide
         )
 
     def _is_overwritten(self, box: Box, uses: Sequence[Use], whole: frozenset[int]) -> bool:
@@ -220,7 +205,7 @@ class Footprints:
         loops = [loop for terms in walked for loop, _ in terms]
         if len(loops) != len(set(loops)) or box != self._box(first, whole):
             return False
-        # Several loops in one index must count like the digits of a number.
+        # Several loops in one index must form a mixed-radix number, which leaves no gaps.
         return all(
             low in whole
             and self.tree.axes[low].is_constant
@@ -250,9 +235,9 @@ class Footprints:
         others = [atom for atom, _ in span.start.terms if atom != Var(loop.id)]
         starts = [self.tree.axes[each].loop.start for each, _ in terms]
         factor = span.start.coefficient(loop.var)
-        is_steady = span.scale == 1 and loop.id not in variables(*others, *starts)
+        is_uniform = span.scale == 1 and loop.id not in variables(*others, *starts)
         return (
-            (dims[0], factor) if is_steady and min(factor, *(k for _, k in terms), 1) > 0 else None
+            (dims[0], factor) if is_uniform and min(factor, *(k for _, k in terms), 1) > 0 else None
         )
 
 

@@ -1,4 +1,4 @@
-"""Turns a placed module's memories into an NPU's two: DRAM and the scratchpad."""
+"""Maps the buffers of a placed module onto an NPU's two memories: DRAM and the scratchpad."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from hcl.ir.scratchpad import Lifetime, addresses, lifetimes
 from hcl.ir.stmt import Alloc, Block, For, OnDevice, Pop, Push, Stmt, Store, Transfer
 from hcl.ir.types import INDEX
 from hcl.ir.walk import nest, rewrite, walk, without_allocs
-from hcl.passes.npu.allocate import lowest_free
+from hcl.passes.npu.allocate import first_fit
 from hcl.passes.npu.context import device_of
 from hcl.support.errors import ScheduleError
 
@@ -22,10 +22,10 @@ RESIDENT_SHARE = 1 / 8
 
 
 def use_npu_memories(module: Module) -> Module:
-    """Arguments and constants lie in DRAM, and other buffers are `chip` until they are decided.
+    """Puts arguments and constants in DRAM. Other buffers are `chip` until they are placed.
 
-    What lowering for an FPGA left behind becomes plain code: banks go, a transfer within the
-    device becomes loops, and a FIFO becomes an array with two cursors.
+    FPGA constructs become plain code: banks are removed, a transfer within the device becomes
+    loops, and a FIFO becomes an array with a read index and a write index.
     """
     if not module.placed:
         raise ScheduleError("run the placement pass before the passes for an NPU")
@@ -83,7 +83,7 @@ def use_npu_memories(module: Module) -> Module:
 
 
 def keep_small_tensors(module: Module) -> Module:
-    """A small tensor stays in the scratchpad from stage to stage. The others go to DRAM."""
+    """Keeps small intermediates in the scratchpad between stages, and puts the rest in DRAM."""
     scopes = (stmt for stmt in walk(module.body) if isinstance(stmt, OnDevice))
     declared = (stmt.buffer for scope in scopes for stmt in scope.body if isinstance(stmt, Alloc))
     shared = {
@@ -94,7 +94,7 @@ def keep_small_tensors(module: Module) -> Module:
     trial = module.with_buffers(lambda b: b.in_space(Space.SCRATCHPAD) if b.id in shared else b)
     kept: list[Lifetime] = []
     for life in (each for each in lifetimes(trial.body) if each.buffer.id in shared):
-        placed = lowest_free(life, kept)
+        placed = first_fit(life, kept)
         if addresses(placed.buffer).stop <= device_of(module).scratchpad.bytes * RESIDENT_SHARE:
             kept.append(placed)
     resident = {life.buffer.id: life.buffer for life in kept}

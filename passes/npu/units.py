@@ -1,4 +1,4 @@
-"""Which unit runs a leaf: products go to the array, found by how their operands are indexed."""
+"""Assigns each leaf to a unit. Sums of products go to the systolic array, by their indexing."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ from hcl.passes.analysis.accesses import collect_accesses
 from hcl.passes.analysis.accumulation import accumulation
 from hcl.passes.npu.context import Context
 from hcl.passes.npu.costs import command_cycles, lane_cycles, totals
+from hcl.passes.npu.dram_uses import Indirect
 from hcl.passes.npu.nest import Leaf, Nest
-from hcl.passes.npu.uses import Indirect
 
 
 @dataclass(frozen=True, slots=True)
 class Work:
     unit: str
-    # The hint of each loop that the unit runs side by side. The others repeat the command.
+    # The role of each loop that the unit runs in parallel. The other loops repeat the command.
     roles: Mapping[int, str]
     operations: int
 
@@ -112,23 +112,29 @@ class _Matcher:
         if factors is None or not all(self._tree.axes[loop].is_parallel for loop in outputs):
             return None
         left, right = (self._loops(factor).intersection(outputs) for factor in factors)
-        sides = [left - right, right - left]
+        exclusive = [left - right, right - left]
         if any(
-            all(self._loops(test) & each for each in (*sides, summed)) for test in self._tests()
+            all(self._loops(test) & each for each in (*exclusive, summed)) for test in self._tests()
         ):
             # The array can mask an operand or a result, but not each product by itself.
             return None
-        taps = [self._taps(*pair, summed) for pair in zip(factors, sides, strict=True)]
+        taps = [self._taps(*pair, summed) for pair in zip(factors, exclusive, strict=True)]
 
-        def streams(side: int) -> tuple[bool, int, bool]:
-            """A window, or more dimensions, mark the input; the last dimension, the weights."""
-            return bool(taps[side]), len(sides[side]), sides[side].isdisjoint(outputs[-1:])
+        def input_rank(operand: int) -> tuple[bool, int, bool]:
+            """Ranks a factor as the streamed input: by a window, then rank, then not being last."""
+            return (
+                bool(taps[operand]),
+                len(exclusive[operand]),
+                exclusive[operand].isdisjoint(outputs[-1:]),
+            )
 
-        first = max(range(2), key=streams)
-        return _Product(sides[first], sides[1 - first], summed & {*self._moving}, taps[first])
+        first = max(range(2), key=input_rank)
+        return _Product(
+            exclusive[first], exclusive[1 - first], summed & {*self._moving}, taps[first]
+        )
 
     def _tests(self) -> list[Expr]:
-        """The conditions that depend on data."""
+        """Returns the conditions that depend on data."""
         body = self._leaf.body
         nodes = (*walk(body), *all_expressions(body))
         tests = (each.condition for each in nodes if isinstance(each, (If, Select)))
