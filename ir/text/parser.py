@@ -87,7 +87,8 @@ def _parse_tree(text: str, file: str) -> lark.Tree[Token]:
 def _check_depth(tree: lark.Tree[Token], file: str) -> None:
     """Refuses a tree that is too deep for the recursive builder."""
     level = [tree]
-    for _ in range(2 * MAX_IR_NESTING + MAX_EXPRESSION_DEPTH):
+    # A block and a call each take two levels of the tree, and the module a few more.
+    for _ in range(2 * (MAX_IR_NESTING + MAX_EXPRESSION_DEPTH) + 8):
         level = [child for node in level for child in node.children if isinstance(child, lark.Tree)]
     for node in level:
         first = next(

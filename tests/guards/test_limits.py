@@ -97,6 +97,13 @@ def test_both_limits_of_depth_at_once(target, capsys, little_stack):
     assert sys.getrecursionlimit() == little_stack
 
 
+def test_text_may_nest_calls_as_deeply_as_operators():
+    calls = limits.MAX_EXPRESSION_DEPTH - 2
+    value = f"= {'min(' * calls}A@1[0]{', A@1[1])' * calls}"
+    module = hcl.parse(deep_text(limits.MAX_IR_NESTING - 2, 0).replace("= A@1[0]", value))
+    assert str(module).count("min(") == calls
+
+
 def test_a_deep_nest_of_long_loops_is_simulated_without_the_optimiser(monkeypatch):
     monkeypatch.setattr("hcl.codegen.llvm.compiler._optimize", None)
     text = deep_text(40, 1).replace("range(0, 1)", "range(0, A@1[1])")
