@@ -125,9 +125,9 @@ def scatter_reduce(
     out_dtype: TypeLike | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """Like `scatter`, with the "sum", "prod", "mean", "amax" or "amin" of what meets at a place.
+    """Like `scatter`, with the "sum", "prod", "mean", "amax" or "amin" of the values at each index.
 
-    The element of `input` takes part if `include_self`, and stays where nothing arrives.
+    The element of `input` takes part if `include_self`, and is kept where no index points.
     """
     updates = _Scatter(input, dim, index, arguments.numeric(src, "src"))
     kind, name = arguments.choice(reduce, "reduce", list(_COMBINERS)), label(name, "scatter_reduce")
@@ -145,7 +145,7 @@ def _reduced(
     if kind == "sum":
         named = total_type(named, count, updates.dtype)
     elif kind == "prod" and not isinstance(updates.dtype, Float):
-        # Any more factors than this would be refused as too wide too.
+        # This many factors are already too wide, so more need not be multiplied.
         named = total_type(named, 1, *[updates.dtype] * min(count, MAX_DECLARED_BITS))
     result, combine = copy(source, name, named or updates.dtype), _COMBINERS[kind]
     if include_self:

@@ -1,4 +1,4 @@
-"""`pad`, and the guarded read that windows share with it."""
+"""`pad`, and the bounds-guarded read that convolution and pooling also use."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def read_or(source: View, at: At, outside: object) -> Value:
 
 
 def _folded(index: Any, extent: int, mode: str) -> Any:
-    """The index inside the tensor whose element stands at one outside."""
+    """Maps an index in the padding to the index whose element is repeated there."""
     if mode == "replicate":
         return clamp(index, 0, extent - 1)
     if mode == "reflect":
@@ -85,7 +85,7 @@ def padded(
             return read_or(source, inner, 0 if value is None else value)
         folded = []
         for index, extent, margin in zip(inner, source.shape, margins, strict=True):
-            # A circle closes over what cropping leaves.
+            # Circular padding wraps around the cropped tensor.
             first, last = (max(-each, 0) if mode == "circular" else 0 for each in margin)
             inside = _folded(index - first, extent - first - last, mode) + first
             folded.append(inside if max(margin) > 0 else index)

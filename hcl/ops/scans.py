@@ -37,9 +37,9 @@ def scan(
 ) -> Tensor:
     """`out[i] = combine_fn(out[i - 1], input[i])` along `dim`, strictly in that order.
 
-    The total starts at `init`, or else at the first element. An `exclusive` scan leaves out each
-    place's own element, so its first is `init`, by default 0 for a sum. Only the first `length`
-    elements take part, and the rest of the result is 0; `length` may be known only at run time.
+    The total starts at `init`, or else at the first element. An `exclusive` scan leaves out the
+    element at each index, so it starts with `init`, by default 0 for a sum. Only the first
+    `length` elements take part, which may be a traced value, and the rest of the result is 0.
     """
     source = arguments.tensor(input, "input")
     along = arguments.dimension(dim, source)

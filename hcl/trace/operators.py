@@ -11,6 +11,7 @@ from hcl.ir.types import (
     FLOAT64,
     INDEX,
     Float,
+    Index,
     Type,
     fixed,
     float_format,
@@ -54,7 +55,7 @@ def _fits_index(span: Span) -> bool:
 
 def _are_indices(*values: Value) -> bool:
     """Whether some are Index nodes, and the rest are integer constants that could be."""
-    others = [value for value in values if value.ir_node.dtype != INDEX]
+    others = [value for value in values if not isinstance(value.ir_node.dtype, Index)]
     return len(others) < len(values) and all(
         isinstance(value.ir_node, Const) and is_integer(value.dtype) and _fits_index(value.raw_span)
         for value in others
@@ -127,7 +128,7 @@ def to_index(operand: object, role: str = "an index") -> Value:
 
 def to_condition(operand: object) -> Expr:
     """True where the value is not zero."""
-    node = to_value(operand).ir_node
+    node = unwrapped(to_value(operand), 32).ir_node
     return node if node.dtype == BOOL else make.compare("ne", node, make.zero(node.dtype))
 
 

@@ -13,7 +13,7 @@ shift has two readings, wrapped and exact, and its users decide between them:
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 
 from hcl.ir.expr import BITWISE, COMPARISONS, Const
 from hcl.ir.types import INDEX, INT32, Float, Type, bits_for, is_integer
@@ -33,7 +33,12 @@ def origin_of(value: Value) -> Origin:
         return value.ir_origin
     if value.dtype == INDEX:
         return Origin(within(value.raw_span, span_of(INT32)), None)
-    dtype = stored_type(value.dtype)
+    return _origin_of_type(value.dtype)
+
+
+@lru_cache(maxsize=256)
+def _origin_of_type(declared: Type) -> Origin:
+    dtype = stored_type(declared)
     is_small = is_integer(dtype) and dtype.bits - dtype.signed < INT32.bits
     return Origin(is_small, None if isinstance(dtype, Float) else dtype)
 

@@ -150,10 +150,13 @@ class Value(Operand):
             span = int(node.value), int(node.value)
         elif span is None:
             span = span_of(node.dtype)
-        for slot, value in zip(
-            Value.__slots__, (dtype or node.dtype, node, origin, span, write_back), strict=True
-        ):
-            object.__setattr__(self, slot, value)
+        # Plain assignment would store to a struct's field.
+        set_slot = object.__setattr__
+        set_slot(self, "dtype", dtype or node.dtype)
+        set_slot(self, "ir_node", node)
+        set_slot(self, "ir_origin", origin)
+        set_slot(self, "raw_span", span)
+        set_slot(self, "write_back", write_back)
 
     def as_value(self) -> Value:
         return self

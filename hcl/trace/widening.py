@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 
 from hcl.ir.expr import BITWISE, Const
 from hcl.ir.types import (
@@ -32,10 +32,11 @@ def exact_type(value: Value) -> Type:
     That is `value.dtype`, with two exceptions. An Index counts as 32 bits if its range allows. A
     negated signed value reports its operand's type, as in HeteroCL, but is one bit wider.
     """
-    if value.dtype == INDEX:
+    if isinstance(value.dtype, Index):
         signed = value.raw_span[0] < 0
         return integer(signed, max(32, bits_for(*value.raw_span, signed)))
-    return stored_type(value.dtype) if value.ir_node.dtype == INDEX else value.ir_node.dtype
+    dtype = value.ir_node.dtype
+    return stored_type(value.dtype) if isinstance(dtype, Index) else dtype
 
 
 def sized_like(like: Type, signed: bool, bits: int, fracs: int = 0) -> Type:
@@ -50,6 +51,7 @@ def whole_bits(dtype: Type) -> int:
     return dtype.fracs + 1 if isinstance(dtype, Float) else dtype.bits - dtype.fracs
 
 
+@lru_cache(maxsize=4096)
 def common_type(a: Type, b: Type) -> Type:
     """The wider Float if there is one, and otherwise the narrowest type that holds both."""
     if floats := [dtype for dtype in (a, b) if isinstance(dtype, Float)]:

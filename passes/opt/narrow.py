@@ -1,8 +1,8 @@
 """Redoes integer and fixed-point arithmetic in the narrowest machine width with the same result.
 
 The language widens at every operator, so a sum of nine 16-bit pixels passes through eight odd
-widths. Two facts let it run in one: the range that a value really takes, and how many of its low
-bits its user demands. A CPU rounds widths up to its registers; hardware is costed at exact ones.
+widths. Range analysis and demanded-bits analysis let it run in one width. For a CPU that width is
+rounded up to a register's, and hardware is costed at the exact width.
 """
 
 from __future__ import annotations

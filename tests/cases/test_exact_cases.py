@@ -59,6 +59,7 @@ EXACT = {
     "a mask of traced length": (lambda A: (1 << A[0]) - 1, [40], I32, 2**40 - 1),
     "a shifted sum": (lambda A: ((A[0] + A[1]) << 4) >> 2, [255, 255], U8, 2040),
     "a shifted byte compared": (lambda A: (A[0] << 4) > 300, [20], U8, 1),
+    "a shifted byte as a test": (lambda A: hcl.not_(A[0] << 4), [16], U8, 0),
     "popcount of two bits": (lambda A: hcl.popcount(A[0]), [-1], "int2", 2),
     "whole quotient": (lambda A: A[0] // A[1] * 4, [7.5, 2], "fixed8_2", 12),
     "integer beside a float": (lambda A: A[0] > hcl.cast(F32, 2**24), [2**24 + 1], I32, 1),

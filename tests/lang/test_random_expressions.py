@@ -55,7 +55,7 @@ class Program:
         self.terms, self.lines, self.used = [*self.inputs, *loops], {}, set()
         moves = [self.binary] * 6 + [self.cast] * 3 + [self.unary] * 2
         moves += [self.shift, self.select, self.logic, self.slice, self.bitcast, self.index]
-        moves += [self.shift, self.power, self.reduction]
+        moves += [self.shift, self.power, self.reduction, self.variable]
         while len(self.lines) < STEPS:
             random.choice(moves)()
         self.outputs = [
@@ -214,6 +214,16 @@ class Program:
         if (bits := a.format.bits * exponent) < WIDEST_PRODUCT:
             t = Format("fixed" if a.format.kind == "fixed" and exponent else "int", bits + 1)
             self._add(f"{a.text} ** {exponent} + y * 0", t, lambda x: x**exponent, a)
+
+    def variable(self):
+        """A scalar with no dtype, which may wrap only where all its operands fit Int(32)."""
+        a = self._pick()
+        if a.format.bits < 500 and a.format.fracs < 50:
+            b = self._named("fixed")
+            if a.format.kind != "float" and 0 < b.format.fracs < 50 and b.format.bits < 500:
+                self.binary("+", (a, b))
+                name = self.terms[-1].text
+                self.lines[name] += f"; {name} = hcl.scalar({name}).v"
 
     def reduction(self):
         """Over a row of two inputs."""
