@@ -1,4 +1,4 @@
-"""PyTorch models as hcl programs. PyTorch itself is loaded only when a model is imported."""
+"""Imports PyTorch models as hcl programs. PyTorch is loaded only when a model is imported."""
 
 from __future__ import annotations
 
@@ -31,10 +31,10 @@ def from_torch(
     target: str | Platform | None = None,
     device: DeviceLike | None = None,
 ) -> Schedule:
-    """A module, a function or an exported program, for inputs of the examples' shapes and types.
+    """Imports a module, a function or an exported program, for the examples' shapes and types.
 
-    The parameters are the input tensors and then the outputs; a copy of the weights is bound.
-    With a `target`, tensors are laid out for it and the result has been through `autoschedule`.
+    The parameters are the input tensors and then the outputs. A copy of the weights is bound. With
+    a `target`, tensors are laid out for it and the result has been through `autoschedule`.
     """
     if find_spec("torch") is None:
         raise APIError('from_torch needs PyTorch: pip install "hcl-dsl[torch]"')
@@ -60,7 +60,7 @@ runs = _Runs()
 
 
 def last_report() -> Report:
-    """Of the graph that `torch.compile(..., backend="hcl")` ran last."""
+    """Returns the report of the graph that `torch.compile(..., backend="hcl")` ran last."""
     if runs.latest is None:
         raise APIError('there is no report yet; call a model compiled with backend="hcl" first')
     return runs.latest.report()
@@ -68,7 +68,7 @@ def last_report() -> Report:
 
 @contextmanager
 def reports() -> Iterator[list[Report]]:
-    """A list that gains a report for each graph that runs inside the block."""
+    """Yields a list that collects the report of each graph that runs inside the block."""
     runs.collectors.append([])
     try:
         yield runs.collectors[-1]

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from hcl.pytorch.breaks import warn_of_breaks
 from hcl.pytorch.compiled import Builds, Compiled, Options
 from hcl.pytorch.gradients import call_with_gradients
+from hcl.pytorch.graph_breaks import warn_of_breaks
 from hcl.pytorch.origins import call_at, calling_line, dotted
 from hcl.pytorch.transformers import UNFUSED
 
@@ -22,7 +22,7 @@ def compile_graph(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> _Graph:
-    """`mode` chooses among another compiler's settings, and has no effect."""
+    """The backend's entry point. `mode` is a setting of Inductor's, and is ignored."""
     return _Graph(graph, options)
 
 
@@ -31,7 +31,7 @@ warn_of_breaks(compile_graph)
 
 class _Graph:
     def __init__(self, graph: Any, options: Mapping[str, Any] | None) -> None:
-        # Checked at the call, since PyTorch wraps an error raised here, or even suppresses it.
+        # Validated at the first call, since PyTorch wraps or suppresses an error raised here.
         self._options = options
         nodes = graph.graph.find_nodes(op="placeholder")
         sources = [getattr(node.meta.get("grapharg"), "source", None) for node in nodes]
@@ -48,15 +48,15 @@ class _Graph:
             if getattr(node.meta.get("grapharg"), "pass_arg_as_tensor", False)
             and all(user.target == "item" for user in node.users)
         ]
-        self._module = _plain(graph, self._floats)
-        # as_strided counts from the start of a tensor's memory. Any other graph serves all slices.
+        self._module = _normalized(graph, self._floats)
+        # as_strided counts from the start of the storage, so only it needs a build for each offset.
         self._sees_offsets = any(
             "as_strided" in str(node.target)
             for each in self._module.modules()
             if isinstance(each, torch.fx.GraphModule)
             for node in each.graph.nodes
         )
-        # What the graph sets the recording of gradients to, in order.
+        # The values that the graph passes to set_grad_enabled, in order.
         switches = graph.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
         self._modes: list[bool] = [node.args[0] for node in switches]
         self._builds = Builds()
@@ -65,31 +65,26 @@ class _Graph:
         arguments = list(given)
         for at in self._floats:
             arguments[at] = arguments[at].item()
-        key = tuple(
-            (
-                x.shape,
-                x.stride(),
-                x.dtype,
-                x.requires_grad,
-                self._sees_offsets and x.storage_offset(),
-            )
-            if isinstance(x, torch.Tensor)
-            else repr(x)
-            for x in arguments
-        )
+        key = tuple(map(self._cache_key, arguments))
         built = self._builds.get(key, lambda: call_at(calling_line(), self._build, arguments))
         outputs = call_with_gradients(built, arguments, turns_them_on=any(self._modes))
         if self._modes:
             torch.set_grad_enabled(self._modes[-1])
         return outputs
 
+    def _cache_key(self, x: Any) -> object:
+        if not isinstance(x, torch.Tensor):
+            return repr(x)
+        offset = self._sees_offsets and x.storage_offset()
+        return x.shape, x.stride(), x.dtype, x.requires_grad, offset
+
     def _build(self, arguments: Sequence[Any]) -> Compiled:
         options = Options.of(self._options or {})
         return Compiled(self._module, arguments, self._names, self._weights, options)
 
 
-def _plain(module: Any, floats: Sequence[int]) -> Any:
-    """Without fused kernels or checkpoints, and with floats where Dynamo made tensors of them."""
+def _normalized(module: Any, floats: Sequence[int]) -> Any:
+    """Expands fused kernels and checkpoints, and undoes Dynamo's wrapping of floats."""
     graph = copy.deepcopy(module.graph)
     placeholders = graph.find_nodes(op="placeholder")
     for node in (placeholders[at] for at in floats):
@@ -101,7 +96,7 @@ def _plain(module: Any, floats: Sequence[int]) -> Any:
         # The backward pass computes everything again anyway.
         if node.target is torch.ops.higher_order.tag_activation_checkpoint:
             body, *operands = node.args
-            module.add_module(body.target, _plain(module.get_submodule(body.target), ()))
+            module.add_module(body.target, _normalized(module.get_submodule(body.target), ()))
             node.op, node.target = "call_module", body.target
             node.args, node.kwargs = tuple(operands), {}
     graph.eliminate_dead_code(lambda node: node.op != "get_attr")

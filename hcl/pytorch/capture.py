@@ -1,4 +1,4 @@
-"""From a model to a graph of the operations that have rules, through `torch.export`."""
+"""Exports a model with `torch.export`, and decomposes it into operations that have rules."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from typing import Any
 import torch
 from torch._decomp import decomposition_table
 
-from hcl.pytorch.decompositions import OWN
+from hcl.pytorch.decompositions import DECOMPOSITIONS
 from hcl.pytorch.origins import calling_line
-from hcl.pytorch.rules import rule_for
+from hcl.pytorch.rules.registry import rule_for
 from hcl.support.errors import APIError, HCLError
 
 _MOST_ROUNDS = 4
-# Those of PyTorch's further decompositions that most models need, so that one round is enough.
+# Non-core decompositions that most models need. Applying them at once saves a second round.
 _COMMON = (
     torch.ops.aten.native_group_norm.default,
     torch.ops.aten.native_layer_norm.default,
@@ -29,10 +29,10 @@ _COMMON = (
 
 @contextmanager
 def exporting() -> Iterator[None]:
-    """Turns PyTorch's complaints into one error, at the line of the model that it had reached."""
+    """Turns PyTorch's exceptions into an APIError at the line of the model that raised."""
     try:
         with warnings.catch_warnings():
-            # About PyTorch's own use of its own classes.
+            # These warnings concern PyTorch's internals, not the model.
             warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
             warnings.filterwarnings("ignore", ".*_flat_weights", UserWarning)
             yield
@@ -53,11 +53,11 @@ def export(model: Any, args: Sequence[object], kwargs: Mapping[str, object] | No
 
 
 def decompose(program: Any) -> Any:
-    """To PyTorch's core operations, then further wherever one has no rule and a decomposition."""
+    """Decomposes to core ATen operations, and further wherever an operation has no rule."""
     table = torch.export.default_decompositions()
     for target in [each for each in table if (found := rule_for(each)) and found.whole]:
         del table[target]
-    table.update({target: decomposition_table[target] for target in _COMMON} | OWN)
+    table.update({target: decomposition_table[target] for target in _COMMON} | DECOMPOSITIONS)
     with exporting(), torch.no_grad():
         program = program.run_decompositions(table)
     for _ in range(_MOST_ROUNDS):
@@ -71,6 +71,6 @@ def decompose(program: Any) -> Any:
             with exporting(), torch.no_grad():
                 program = program.run_decompositions(table)
         except APIError:
-            # The importer names the operation that is left, which says more.
+            # The importer will name the unsupported operation, which is a more useful error.
             break
     return program

@@ -12,18 +12,18 @@ import torch
 from hcl.devices.platforms import DeviceLike
 from hcl.driver.build import build
 from hcl.pytorch import capture, runs
-from hcl.pytorch.elements import require_on_cpu
+from hcl.pytorch.aliasing import laid_out, memory_of, overlap, view_like, without_aliasing
+from hcl.pytorch.dtypes import require_on_cpu
 from hcl.pytorch.memory import cells_of
-from hcl.pytorch.origins import target_name
+from hcl.pytorch.origins import base_name
 from hcl.pytorch.programs import Argument, arguments_of, import_program, mutations
-from hcl.pytorch.sharing import apart, laid_out, memory_of, overlap, view_like
 from hcl.pytorch.weights import Weights
 from hcl.runtime.executable import Executable
 from hcl.support.errors import APIError, HCLNotImplementedError, TargetError
 from hcl.targets.table import RUNNABLE_TARGETS, find_target
 
 _MOST_BUILDS_KEPT = 32
-# Where these copy nothing, they give their operand itself, and not a view of it.
+# When these have nothing to copy, they return their operand itself and not a view of it.
 _IDENTITIES = ("to", "type_as", "contiguous", "dropout", "positive", "resolve_conj", "resolve_neg")
 
 
@@ -44,7 +44,7 @@ class Options:
         if options.target not in RUNNABLE_TARGETS:
             raise TargetError(
                 f"torch.compile cannot run {options.target!r}; choose from "
-                f"{', '.join(RUNNABLE_TARGETS)}, or take hcl.from_torch for source text"
+                f"{', '.join(RUNNABLE_TARGETS)}, or use hcl.from_torch to emit source code"
             )
         find_target(options.target).machine(options.device, options.clock_ns)
         return options
@@ -61,7 +61,7 @@ class Compiled:
     ) -> None:
         self.module, self.names, self.options = module, names, options
         examples = [x.detach() if isinstance(x, torch.Tensor) else x for x in arguments]
-        exported = capture.export(module, apart(examples))
+        exported = capture.export(module, without_aliasing(examples))
         program = capture.decompose(exported)
         given = list(map(Argument, names, examples, weights))
         everything = arguments_of(program, given)
@@ -70,7 +70,7 @@ class Compiled:
         changed = mutations(program)
         self.changed = [place - len(self._constants) for place in changed.values()]
 
-        # Eager PyTorch's strides, and which tensors share memory, show before decomposition.
+        # Eager PyTorch's strides and aliasing are visible only before decomposition.
         inputs = exported.graph.find_nodes(op="placeholder")[-len(given) or len(everything) :]
         self._inputs = [node.meta.get("val") for node in inputs]
         results = exported.graph.output_node().args[0]
@@ -78,13 +78,13 @@ class Compiled:
         for x in filter(torch.is_tensor, self._eager):
             require_on_cpu("a result or a gradient", x)
         sources = {memory_of(x): at for at, x in enumerate(self._inputs) if torch.is_tensor(x)}
-        # For each output that is a view of an input, that input's place.
+        # For each output that is a view of an input, the position of that input.
         self.viewed = {
             at: sources[memory_of(x)]
             for at, x in enumerate(self._eager)
             if torch.is_tensor(x) and memory_of(x) in sources
         }
-        # Those of them that are the input itself.
+        # The views that are the input tensor itself.
         self._same = {at for at in self.viewed if _is_an_input(results[at])}
         tensors = (at for at, x in enumerate(self._eager) if torch.is_tensor(x))
         # The outputs that the program computes, after the new value of each changed input.
@@ -102,7 +102,7 @@ class Compiled:
         )
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
-        """Changes nothing. Gives the changed inputs' new values, then the computed outputs."""
+        """Returns new values for the mutated inputs, and then the computed outputs."""
         self._require_separate(arguments)
         values = [*self._constants, *arguments]
         results = [torch.empty(shape, dtype=dtype, device="cpu") for shape, dtype in self._outputs]
@@ -123,7 +123,7 @@ class Compiled:
                     )
 
     def finish(self, arguments: Sequence[Any], results: Sequence[Any]) -> list[Any]:
-        """Updates the inputs, and gives the outputs the strides and the sharing of eager ones."""
+        """Updates mutated inputs, and gives the outputs eager PyTorch's strides and aliasing."""
         for at, new in zip(self.changed, results, strict=False):
             target = arguments[at]
             is_parameter = target.is_leaf and target.requires_grad
@@ -144,7 +144,7 @@ class Compiled:
 
 
 class Builds:
-    """Keeps those that were used last."""
+    """A least-recently-used cache of builds."""
 
     def __init__(self) -> None:
         self._kept: dict[Hashable, Compiled] = {}
@@ -157,9 +157,9 @@ class Builds:
 
 
 def _is_an_input(node: Any) -> bool:
-    """For a result that shares an input's memory."""
+    """Whether a result that aliases an input is that input itself, and not a view."""
     while node.op != "placeholder":
-        name = target_name(node.target).partition(".")[0]
+        name = base_name(node.target)
         if name not in _IDENTITIES and not _changes_only_elements(node.target):
             return False
         node = node.args[0]
@@ -167,5 +167,5 @@ def _is_an_input(node: Any) -> bool:
 
 
 def _changes_only_elements(target: Any) -> bool:
-    is_in_place = target_name(target).partition(".")[0].endswith("_") and hasattr(target, "tags")
+    is_in_place = base_name(target).endswith("_") and hasattr(target, "tags")
     return is_in_place and target._schema.is_mutable and torch.Tag.inplace_view not in target.tags

@@ -1,4 +1,4 @@
-"""Operations in terms of others. What they work out from weights alone is folded at import."""
+"""hcl's own decompositions. Their parts that depend only on weights are folded at import."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def _for_each(rank: int, values: Sequence[Any]) -> list[Any]:
 def _batch_norm(
     x: Any, weight: Any, bias: Any, mean: Any, variance: Any, momentum: float, eps: float
 ) -> Any:
-    """One multiplication and one addition, which finish the sum that comes before."""
+    """Reduces to a multiplication and an addition, which fuse into the preceding sum."""
     scale = torch.rsqrt(variance + eps)
     scale = scale if weight is None else scale * weight
     shift = -mean * scale if bias is None else bias - mean * scale
@@ -31,15 +31,15 @@ def _batch_norm(
 
 
 def _padded(x: Any, dim: int, after: int) -> Any:
-    """`dim` counts from the end."""
+    """Appends zeros along `dim`, which is negative and counts from the end."""
     return functional.pad(x, [0, 0] * (-dim - 1) + [0, after])
 
 
 def _by_phase(x: Any, kernel: Any, steps: Sequence[int], gaps: Sequence[int], groups: int) -> Any:
-    """A plain convolution for each phase of the strides, as (batch, filter, phases..., places...).
+    """Runs a plain convolution for each stride phase, giving (batch, filter, phases, pixels).
 
-    `kernel` is (filter, phases..., channel, taps...), and gains its phases one dimension at a time.
-    Those with a tap less are kept apart, since a weight of zero would spread NaN and infinities.
+    `kernel` is (filter, phases..., channel, taps...), and gains one phase dimension a recursion.
+    Phases with one tap fewer run separately, since a zero weight would spread NaN and infinities.
     """
     rank = len(steps)
     dim = kernel.dim() - rank - 2
@@ -75,7 +75,7 @@ def _transposed_convolution(
     output_padding: Sequence[int],
     groups: int,
 ) -> Any:
-    """Plain convolutions, whose results interleave."""
+    """Polyphase decomposition: plain convolutions whose results are interleaved."""
     if not transposed:
         return NotImplemented
     rank = x.dim() - 2
@@ -118,7 +118,7 @@ def _convolution_backward(
     groups: int,
     wanted: Sequence[bool],
 ) -> Any:
-    """Of the input, the weight and the bias. For the weight, the batch stands as channels."""
+    """Returns the input, weight and bias gradients. The weight's treats the batch as channels."""
     rank = x.dim() - 2
     stride, padding, dilation = (_for_each(rank, each) for each in (stride, padding, dilation))
     zeros = [0] * rank
@@ -154,11 +154,11 @@ def _kth_value(x: Any, k: int, dim: int = -1, keepdim: bool = False) -> Any:
 def _median(x: Any, dim: int, keepdim: bool = False) -> Any:
     """A row's first NaN is its median."""
     count = x.shape[dim] if x.dim() else 1
-    value, place = _kth_value(x, (count + 1) // 2, dim, keepdim)
+    value, index = _kth_value(x, (count + 1) // 2, dim, keepdim)
     if not x.is_floating_point():
-        return value, place
+        return value, index
     has_nan, first = x.isnan().max(dim, keepdim)
-    return value.masked_fill(has_nan, math.nan), torch.where(has_nan, first, place)
+    return value.masked_fill(has_nan, math.nan), torch.where(has_nan, first, index)
 
 
 def _median_of_all(x: Any) -> Any:
@@ -166,7 +166,7 @@ def _median_of_all(x: Any) -> Any:
 
 
 def _scatter_mean(x: Any, dim: int, index: Any, src: Any, reduce: str, **options: Any) -> Any:
-    """Of integers, whose sums and counts wrap in their own type."""
+    """Handles the mean of integers, whose sums and counts wrap in their own type."""
     if reduce != "mean" or x.is_floating_point():
         return NotImplemented
     total, count = (
@@ -177,7 +177,7 @@ def _scatter_mean(x: Any, dim: int, index: Any, src: Any, reduce: str, **options
 
 
 def _distances(a: Any, b: Any, p: float, compute_mode: Any) -> Any:
-    """Unlike the norms, it keeps a NaN for p=0 and passes over one for p=inf."""
+    """Unlike the norms, `cdist` keeps a NaN for p=0 and ignores one for p=inf."""
     gaps = (a.unsqueeze(-2) - b.unsqueeze(-3)).abs()
     if p == 0:
         return gaps.ceil().clamp(max=1).sum(-1)
@@ -190,7 +190,7 @@ def _bilinear(a: Any, b: Any, weight: Any, bias: Any = None) -> Any:
     return result if bias is None else result + bias
 
 
-OWN: dict[Any, Callable[..., Any]] = {
+DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten._native_batch_norm_legit_no_training.default: _batch_norm,
     aten.convolution.default: _transposed_convolution,
     aten.convolution_backward.default: _convolution_backward,

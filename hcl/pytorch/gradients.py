@@ -1,6 +1,6 @@
 """Autograd through a compiled graph. The backward pass is a second graph, built when first needed.
 
-It computes the forward pass again, so a forward pass keeps no activations and stays fused.
+It recomputes the forward pass, so the forward graph saves no activations and stays fused.
 """
 
 from __future__ import annotations
@@ -15,10 +15,10 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from hcl.pytorch.aliasing import may_repeat, memory_of
 from hcl.pytorch.capture import exporting
 from hcl.pytorch.compiled import Builds, Compiled
 from hcl.pytorch.origins import call_at, calling_line
-from hcl.pytorch.sharing import may_repeat, memory_of
 from hcl.support.errors import APIError, HCLNotImplementedError
 
 _Creation = torch._C._autograd.CreationMeta
@@ -41,8 +41,8 @@ def call_with_gradients(
             before = (x.clone() if at in built.changed else x for at, x in enumerate(arguments))
             results = _Call.apply(backward, results, *before)
         outputs = built.finish(arguments, results[:count])
-        for at, stand_in in zip(backward.redirected, results[count:], strict=False):
-            outputs[at] = _Redirected.apply(stand_in, outputs[at].detach())
+        for at, proxy in zip(backward.redirected, results[count:], strict=False):
+            outputs[at] = _Redirected.apply(proxy, outputs[at].detach())
     detached = backward.detached
     return [x.detach() if at in detached and x.requires_grad else x for at, x in enumerate(outputs)]
 
@@ -68,18 +68,19 @@ class _Backward:
             fakes = [mode.from_tensor(x.detach()) if torch.is_tensor(x) else x for x in arguments]
             _, inputs, outputs = self._forward(fakes)
             bases = {at: inputs[place] for at, place in forward.viewed.items()}
-            # The shape and type of each output whose gradient goes to a stand-in.
+            # The shape and type of each output whose gradient is routed through a proxy tensor.
             self.redirected = {
-                at: (outputs[at].shape, outputs[at].dtype) for at in _unlike_views(outputs, bases)
+                at: (outputs[at].shape, outputs[at].dtype)
+                for at in _irregular_views(outputs, bases)
             }
             # Which results have gradients: the model may detach some.
             self.tracked = [each.requires_grad for each in self._results(inputs, outputs)]
-        # These outputs get none from a tensor whose memory they share.
+        # These outputs must not inherit a gradient from a tensor that they alias.
         self.detached = [
             at for at, x in enumerate(outputs) if torch.is_tensor(x) and not x.requires_grad
         ]
-        # One for each set of results that a loss has used. Zeros for the others would not do:
-        # they give NaN where a slope is infinite, and a gradient to weights that took no part.
+        # One build for each set of results that a loss uses. Zero gradients for the others would
+        # give NaN where a slope is infinite, and give a gradient to weights that took no part.
         self._builds = Builds()
 
     def _forward(self, arguments: Sequence[Any]) -> tuple[list[Any], list[Any], Sequence[Any]]:
@@ -95,11 +96,11 @@ class _Backward:
             return leaves, values, self._module(*values)
 
     def _results(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
-        """What `Compiled.run` gives, and then what each stand-in stands for."""
+        """Returns the results of `Compiled.run`, followed by the output behind each proxy."""
         return [
             *(inputs[at] for at in self._changed),
             *(outputs[n].detach() if n in self.redirected else outputs[n] for n in self._computed),
-            # A view that was made without gradients says that it has them, and passes none on.
+            # A view created under no_grad reports requires_grad, but propagates no gradient.
             *(outputs[n] if outputs[n].grad_fn else outputs[n].detach() for n in self.redirected),
         ]
 
@@ -138,10 +139,10 @@ class _Backward:
 _BACKWARDS: WeakKeyDictionary[Compiled, _Backward] = WeakKeyDictionary()
 
 
-def _unlike_views(outputs: Sequence[Any], bases: Mapping[int, Any]) -> Iterator[int]:
-    """The outputs whose gradient is not that of a plain view of the memory that they lie in.
+def _irregular_views(outputs: Sequence[Any], bases: Mapping[int, Any]) -> Iterator[int]:
+    """Yields the outputs whose gradient differs from that of a plain view of their storage.
 
-    `bases` holds the input behind each output that shares an input's memory.
+    `bases` maps each output that aliases an input to that input.
     """
     owners: dict[int, Any] = {}
     for at, x in enumerate(outputs):
@@ -193,17 +194,17 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
         with torch.no_grad():
             found = torch.compiler.disable(call_at)(calling_line(), backward, arguments, gradients)
         if torch.is_grad_enabled():
-            found = _LastDerivative.apply(found, *arguments, *gradients)
+            found = _NoSecondDerivative.apply(found, *arguments, *gradients)
         by_place = dict(zip(backward.needed, found, strict=True))
         return None, None, *(by_place.get(at) for at in range(len(arguments)))
 
 
 class _Redirected(torch.autograd.Function):  # type: ignore[misc]
-    """An output in its own place in memory, whose gradient goes to its stand-in."""
+    """Keeps an output's storage, but sends its gradient to a proxy."""
 
     @staticmethod
-    def forward(context: Any, stand_in: Any, output: Any) -> Any:
-        # A change in place would not reach this gradient, so it has to be noticed.
+    def forward(context: Any, proxy: Any, output: Any) -> Any:
+        # This gradient would miss an in-place change. Saving the tensor makes autograd detect one.
         context.save_for_backward(output)
         return output.detach()
 
@@ -213,8 +214,8 @@ class _Redirected(torch.autograd.Function):  # type: ignore[misc]
         return gradient, None
 
 
-class _LastDerivative(torch.autograd.Function):  # type: ignore[misc]
-    """Ties gradients to what they came from, so that nobody takes them for constants."""
+class _NoSecondDerivative(torch.autograd.Function):  # type: ignore[misc]
+    """Links gradients to their sources, so that differentiating them again is an error."""
 
     @staticmethod
     def forward(context: Any, gradients: Sequence[Any], *sources: Any) -> tuple[Any, ...]:
@@ -223,6 +224,6 @@ class _LastDerivative(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(context: Any, *gradients: Any) -> None:
         raise HCLNotImplementedError(
-            "hcl has no second derivatives; keep this part of the model out of what is compiled",
+            "hcl has no second derivatives; move this part of the model out of the compiled code",
             calling_line(),
         )

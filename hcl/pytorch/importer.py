@@ -1,4 +1,4 @@
-"""Walks an exported graph, and decides which of its values get stages."""
+"""Imports an exported graph node by node, and decides which values are stored in stages."""
 
 from __future__ import annotations
 
@@ -14,30 +14,30 @@ import torch
 from torch.fx.node import map_arg
 
 from hcl.ops.stages import Formula
-from hcl.pytorch.elements import element_type, require_on_cpu
+from hcl.pytorch.dtypes import element_type, require_on_cpu
 from hcl.pytorch.memory import Memory
-from hcl.pytorch.origins import Origin, origin_of, target_name
-from hcl.pytorch.rules import Kind, Op, Rule, rule_for
+from hcl.pytorch.origins import Origin, base_name, origin_of, target_name
+from hcl.pytorch.rules.registry import Kind, Op, Rule, rule_for
 from hcl.pytorch.values import Constant, Layout, Lazy, Recipe, Work
 from hcl.support.errors import APIError, BoundsError, HCLNotImplementedError
 from hcl.trace.tensors import Tensor
 
-# Formulas call each other, so a longer chain is cut by a stage.
+# Formulas call each other recursively, so a longer chain is cut by storing a value.
 _LONGEST_CHAIN = 24
-# What PyTorch has already checked of the static shapes and types.
+# Assertions on static shapes and types, which PyTorch has already checked.
 _CHECKS = ("_assert_tensor_metadata", "_assert_scalar", "sym_constrain_range_for_size")
 _SHAPE_ONLY = ("full_like", "empty_like")
 
 
 class Importer:
     def __init__(self, graph: Any, memory: Memory, values: dict[Any, Any]) -> None:
-        """`values` holds one for each placeholder, and gains one for each other node."""
+        """`values` maps each placeholder to its value, and gains an entry for each other node."""
         self._memory, self._values = memory, values
         self._nodes = [node for node in graph.nodes if node.op == "call_function"]
         self._results = set(graph.output_node().all_input_nodes)
         self._ends = _ends_of_chains(self._nodes)
         self._recipes = {n: x.recipe for n, x in values.items() if isinstance(x, Constant)}
-        # The operations on weights that PyTorch works out, although they have no rule.
+        # Constant-folded operations that the report mentions: sums, and those with no rule.
         self.folded: set[str] = set()
         self._calls: dict[Any, Origin] = {}
 
@@ -58,15 +58,19 @@ class Importer:
         return replace(origin, layer=self._calls[call].layer)
 
     def _import(self, node: Any, origin: Origin) -> Any:
-        example, name = node.meta.get("val"), target_name(node.target).partition(".")[0]
+        example, name = node.meta.get("val"), base_name(node.target)
         if name in _CHECKS:
             return None
         if _is_random(node):
-            raise _missing(node, origin, "it draws random numbers; for dropout, call model.eval()")
+            raise _unsupported(
+                node, origin, "it draws random numbers; for dropout, call model.eval()"
+            )
         if isinstance(node.target, torch._ops.HigherOrderOperator):
-            raise _missing(node, origin)
+            raise _unsupported(node, origin)
         if not _is_static(example):
-            raise _missing(node, origin, "its shape or its Python value depends on a tensor's data")
+            raise _unsupported(
+                node, origin, "its shape or its Python value depends on a tensor's data"
+            )
         if node in self._results and isinstance(example, torch.Tensor):
             require_on_cpu(f"the result of {origin.operation}", example)
         if name in _SHAPE_ONLY:
@@ -76,13 +80,13 @@ class Importer:
             return self._folded(node, origin, example)
         args, kwargs = map_arg((node.args, node.kwargs), self._values.get)
         if node.target is operator.getitem:
-            return self._settled(node, args[0][args[1]])
+            return self._store_if_needed(node, args[0][args[1]])
         found = rule_for(node.target)
         if found is None or not _accepts(found, args, kwargs):
-            raise _missing(node, origin)
+            raise _unsupported(node, origin)
         if isinstance(example, torch.Tensor) and not example.numel():
             return self._filled(node, example, 0)
-        return self._settled(node, self._applied(found, node, origin, args, kwargs))
+        return self._store_if_needed(node, self._applied(found, node, origin, args, kwargs))
 
     def _filled(self, node: Any, example: Any, fill: Any) -> Constant:
         def make() -> Any:
@@ -127,7 +131,7 @@ class Importer:
         if node in self._results and found.kind is Kind.STAGES:
             # A concatenation then fills the caller's array itself.
             op.layout = Layout.plain(len(op.shape))
-        with self._memory.attributing(work := Work(anchor=origin), op.shape):
+        with self._memory.attributing(work := Work(reduction=origin), op.shape):
             results = found.function(op, *args, **kwargs)
             work.origins = [*_origins(operands), origin]
         if examples is None:
@@ -140,33 +144,32 @@ class Importer:
         if isinstance(result, Lazy):
             return result
         if isinstance(result, Tensor):
-            result = self._memory.holding(result, shape)
-            return result if result.dtype == dtype else self._converted(op, result, dtype)
+            held = self._memory.holding(result, shape)
+            if held.dtype == dtype:
+                return held
+            return Lazy(self._memory, shape, held.__getitem__, dtype, work=Work([op.origin]))
         body: Callable[..., object] = result.body if isinstance(result, Formula) else result
         works = [each.work for each in operands]
-        anchors = (work.anchor for work in works if work.anchor)
+        sums = (work.reduction for work in works if work.reduction)
         work = Work(
             [*_origins(operands), op.origin],
-            op.origin if kind is Kind.SUM else next(anchors, None),
+            op.origin if kind is Kind.SUM else next(sums, None),
             kind is Kind.VIEW and all(work.is_view for work in works),
             op.divides or any(work.divides for work in works),
             1 + max((work.depth for work in works), default=0),
         )
-        layout = op.layout or _inherited(kind, operands, shape)
+        layout = op.layout or _inherited_layout(kind, operands, shape)
         return Lazy(self._memory, shape, partial(op.origin.run, body), dtype, layout, work)
 
-    def _converted(self, op: Op, value: Lazy, dtype: Any) -> Lazy:
-        return Lazy(self._memory, value.shape, value.__getitem__, dtype, work=Work([op.origin]))
-
-    def _settled(self, node: Any, value: Any) -> Any:
-        """A formula that several would evaluate, or that is a result, gets its stage now."""
+    def _store_if_needed(self, node: Any, value: Any) -> Any:
+        """Gives a formula a stage if it is a result, or if several readers would evaluate it."""
         if isinstance(value, tuple):
             return value
         if isinstance(value, Lazy) and not value.work.is_view:
             if node in self._results:
                 return self._memory.store(value, tuple(range(value.rank)))
             is_shared = len(node.users) > 1 and self._ends[node] is node
-            if is_shared or (value.work.anchor and not _can_wait(node)):
+            if is_shared or (value.work.reduction and not _fuses_into_users(node)):
                 return self._memory.store(value)
         if isinstance(value, Lazy) and value.work.depth >= _LONGEST_CHAIN:
             return self._memory.store(value)
@@ -177,22 +180,22 @@ def _kind(node: Any) -> Kind | None:
     return found.kind if (found := rule_for(node.target)) else None
 
 
-def _can_wait(node: Any) -> bool:
-    """Whether a sum's readers may take it into their own stage."""
+def _fuses_into_users(node: Any) -> bool:
+    """Whether all readers of a sum can compute it in their own stage."""
     return all(
         _kind(x) is Kind.POINTWISE or x.target is torch.ops.aten.cat.default for x in node.users
     )
 
 
 def _ends_of_chains(nodes: Sequence[Any]) -> dict[Any, Any]:
-    """For each node, the last one of the pointwise work that all its readers are part of."""
+    """Maps each node to the last node of the pointwise chain that holds all its readers."""
     ends: dict[Any, Any] = {}
     for node in reversed(nodes):
         shape = getattr(node.meta.get("val"), "shape", None)
         found = {
             ends[user] if _kind(user) is Kind.POINTWISE and _has_shape(user, shape) else node
             for user in node.users
-            if target_name(user.target).partition(".")[0] not in _CHECKS
+            if base_name(user.target) not in _CHECKS
         }
         ends[node] = found.pop() if len(found) == 1 else node
     return ends
@@ -204,26 +207,30 @@ def _has_shape(node: Any, shape: Any) -> bool:
 
 
 def _prepare(kind: Kind, op: Op, operands: Sequence[Lazy]) -> None:
-    """Leaves a pointwise operation one sum to finish, and gives memory to what it broadcasts."""
+    """Stores the operands that cannot fuse: broadcast ones, and all sums but one."""
     if kind is Kind.POINTWISE:
         for each in operands:
             if each.shape != op.shape:
                 each.in_memory() if each.size < math.prod(op.shape) else each.without_sums()
-        anchors = [each.work.anchor for each in operands if each.work.anchor]
-        for each in (each for each in operands if anchors and each.work.anchor is not anchors[0]):
+        sums = [each.work.reduction for each in operands if each.work.reduction]
+        for each in (each for each in operands if sums and each.work.reduction is not sums[0]):
             each.without_sums()
     elif kind is not Kind.STAGES:
         for each in operands:
             each.without_sums()
 
 
-def _inherited(kind: Kind, operands: Sequence[Lazy], shape: tuple[int, ...]) -> Layout | None:
+def _inherited_layout(
+    kind: Kind, operands: Sequence[Lazy], shape: tuple[int, ...]
+) -> Layout | None:
     alike = [x for x in operands if x.rank == len(shape) and not isinstance(x, Constant)]
     if not alike:
         return None
-    model = max(alike, key=lambda each: (bool(each.work.anchor), each.shape == shape))
+    model = max(alike, key=lambda each: (bool(each.work.reduction), each.shape == shape))
     return (
-        model.layout if kind is Kind.POINTWISE and model.work.anchor else Layout(model.layout.order)
+        model.layout
+        if kind is Kind.POINTWISE and model.work.reduction
+        else Layout(model.layout.order)
     )
 
 
@@ -255,12 +262,12 @@ def _accepts(found: Rule, args: Any, kwargs: Any) -> bool:
     return True
 
 
-def _missing(node: Any, origin: Origin, reason: str = "") -> HCLNotImplementedError:
+def _unsupported(node: Any, origin: Origin, reason: str = "") -> HCLNotImplementedError:
     where = "" if origin.layer.startswith(origin.kind) else f" in layer {origin.layer}"
     operation = f"{origin.operation} ({node.target}){where}"
     if reason:
         return HCLNotImplementedError(f"hcl cannot compile {operation}: {reason}")
     return HCLNotImplementedError(
-        f"hcl lacks the operation {operation}; write it with others, or keep it out of what is "
-        "compiled"
+        f"hcl lacks the operation {operation}; rewrite it with supported operations, or "
+        "move it out of the compiled code"
     )

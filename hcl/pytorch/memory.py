@@ -1,4 +1,4 @@
-"""The buffers and stages of an imported program, and the layer that each stage belongs to."""
+"""Creates the buffers and stages of an imported program, and assigns each stage to a layer."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from hcl.ir.types import Type
 from hcl.lang.compute import compute_in_place, mutate
 from hcl.ops.arguments import Shape
 from hcl.ops.stages import At, replaced, stage, with_loops
-from hcl.pytorch.elements import element_type
+from hcl.pytorch.dtypes import element_type
 from hcl.pytorch.origins import Origin
 from hcl.pytorch.values import Layout, Lazy, Order, Recipe, Work, evaluate
 from hcl.trace.keys import unique_key
@@ -32,7 +32,7 @@ class Bound:
 
 
 def cells_of(tensor: Any) -> Cells:
-    """Its elements row by row, in the tensor's own memory if they lie so."""
+    """Returns a row-major NumPy array, which shares the tensor's memory if it is contiguous."""
     array: Cells = tensor.detach().resolve_neg().contiguous().numpy()
     return (array.view("uint8") if array.dtype == bool else array).reshape(array.shape or (1,))
 
@@ -51,7 +51,7 @@ class Memory:
         return tuple(self._layers.values())
 
     def name(self, wanted: str) -> str:
-        """Unique, and free of the sign that joins the names of fused stages."""
+        """Returns a unique name without "+", which joins the names of fused stages."""
         wanted = wanted.replace("+", "_")
         self._names[wanted] += 1
         count = self._names[wanted]
@@ -73,7 +73,7 @@ class Memory:
         return value.read_from(tensor, value.layout.order if order is None else order)
 
     def bind(self, recipe: Recipe) -> Callable[[At], object]:
-        """How to read a constant. A dimension along which it only repeats takes no memory."""
+        """Returns a function that reads a constant. A broadcast dimension takes no memory."""
         (value,) = evaluate([recipe], self._arguments)
         if recipe.function is not None and 0 in (strides := value.stride()):
             first = tuple(slice(None if stride else 1) for stride in strides)
@@ -88,7 +88,7 @@ class Memory:
         return lambda at: tensor[[i if n != 1 else 0 for i, n in zip(at, sizes, strict=True)] or 0]
 
     def store(self, value: Lazy, order: Order | None = None) -> Lazy:
-        """Gives a formula a stage. All who read it from now on read that stage's tensor."""
+        """Computes a formula in a stage of its own. Later readers use that stage's tensor."""
         layout = value.layout if order is None else replace(value.layout, order=order)
         shape = tuple(value.shape[dim] for dim in layout.order)
         owner = _owner(value.work)
@@ -108,13 +108,10 @@ class Memory:
         tensor, start = None, [0] * len(shape)
         for piece in pieces:
             with self.attributing(piece.work, piece.shape):
-                name, layout = (
-                    self.stage_name(_owner(piece.work)),
-                    replace(piece.layout, order=order),
-                )
-                tensor = self._fill(
-                    tensor, name, tuple(shape[n] for n in order), piece, layout, start
-                )
+                name = self.stage_name(_owner(piece.work))
+                stored_shape = tuple(shape[n] for n in order)
+                layout = replace(piece.layout, order=order)
+                tensor = self._fill(tensor, name, stored_shape, piece, layout, start)
             start[dim] += piece.shape[dim]
         assert tensor is not None
         return self.holding(tensor, shape, order)
@@ -157,7 +154,7 @@ class Memory:
 
     @contextmanager
     def attributing(self, work: Work, shape: Shape) -> Iterator[None]:
-        """Counts the stages made inside as the work's, but for those that a nested block claims."""
+        """Assigns the stages created in the block to the work's layer, unless a nested one does."""
         yield
         made, owner = self._trace.stages[self._attributed :], _owner(work)
         self._attributed = len(self._trace.stages)
@@ -180,7 +177,7 @@ _COPY = Origin("copy", "copy", "copy", None)
 
 
 def _owner(work: Work) -> Origin:
-    return work.anchor or (work.origins or [_COPY])[-1 if work.is_view else 0]
+    return work.reduction or (work.origins or [_COPY])[-1 if work.is_view else 0]
 
 
 def _logical(at: At, order: Order) -> At:

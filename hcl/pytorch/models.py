@@ -1,4 +1,4 @@
-"""`hcl.from_torch`."""
+"""Implements `hcl.from_torch`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 
 from hcl.devices.platforms import DeviceLike, Platform
 from hcl.pytorch import capture
-from hcl.pytorch.origins import NotingLines
+from hcl.pytorch.origins import RecordSourceLines
 from hcl.pytorch.programs import Argument, arguments_of, import_program, mutations
 from hcl.schedule.schedule import Schedule
 from hcl.support.errors import APIError, ArgumentTypeError
@@ -36,7 +36,7 @@ def import_model(
     device: DeviceLike | None,
 ) -> Schedule:
     if target is None and device is not None:
-        raise APIError("a device goes with a target")
+        raise APIError("device= needs a target; pass target= too, or leave the device out")
     program = capture.decompose(_exported(model, examples, keywords))
     specs = program.graph_signature.input_specs
     nodes = zip(program.graph.find_nodes(op="placeholder"), specs, strict=True)
@@ -44,8 +44,8 @@ def import_model(
     if not all(isinstance(n, int) for x in inputs for n in getattr(x.meta["val"], "shape", ())):
         raise APIError("hcl's shapes are static; export the model without dynamic_shapes")
     arguments = arguments_of(program, [Argument(x.name, x.meta["val"], False) for x in inputs])
-    # The schedule keeps the weights as they are now, whatever becomes of the model.
-    # Unlike a clone, a deep copy keeps the strides and the offset that its views were traced for.
+    # The schedule snapshots the weights. Unlike a clone, a deep copy keeps the strides and the
+    # offset that the graph's views were traced for.
     weights = copy.deepcopy([x.value.detach() if x.is_weight else None for x in arguments])
     pairs = zip(arguments, weights, strict=True)
     arguments = [replace(x, value=weight) if x.is_weight else x for x, weight in pairs]
@@ -73,7 +73,7 @@ def _exported(model: Any, examples: object, keywords: Mapping[str, object] | Non
     )
     model = getattr(model, "_orig_mod", model)
     module = model if isinstance(model, torch.nn.Module) else _Function(model)
-    with NotingLines(), _assigned_attributes(module) as assigned:
+    with RecordSourceLines(), _assigned_attributes(module) as assigned:
         program = capture.export(module, args, keywords)
     read = {spec.target for spec in program.graph_signature.input_specs}
     if lost := sorted(assigned & read):
@@ -102,7 +102,7 @@ def _assigned_attributes(model: Any) -> Iterator[set[str]]:
         )
 
     before, assigned = dict[str, object](), set[str]()
-    # The export swaps attributes in and out, so both looks happen inside its call.
+    # The export swaps attributes in and out, so both snapshots are taken inside its call.
     with model.register_forward_pre_hook(lambda *_: before.update(attributes())):
         with model.register_forward_hook(compare):
             yield assigned

@@ -1,4 +1,4 @@
-"""Where in the user's model an operation came from."""
+"""Finds the layer and the source line of the user's model that an operation came from."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Origin:
     loc: Location | None
 
     def run(self, function: Callable[..., T], *arguments: Any) -> T:
-        """Calls from the model's line, so that what is traced or raised there points at it."""
+        """Calls `function` as if from the model's line, so that locations and errors cite it."""
         return call_at(self.loc, function, *arguments)
 
 
@@ -53,7 +53,7 @@ def _caller_at(loc: Location | None) -> Callable[..., Any]:
 
 
 def dotted(path: str) -> str:
-    """`L['self']._modules['fc']` as `fc`."""
+    """Turns Dynamo's `L['self']._modules['fc']` into `fc`."""
     path = _SUBSCRIPT.sub(r".\1", _VARIABLE.sub(r"\1", path))
     return re.sub(r"^(self|fn)(\.|$)", "", path)
 
@@ -70,11 +70,13 @@ def origin_of(node: Any) -> Origin:
     else:
         layer = kind = operation
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    return Origin(layer, kind, operation, own_frame([(file, int(n)) for file, n in frames]))
+    return Origin(
+        layer, kind, operation, innermost_user_frame([(file, int(n)) for file, n in frames])
+    )
 
 
-class NotingLines(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """PyTorch records only the lines of `forward` methods, so this makes each call from one."""
+class RecordSourceLines(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """PyTorch records lines only in `forward` methods, so this makes each call from one."""
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -82,7 +84,7 @@ class NotingLines(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         return call_at(calling_line(), lambda: function(*args, **(kwargs or {})))
 
 
-def own_frame(frames: Sequence[tuple[str, int]]) -> Location | None:
+def innermost_user_frame(frames: Sequence[tuple[str, int]]) -> Location | None:
     """The innermost that lies in neither PyTorch nor hcl, nor in code that they generated."""
     own = [each for each in frames if not each[0].startswith((*_LIBRARIES, "<eval_with_key>"))]
     return Location(*own[-1]) if own else None
@@ -95,15 +97,20 @@ def calling_line(error: BaseException | None = None) -> Location | None:
 
 
 def operation_name(node: Any) -> str:
-    """The name that the user called it by, before any decomposition."""
+    """Returns the name that the user called, before any decomposition."""
     called = str(node.meta.get("torch_fn", ("", ""))[1])
     name = called.removesuffix(".default").rpartition(".")[2]
     # Attention is one call to PyTorch, and its parts are worth telling apart.
     if not name or called.startswith("OpOverload") or name == "multi_head_attention_forward":
-        name = target_name(node.target).partition(".")[0]
+        name = base_name(node.target)
     return name.strip("_")
 
 
+def base_name(target: Any) -> str:
+    """Returns the name without its overload, such as `add`."""
+    return target_name(target).partition(".")[0]
+
+
 def target_name(target: Any) -> str:
-    """Such as `add.Tensor`."""
+    """Returns the name with its overload, such as `add.Tensor`."""
     return str(getattr(target, "__name__", target))

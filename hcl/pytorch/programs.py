@@ -1,4 +1,4 @@
-"""An exported program as a schedule: its parameters, its results and what it changes in place."""
+"""Turns an exported program into a schedule, with its parameters, results and mutations."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from hcl.ir.module import Layer, Module
 from hcl.ir.stmt import Stage
 from hcl.ir.walk import buffers_read, buffers_written
 from hcl.lang.program import finish_trace
-from hcl.pytorch.elements import element_type, require_on_cpu
+from hcl.pytorch.dtypes import element_type, require_on_cpu
 from hcl.pytorch.importer import Importer
 from hcl.pytorch.memory import Bound, Memory, cells_of
 from hcl.pytorch.origins import origin_of
@@ -28,7 +28,7 @@ from hcl.trace.tensors import Tensor
 
 @dataclass(frozen=True)
 class Argument:
-    """What stands at one placeholder of the graph."""
+    """The value for one placeholder of the graph."""
 
     name: str
     value: Any
@@ -44,7 +44,7 @@ class Imported:
 
 
 def arguments_of(program: Any, given: Sequence[Argument]) -> list[Argument]:
-    """One for each placeholder: the program's own tensors, with those given for its inputs."""
+    """Returns an argument for each placeholder: the program's own tensor, or a given one."""
     tensors, rest, found = {**program.state_dict, **program.constants}, iter(given), []
     for spec in program.graph_signature.input_specs:
         if spec.kind.name == "USER_INPUT":
@@ -58,7 +58,7 @@ def arguments_of(program: Any, given: Sequence[Argument]) -> list[Argument]:
 
 
 def mutations(program: Any) -> dict[int, int]:
-    """For each output that is a placeholder's new value, that placeholder's place."""
+    """Maps each output that is a placeholder's new value to that placeholder's position."""
     inputs, outputs = program.graph_signature.input_specs, program.graph_signature.output_specs
     places = {spec.target or spec.arg.name: at for at, spec in enumerate(inputs)}
     return {at: places[x.target] for at, x in enumerate(outputs) if "MUTATION" in x.kind.name}
@@ -101,7 +101,7 @@ def import_program(
         results: list[Tensor] = []
         for node in outputs:
             results.append(_own_tensor(values[node], node, results).tensor)  # type: ignore[arg-type]
-        # Every new value is complete before the first old one is lost.
+        # Compute all new values before overwriting any old one.
         news = {at: _own_tensor(values[node], node, []) for at, node in updates.items()}
         for at, new in news.items():
             memory.overwrite(values[nodes[at]].tensor, _copy_of(new, updates[at]))
@@ -114,7 +114,7 @@ def import_program(
     )
     if importer.folded:
         folded = ", ".join(sorted(importer.folded))
-        module = module.with_notes(f"PyTorch worked out {folded} of weights alone, ahead of time")
+        module = module.with_notes(f"PyTorch computed {folded} ahead of time, from weights alone")
     schedule = Schedule(replace(traced, module=module))
     if target is not None:
         schedule = autoschedule(schedule, target, device=device)
@@ -137,7 +137,7 @@ def _copy_of(value: Lazy, node: Any) -> Lazy:
 
 
 def _own_tensor(value: Lazy, node: Any, taken: Sequence[Tensor]) -> Lazy:
-    """The value in PyTorch's order, in a stage's tensor that is no parameter yet."""
+    """Returns the value in PyTorch's layout, in a tensor that is not yet a parameter."""
     tensor, order = value.tensor, tuple(range(value.rank))
     if tensor is not None and value.layout.order == order and not tensor.storage.is_placeholder:
         if all(tensor is not each for each in taken):

@@ -1,4 +1,4 @@
-"""`grid_sample`. PyTorch's decomposition hides a NaN in the grid, and spreads one in a corner."""
+"""Decomposes `grid_sample`. PyTorch's version hides NaNs in the grid and spreads edge ones."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ _ZEROS, _BORDER, _REFLECTION = range(3)
 
 
 def _cubic_weights(t: Any) -> list[Any]:
-    """Of the four elements around a place that lies `t` past the second."""
+    """Returns the weights of the four elements around a point `t` past the second."""
     inner = (1 + u * u * (1.25 * u - 2.25) for u in (t, 1 - t))
     outer = -0.75 * t * (1 - t)
     return [outer * (1 - t), *inner, outer * t]
 
 
 def _taps(grid: Any, extent: int, mode: int, padding: int, corners: bool) -> list[tuple[Any, Any]]:
-    """Along one dimension: the places that are read, still as floats, and their weights."""
+    """Returns the coordinates read along one dimension, still as floats, with their weights."""
     low, span = (0.0, extent - 1) if corners else (-0.5, extent)
 
     def bounded(place: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The parts of the fused transformer kernels that `torch.nn` calls when no gradient is needed."""
+"""Decomposes the fused transformer kernels that `torch.nn` calls when gradients are off."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from hcl.pytorch.origins import SUBLAYER
 
 
 def _layer(name: str, kind: str) -> AbstractContextManager[None]:
-    """So that the report has the rows that it has with gradients on."""
+    """Labels a sublayer, so that the report has the same rows as with gradients on."""
     labelled: AbstractContextManager[None] = torch.fx.traceback.annotate({SUBLAYER: (name, kind)})
     return labelled
 

@@ -1,4 +1,4 @@
-"""The values of a graph while it is imported: formulas, which get memory only when they need it."""
+"""The values of a graph during import: lazy formulas, which are stored only when needed."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeAlias
 from hcl.ir.types import Type
 from hcl.ops.arguments import Shape
 from hcl.ops.stages import At, Formula
-from hcl.pytorch.elements import converted, element_type
+from hcl.pytorch.dtypes import converted, element_type
 from hcl.pytorch.origins import Origin
 from hcl.trace.tensors import Tensor
 from hcl.trace.values import Value, to_value
@@ -21,7 +21,7 @@ Order: TypeAlias = tuple[int, ...]
 
 @dataclass
 class Layout:
-    """How a value is to lie in memory, and the loops that are to fill it."""
+    """A value's dimension order in memory, and the loops that fill it."""
 
     # Its dimensions, outermost first.
     order: Order
@@ -36,13 +36,13 @@ class Layout:
 
 @dataclass(eq=False)
 class Work:
-    """What reading an element of a formula sets off."""
+    """The computation that reading one element of a formula triggers."""
 
     # Operations that no stage has carried out yet, in the graph's order.
     origins: list[Origin] = field(default_factory=list)
-    # The one among them that is a sum, and so must be evaluated just once for each element.
-    anchor: Origin | None = None
-    # Whether it only moves indices around, so that reading it costs what reading memory does.
+    # The operation among them that is a sum, which must be evaluated only once for each element.
+    reduction: Origin | None = None
+    # Whether it only remaps indices, so that reading it costs no more than a load.
     is_view: bool = True
     # Whether its indices are divided, as those of a reshape may be.
     divides: bool = False
@@ -91,16 +91,16 @@ class Lazy(Formula):
         return self
 
     def in_memory(self) -> Lazy:
-        """For a reader that takes each element many times."""
+        """Stores the value unless it is a view, for a reader that reads elements repeatedly."""
         return self if self.work.is_view else self.memory.store(self)
 
     def without_sums(self) -> Lazy:
-        return self.memory.store(self) if self.work.anchor else self
+        return self.memory.store(self) if self.work.reduction else self
 
 
 @dataclass(eq=False)
 class Recipe:
-    """A tensor that depends on no input: a weight, or what PyTorch computes from others, once."""
+    """A constant tensor: a weight, or a function of other constants that PyTorch evaluates."""
 
     name: str
     function: Callable[..., Any] | None = None
@@ -108,18 +108,14 @@ class Recipe:
     # For a weight, its place among the graph's placeholders.
     position: int | None = None
 
-    @cached_property
-    def weights(self) -> frozenset[int]:
-        own = frozenset(() if self.position is None else [self.position])
-        return own.union(*(each.weights for each in self.operands))
-
     def __post_init__(self) -> None:
-        # Worked out now, while those of the operands are known, so that no chain recurses.
-        self.weights  # noqa: B018
+        # The weights that it depends on. Computing this eagerly avoids a deep recursion later.
+        own = frozenset(() if self.position is None else [self.position])
+        self.weights: frozenset[int] = own.union(*(each.weights for each in self.operands))
 
 
 def evaluate(recipes: Sequence[Recipe], arguments: Sequence[Any]) -> list[Any]:
-    """Their tensors, given a value for each of the graph's placeholders."""
+    """Computes the recipes' tensors, given a value for each of the graph's placeholders."""
     values: dict[Recipe, Any] = {}
     pending = list(recipes)
     while pending:
@@ -135,7 +131,7 @@ def evaluate(recipes: Sequence[Recipe], arguments: Sequence[Any]) -> list[Any]:
 
 
 class Constant(Lazy):
-    """It becomes a bound parameter when it is first read, and a literal if it is one number."""
+    """Becomes a bound parameter when first read, or a literal if all its elements are equal."""
 
     def __init__(
         self, memory: Allocator, recipe: Recipe, shape: Sequence[int], dtype: Type

@@ -1,4 +1,4 @@
-"""Keeps the bound parameters of a compiled graph true to the model's weights."""
+"""Keeps the bound parameters of a compiled graph in sync with the model's weights."""
 
 from __future__ import annotations
 
@@ -17,9 +17,10 @@ _compare.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t
 
 
 class Weights:
-    """A weight that is read as it lies is passed itself. What is made from others is kept.
+    """Passes unchanged weights directly, and caches the tensors derived from weights.
 
-    To notice a change it compares their bytes: PyTorch's version counters miss a write to `.data`.
+    It detects a change by comparing bytes, since PyTorch's version counters miss a write to
+    `.data`.
     """
 
     def __init__(self, recipes: Sequence[Recipe], cells: Sequence[Cells], values: Sequence[Any]):
@@ -44,7 +45,7 @@ class Weights:
 
 
 def _unshared(cells: Cells, recipe: Recipe, values: Sequence[Any]) -> Cells:
-    """A view would follow one model's weight, and models of one class share a build."""
+    """Copies a view of a weight, since models of one class share a build but not weights."""
     weights = (values[place].detach().numpy() for place in recipe.weights)
     return cells.copy() if any(np.may_share_memory(cells, each) for each in weights) else cells
 

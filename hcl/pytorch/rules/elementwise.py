@@ -1,4 +1,4 @@
-"""Operations on single elements, with PyTorch's broadcasting and promotion."""
+"""Rules for elementwise operations, with PyTorch's broadcasting and type promotion."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from hcl.lang.compute import bitcast, cast, select
 from hcl.lang.control_flow import and_, not_, or_
 from hcl.lang.intrinsics import erf, maximum, minimum, sqrt, tanh
 from hcl.ops.stages import At, broadcast
-from hcl.pytorch.elements import converted, element_type
+from hcl.pytorch.dtypes import converted, element_type
 from hcl.pytorch.rules import functions
 from hcl.pytorch.rules.registry import Kind, Op, rule
 from hcl.pytorch.values import Lazy
@@ -24,7 +24,7 @@ from hcl.trace.values import Value
 
 
 def element_of(operand: Any, op: Op, at: At, dtype: Type | None = None) -> Any:
-    """Of a tensor or a number, broadcast to the result. Other arguments stay as they are."""
+    """Reads a tensor or number, broadcast to the result. Other arguments pass through."""
     if isinstance(operand, Lazy):
         operand = operand[at if operand.shape == op.shape else broadcast(at, operand.shape)]
     elif not isinstance(operand, (int, float)):
@@ -65,11 +65,13 @@ def _round(x: Value, decimals: int = 0) -> Value:
     return functions.rounded(x * scale) / scale if decimals else functions.rounded(x)
 
 
-def _cathetus(x: Value) -> Value:
+def _sqrt_one_minus_square(x: Value) -> Value:
     return sqrt((1 - x) * (1 + x))
 
 
-# Each takes its operands in the type of its result.
+_INTRINSICS = "exp log log2 log10 sqrt sigmoid sin cos tan tanh erf floor ceil"
+_DERIVED_FUNCTIONS = "log1p expm1 sinh cosh atan2 asinh acosh atanh hypot erfc"
+# These receive their operands converted to the result's type.
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "add": lambda a, b, alpha=1: a + _scaled(b, alpha),
     "sub": lambda a, b, alpha=1: a - _scaled(b, alpha),
@@ -103,18 +105,12 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "round": _round,
     "copysign": functions.copy_sign,
     "atan": lambda x: functions.atan2(x, cast(x.dtype, 1)),
-    "asin": lambda x: functions.atan2(x, _cathetus(x)),
-    "acos": lambda x: functions.atan2(_cathetus(x), x),
-    **{
-        name: getattr(intrinsics, name)
-        for name in ("exp", "log", "log2", "log10", "sqrt", "sigmoid")
-    },
-    **{name: getattr(intrinsics, name) for name in ("sin", "cos", "tan", "tanh", "erf")},
-    **{name: getattr(intrinsics, name) for name in ("floor", "ceil")},
-    **{name: getattr(functions, name) for name in ("log1p", "expm1", "sinh", "cosh", "atan2")},
-    **{name: getattr(functions, name) for name in ("asinh", "acosh", "atanh", "hypot", "erfc")},
+    "asin": lambda x: functions.atan2(x, _sqrt_one_minus_square(x)),
+    "acos": lambda x: functions.atan2(_sqrt_one_minus_square(x), x),
+    **{name: getattr(intrinsics, name) for name in _INTRINSICS.split()},
+    **{name: getattr(functions, name) for name in _DERIVED_FUNCTIONS.split()},
 }
-# Each takes its operands as they are.
+# These receive their operands unconverted.
 _TESTS: dict[str, Callable[..., Any]] = {
     "logical_not": not_,
     "logical_and": lambda a, b: (a != 0) & (b != 0),
@@ -132,7 +128,7 @@ def _apply(function: Callable[..., Any], promotes: bool, op: Op, *args: Any, **k
 
 
 def promoted_type(op: Op) -> Type:
-    """In which the first two arguments are compared."""
+    """Returns the type in which the first two arguments are compared."""
     examples = (each.meta["val"] if hasattr(each, "meta") else each for each in op.node.args[:2])
     return element_type(torch.result_type(*examples))
 
@@ -159,8 +155,8 @@ def _pow(op: Op, base: Any, exponent: Any) -> Any:
 
 @rule("where.self", Kind.POINTWISE)
 def _where(op: Op, condition: Lazy, a: Lazy, b: Lazy) -> Any:
-    # A sum in an arm would run under a branch, where no tile of a schedule could reach it.
-    for arm in (each for each in (a, b) if each.work.anchor is not condition.work.anchor):
+    # A sum in an arm would run under a branch, where a schedule could not tile it.
+    for arm in (each for each in (a, b) if each.work.reduction is not condition.work.reduction):
         arm.without_sums()
     return lambda at: select(
         element_of(condition, op, at, BOOL), *(element_of(x, op, at, op.dtype) for x in (a, b))

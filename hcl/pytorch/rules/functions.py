@@ -1,4 +1,4 @@
-"""The functions of one element that the language lacks, from those that it has."""
+"""Scalar math functions that the language lacks, written with those that it has."""
 
 from __future__ import annotations
 
@@ -51,13 +51,13 @@ def rounded(x: Value) -> Value:
 
 
 def remainder(a: Value, b: Value) -> Value:
-    """With the sign of the divisor."""
+    """The result has the sign of the divisor."""
     rest = a % b
     return select(and_(rest != 0, (rest < 0) != (b < 0)), rest + b, rest)
 
 
 def floor_quotient(a: Value, b: Value) -> Value:
-    """As Python's: `floor(a / b)` can be one too large, since the quotient is rounded first."""
+    """Divides as Python does. `floor(a / b)` can be one too large, since `/` rounds first."""
     if not isinstance(a.dtype, Float):
         return a // b
     rest = a % b
@@ -88,7 +88,7 @@ def raised(base: Value, exponent: Any) -> Value:
 
 
 def log1p(x: Value) -> Value:
-    """The quotient makes up for what `1 + x` rounds away."""
+    """The quotient corrects for the rounding error of `1 + x`."""
     near = 1 + x
     return select(or_(near == 1, near == math.inf), x, log(near) * (x / (near - 1)))
 
@@ -123,14 +123,14 @@ def atanh(x: Value) -> Value:
 
 
 def hypot(a: Value, b: Value) -> Value:
-    """No square overflows, and an infinite side wins over NaN."""
+    """Avoids overflow in the squares. An infinite operand gives infinity, even beside NaN."""
     low, high = minimum(abs(a), abs(b)), maximum(abs(a), abs(b))
     length = select(high == 0, high, high * sqrt(1 + (low / high) ** 2))
     return select(or_(abs(a) == math.inf, abs(b) == math.inf), math.inf, length)
 
 
 def erfc(x: Value) -> Value:
-    """Where `1 - erf` has cancelled its digits, Laplace's continued fraction takes over."""
+    """Uses Laplace's continued fraction in the tail, where `1 - erf` suffers cancellation."""
     x = fraction = cast(FLOAT64, x)
     for term in range(_ERFC_TERMS, 0, -1):
         fraction = x + term / 2 / fraction
@@ -138,7 +138,7 @@ def erfc(x: Value) -> Value:
 
 
 def atan2(y: Value, x: Value) -> Value:
-    """A guess within 0.004, then steps that each triple the right digits."""
+    """Refines a guess that is within 0.004. Each step triples the number of correct digits."""
     low, high = minimum(abs(y), abs(x)), maximum(abs(y), abs(x))
     ratio = select(high == 0, high, select(low == high, 1.0, low / high))
     angle = ratio * (math.pi / 4 + 0.273 * (1 - ratio))

@@ -1,4 +1,4 @@
-"""Reads and writes at indices that are data. One out of range raises at its line in the model."""
+"""Rules for gathers and scatters. An index out of range raises at its line in the model."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from hcl.ir.types import BOOL, INDEX
 from hcl.lang.compute import copy, mutate, select
 from hcl.ops.arguments import Shape, broadcast_shape
 from hcl.ops.stages import At, Formula, broadcast, replaced
-from hcl.pytorch.elements import converted
+from hcl.pytorch.dtypes import converted
 from hcl.pytorch.rules.registry import Kind, Op, dimension, rule
-from hcl.pytorch.rules.views import with_a_dimension
+from hcl.pytorch.rules.views import at_least_1d
 from hcl.pytorch.values import Layout, Lazy
 from hcl.support.errors import HCLNotImplementedError
 from hcl.support.source import user_location
@@ -23,13 +23,13 @@ from hcl.trace.values import Value
 
 
 def within(index: Value, extent: int) -> Value:
-    """Checked here, since the tensor that it reaches may be larger than the view that it is for."""
+    """Checks an index against a view's extent, since the underlying tensor may be larger."""
     node = Checked(operators.to_index(index).ir_node, extent, "a dimension", loc=user_location())
     return Value(node, span=(0, max(extent - 1, 0)))
 
 
 def _rows(x: Lazy) -> Formula:
-    return with_a_dimension(x.in_memory())
+    return at_least_1d(x.in_memory())
 
 
 @rule("embedding", Kind.FORMULA)
@@ -53,7 +53,7 @@ def _gather(op: Op, x: Lazy, dim: int, index: Lazy, sparse_grad: bool = False) -
 
 
 def _advanced(x: Lazy, indices: Sequence[Lazy | None]) -> tuple[Shape, Callable[[At], At]]:
-    """The shape of `x[indices]`, and the element of `x` at each place of that."""
+    """Returns the shape of `x[indices]`, and a map from its elements to those of `x`."""
     given = {dim: each.in_memory() for dim, each in enumerate(indices) if each is not None}
     if any(each.dtype in (BOOL, "uint8") for each in given.values()):
         raise HCLNotImplementedError(
@@ -61,7 +61,7 @@ def _advanced(x: Lazy, indices: Sequence[Lazy | None]) -> tuple[Shape, Callable[
         )
     shared = broadcast_shape("the indices", *(each.shape for each in given.values()))
     others = [dim for dim in range(x.rank) if dim not in given]
-    # Their dimensions stand where they did if they are neighbours, and otherwise come first.
+    # As in NumPy, adjacent indexed dimensions stay in place, and others move to the front.
     first = min(given) if max(given) - min(given) < len(given) else 0
     last = first + len(shared)
 

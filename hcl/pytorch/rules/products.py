@@ -1,7 +1,7 @@
-"""Matrix products, convolutions and attention.
+"""Rules for matrix products, convolutions and attention.
 
-For a CPU, weights are stored in panels: the outputs that a tile of sums keeps in its vectors lie
-side by side, and each step of the sum follows the one before. Images are stored channels last.
+For a CPU, weights are packed into panels: the outputs of one register tile are contiguous, and the
+steps of the sum are consecutive. Images are stored channels last.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from hcl.ops.stages import At, Formula, image_loops
 from hcl.ops.windows import convolved
 from hcl.pytorch.rules.elementwise import element_of
 from hcl.pytorch.rules.registry import Kind, Op, rule
-from hcl.pytorch.rules.views import with_a_dimension
+from hcl.pytorch.rules.views import at_least_1d
 from hcl.pytorch.values import Constant, Layout, Lazy, Work
 from hcl.trace.tensors import Tensor
 
@@ -27,13 +27,13 @@ _PANEL_WIDTHS = (16, 24, 8)
 _FEWEST_ROWS_FOR_PANELS = 4
 
 
-def _regular(x: Lazy) -> Lazy:
-    """For an operand that vectors sweep."""
+def _vectorizable(x: Lazy) -> Lazy:
+    """Stores an operand unless it is a view without divided indices."""
     return x.memory.store(x) if x.work.divides else x.in_memory()
 
 
 def _in_panels(op: Op, weight: Constant, order: Sequence[int], along: int) -> Formula:
-    """`order` ends with the dimension of outputs, which is `along` in the result."""
+    """Packs a weight. `order` ends with its output dimension, which is `along` in the result."""
     *steps, last = order
     count = weight.shape[last]
     width = next((each for each in _PANEL_WIDTHS if count % each == 0), count)
@@ -60,7 +60,7 @@ def _product(op: Op, left: Lazy, right: Lazy, *, transposes: bool = False) -> Fo
         if op.memory.for_cpu and math.prod(left.shape[:-1]) >= _FEWEST_ROWS_FOR_PANELS:
             columns = _in_panels(op, matrix, (1, 0) if transposes else (0, 1), rank - 1)
     else:
-        _regular(matrix)
+        _vectorizable(matrix)
     if transposes:
         rows = columns
         columns = Formula(rows.shape[::-1], lambda at: rows[at[::-1]], rows.dtype)
@@ -85,7 +85,7 @@ def _addmm(op: Op, bias: Lazy, left: Lazy, right: Lazy, beta: Any = 1, alpha: An
         alpha, beta = int(alpha), int(beta)
 
     def element(at: At) -> object:
-        # A factor of zero leaves its term out, NaN and all.
+        # A factor of zero drops its term, even if that is NaN.
         pairs = ((alpha, lambda: product[at]), (beta, lambda: element_of(bias, op, at)))
         first, *rest = [term() if by == 1 else term() * by for by, term in pairs if by] or [0]
         return sum(rest, first)
@@ -110,7 +110,7 @@ def _convolution(
     rank, kernel, for_cpu = x.rank, weight, op.memory.for_cpu
     order = (0, *range(2, rank), 1) if for_cpu else tuple(range(rank))
     op.layout = Layout(order, image_loops(rank).split())
-    filters: Formula = _regular(kernel)
+    filters: Formula = _vectorizable(kernel)
     if for_cpu and isinstance(kernel, Constant):
         filters = _in_panels(op, kernel, (*range(2, rank), 1, 0), 1)
     if for_cpu and any(padding) and kernel.shape[1] > 1:
@@ -121,7 +121,7 @@ def _convolution(
         x = Lazy(op.memory, border.shape, border.body, x.dtype, Layout(order), work).in_memory()
         padding = [0]
     return convolved(
-        _regular(x), filters, bias, stride, padding, dilation, groups, channels_last=for_cpu
+        _vectorizable(x), filters, bias, stride, padding, dilation, groups, channels_last=for_cpu
     )
 
 
@@ -137,6 +137,6 @@ def _attention(
     **options: Any,
 ) -> Tensor:
     assert not dropout_p, "the importer has refused it"
-    mask = None if attn_mask is None else with_a_dimension(attn_mask.without_sums())
-    operands = query.in_memory(), _regular(key), _regular(value)
+    mask = None if attn_mask is None else at_least_1d(attn_mask.without_sums())
+    operands = query.in_memory(), _vectorizable(key), _vectorizable(value)
     return ops.attention(*operands, mask, is_causal=is_causal, name=op.name(), **options)

@@ -1,4 +1,4 @@
-"""Reductions, normalisations, running totals and sorting."""
+"""Rules for reductions, normalisations, scans and sorting."""
 
 from __future__ import annotations
 
@@ -17,25 +17,25 @@ from hcl.lang.intrinsics import exp, log, maximum, minimum, sqrt
 from hcl.lang.printing import assert_
 from hcl.lang.reductions import ReduceAxis
 from hcl.ops.stages import At, Formula, axes_over, replaced, stage
-from hcl.pytorch.elements import converted
+from hcl.pytorch.dtypes import converted
 from hcl.pytorch.rules.elementwise import element_of, promoted_type
 from hcl.pytorch.rules.functions import log1p
 from hcl.pytorch.rules.indexing import within
-from hcl.pytorch.rules.registry import Kind, Op, dimension, kept, rule
-from hcl.pytorch.rules.views import reshaped, with_a_dimension
+from hcl.pytorch.rules.registry import Kind, Op, dimension, rule, stored
+from hcl.pytorch.rules.views import at_least_1d, reshaped
 from hcl.pytorch.values import Layout, Lazy
 from hcl.trace.values import Value
 
 Dims: TypeAlias = int | Sequence[int] | None
 _BYTE = integer(False, 8)
-# One running float32 total of more terms than this would lose digits that PyTorch's tree keeps.
+# A longer sequential float32 sum would be less accurate than PyTorch's pairwise sum.
 _LONGEST_SINGLE_SUM = 1 << 14
-# PyTorch keeps every running total in float64. A short one does without that memory.
+# PyTorch accumulates every scan in float64. A short scan is accurate enough without that buffer.
 _LONGEST_SINGLE_SCAN = 64
 
 
 class _Reduction:
-    """Over `dims` of `x`; none means all."""
+    """A reduction over `dims` of `x`, or over all dimensions if there are none."""
 
     def __init__(self, op: Op, x: Lazy, dims: Dims, keepdim: bool) -> None:
         listed = [dims] if isinstance(dims, int) else dims or range(x.rank)
@@ -70,7 +70,7 @@ class _Reduction:
         return self.formula(lambda x, axes, _: fold(x, axes, dtype=dtype), self._x.dtype)
 
     def first_place(self, values: Lazy) -> Formula:
-        """Counted over the reduced dimensions in PyTorch's order."""
+        """Finds the first index of `values`, flattened over the reduced dimensions."""
 
         def fold(x: Value, axes: list[ReduceAxis], at: At) -> Value:
             place: Any = 0
@@ -108,7 +108,7 @@ def _any(op: Op, x: Lazy, dim: Dims = None, keepdim: bool = False) -> Any:
     return over.formula(lambda x, axes, _: reductions.max(x != 0, axes, dtype=_BYTE), op.dtype)
 
 
-def _spread(
+def _variance_and_mean(
     finish: Callable[[Value], Value],
     op: Op,
     x: Lazy,
@@ -126,41 +126,41 @@ def _spread(
     def deviation(x: Value, axes: list[ReduceAxis], at: At) -> Value:
         return finish(reductions.sum((x - mean[at]) ** 2, axes, dtype=FLOAT64) / freedom)
 
-    mean = kept(op, over.formula(average, FLOAT64), x)
+    mean = stored(op, over.formula(average, FLOAT64), x)
     return over.formula(deviation, op.dtype), Formula(op.shape, mean.__getitem__, op.dtype)
 
 
-def _spread_alone(*args: Any, **options: Any) -> Formula:
-    return _spread(*args, **options)[0]
+def _variance(*args: Any, **options: Any) -> Formula:
+    return _variance_and_mean(*args, **options)[0]
 
 
 for _name, _finish in (("var", lambda variance: variance), ("std", sqrt)):
-    rule(f"{_name}_mean.correction", Kind.SUM, whole=True)(partial(_spread, _finish))
-    rule(f"{_name}.correction", Kind.SUM, whole=True)(partial(_spread_alone, _finish))
+    rule(f"{_name}_mean.correction", Kind.SUM, whole=True)(partial(_variance_and_mean, _finish))
+    rule(f"{_name}.correction", Kind.SUM, whole=True)(partial(_variance, _finish))
 
 
 def _extreme(fold: Any, op: Op, x: Lazy, dim: Dims = None, keepdim: bool = False) -> Formula:
     return _Reduction(op, x, dim, keepdim).extreme(fold)
 
 
-def _with_place(fold: Any, op: Op, x: Lazy, dim: Dims = None, keepdim: bool = False) -> Any:
+def _extreme_with_index(fold: Any, op: Op, x: Lazy, dim: Dims = None, keepdim: bool = False) -> Any:
     over = _Reduction(op, x.in_memory(), dim, keepdim)
-    values = kept(op, over.extreme(fold), x)
+    values = stored(op, over.extreme(fold), x)
     return values, over.first_place(values)
 
 
-def _place(fold: Any, *args: Any, **options: Any) -> Any:
-    return _with_place(fold, *args, **options)[1]
+def _arg_extreme(fold: Any, *args: Any, **options: Any) -> Any:
+    return _extreme_with_index(fold, *args, **options)[1]
 
 
 for _name, _fold in (("max", reductions.max), ("min", reductions.min)):
     rule(f"a{_name} {_name}.default", Kind.SUM)(partial(_extreme, _fold))
-    rule(f"{_name}.dim", Kind.SUM)(partial(_with_place, _fold))
-    rule(f"arg{_name}", Kind.SUM)(partial(_place, _fold))
+    rule(f"{_name}.dim", Kind.SUM)(partial(_extreme_with_index, _fold))
+    rule(f"arg{_name}", Kind.SUM)(partial(_arg_extreme, _fold))
 
 
 def _rows(x: Lazy) -> Formula:
-    return with_a_dimension(x.without_sums())
+    return at_least_1d(x.without_sums())
 
 
 @rule("_softmax", Kind.STAGES)
@@ -201,15 +201,15 @@ def _log_add_exp(a: Value, b: Value) -> Value:
     return select(and_(low == high, abs(high) == math.inf), high, high + log1p(exp(low - high)))
 
 
-def _running(combine: Any, op: Op, x: Lazy, dim: int, **_: Any) -> Any:
+def _scan(combine: Any, op: Op, x: Lazy, dim: int, **_: Any) -> Any:
     rows = _rows(x)
     terms = Formula(rows.shape, lambda at: converted(rows[at], op.dtype), op.dtype)
     is_long = op.dtype == "float32" and rows.shape[dim] > _LONGEST_SINGLE_SCAN
     return ops.scan(terms, dim, combine, dtype=FLOAT64 if is_long else op.dtype, name=op.name())
 
 
-def _running_extreme(combine: Any, op: Op, x: Lazy, dim: int) -> Any:
-    """Of equal elements, the last one's place."""
+def _scan_extreme(combine: Any, op: Op, x: Lazy, dim: int) -> Any:
+    """Among equal elements, the index is that of the last."""
     rows, dim = _rows(x.in_memory()), dimension(dim, x)
     values = ops.scan(rows, dim, combine, name=op.name())
 
@@ -220,10 +220,10 @@ def _running_extreme(combine: Any, op: Op, x: Lazy, dim: int) -> Any:
 
 
 for _name, _combine in (("sum", operator.add), ("prod", operator.mul)):
-    rule(f"cum{_name}", Kind.STAGES, whole=True)(partial(_running, _combine))
-rule("logcumsumexp", Kind.STAGES, whole=True)(partial(_running, _log_add_exp))
-rule("cummax", Kind.STAGES)(partial(_running_extreme, maximum))
-rule("cummin", Kind.STAGES)(partial(_running_extreme, minimum))
+    rule(f"cum{_name}", Kind.STAGES, whole=True)(partial(_scan, _combine))
+rule("logcumsumexp", Kind.STAGES, whole=True)(partial(_scan, _log_add_exp))
+rule("cummax", Kind.STAGES)(partial(_scan_extreme, maximum))
+rule("cummin", Kind.STAGES)(partial(_scan_extreme, minimum))
 
 
 @rule("sort", Kind.STAGES)
@@ -246,7 +246,7 @@ def _search(
     sorter: Lazy | None = None,
     out_int32: bool = False,
 ) -> Any:
-    """Halves the range where PyTorch does, which decides the result if an edge is NaN."""
+    """Bisects at the same points as PyTorch, which decides the result if an edge is NaN."""
     count, dtype = edges.shape[-1], promoted_type(op)
     is_beyond = operator.gt if right or side == "right" else operator.ge
 

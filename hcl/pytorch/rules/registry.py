@@ -21,9 +21,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Kind(Enum):
-    # Moves indices, and reads each element at most once.
+    # Only remaps indices, and reads each element at most once.
     VIEW = auto()
-    # Reads the element at its own place, so it can finish the sum that gives that element.
+    # Reads only the element at the same index, so it can fuse into the sum that produces it.
     POINTWISE = auto()
     # Any other formula without a sum.
     FORMULA = auto()
@@ -41,7 +41,7 @@ class Op:
     memory: Memory
     shape: Shape
     dtype: Type
-    # Set by a rule whose result is not to lie as its first operand does.
+    # Set by a rule whose result needs a different layout from its first operand's.
     layout: Layout | None = None
     divides: bool = False
 
@@ -77,8 +77,8 @@ def rule_for(target: Any) -> Rule | None:
     return _RULES.get(name) or _RULES.get(name.partition(".")[0])
 
 
-def kept(op: Op, formula: Formula, like: Lazy) -> Lazy:
-    """A sum in memory at once, for an operation that goes on to read it."""
+def stored(op: Op, formula: Formula, like: Lazy) -> Lazy:
+    """Stores a sum at once, for an operation that reads it again."""
     layout = like.layout if like.rank == len(formula.shape) else None
     work = Work([op.origin], op.origin, is_view=False)
     return Lazy(op.memory, formula.shape, formula.body, formula.dtype, layout, work).in_memory()

@@ -1,7 +1,7 @@
-"""Linear operations that treat each of the last dimensions alone, such as smoothed resampling.
+"""Rules for separable linear operations, such as antialiased resampling.
 
-PyTorch is tried on unit vectors, which shows the few elements that each result is made of, and
-their weights. A product with the whole matrix would spread a NaN or an infinity along its row.
+The operation is probed by running PyTorch on unit vectors, which gives its banded matrix. Only the
+band is applied, since a product with the full matrix would spread a NaN or an infinity.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from hcl.lang import reductions
 from hcl.lang.compute import select
 from hcl.lang.intrinsics import clamp
 from hcl.ops.stages import At, Formula, axes_over, replaced
-from hcl.pytorch.rules.registry import Kind, Op, kept, rule
+from hcl.pytorch.rules.registry import Kind, Op, rule, stored
 from hcl.pytorch.values import Constant, Lazy, Recipe
 
 # `pick(values, neutral)` turns an argument for all dimensions into one for a row.
@@ -33,7 +33,7 @@ _MOST_FRACTION_BITS = 22
 
 @dataclass(frozen=True)
 class _Band:
-    """For each result, the places that it reads and their weights, filled up with weights of 0."""
+    """For each result, the indices that it reads and their weights, padded with zeros."""
 
     places: Any
     weights: Any
@@ -57,7 +57,7 @@ def _band(probe: Probe, pick: Pick, extent: int, size: int, dtype: Any) -> _Band
 
 
 def _in_fixed_point(weights: Any) -> tuple[Any, int]:
-    """As PyTorch blends bytes: with as many fraction bits as let each weight fit an int16."""
+    """Quantizes as PyTorch does for uint8: to the most fraction bits that fit an int16."""
     fitting = (n for n in range(_MOST_FRACTION_BITS + 1) if weights.max() * 2**n + 0.5 < 2**15)
     bits = max(fitting)
     return (weights * 2**bits + weights.sign() / 2).int(), bits
@@ -94,7 +94,7 @@ def _separably(op: Op, x: Lazy, rank: int, probe: Probe) -> Formula:
 
     partial_result = x.in_memory()
     for dim in range(x.rank - 1, x.rank - rank, -1):
-        partial_result = kept(op, along(partial_result, dim), x)
+        partial_result = stored(op, along(partial_result, dim), x)
     return along(partial_result, x.rank - rank)
 
 
@@ -122,7 +122,7 @@ def blended_bytes(
     def probe(rows: Any, pick: Pick) -> Any:
         return resample(rows, pick(op.shape[2:], 1), align_corners, *pick(factors or [None], None))
 
-    return kept(op, _separably(op, x, rank, probe), x)
+    return stored(op, _separably(op, x, rank, probe), x)
 
 
 def _resample_backward(op: Op, gradient: Lazy, size: Any, shape: Any, *rest: Any) -> Formula:

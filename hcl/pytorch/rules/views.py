@@ -11,7 +11,7 @@ from hcl.lang.control_flow import and_
 from hcl.ops.arguments import Shape
 from hcl.ops.padding import padded
 from hcl.ops.stages import At, Formula, broadcast, replaced, row_major
-from hcl.pytorch.elements import converted
+from hcl.pytorch.dtypes import converted
 from hcl.pytorch.rules.registry import Kind, Op, dimension, rule
 from hcl.pytorch.values import Layout, Lazy, Work
 from hcl.support.errors import HCLNotImplementedError
@@ -27,8 +27,8 @@ def _groups(old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int]]]:
         yield source, result
 
 
-def _digits(offset: Any, shape: Sequence[int]) -> list[Any]:
-    """The indices of the element that `offset` others come before."""
+def _unravel(offset: Any, shape: Sequence[int]) -> list[Any]:
+    """Converts a row-major offset to indices."""
     strides = [math.prod(shape[dim + 1 :]) for dim in range(len(shape))]
     return [
         offset // strides[dim] % n if dim else offset // strides[0] for dim, n in enumerate(shape)
@@ -42,15 +42,15 @@ def reshaped(x: Formula, shape: Shape) -> Formula:
         place = [0] * len(x.shape)
         for old, new in groups:
             offset = row_major(tuple(at[d] for d in new), tuple(shape[d] for d in new))
-            for dim, index in zip(old, _digits(offset, [x.shape[d] for d in old]), strict=True):
+            for dim, index in zip(old, _unravel(offset, [x.shape[d] for d in old]), strict=True):
                 place[dim] = index
         return x[place]
 
     return Formula(shape, element, x.dtype)
 
 
-def with_a_dimension(x: Lazy) -> Formula:
-    """hcl's operations have no scalars."""
+def at_least_1d(x: Lazy) -> Formula:
+    """Gives a scalar one dimension, since hcl's operations have no scalars."""
     return x if x.rank else reshaped(x, (1,))
 
 
@@ -149,13 +149,13 @@ def _as_strided(op: Op, x: Lazy, size: Shape, stride: Shape, storage_offset: Any
     start = 0 if storage_offset is None else storage_offset - example.storage_offset()
     last = start + sum((extent - 1) * step for extent, step in zip(size, stride, strict=True))
     if not example.permute(order).is_contiguous() or start < 0 or last >= x.size:
-        raise HCLNotImplementedError("as_strided reaches memory between or beyond its input's own")
+        raise HCLNotImplementedError("as_strided may read outside its input; use its base tensor")
     x.in_memory()
 
     def element(at: At) -> object:
         offset = sum((index * step for index, step in zip(at, stride, strict=True)), start)
-        digits = _digits(offset, [x.shape[dim] for dim in order])
-        return x[[digits[order.index(dim)] for dim in range(x.rank)]]
+        indices = _unravel(offset, [x.shape[dim] for dim in order])
+        return x[[indices[order.index(dim)] for dim in range(x.rank)]]
 
     return element
 
@@ -199,7 +199,7 @@ def _select_scatter(op: Op, x: Lazy, new: Lazy, dim: int, index: int) -> Any:
 @rule("cat", Kind.STAGES)
 def _cat(op: Op, tensors: Sequence[Lazy], dim: int = 0) -> Lazy:
     def piece(x: Lazy) -> Lazy:
-        work = Work([*x.work.origins, op.origin], x.work.anchor, x.work.is_view)
+        work = Work([*x.work.origins, op.origin], x.work.reduction, x.work.is_view)
         return Lazy(op.memory, x.shape, x.__getitem__, op.dtype, x.layout, work)
 
     pieces = [piece(each) for each in tensors if each.size]

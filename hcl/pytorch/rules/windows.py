@@ -13,7 +13,7 @@ from hcl.lang.control_flow import and_, or_
 from hcl.ops.resampling import overlap, resampled
 from hcl.ops.stages import At, Formula, row_major
 from hcl.ops.windows import Pool
-from hcl.pytorch.rules.registry import Kind, Op, kept, rule
+from hcl.pytorch.rules.registry import Kind, Op, rule, stored
 from hcl.pytorch.rules.separable import blended_bytes
 from hcl.pytorch.values import Lazy
 
@@ -31,7 +31,7 @@ def _max_pool(
     pool = Pool(x.in_memory(), rank, size, stride, padding, dilation, ceil_mode)
     if not isinstance(op.node.meta["val"], (tuple, list)):
         return pool.greatest()
-    values = kept(op, pool.greatest(), x)
+    values = stored(op, pool.greatest(), x)
     return values, pool.first_place(values)
 
 
@@ -74,7 +74,7 @@ def _adaptive_max_pool(rank: int, op: Op, x: Lazy, size: Sequence[int]) -> Any:
         found = and_(inside, or_(x[place] == values[at], x[place] != x[place]))
         return reductions.min(row_major(place[-rank:], x.shape[-rank:]), axes, found, dtype=INT32)
 
-    values = kept(op, Formula(op.shape, greatest, x.dtype), x.in_memory())
+    values = stored(op, Formula(op.shape, greatest, x.dtype), x.in_memory())
     return values, first_place
 
 

@@ -1,4 +1,4 @@
-"""Which tensors share memory, and how to make others share it in the same way."""
+"""Finds which tensors share memory, and reproduces that aliasing in other tensors."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ def memory_of(tensor: Any) -> int:
 
 
 def overlap(a: Any, b: Any) -> bool:
-    """By address, since two tensors made from one array have a storage each."""
+    """Compares addresses, since two tensors made from one array have separate storages."""
     first, second = sorted((a.untyped_storage(), b.untyped_storage()), key=lambda x: x.data_ptr())
     is_near = second.data_ptr() < first.data_ptr() + first.nbytes()
     return is_near and bool(np.shares_memory(a.detach().numpy(), b.detach().numpy()))
 
 
 def may_repeat(x: Any, *, but_by_expanding: bool = False) -> bool:
-    """Whether two of its elements may lie in one place."""
+    """Whether two of its elements may have the same address."""
     reach = 0
     for stride, extent in sorted(zip(x.stride(), x.shape, strict=True)):
         if extent > 1 and stride <= reach and (stride or not but_by_expanding):
@@ -30,8 +30,8 @@ def may_repeat(x: Any, *, but_by_expanding: bool = False) -> bool:
     return False
 
 
-def apart(examples: Sequence[Any]) -> list[Any]:
-    """Examples of which no two share memory, since those of the next call may not."""
+def without_aliasing(examples: Sequence[Any]) -> list[Any]:
+    """Returns examples that share no memory, since the next call's arguments may not."""
     found, seen = list(examples), set()
     for at, x in enumerate(examples):
         if torch.is_tensor(x) and x.layout == torch.strided and not x.is_nested:
@@ -43,7 +43,7 @@ def apart(examples: Sequence[Any]) -> list[Any]:
 
 
 def view_like(given: Any, view: Any, base: Any) -> Any:
-    """The view of `given` that `view` is of `base`."""
+    """Returns a view of `given` that is laid out as `view` is within `base`."""
     shift = (given.storage_offset() - base.storage_offset()) * given.element_size()
     offset = view.storage_offset() + shift // view.element_size()
     if view.dtype != given.dtype:
@@ -53,7 +53,7 @@ def view_like(given: Any, view: Any, base: Any) -> Any:
 
 
 def laid_out(results: Sequence[Any], likes: Sequence[Any]) -> Sequence[Any]:
-    """The results as views of one memory, in which they lie as `likes` do in theirs."""
+    """Copies the results into one storage, with the strides and offsets of `likes`."""
     first = likes[0]
     if len(likes) == 1 and (first.is_contiguous() or not first.numel()):
         return results

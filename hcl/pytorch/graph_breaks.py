@@ -1,4 +1,4 @@
-"""Warns of each line that Dynamo leaves to PyTorch."""
+"""Warns at each graph break, where Dynamo leaves a line for eager PyTorch to run."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ import torch
 from torch._dynamo.symbolic_convert import InstructionTranslatorBase
 
 from hcl.pytorch import FallbackWarning
-from hcl.pytorch.origins import calling_line, own_frame
+from hcl.pytorch.origins import calling_line, innermost_user_frame
 
 _WARNED: dict[Any, int] = {}
 
 
 def warn_of_breaks(backend: Callable[..., Any]) -> None:
-    """A backend hears of no break that leaves it nothing to compile, so this listens to the log."""
+    """Hooks Dynamo's log, since a backend is not told of a break that leaves no graph."""
     log = InstructionTranslatorBase.log_graph_break
 
     @functools.wraps(log)
@@ -37,12 +37,14 @@ def _unwrapped(backend: Any) -> Any:
 
 def _warn(cause: Any) -> None:
     frames = getattr(cause, "real_stack", None) or torch._guards.TracingContext.extract_stack()
-    loc = own_frame([(frame.filename, frame.lineno) for frame in frames]) or calling_line()
+    loc = (
+        innermost_user_frame([(frame.filename, frame.lineno) for frame in frames]) or calling_line()
+    )
     lines = [line.strip() for line in str(cause.msg).splitlines()]
     explained = (line.partition(": ")[2] for line in lines if line.startswith("Explanation: "))
     warnings.warn_explicit(
-        "torch.compile leaves this line to PyTorch, outside hcl and its reports, and with it any "
-        f"loop around it; fullgraph=True forbids that. {next(explained, lines[0])}",
+        "graph break: PyTorch runs this line and any loop around it, outside hcl and its reports; "
+        f"pass fullgraph=True to make this an error. {next(explained, lines[0])}",
         FallbackWarning,
         loc.file if loc else "<model>",
         loc.line if loc else 0,

@@ -32,10 +32,12 @@ def element_type(dtype: Any) -> Type:
 def require_on_cpu(name: str, tensor: Any) -> None:
     if tensor.device.type != "cpu" or tensor.layout != torch.strided or tensor.is_nested:
         kind = "nested" if tensor.is_nested else str(tensor.layout).removeprefix("torch.")
-        raise APIError(f"{name} is a {kind} tensor on {tensor.device}; hcl needs dense, on the cpu")
+        raise APIError(
+            f"{name} is a {kind} tensor on {tensor.device}; hcl needs a dense tensor on the CPU"
+        )
 
 
 def converted(operand: object, dtype: Type) -> Value:
-    """Unlike a cast, which keeps the lowest bit, this makes any number but zero true."""
+    """Converts as PyTorch does: any nonzero value is true, where a cast keeps the low bit."""
     value = to_value(operand)
     return value != 0 if dtype == BOOL and value.dtype != BOOL else cast(dtype, value)
