@@ -418,7 +418,7 @@ class Drawer:
         return Call("to_host", f"s.to({self.version(self.writes)}, board.host)")
 
     def to_memory(self):
-        memory = self.pick(["HBM[1]", "DRAM", "PLRAM", "BRAM", "URAM", "LUTRAM"])
+        memory = self.pick(["DRAM[1]", "DRAM", "PLRAM", "BRAM", "URAM", "LUTRAM"])
         return Call("to_memory", f"s.to({_tensor(self.pick(self.tensors))}, board.xcel.{memory})")
 
     def to_stream(self):
