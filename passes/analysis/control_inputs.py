@@ -17,7 +17,7 @@ from hcl.ir.walk import (
     targets,
     walk,
 )
-from hcl.passes.analysis.unwritten import reachable
+from hcl.support.graphs import reachable
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from hcl.ir import stmt as s
@@ -12,6 +12,7 @@ from hcl.ir.expr import Expr, Load, Var
 from hcl.ir.module import Module
 from hcl.ir.walk import subexpressions, walk
 from hcl.passes.analysis.accesses import Access, collect_accesses, covers_buffer, group_by_buffer
+from hcl.support.graphs import reachable
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,15 +31,6 @@ def find_uninitialized(module: Module) -> Uninitialized:
     for source, target in _flows(module.body) if sources else ():
         flows[source].append(target)
     return Uninitialized(frozenset(sources), frozenset(reachable(sources, flows)))
-
-
-def reachable(starts: Iterable[int], edges: Mapping[int, Iterable[int]]) -> set[int]:
-    """Returns `starts` and every node that a path of `edges` leads to from them."""
-    pending = list(found := set(starts))
-    while pending:
-        pending += (new := set(edges.get(pending.pop(), ())) - found)
-        found |= new
-    return found
 
 
 def origins(*values: Expr) -> set[int]:

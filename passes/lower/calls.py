@@ -1,4 +1,4 @@
-"""Inlines calls: all of them, or only those that stand in the way of another pass."""
+"""Inlines calls: all of them, or only those that would block another pass."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ def plan_calls(module: Module, *, vectorizes: bool = False) -> Module:
         module = module.in_every_scope(outline_stages)
     if not module.functions:
         return module
-    module = replace(module, body=_merged(module.body))
+    module = replace(module, body=_merge_identical(module.body))
     planner = _Planner(module, vectorizes=vectorizes and is_heavy(module.body))
     while (body := planner.inline_some(module.body)) is not module.body:
         module = replace(module, body=narrow_temporaries(body), next_id=planner.ids.next)
@@ -97,8 +97,8 @@ def ignores_calls(module: Module, directive: Directive) -> bool:
     return isinstance(directive, Partition)
 
 
-def _merged(block: Block) -> Block:
-    """Functions from different lines stay apart, because a fault cites its line."""
+def _merge_identical(block: Block) -> Block:
+    """Merges equal functions, unless their source lines differ: run-time errors cite those."""
     known: dict[Hashable, Func] = {}
 
     def first_alike(function: Func) -> Func:
@@ -114,7 +114,7 @@ class _Planner:
         self._needs_callers = cache(self._needs_its_callers)
 
     def inline_some(self, block: Block) -> Block:
-        """One round. What it inlines may bring more calls into a loop, or next to padding."""
+        """Runs one round. Inlining may bring more calls into a loop, or next to padding."""
         scopes = replace(self._module, body=block).scopes
         statements = (stmt for scope in scopes for stmt in walk(scope.body))
         calls = Counter(stmt.function.id for stmt in statements if isinstance(stmt, Call))
@@ -132,20 +132,17 @@ class _Planner:
                     inside = (*loops, stmt) if isinstance(stmt, For) else loops
                     result.append(map_blocks(stmt, partial(visit, loops=inside)))
                 elif (is_only := calls[stmt.function.id] == 1) or (
-                    padded.intersection(stmt.buffers) or self._is_in_the_way(stmt, loops, ranges)
+                    padded.intersection(stmt.buffers) or self._must_inline(stmt, loops, ranges)
                 ):
                     result += instantiate(stmt, self.ids.fresh, keeps_ids=is_only)[0]
                 else:
                     result.append(stmt)
-            return (
-                block
-                if len(result) == len(block) and all(map(is_, result, block))
-                else tuple(result)
-            )
+            is_unchanged = len(result) == len(block) and all(map(is_, result, block))
+            return block if is_unchanged else tuple(result)
 
         return visit(body, ())
 
-    def _is_in_the_way(self, call: Call, loops: tuple[For, ...], ranges: Ranges) -> bool:
+    def _must_inline(self, call: Call, loops: tuple[For, ...], ranges: Ranges) -> bool:
         function = call.function
         if any(hint.kind != "outline" for loop in loops for hint in loop.hints):
             return True

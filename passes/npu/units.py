@@ -16,6 +16,7 @@ from hcl.passes.npu.context import Context
 from hcl.passes.npu.costs import command_cycles, lane_cycles, totals
 from hcl.passes.npu.dram_uses import Indirect
 from hcl.passes.npu.nest import Leaf, Nest
+from hcl.support.graphs import reachable
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,13 +163,9 @@ class _Matcher:
                     return None
 
     def _taps(self, factor: Expr, own: set[int], summed: set[int]) -> set[int]:
-        pending, seen, taps = [factor], set[int](), set[int]()
-        while pending:
-            for node in subexpressions(pending.pop()):
-                if isinstance(node, Var) and node.id in self._lets.keys() - seen:
-                    seen.add(node.id)
-                    pending.append(self._lets[node.id])
-                elif isinstance(node, Load):
-                    mixed = (loops for loops in map(self._loops, node.indices) if loops & own)
-                    taps |= {loop for loops in mixed for loop in loops & summed}
-        return taps
+        """Returns the summed loops that share an index with the factor's own loops."""
+        uses = {let: variables(value) for let, value in self._lets.items()}
+        values = (self._lets[n] for n in reachable(variables(factor), uses) if n in self._lets)
+        loads = (node for node in subexpressions(factor, *values) if isinstance(node, Load))
+        indexing = (self._loops(index) for load in loads for index in load.indices)
+        return {loop for loops in indexing if loops & own for loop in loops & summed}

@@ -12,7 +12,7 @@ from hcl.ir.stmt import Block, For, Hint, If, Stmt
 from hcl.ir.types import INDEX
 from hcl.ir.walk import is_pure, nest, rewrite, unnest, variables
 from hcl.passes.analysis.linear import Linear, conjuncts, linearize
-from hcl.passes.analysis.unwritten import reachable
+from hcl.support.graphs import reachable
 
 _SPLITS = ("split", "tile")
 
