@@ -110,7 +110,7 @@ def _entering(frame: FrameType | None) -> Iterator[FrameType]:
 def _block(
     keyword: str, block: AbstractContextManager[T], *, is_checked: bool = True
 ) -> AbstractContextManager[T]:
-    """Outside a `with` it would do nothing, and its body would run as if it were not there."""
+    """Refuses a block that is made outside a `with`, where it would have no effect."""
     # The public function lies between this one and the user's code.
     if not keeps_result(sys._getframe(2)):
         target = " as i" if keyword == "for_" else ""
@@ -231,7 +231,7 @@ def _for(
     with recording_stage(trace, new_stage(trace, tag, "for")) if tag else nullcontext():
         axis = new_axis(trace, label)
         if for_type != "serial":
-            trace.wishes.append((axis.key, Hint(for_type, loc=user_location())))
+            trace.requested_hints.append((axis.key, Hint(for_type, loc=user_location())))
         with _counting(trace, axis, first, last, stride) as variable:
             yield variable
 

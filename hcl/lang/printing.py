@@ -52,7 +52,7 @@ def _print_tensor(tensor: View) -> None:
     _emit("[")
     trace, bounds = current_trace(), [operators.to_index(end) for end in (0, len(tensor))]
     index = loop_variable("print", *bounds)
-    # The user wrote no such loop, so it is no stage's axis.
+    # The user wrote no such loop, so it is not an axis of any stage.
     with recording_loop(trace, new_axis(trace, "print", owners=()), index, bounds):
         with if_(index > 0):
             _emit(", " if len(tensor.shape) == 1 else ",\n")

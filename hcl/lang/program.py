@@ -233,9 +233,9 @@ def finish_trace(
     present = module.labels
     found = {key: [each for each in ids if each in present] for key, ids in trace.symbols.items()}
     symbols = {key: tuple(ids) for key, ids in found.items() if ids}
-    if trace.wishes:
+    if trace.requested_hints:
         module, symbols = inline_with_symbols(module, symbols)
-    for key, hint in trace.wishes:
+    for key, hint in trace.requested_hints:
         for loop in symbols.get(key, ()):
             try:
                 module = add_hint(module, loop, hint)

@@ -24,7 +24,7 @@ from hcl.trace.origins import merged_origin
 from hcl.trace.state import USE_LOOPS, Trace
 from hcl.trace.values import Value
 
-# Each one nests the rest of its block a level deeper.
+# Turning an early return into an else nests the rest of its block one level deeper.
 _MOST_EXITS_RESTRUCTURED = 8
 
 
@@ -83,7 +83,7 @@ def recording_loop(
 
 
 def check_takes(function: Callable[..., object], count: int, rule: str) -> None:
-    """A built-in function may not say what it takes."""
+    """Checks the number of parameters, unless this is a built-in that has no signature."""
     with suppress(ValueError):
         signature = inspect.signature(function, follow_wrapped=False)
         try:

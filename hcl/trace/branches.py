@@ -1,4 +1,4 @@
-"""A chain of `if_`, `elif_` and `else_`, held open until the block around it ends."""
+"""A chain of `if_`, `elif_` and `else_`, which becomes IR when the block around it ends."""
 
 from __future__ import annotations
 

@@ -74,9 +74,9 @@ class StageHandle:
         self.parameters: dict[str, BufferHandle] = {}
         # What users hold for this stage: for a compute, its tensor.
         self.public: Any = self
-        # A set that keeps its order.
+        # An ordered set of the stages that last wrote its inputs.
         self.writers_of_inputs: dict[StageHandle, None] = {}
-        # True for those that it writes.
+        # The tensors that it accesses, each with whether it writes them.
         self.tensors_used: dict[Storage, bool] = {}
 
     @property

@@ -47,7 +47,7 @@ class Trace:
         self.order = EvaluationOrder(self.frames)
         self.symbols: defaultdict[Key, list[int]] = defaultdict(list)
         # Hints from `for_type`, which hold only where they can be proven.
-        self.wishes: list[tuple[Key, Hint]] = []
+        self.requested_hints: list[tuple[Key, Hint]] = []
         self.bindings: dict[Symbol, Expr] = {}
         self.open_stages: list[StageHandle] = []
         self.stages: list[StageHandle] = []
@@ -256,7 +256,7 @@ class _Session(threading.local):
         # Once a schedule is made, the next top-level statement starts a new program.
         self.top_level_is_finished = False
         self.unnamed_inputs = 0
-        # How many were applied since the last statement.
+        # How many operators were applied since the last statement.
         self.operators = 0
         # The Python frames that are inside an `hcl.for_` or an `hcl.while_`.
         self.in_loops: list[FrameType] = []

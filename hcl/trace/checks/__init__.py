@@ -1,1 +1,1 @@
-"""Catches Python that does not mean under tracing what it appears to mean."""
+"""Checks that refuse Python code which would mean something else when it is traced."""

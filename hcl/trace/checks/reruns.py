@@ -1,4 +1,4 @@
-"""Notices a notebook's cell that is run twice, where that would change a tensor twice."""
+"""Refuses a second run of a notebook cell if that would update a tensor twice."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class Reruns:
 
 
 def _running_cell() -> FrameType | None:
-    """A script's own `exec` or `eval`, which shares its globals, is no cell."""
+    """A script's own `exec` or `eval`, which shares its globals, is not a cell."""
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         code, caller = frame.f_code, frame.f_back

@@ -1,4 +1,4 @@
-"""What Python and NumPy might ask of a traced value in vain, each with what to write instead."""
+"""Raises errors for the Python and NumPy operations that a traced value does not support."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from hcl.support.source import raised_at
 
 UNKNOWN = "a traced value is not known until the program runs, so "
 _NO_NUMBER = (
-    f"{UNKNOWN}it is no Python number; write hcl.for_ for range, hcl.cast for int or float, "
+    f"{UNKNOWN}it is not a Python number; write hcl.for_ for range, hcl.cast for int or float, "
     "hcl.sqrt for math.sqrt, and index an hcl.const_tensor in place of a list or array"
 )
 NO_SEQUENCE = (
     "a traced value is one number, not a sequence; read its bits with [k], and their number with "
     ".dtype.bits"
 )
-_NO_FUNCTION = "a tensor or a traced value is no function; write A[i] to index, or x * y"
+_NO_FUNCTION = "a tensor or a traced value is not a function; write A[i] to index, or x * y"
 # No method refuses these, since helpers tell numbers from the rest by `callable` and `__len__`.
 _ADVICE = {
     **{f"'{kind}' object is not callable": _NO_FUNCTION for kind in ("Tensor", "View", "Value")},
@@ -43,13 +43,13 @@ def _use_of(value: object) -> tuple[object, ...]:
 
 
 def advise(error: BaseException) -> None:
-    """Raises a clearer error in place of some that Python words."""
+    """Replaces some of Python's own TypeErrors with one that says what to write."""
     if type(error) is TypeError and (advice := _ADVICE.get(str(error))):
         raise UnsupportedOperationError(advice, *raised_at(error)[-1:]) from error
 
 
 class Verdict(int):
-    """What `==` gives where no two numbers meet: an answer to Python, as for `A in inputs`."""
+    """The Python result of `==` on whole tensors, as for `A in inputs`. It cannot be stored."""
 
     __slots__ = ()
 
