@@ -51,14 +51,14 @@ def _avg_pool(
 
 
 def _adaptive_window(rank: int, op: Op, x: Lazy, at: At) -> tuple[Any, At, Any, list[Any]]:
-    axes, place, inside, sides = overlap(at[-rank:], x.shape[-rank:], op.shape[-rank:])
-    return axes, (*at[:-rank], *place), inside, sides
+    axes, place, inside, widths = overlap(at[-rank:], x.shape[-rank:], op.shape[-rank:])
+    return axes, (*at[:-rank], *place), inside, widths
 
 
 def _adaptive_avg_pool(rank: int, op: Op, x: Lazy, size: Sequence[int]) -> Any:
     def element(at: At) -> object:
-        axes, place, inside, sides = _adaptive_window(rank, op, x, at)
-        return reductions.sum(x[place], axes, inside) / math.prod(sides[1:], start=sides[0])
+        axes, place, inside, widths = _adaptive_window(rank, op, x, at)
+        return reductions.sum(x[place], axes, inside) / math.prod(widths[1:], start=widths[0])
 
     x.in_memory()
     return element

@@ -102,7 +102,7 @@ def test_host_stages_take_no_cycles():
         ("at@4[1, i@13]", "P@2[1, i@13]", "takes its indices from the scratchpad"),
         ("i@9 in range(0, 4)", "i@9 in range(0, r@8)", "known when it starts"),
         ("t@14 vector", "t@14 array vector", "runs on one unit"),
-        ("placed", 'placed npu "n" { scratchpad(bytes=56) }', r"the table \[systolic\] is missing"),
+        ("placed", 'placed npu "n" { scratchpad(bytes=56) }', "systolic is missing"),
         (
             "placed",
             'placed npu "n" { systolic(rows=1, columns=1, dataflow=os) scratchpad(bytes=56) }',
