@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from itertools import count
 
 _KEYWORDS = """
@@ -41,6 +42,7 @@ _LOOKS_RESERVED = re.compile(
 )
 
 
+@lru_cache(maxsize=4096)
 def identifier(name: str) -> str:
     """`y.outer` gives `y_outer`, `2x` gives `v2x`, `größe` `grosse` and `int` `int_`."""
     letters = unicodedata.normalize("NFKD", name.replace("ß", "ss"))

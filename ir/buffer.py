@@ -104,8 +104,10 @@ class Buffer(Node):
 
     @property
     def bank_shape(self) -> tuple[int, ...]:
-        factors = {banking.dim: banking.factor for banking in self.banking}
-        return tuple(-(-extent // factors.get(dim, 1)) for dim, extent in enumerate(self.shape))
+        shape = list(self.shape)
+        for banking in self.banking:
+            shape[banking.dim] = -(-shape[banking.dim] // banking.factor)
+        return tuple(shape)
 
     def derived(
         self, new_id: int, name: str, kind: Kind, shape: tuple[int, ...], loc: Location | None

@@ -41,7 +41,10 @@ class _Hinted:
         def hints(self) -> tuple[Hint, ...]: ...
 
     def hint(self, kind: str) -> Hint | None:
-        return next((hint for hint in self.hints if hint.kind == kind), None)
+        for hint in self.hints:
+            if hint.kind == kind:
+                return hint
+        return None
 
     def hints_with(self, hint: Hint) -> tuple[Hint, ...]:
         """Its hints with one added or replaced, sorted so that the order of calls is irrelevant."""

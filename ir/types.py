@@ -123,6 +123,8 @@ class Type:
         return f"{type(self).__name__}({self.bits})"
 
     def __eq__(self, other: object) -> bool:
+        if self is other:
+            return True
         if isinstance(other, Type):
             return self._spelling == other._spelling
         if isinstance(other, str):

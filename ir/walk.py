@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from operator import is_
-from typing import assert_never
+from typing import assert_never, get_args
 
 from hcl.ir.expr import DIVISIONS, Binary, Checked, Const, Expr, Load, Var
 from hcl.ir.stmt import (
@@ -32,6 +32,9 @@ from hcl.ir.stmt import (
     WithBody,
 )
 from hcl.ir.types import Float
+
+# Looking a class up here is several times faster than `isinstance` of the union.
+_SIMPLE = frozenset(get_args(Simple))
 
 
 def blocks(stmt: Stmt) -> tuple[Block, ...]:
@@ -69,6 +72,8 @@ def walk(block: Iterable[Stmt]) -> Iterator[Stmt]:
     while pending:
         stmt = pending.pop()
         yield stmt
+        if type(stmt) in _SIMPLE:
+            continue
         if isinstance(stmt, WithBody):
             pending += stmt.body[::-1]
         elif isinstance(stmt, If):
@@ -101,8 +106,15 @@ def free_variables(block: Block) -> dict[int, Var]:
 
 
 def buffers_read(block: Block) -> set[int]:
-    loaded = {expr.buffer for expr in all_expressions(block) if isinstance(expr, Load)}
-    return loaded.union(*map(sources, walk(block)))
+    read: set[int] = set()
+    pending: list[Expr] = []
+    for stmt in walk(block):
+        read.update(sources(stmt))
+        pending += expressions(stmt)
+    # The order does not matter here, and a plain loop is twice as fast as `subexpressions`.
+    for expr in pending:
+        pending += expr.operands
+    return read | {expr.buffer for expr in pending if type(expr) is Load}
 
 
 def buffers_written(block: Block) -> set[int]:
@@ -195,7 +207,7 @@ def path_to(block: Block, target: int) -> tuple[Stmt, ...]:
 
 
 def _are_same(new: Sequence[object], old: Sequence[object]) -> bool:
-    return len(new) == len(old) and all(map(is_, new, old))
+    return new is old or (len(new) == len(old) and all(map(is_, new, old)))
 
 
 def map_blocks(stmt: Stmt, change: Callable[[Block], Block]) -> Stmt:
@@ -247,7 +259,7 @@ def rewrite(block: Block, change: Callable[[Stmt], Stmt | Block]) -> Block:
     def rebuilt(block: Block) -> Block:
         result: list[Stmt] = []
         for stmt in block:
-            changed = change(map_blocks(stmt, rebuilt))
+            changed = change(stmt if type(stmt) in _SIMPLE else map_blocks(stmt, rebuilt))
             result += changed if isinstance(changed, tuple) else (changed,)
         return block if _are_same(result, block) else tuple(result)
 

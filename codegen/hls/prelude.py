@@ -51,9 +51,9 @@ def includes(source: str, widest: int) -> str:
 
 def prelude(functions: str, widest: int, own_header: str | None) -> list[str]:
     """Paragraphs to put above `functions`, whose widest value has `widest` bits."""
-    helpers = _helpers_for(_STRING_OR_COMMENT.sub("", functions))
-    paragraphs = [includes("\n".join([functions, *helpers]), widest)]
-    if _FLOAT.search(_STRING_OR_COMMENT.sub("", functions)):
+    helpers = _helpers_for(code := _STRING_OR_COMMENT.sub("", functions))
+    paragraphs = [includes("\n".join([code, *helpers]), widest)]
+    if _FLOAT.search(code):
         paragraphs.insert(0, _NO_CONTRACTION)
     if own_header is not None:
         paragraphs.append(f'#include "{own_header}"')

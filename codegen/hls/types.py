@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 from hcl.ir.types import FLOAT_FORMATS, FixedPoint, Float, Type, bits_for
 from hcl.passes.analysis.ranges import Span, hull, within
@@ -59,10 +60,12 @@ class CType:
         return f"ap_{u}fixed<{self.bits}, {self.bits - self.fracs}{modes.removesuffix(', AP_TRN')}>"
 
 
+@cache
 def native(signed: bool, bits: int) -> CType:
     return CType("native", signed, bits)
 
 
+@cache
 def ap_int(signed: bool, bits: int) -> CType:
     return CType("ap_int", signed, bits)
 
@@ -78,6 +81,7 @@ UINT32 = native(False, 32)
 UINT64 = native(False, 64)
 
 
+@cache
 def ctype_of(dtype: Type) -> CType:
     if isinstance(dtype, Float):
         return CType("float", True, dtype.bits)

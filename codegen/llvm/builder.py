@@ -219,7 +219,9 @@ class Builder:
     def unify(self, *operands: Val | Number) -> list[Val]:
         """Operands of one shape. A Python number takes the type of the first value."""
         values = [operand for operand in operands if isinstance(operand, Val)]
-        lanes = max(value.lanes for value in values)
+        lanes = max([value.lanes for value in values])
+        if not lanes and len(values) == len(operands):
+            return values
         return [
             self.spread(each if isinstance(each, Val) else constant(each, values[0].dtype), lanes)
             for each in operands

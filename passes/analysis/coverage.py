@@ -47,18 +47,24 @@ def may_be_seen(
     With `at_the_end`, the end of the program counts as a read. `later_writes` follow `write` in
     program order, and overwrite it only within one iteration of the loops that both share.
     """
-    overwrites = []
+    written, overwrites = affine.touched(write), []
     for later in later_writes:
         loops = later.context.loops[len(common_loops(write, later)) :]
         if affine.is_certain(replace(later, context=replace(later.context, loops=loops))):
-            overwrites.append((later, loop_names(loops)))
-    if at_the_end:
-        covered = sets.union(sets.forget(affine.touched(later), own) for later, own in overwrites)
-        if not affine.touched(write).is_subset(covered):
+            elements = sets.forget(affine.touched(later), own := loop_names(loops))
+            overwrites += [] if written.is_disjoint(elements) else [(later, own, elements)]
+    # Where the overwrites end before the reads begin, one query replaces one for each pair.
+    pairs = ((later, read) for later, _, _ in overwrites for read in reads)
+    in_turn = all(a.order < b.order and not common_loops(a, b) for a, b in pairs)
+    if at_the_end or in_turn:
+        is_covered = written.is_subset(sets.union(elements for _, _, elements in overwrites))
+        if in_turn and is_covered:
+            return False
+        if at_the_end and not is_covered:
             return True
     for read in reads:
         flow = dependence(affine, write, read, 0)
-        for later, own in overwrites:
+        for later, own, _ in overwrites:
             if flow and (newer := dependence(affine, later, read, 0)):
                 flow = flow.where(sets.forget(newer.pairs, own).complement())
         if flow:

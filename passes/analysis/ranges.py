@@ -25,7 +25,8 @@ def within(span: Span, outer: Span) -> bool:
 
 
 def hull(*spans: Span) -> Span:
-    return min(low for low, _ in spans), max(high for _, high in spans)
+    lows, highs = zip(*spans, strict=True)
+    return min(lows), max(highs)
 
 
 def magnitude(span: Span) -> int:
@@ -88,8 +89,9 @@ class Ranges:
 
     def of(self, expr: e.Expr) -> Span:
         if (known := self._known.get(id(expr))) is None:
-            span, limits = self.before_wrapping(expr), span_of(expr.dtype)
-            known = self._known[id(expr)] = expr, span if within(span, limits) else limits
+            span, dtype = self.before_wrapping(expr), expr.dtype
+            fits = dtype.lowest <= span[0] and span[1] <= dtype.highest
+            known = self._known[id(expr)] = expr, span if fits else span_of(dtype)
         return known[1]
 
     def extent(self, loop: For) -> Span:

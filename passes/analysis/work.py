@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
-from hcl.ir.expr import Binary, Unary
+from hcl.ir.expr import Binary, Expr, Unary
 from hcl.ir.functions import called_functions
 from hcl.ir.stmt import Assert, Block, Call, For, Print, Stmt, While
 from hcl.ir.types import INDEX
-from hcl.ir.walk import all_expressions, blocks, expressions, subexpressions
+from hcl.ir.walk import blocks, expressions, subexpressions, walk
 from hcl.passes.analysis.ranges import Ranges
 from hcl.support.options import compiler_options
 
@@ -36,8 +36,9 @@ def estimate_work(block: Block, ranges: Ranges) -> float:
     """Counts the expression nodes that would be evaluated if every branch were taken."""
     total = 0.0
     for stmt in block:
-        work = 1.0 + sum(1 for _ in subexpressions(*expressions(stmt)))
-        work += sum(estimate_work(inner, ranges) for inner in blocks(stmt))
+        work = 1.0 + _count_nodes(*expressions(stmt))
+        for inner in blocks(stmt):
+            work += estimate_work(inner, ranges)
         if isinstance(stmt, Call):
             work += estimate_work(stmt.function.body, Ranges(stmt.function.body))
         if isinstance(stmt, For):
@@ -61,7 +62,16 @@ def is_heavy(block: Block) -> bool:
 
 def code_size(block: Block) -> int:
     bodies = (block, *(function.body for function in called_functions(block).values()))
-    return sum(1 for body in bodies for _ in all_expressions(body))
+    return _count_nodes(
+        *(each for body in bodies for stmt in walk(body) for each in expressions(stmt))
+    )
+
+
+def _count_nodes(*roots: Expr) -> int:
+    nodes = list(roots)
+    for node in nodes:
+        nodes += node.operands
+    return len(nodes)
 
 
 def count_operations(stmt: Stmt) -> int:

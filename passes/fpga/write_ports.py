@@ -8,7 +8,7 @@ from dataclasses import replace
 from hcl.ir.buffer import RAMS, Buffer, Kind, Space
 from hcl.ir.module import Module
 from hcl.ir.stmt import Block, For, Pop, Store
-from hcl.ir.walk import blocks
+from hcl.ir.walk import blocks, walk
 from hcl.passes.fpga.timing.design import Design
 
 
@@ -43,8 +43,10 @@ def may_write_twice(module: Module) -> bool:
                 inner = writes(stmt.body, is_pipelined or stmt.hint("pipeline") is not None)
                 # A pipeline unrolls the loops inside it.
                 copies = stmt.extent if is_pipelined else stmt.unroll_factor
-                crowded.update(n for n in inner if copies is None)
-                inner = Counter({n: count * (copies or 1) for n, count in inner.items()})
+                crowded.update(inner if copies is None else ())
+                for number in inner if copies != 1 else ():
+                    if not _has_bank_for_each_iteration(module.buffers[number], stmt):
+                        inner[number] *= copies or 1
                 note(inner)
                 total += inner if is_pipelined or stmt.hint("unroll") else Counter()
             else:
@@ -60,3 +62,12 @@ def may_write_twice(module: Module) -> bool:
 
     note(writes(module.body, False))
     return any(module.buffers[number].space in RAMS for number in crowded)
+
+
+def _has_bank_for_each_iteration(buffer: Buffer, loop: For) -> bool:
+    """Whether the loop's variable indexes a completely partitioned dimension in every write."""
+    stores = [s for s in walk(loop.body) if isinstance(s, (Store, Pop)) and s.buffer == buffer.id]
+    dims = (banking.dim for banking in buffer.banking if banking.kind == "complete")
+    return buffer.kind != Kind.REUSE and any(
+        all(store.indices[dim] == loop.var for store in stores) for dim in dims
+    )

@@ -37,8 +37,16 @@ def remove_dead_stores(module: Module) -> Module:
     B[0] = U[0]
     """
     while dead := _Finder(module).dead_positions():
+        loads = _count_loads(module)
         module = remove_dead_code(_without_stores(module, dead), before=module)
+        # A store that was live dies only when a load of it goes.
+        if _count_loads(module) == loads:
+            break
     return module
+
+
+def _count_loads(module: Module) -> int:
+    return sum(not access.is_write for access in collect_accesses(module.body))
 
 
 def _without_stores(module: Module, positions: set[int]) -> Module:
