@@ -76,9 +76,9 @@ class Type:
                 raise DTypeError(
                     f"the number of {label} must be an integer from {least} to {most}, not {size!r}"
                 )
-        if rounding is not None and rounding not in ROUNDINGS:
+        if rounding is not None and str(rounding) not in ROUNDINGS:
             raise DTypeError(f"rounding must be one of {', '.join(ROUNDINGS)}, not {rounding!r}")
-        if overflow not in OVERFLOWS:
+        if str(overflow) not in OVERFLOWS:
             raise DTypeError(f"overflow must be one of {', '.join(OVERFLOWS)}, not {overflow!r}")
         self._fill(int(bits), int(fracs), rounding, overflow)
 

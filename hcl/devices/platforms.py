@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from hcl.devices.fpga import Fpga, load_fpga
 from hcl.support.errors import DeviceError, UnknownMemberError
@@ -30,12 +30,16 @@ class Device:
     # Set where this stands for one of the device's memories, as `xcel.BRAM` does.
     memory: str | None = None
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.model, str):
+            raise DeviceError(f'a model is a string, such as "xcu280", not {self.model!r}')
+
     def memory_named(self, name: str) -> Device:
         known = [*_OFF_CHIP, *_ON_CHIP] if self.place == "device" else ["DRAM"]
         if fpga := self._description():
             present = {"HBM": fpga.dram.kind == "HBM", "URAM": fpga.resources.uram > 0}
             known = [each for each in known if present.get(each, True)]
-        if name not in known:
+        if str(name) not in known:
             raise UnknownMemberError(
                 f"the {self.kind} {self.model} has no {name}; it has {', '.join(known)}"
             )
@@ -97,30 +101,21 @@ class Platform:
     def __init__(
         self, name: str, host: Device, accelerators: Sequence[Device], compiler: str = "vitis_hls"
     ) -> None:
-        if not isinstance(accelerators, (list, tuple)) or not accelerators:
-            raise DeviceError(f"accelerators is a list of dev.FPGA(...), not {accelerators!r}")
+        devices = [host, *accelerators] if isinstance(accelerators, (list, tuple)) else []
+        places = [each.place if isinstance(each, Device) else None for each in devices]
+        if places[:1] != ["host"] or set(places[1:]) != {"device"}:
+            raise DeviceError('a platform is {"host": dev.CPU(...), "xcel": [dev.FPGA(...)]}')
         self.name, self.host = name, host
         self.xcel: Device = accelerators[0]
-        self.devs = [host, *accelerators]
+        self.devs = devices
         self.config(compiler)
 
     @staticmethod
-    def custom(config: Mapping[str, object]) -> Platform:
+    def custom(config: Mapping[str, Any]) -> Platform:
         """From `{"host": dev.CPU(...), "xcel": [dev.FPGA(...)]}`."""
-        host, xcel = (
-            config.get(key) if isinstance(config, Mapping) else None for key in ("host", "xcel")
-        )
-        listed = xcel if isinstance(xcel, (list, tuple)) else [xcel]
-        accelerators = [
-            each for each in listed if isinstance(each, Device) and each.place == "device"
-        ]
-        if (
-            not isinstance(host, Device)
-            or host.place != "host"
-            or not 0 < len(accelerators) == len(listed)
-        ):
-            raise DeviceError('a platform is {"host": dev.CPU(...), "xcel": [dev.FPGA(...)]}')
-        return Platform("custom", host, accelerators)
+        given: Mapping[str, Any] = config if isinstance(config, Mapping) else {}
+        host, xcel = given.get("host", ()), given.get("xcel", ())
+        return Platform("custom", host, [xcel] if isinstance(xcel, Device) else xcel)
 
     def config(
         self,
@@ -147,10 +142,10 @@ class Platform:
             raise DeviceError(
                 "the mode debug gives source text, so it cannot be joined with others"
             )
-        for label, value in (("top", top), ("script", script or "")):
+        for label, value in (("top", top), ("script", "" if script is None else script)):
             if not isinstance(value, str):
                 raise DeviceError(f"{label} is a string, not {value!r}")
-        if not isinstance(project or "", (str, os.PathLike)):
+        if not isinstance(project, str | os.PathLike | None):
             raise DeviceError(f"project is the path of a folder, not {project!r}")
         self.compiler, self.mode, self.modes = compiler, "|".join(modes), modes
         self.backend, self.script, self.top = backend, script, top

@@ -40,8 +40,10 @@ class Domain:
     has_zero: bool = True
 
 
-def named_arrays(params: Sequence[Buffer], inputs: Mapping[str, object]) -> dict[int, Array]:
+def named_arrays(params: Sequence[Buffer], inputs: Mapping[str, object] | None) -> dict[int, Array]:
     """Inputs by name, converted to the types of their parameters and keyed by their ids."""
+    if inputs is None:
+        return {}
     if not isinstance(inputs, Mapping):
         kind = type(inputs).__name__
         raise APIError(f'inputs takes arrays by name, such as {{"A": a}}, not a {kind}')

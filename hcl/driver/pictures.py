@@ -74,7 +74,7 @@ def picture_reuse(
     name, loc = module.buffers.get(chain.source.root, chain.source).name, chain.levels[0].loc
     if chain.source.kind == Kind.TEMPORARY:
         raise APIError(f"{name} comes through a FIFO here; picture the schedule, not its lowering")
-    arguments = Reference(module).example(named_arrays(module.params, inputs or {})).inputs
+    arguments = Reference(module).example(named_arrays(module.params, inputs)).inputs
     if not (steps := follow(module, chain, [each.cells for each in arguments])):
         raise APIError(f"with these inputs, the loop that reuses {name} never runs", loc)
     return ReusePicture(name, tuple(steps), chain)

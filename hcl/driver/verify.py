@@ -40,13 +40,13 @@ def verify(
     Parameters that `inputs` does not name are random. `options` are passed to `build`. Returns the
     build, whose `report()` is ready.
     """
-    if target not in RUNNABLE_TARGETS:
+    if not isinstance(target, str) or target not in RUNNABLE_TARGETS:
         raise APIError(f"cannot run {target!r}; choose from {', '.join(RUNNABLE_TARGETS)}")
     if not isinstance(seed, numbers.Integral) or seed < 0:
         raise APIError(f"seed is an integer from 0 up, not {seed!r}")
     built: Executable = build(schedule, target, **options)
     reference = Reference(schedule)
-    first = reference.example(named_arrays(reference.params, inputs or {}), seed)
+    first = reference.example(named_arrays(reference.params, inputs), seed)
     reference.require_numbers(first)
     patterns = affordable_patterns(reference, first, target)
     check_further(built, reference, reference.further_examples(first, seed, patterns))

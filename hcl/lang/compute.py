@@ -10,6 +10,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from hcl.ir import make
 from hcl.ir.expr import Const, Expr
 from hcl.ir.stmt import Block, For, Stmt, Store
@@ -47,6 +49,8 @@ def init(init_dtype: TypeLike | None = None, raise_assert_exception: bool = True
 
     With no type, tensors that have no `dtype` are Int(32), unless that would lose something.
     """
+    if not isinstance(raise_assert_exception, numbers.Integral | np.bool_ | None):
+        raise APIError(f"raise_assert_exception is True or False, not {raise_assert_exception!r}")
     config.default_type = None if init_dtype is None else dtype_to_hcl(init_dtype)
     config.raise_assert_exception = bool(raise_assert_exception)
     if session.top_level is not None:
@@ -241,8 +245,9 @@ def compute(
     dtype: TypeLike | None = None,
 ) -> Tensor:
     """A new tensor whose element at each index is `fcompute(*index)`, cast to `dtype`."""
+    rank = len(_shape(shape))
     body = (lambda i: fcompute()) if shape == () and _takes_nothing(fcompute) else fcompute
-    _index_names(body, len(_shape(shape)))
+    _index_names(body, rank)
     tensor, stage = _declare(shape, name, dtype, "compute")
     _fill(tensor, stage, body, is_new=True)
     return tensor
@@ -269,7 +274,7 @@ def update(tensor: View, fcompute: Callable[..., object], name: str | None = Non
     """Overwrite a tensor in place, element by element in row-major order."""
     if not isinstance(tensor, View):
         raise APIError(f"update takes a tensor, not {tensor!r}")
-    stage = new_stage(current_trace(), name or f"{tensor.name}_updated", "update")
+    stage = new_stage(current_trace(), given_name(name) or f"{tensor.name}_updated", "update")
     _fill(tensor, stage, fcompute, is_new=False)
     if isinstance(tensor, Tensor) and tensor.storage.is_placeholder:
         # It has no loops of its own, and `s[tensor]` is the stage that last wrote it.
@@ -317,7 +322,7 @@ def scalar(
 def copy(x: object, name: str | None = None, dtype: TypeLike | None = None) -> Tensor:
     """A writable tensor with the elements of a tensor, whose type it keeps, or of an array."""
     source = x if isinstance(x, View) else const_tensor(x, dtype=dtype)
-    tensor, stage = _declare(source.shape, name, dtype or source.dtype, "copy")
+    tensor, stage = _declare(source.shape, name, source.dtype if dtype is None else dtype, "copy")
     is_declared_type = tensor.dtype == source.dtype
     if source is not x and not is_declared_type:
         # A scheme changed the type, and the data must not pass through the declared one.

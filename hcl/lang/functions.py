@@ -58,6 +58,8 @@ def def_(
     label = None if name is None else checked_name(name)
 
     def decorate(body: Callable[..., object]) -> Function:
+        if not callable(body):
+            raise APIError(f"def_ decorates a function, not {body!r}")
         return Function(body, shapes, dtypes, ret_dtype, label, arg_names)
 
     return decorate

@@ -21,7 +21,7 @@ from hcl.trace.flatten import flatten
 from hcl.trace.origins import unwrapped
 from hcl.trace.state import current_trace
 from hcl.trace.tensors import View
-from hcl.trace.values import Operand, to_value
+from hcl.trace.values import to_value
 
 
 def _field(dtype: Type) -> str:
@@ -65,7 +65,7 @@ def _print_tensor(tensor: View) -> None:
 
 def print(vals: object = (), format: str = "", *, format_str: str = "") -> None:
     """Print values with a printf format, or a whole tensor, when the program runs."""
-    if isinstance(format, (Operand, tuple, list)) and isinstance(vals, (str, Operand)):
+    if not all(each is None or isinstance(each, str) for each in (format, format_str)):
         raise APIError('print takes its values and then one format, as in ((x, y), "%d %d\\n")')
     format = format or format_str
     if isinstance(vals, str) and not format:

@@ -25,7 +25,7 @@ from hcl.trace.invariants import has_effects, lift_invariants, symbols_used
 from hcl.trace.keys import Key, unique_key
 from hcl.trace.nodes import Computed, Storage, Symbol
 from hcl.trace.origins import origin_of, unwrapped, widened_to
-from hcl.trace.state import checked_name, current_trace, session
+from hcl.trace.state import checked_name, current_trace, given_name, session
 from hcl.trace.tensors import View
 from hcl.trace.values import Value, to_value
 from hcl.trace.widening import common_type, exact_type, sized_like, whole_bits
@@ -57,7 +57,7 @@ _Combine: TypeAlias = Callable[[Any, Any], object]
 
 def reduce_axis(lower: object, upper: object, name: str | None = None) -> ReduceAxis:
     """An axis from `lower` up to `upper`, exclusive, for any number of reductions."""
-    label, trace = checked_name(name or "r"), session.function
+    label, trace = given_name(name) or "r", session.function
     key = unique_key() if trace is None else trace.keys.next("reduce_axis", label)
     return ReduceAxis(label, key, *(operators.to_index(end, "a bound") for end in (lower, upper)))
 
@@ -205,7 +205,7 @@ def reducer(
         name: str | None = None,
         dtype: TypeLike | None = None,
     ) -> Any:
-        name, dtype = name or default_name, dtype or default_dtype
+        name, dtype = given_name(name) or default_name, default_dtype if dtype is None else dtype
         value = expr if isinstance(expr, (View, tuple, list)) else to_value(expr)
         if not isinstance(start, View) or start.shape == (1,):
             return _user_defined(start, combine, value, axis, where, name or "reduce", dtype)
@@ -293,7 +293,7 @@ def sum(
     dtype: TypeLike | None = None,
 ) -> Value:
     """The sum of `expr` over `axis`. Without a `dtype`, integers and fixed point add exactly."""
-    term, name = unwrapped(to_value(expr)), name or "sum"
+    term, name = unwrapped(to_value(expr)), given_name(name) or "sum"
     if dtype is not None:
         start = operators.convert(0, dtype_to_hcl(dtype))
         term = _without_origin(widened_to(term, whole_bits(start.dtype)))
@@ -334,7 +334,7 @@ def max(
     dtype: TypeLike | None = None,
 ) -> Value:
     """The greatest `expr` over `axis`. With no steps, it is the accumulator's lowest value."""
-    return _extreme("max", expr, axis, where, name or "max", dtype)
+    return _extreme("max", expr, axis, where, given_name(name) or "max", dtype)
 
 
 def min(
@@ -345,4 +345,4 @@ def min(
     dtype: TypeLike | None = None,
 ) -> Value:
     """The least `expr` over `axis`. With no steps, it is the accumulator's highest value."""
-    return _extreme("min", expr, axis, where, name or "min", dtype)
+    return _extreme("min", expr, axis, where, given_name(name) or "min", dtype)

@@ -7,6 +7,8 @@ import numbers
 from collections.abc import Sequence
 from typing import TypeAlias
 
+import numpy as np
+
 from hcl.ir.types import Type, is_integer
 from hcl.lang.arrays import as_numbers, first_misfit
 from hcl.lang.types import Struct
@@ -69,6 +71,13 @@ def whole(value: object, role: str, least: float = -math.inf, most: float = math
         limits = f"at least {least}" if most == math.inf else f"from {least} to {most}"
         raise ArgumentError(f"{role} must be {limits}, not {value}")
     return int(value)
+
+
+def flags(**given: object) -> None:
+    """A word such as "no" would count as true, and an array has no single truth value."""
+    for role, value in given.items():
+        if value is not None and not isinstance(value, (numbers.Integral, np.bool_)):
+            raise ArgumentTypeError(f"{role} is True or False, not {value!r}")
 
 
 def real(value: object, role: str) -> float:

@@ -109,7 +109,7 @@ def scatter(
     if reduce is not None:
         kind = _SCATTER_REDUCTIONS[arguments.choice(reduce, "reduce", list(_SCATTER_REDUCTIONS))]
         return _reduced(updates, kind, name, out_dtype, include_self=True)
-    result = copy(updates.source, name, out_dtype or updates.dtype)
+    result = copy(updates.source, name, updates.dtype if out_dtype is None else out_dtype)
     updates.each(result.__setitem__, name)
     return result
 
@@ -129,11 +129,15 @@ def scatter_reduce(
 
     The element of `input` takes part if `include_self`, and is kept where no index points.
     """
+    arguments.flags(include_self=include_self)
     updates = _Scatter(input, dim, index, arguments.numeric(src, "src"))
     kind, name = arguments.choice(reduce, "reduce", list(_COMBINERS)), label(name, "scatter_reduce")
     if kind == "mean":
         return _mean(
-            updates, name, dtype_to_hcl(out_dtype or updates.dtype), include_self=include_self
+            updates,
+            name,
+            dtype_to_hcl(updates.dtype if out_dtype is None else out_dtype),
+            include_self=include_self,
         )
     return _reduced(updates, kind, name, out_dtype, include_self=include_self)
 

@@ -73,6 +73,7 @@ def batch_norm(
 
     With `training` it uses the batch's own statistics, and updates the running ones in place.
     """
+    arguments.flags(training=training)
     source, name = arguments.fractional(input, "input", 2), label(name, "batch_norm")
     channels, real = source.shape[1:2], math_type(source.dtype)
     mean = arguments.optional(running_mean, "running_mean", channels)
@@ -192,12 +193,13 @@ def attention(
 
     A mask of integers is not zero where a key takes part; any other is added.
     """
+    arguments.flags(is_causal=is_causal, enable_gqa=enable_gqa)
     q = arguments.fractional(query, "query", 3 if enable_gqa else 2)
     k, v = (
         arguments.numeric(*each, 3 if enable_gqa else 2)
         for each in ((key, "key"), (value, "value"))
     )
-    if dropout_p:
+    if arguments.real(dropout_p, "dropout_p"):
         raise HCLNotImplementedError("attention has no random dropout; leave dropout_p at 0")
     if q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
         raise ArgumentError(

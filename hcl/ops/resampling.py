@@ -161,6 +161,7 @@ def interpolate(
 
     Modes are "nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic" and "area".
     """
+    arguments.flags(align_corners=align_corners, recompute_scale_factor=recompute_scale_factor)
     result = resampled(input, size, scale_factor, mode, align_corners, recompute_scale_factor)
     return result.as_stage(label(name, "interpolate"), image_loops(len(result.shape)))
 

@@ -41,9 +41,10 @@ def scan(
     element at each index, so it starts with `init`, by default 0 for a sum. Only the first
     `length` elements take part, which may be a traced value, and the rest of the result is 0.
     """
+    arguments.flags(exclusive=exclusive, reverse=reverse)
     source = arguments.tensor(input, "input")
     along = arguments.dimension(dim, source)
-    if not callable(combine_fn):
+    if not callable(combine_fn) or isinstance(combine_fn, type):
         raise ArgumentTypeError(f"combine_fn is a function of (total, element), not {combine_fn!r}")
     if exclusive and init is None and combine_fn is not operator.add:
         raise ArgumentError(

@@ -108,6 +108,7 @@ def sort(
     name: str | None = None,
 ) -> Ordered:
     """The values in order along `dim`, and where each came from. It is always stable."""
+    arguments.flags(descending=descending)
     source = arguments.numeric(input, "input")
     along = arguments.dimension(dim, source)
     return _first(source, along, source.shape[along], bool(descending), label(name, "sort"))
@@ -123,6 +124,7 @@ def topk(
     name: str | None = None,
 ) -> Ordered:
     """The `k` largest or smallest values along `dim`, always in order, and where they came from."""
+    arguments.flags(largest=largest)
     source = arguments.numeric(input, "input")
     along = arguments.dimension(dim, source)
     count = arguments.whole(k, "k", 0, source.shape[along])

@@ -230,6 +230,7 @@ def max_pool2d(
     name: str | None = None,
 ) -> Any:
     """The greatest element of each window; with `return_indices`, also `row * W + column`."""
+    arguments.flags(ceil_mode=ceil_mode, return_indices=return_indices)
     source, name = arguments.numeric(input, "input", 3, 4), label(name, "max_pool2d")
     pool = Pool(source, 2, kernel_size, stride, padding, dilation, ceil_mode)
     values = pool.greatest().as_stage(name, _LOOPS)
@@ -250,6 +251,7 @@ def avg_pool2d(
     name: str | None = None,
 ) -> Tensor:
     """The mean of each window. That of integers rounds toward zero."""
+    arguments.flags(ceil_mode=ceil_mode, count_include_pad=count_include_pad)
     source = arguments.numeric(input, "input", 3, 4)
     pool = Pool(source, 2, kernel_size, stride, padding, 1, ceil_mode)
     result = pool.mean(count_include_pad, divisor_override)

@@ -11,7 +11,7 @@ from hcl.ir.directives import Burst, Memory, Move, Offload, Stream
 from hcl.ir.stmt import For, Stage
 from hcl.ir.walk import buffers_read, buffers_written, rewrite, walk
 from hcl.lang.reductions import ReduceAxis
-from hcl.schedule.arguments import instances, unused, whole_number
+from hcl.schedule.arguments import AxisLike, instances, unused
 from hcl.schedule.stages import StageSchedule
 from hcl.schedule.state import State
 from hcl.support.errors import ArgumentError, ArgumentTypeError, ScheduleError
@@ -25,7 +25,7 @@ class Options:
     """The optional arguments of `to`. A depth or a burst length of 0 was not given."""
 
     source: object
-    axis: object
+    axis: AxisLike
     streamed: bool
     depth: int
     beats: int
@@ -48,14 +48,14 @@ def send(
         if not isinstance(destination, Device):
             _stream(state, subject, destination, options.depth)
             used |= {"mode", "fifo_depth"}
-        elif isinstance(subject, (Tensor, BufferHandle)) and options.axis in (0, None):
+        elif isinstance(subject, (Tensor, BufferHandle)) and options.axis == 0:
             used |= _move(state, subject, destination, options)
         else:
             _offload(state, subject, destination, options.axis)
             used.add("axis")
         if options.source is not None:
             _check_source(state, subject, destination, options.source)
-    given = options.axis not in (0, None), options.streamed, options.depth, options.beats
+    given = options.axis != 0, options.streamed, options.depth, options.beats
     for (parameter, use), is_given in zip(_USES.items(), given, strict=True):
         if is_given and parameter not in used:
             raise unused(parameter, f"{use}, so it has no effect here; leave it out")
@@ -99,7 +99,7 @@ def _move(
     return used
 
 
-def _offload(state: State, subject: object, device: Device, axis: object) -> None:
+def _offload(state: State, subject: object, device: Device, axis: AxisLike) -> None:
     stage = StageSchedule(state, state.stage(subject))
     if device.place != "device" or device.memory is not None:
         raise ArgumentError(
@@ -109,8 +109,7 @@ def _offload(state: State, subject: object, device: Device, axis: object) -> Non
     if isinstance(axis, (Axis, ReduceAxis)):
         loops = stage.loops(axis)
     else:
-        depth = whole_number(axis or 0, "axis", 0)
-        loops = [_loop_at(state.module.stages[n], depth) for n in state.stage_ids(stage.stage)]
+        loops = [_loop_at(state.module.stages[n], axis) for n in state.stage_ids(stage.stage)]
     for stage_id, loop_id in instances(state.stage_ids(stage.stage), loops):
         state.add(Offload(stage_id, loop_id, loc=user_location()))
 

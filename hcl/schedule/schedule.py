@@ -16,6 +16,7 @@ from hcl.ir.stmt import For, OnDevice, Stage
 from hcl.ir.text.printer import format_block
 from hcl.ir.walk import walk
 from hcl.lang.program import Program, trace_program
+from hcl.lang.reductions import ReduceAxis
 from hcl.passes.pipeline import HARDWARE, run_passes
 from hcl.passes.schedule.outline import outline
 from hcl.passes.schedule.tag import tag, untagged_loops
@@ -37,7 +38,7 @@ from hcl.support.files import as_path, write_whole
 from hcl.support.guard import guarded
 from hcl.support.source import cite, user_location
 from hcl.trace.handles import Axis, BufferHandle, StageHandle
-from hcl.trace.state import checked_name
+from hcl.trace.state import checked_name, given_name
 
 _LAYOUTS = {"nhwc": (0, 2, 3, 1)}
 # The primitives that users have registered, by name.
@@ -61,6 +62,8 @@ class Schedule:
     """
 
     def __init__(self, program: Program) -> None:
+        if not isinstance(program, Program):
+            raise APIError("make a schedule with hcl.create_schedule(inputs, function)")
         self._state = State(program)
         self._last_sent: object = None
 
@@ -161,7 +164,7 @@ class Schedule:
     ) -> BufferHandle:
         state, made = self._state, []
         sources, loops = state.buffers(target), self[parent].loops(axis)
-        label = checked_name(name or f"{getattr(target, 'name', '')}.{suffix}")
+        label = given_name(name) or f"{getattr(target, 'name', '')}.{suffix}"
         for source, loop in instances(sources, loops):
             made.append(state.module.next_id)
             state.add(kind(made[-1], label, source, loop, loc=user_location()))
@@ -264,7 +267,7 @@ class Schedule:
             raise ArgumentError(f"this program has {len(loops) or 'no'} loops that lie in no stage")
         if (loop := loops[index]).id not in (each.id for each in untagged_loops(self.module.body)):
             raise APIError(f"the loop {loop.name}{cite(loop.loc)} is a stage already")
-        label = checked_name(name or f"nest_{index}")
+        label = given_name(name) or f"nest_{index}"
         state.module, stage = tag(state.module, loop.id, label)
         handle = StageHandle(state.new_key([stage]), label)
         keys = {ids[0]: key for key, ids in state.program.inlined.symbols.items()}
@@ -310,6 +313,8 @@ class Schedule:
         if not isinstance(mode, numbers.Integral) or mode not in list(IO):
             raise ArgumentError(f"mode is hcl.IO.DMA or hcl.IO.Stream, not {mode!r}")
         beats, depth = _length(burst_len, "burst_len"), _length(fifo_depth, "fifo_depth")
+        if not isinstance(axis, (Axis, ReduceAxis)):
+            axis = whole_number(0 if axis is None else axis, "axis", 0)
         options = Options(src, axis, mode == IO.Stream, depth, beats)
         send(self._state, listed(tensor), listed(dst), options)
         self._last_sent = tensor

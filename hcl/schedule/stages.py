@@ -140,7 +140,7 @@ class StageSchedule:
         """Returns (outer, inner). `factor` is the inner extent and `nparts` the outer."""
         if (factor is None) == (nparts is None):
             raise ArgumentError("split takes either factor or nparts")
-        if mode not in ("transform", "annotate"):
+        if str(mode) not in ("transform", "annotate"):
             raise ArgumentError(f'mode is "transform", not {mode!r}')
         is_outer = factor is None
         size = whole_number(nparts, "nparts", 1) if is_outer else whole_number(factor, "factor", 1)

@@ -66,8 +66,9 @@ def find_target(target: object) -> Target[Any]:
     """The row for what a user passed as `target`: a name, a platform, or None for the CPU."""
     if isinstance(target, Platform):
         return TARGETS["vhls"]
-    name = "cpu" if target is None or target == "llvm" else target
-    if not isinstance(name, str) or name not in TARGETS:
+    if not isinstance(target, str | None):
+        raise TargetError(f"a target is a platform or one of {', '.join(TARGETS)}, not {target!r}")
+    if (name := "cpu" if target in (None, "llvm") else str(target)) not in TARGETS:
         problem = "hcl has no back end for" if name in _OTHER_COMPILERS else "unknown target"
         raise TargetError(f"{problem} {name!r}; choose from {', '.join(TARGETS)}")
     return TARGETS[name]

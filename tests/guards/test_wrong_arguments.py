@@ -1,16 +1,10 @@
-"""Each public call, with each argument in turn wrong, either works or raises an `HCLError`.
-
-Python's own error is allowed only for an argument of a class that the signature does not take.
-"""
+"""Each public call, with each argument in turn wrong, either works or raises an `HCLError`."""
 
 import ast
 import contextlib
 import inspect
 import re
-import typing
-from collections.abc import Callable
 from functools import cache
-from types import UnionType
 
 import numpy as np
 import pytest
@@ -56,6 +50,7 @@ hcl.lower(s, "fpga-sim"); hcl.verify(s, "interpreter"); hcl.picture_reuse(reusin
 report().save("r.json"); report().save_trace("t.json"); report().to_dict(); report().to_json()
 hcl.compare(report(), report()); hcl.compare(report(), report()).save("c.html")
 hcl.load_report(report().save("r.json") or "r.json"); hcl.autoschedule(s, "fpga-sim")
+hcl.build(s, hcl.Platform.custom(BOARD))
 hcl.build(s, "interpreter")([[1, 2, 3]] * 2, np.ones((2, 2), "i4"))"""
 BOARD = {"host": hcl.dev.CPU("a"), "xcel": [hcl.dev.FPGA("a")]}
 XCEL = hcl.Platform.aws_f1.xcel
@@ -110,27 +105,6 @@ def miscalls(call):
     return (f"{function}({', '.join(each)})" for each in lists)
 
 
-def is_instance(value, hint):
-    if typing.get_origin(hint) in (typing.Union, UnionType):
-        return any(is_instance(value, each) for each in typing.get_args(hint))
-    kind = typing.get_origin(hint) or hint
-    if kind is Callable and value is hcl.Int:
-        return False  # It can be called, but not with the operands that a callback is given.
-    if kind is float:
-        return isinstance(value, int | float)
-    return kind is typing.Any or not isinstance(kind, type) or isinstance(value, kind)
-
-
-def matches_signature(call):
-    node = ast.parse(call, mode="eval").body
-    function = evaluate(ast.unparse(node.func))
-    node.func = ast.Name("(lambda *args, **kwargs: (args, kwargs))")
-    args, kwargs = evaluate(ast.unparse(node))
-    bound = inspect.signature(function).bind(*args, **kwargs)
-    hints = typing.get_type_hints(function.__init__ if isinstance(function, type) else function)
-    return all(is_instance(value, hints.get(name)) for name, value in bound.arguments.items())
-
-
 @pytest.mark.filterwarnings("ignore:hcl.Stage is deprecated")
 @pytest.mark.parametrize("call", [*items(WHILE_TRACING), *items(ON_A_SCHEDULE)])
 def test_python_raises_none_of_its_own_errors(call, tmp_path, monkeypatch):
@@ -143,8 +117,7 @@ def test_python_raises_none_of_its_own_errors(call, tmp_path, monkeypatch):
         except hcl.HCLError:
             pass
         except Exception as error:
-            if matches_signature(miscall):
-                raw[miscall] = error
+            raw[miscall] = error
     assert not raw
 
 
@@ -157,6 +130,9 @@ def test_python_raises_none_of_its_own_errors(call, tmp_path, monkeypatch):
         ("B.axis[2]", "no axis 2; counted from 0, the axes here are y, x"),
         ("s[B].partition(A)", "write s.partition"),
         ("hcl.asarray(np.ma.masked_equal([1, 2], 1))", r"pass .filled\(0\)"),
+        ("hcl.ops.sort(A, descending='no')", "descending is True or False, not 'no'"),
+        ("hcl.verify(s, inputs=np.ones((2, 3)))", "inputs takes arrays by name"),
+        ("hcl.Schedule([A])", "hcl.create_schedule"),
         ("hcl.asarray([1])[0]", "index its .asnumpy"),
     ],
 )

@@ -149,7 +149,7 @@ def test_errors_name_the_cause_at_the_users_line(model, x, message):
 
 
 def test_a_misspelt_argument_is_named():
-    with pytest.raises(hcl.HCLError, match="unexpected keyword argument 'inputs'"):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'inputs'"):
         hcl.from_torch(nn.ReLU(), inputs=torch.ones(3))
 
 
