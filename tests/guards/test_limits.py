@@ -298,3 +298,11 @@ def test_code_that_is_compiled_in_another_process(monkeypatch, set_options):
     set_options(long_optimized_text=0, long_unoptimized_text=0)
     monkeypatch.setattr("hcl.codegen.llvm.compiler.compiled", None)
     assert run(trace(squares(2), 1), "cpu", [7])[0] == [401]
+
+
+@pytest.mark.parametrize("target", RUNNABLE)
+def test_a_long_chain_of_lookups_does_not_take_exponential_time(target):
+    value = f"= {'A@1[' * 55}0{']' * 55}"
+    built = hcl.build(hcl.parse(deep_text(0, 0).replace("= A@1[0]", value)), target)
+    built(array := np.int64([1, 0]))
+    assert array.tolist() == [55 % 2, 0]

@@ -277,7 +277,7 @@ class Graph:
             # Constants on either side fold into the one that the comparator tests for.
             difference = Linear((linearize(expr.lhs) - linearize(expr.rhs)).terms)
             bits = self._bits(difference.expr())
-            side = self._position(difference, bits, guards)
+            side = self._position(difference, bits, self._atoms([difference], guards))
             return side and self._once((expr, side), self._costs.adder(bits), (side,))
         operands = [self._value(operand, guards) for operand in expr.operands]
         inputs = present(operands)
@@ -292,11 +292,17 @@ class Graph:
         key = type(expr), op, expr.dtype, *names
         return self._once(key, cost, inputs, self._bits(expr) if is_sum else 0)
 
-    def _position(self, position: Linear, bits: int, guards: _Guards) -> Operation | None:
+    def _atoms(self, sums: Sequence[Linear], guards: _Guards) -> dict[e.Expr, Operation | None]:
+        """Evaluates each term only once, or nested lookups would take exponential time."""
+        return {atom: self._value(atom, guards) for each in sums for atom, _ in each.terms}
+
+    def _position(
+        self, position: Linear, bits: int, atoms: Mapping[e.Expr, Operation | None]
+    ) -> Operation | None:
         """The arithmetic of an address, of which accesses at constant offsets share the most."""
         total, is_offset = None, position.constant != 0
         for atom, factor in position.terms:
-            if (term := self._value(atom, guards)) is None:
+            if (term := atoms[atom]) is None:
                 is_offset = True
                 continue
             # A negative term is subtracted.
@@ -314,13 +320,14 @@ class Graph:
     ) -> tuple[Address, Hashable, tuple[Operation, ...]]:
         """An address, a key among those that move alike, and the operations that compute it."""
         address = tuple(linearize(index, through_checks=True) for index in indices)
-        atoms = present(self._value(atom, guards) for index in address for atom, _ in index.terms)
+        values = self._atoms(address, guards)
+        atoms = present(values[atom] for index in address for atom, _ in index.terms)
         key = atoms, *(index.constant for index in address)
         if not atoms:
             return address, key, ()
         shape = buffer.bank_shape
         within = tuple(x if size > 1 else Linear() for x, size in zip(address, shape, strict=True))
-        position = self._position(flattened(within, shape), buffer.size.bit_length(), guards)
+        position = self._position(flattened(within, shape), buffer.size.bit_length(), values)
         return address, key, present([*atoms, position])
 
     def _access(
