@@ -103,3 +103,14 @@ def test_the_toy_back_end_of_the_contributors_page_takes_one_folder_and_one_row(
     command = [sys.executable, "-m", "hcl", "build", "design.py", "-t", "loops", "-o", "out"]
     subprocess.run(command, cwd=tmp_path, check=True)
     assert (tmp_path / "out" / "loops.txt").read_text() == "y\nx\n"
+
+
+def test_each_path_that_the_docs_name_exists():
+    folders = "hcl|ir|passes|codegen|heterocl|tests|benchmarks|examples|tutorials|docs"
+    named = {
+        path
+        for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
+        for path in re.findall(rf"[` ]((?:{folders})/[\w./*-]*[\w/])", page.read_text())
+    }
+    # The contributor's page has the reader make that folder.
+    assert {path for path in named if not any(ROOT.glob(path))} == {"codegen/loops/"}
