@@ -14,8 +14,6 @@ from hcl.ir.stmt import For, Stage, Stmt, Store
 from hcl.ir.types import Float
 from hcl.ir.walk import all_expressions, buffers_declared, path_to, variables, walk
 from hcl.passes.analysis.float_order import is_rounded_accumulation, ordered_accumulators
-from hcl.passes.schedule.reorder import reorder
-from hcl.passes.schedule.rfactor import rfactor
 from hcl.schedule.schedule import Schedule
 from hcl.schedule.stages import StageSchedule
 from hcl.support.errors import HCLError, ScheduleError
@@ -174,11 +172,15 @@ class Draft:
             band = slice(moved[0], moved[-1] + 1)
             # The user's `reorder` may change the order of a float sum, so this checks that first.
             if self.ordered_steps(self.module.loops[present[moved[0]]]):
+                from hcl.passes.schedule.reorder import reorder
+
                 reorder(self.module, wanted[band], self.ordered)
             self.owner(present[moved[0]]).reorder(*axes[band])
 
     def rfactor(self, axis: Axis) -> None:
         if self.ordered_steps(loop := self.loop(axis)):
+            from hcl.passes.schedule.rfactor import rfactor
+
             rfactor(self.module, loop.id, ordered=self.ordered)
         self.owner(loop.id).rfactor(axis)
 
