@@ -218,7 +218,7 @@ def _run_passes(module: Module, names: tuple[str, ...]) -> Module:
             continue
         # Most passes find nothing to do, and then there is nothing new to simplify.
         if name != "simplify" or module.body is not simplified_body:
-            module = module.in_every_scope(_RUN[name]) if has_calls else _RUN[name](module)
+            module = module.in_every_scope(_RUN[name]) if has_calls else PASSES[name](module)
         if name in ("simplify", "dead-code"):
             simplified_body = module.body
     return module
