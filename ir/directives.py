@@ -14,6 +14,7 @@ from hcl.ir.expr import Node
 
 PLACES = ("host", "device")
 MEMORIES = ("bram", "uram", "lutram")
+OFF_CHIP_MEMORIES = ("dram", "hbm", "plram")
 # The longest burst that AXI4 allows.
 MOST_BEATS = 256
 
@@ -124,6 +125,16 @@ class Burst(Directive):
 
 
 @dataclass(frozen=True, slots=True)
+class MemoryChannel(Directive):
+    """The channel of an off-chip memory that holds a buffer. Like `Burst`, it outlasts lowering."""
+
+    keyword = "channel"
+    buffer: int = _id_of("buffer")
+    memory: str = _one_of(OFF_CHIP_MEMORIES)
+    number: int = 0
+
+
+@dataclass(frozen=True, slots=True)
 class Offload(Directive):
     """Run `stage` on the device or, given a `loop`, that loop's body alone."""
 
@@ -175,6 +186,7 @@ DIRECTIVES: dict[str, type[Directive]] = {
         Move,
         Memory,
         Burst,
+        MemoryChannel,
         Offload,
         Stream,
         ComputeAt,

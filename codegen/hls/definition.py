@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from hcl.codegen.hls.buffers import interface_pragmas, parameter, partition_pragmas
@@ -13,7 +13,7 @@ from hcl.codegen.hls.statements import Statements, spelled, variable_type
 from hcl.codegen.hls.wrapping import COLUMNS, wrapped
 from hcl.codegen.names import Names
 from hcl.ir.buffer import Space
-from hcl.ir.directives import Burst
+from hcl.ir.directives import Burst, MemoryChannel
 from hcl.ir.expr import Parameter
 from hcl.ir.module import Module
 from hcl.ir.stmt import Stmt
@@ -26,6 +26,8 @@ class Definition:
     name: str
     signature: str
     text: str
+    # For the linker: each port that the schedule puts on a memory channel, as in `A:HBM[3]`.
+    connections: tuple[str, ...]
 
 
 def definition(
@@ -43,8 +45,23 @@ def definition(
     signature = f"{opening}{', '.join(parameters)})"
     if len(signature) + 2 > COLUMNS:
         signature = opening + f",\n{' ' * len(opening)}".join(parameters) + ")"
-    lines = map(wrapped, statements.lines)
-    return Definition(function.name, signature, "\n".join([f"{signature} {{", *lines, "}"]))
+    is_kernel = function.on_device and not function.inlining
+    connections = tuple(_connections(module, function, expressions)) if is_kernel else ()
+    lines = [
+        *(f"// Link with --sp {function.name}_1.{each}" for each in connections),
+        f"{signature} {{",
+        *map(wrapped, statements.lines),
+    ]
+    return Definition(function.name, signature, "\n".join([*lines, "}"]), connections)
+
+
+def _connections(module: Module, kernel: Function, expressions: Expressions) -> Iterator[str]:
+    for channel in module.directives_of(MemoryChannel):
+        # Xilinx's linker knows DRAM as DDR.
+        memory = "DDR" if channel.memory == "dram" else channel.memory.upper()
+        for buffer in kernel.buffers:
+            if buffer.root == channel.buffer and buffer.space == Space.DRAM:
+                yield f"{expressions.buffers[buffer.id]}:{memory}[{channel.number}]"
 
 
 def _fill(

@@ -55,12 +55,13 @@ def project_files(module: Module, settings: Settings) -> dict[str, str]:
     """All but the test bench's data."""
     program = Program(module, settings.dialect)
     kernels = [kernel.name for kernel in program.kernels]
+    connections = [f"{k.name}_1.{port}" for k in program.kernels for port in k.connections]
     return {
         KERNEL: program.kernel_file(),
         HEADER: program.header_file(),
         HOST: program.host_file(HEADER),
         TESTBENCH: testbench(module, HEADER, program.host.name),
-        "Makefile": _makefile(kernels, settings),
+        "Makefile": _makefile(kernels, connections, settings),
         SCRIPT: settings.script or _script(kernels, data_files(module), settings),
     }
 
@@ -110,7 +111,7 @@ def _tcl_word(text: str) -> str:
     )
 
 
-def _makefile(kernels: list[str], settings: Settings) -> str:
+def _makefile(kernels: list[str], connections: list[str], settings: Settings) -> str:
     synthesiser, linker = TOOLS[settings.compiler]
     include = settings.include
     # Make has no way to write these in a value.
@@ -151,6 +152,7 @@ clean:
     compiles = "".join(
         f"\t{linker} -c {options} -k {name} {KERNEL} -o {name}.xo\n" for name in kernels
     )
+    linked = [*(f"--sp '{each}'" for each in connections), *(f"{name}.xo" for name in kernels)]
     return f"""{text}
 # These build kernel.xclbin for the card that PLATFORM names.
 export PLATFORM ?= $(AWS_PLATFORM)
@@ -158,5 +160,5 @@ export PLATFORM ?= $(AWS_PLATFORM)
 {targets}{" ".join(CARD_TARGETS)}:
 \t$(call need,{linker})
 \t@test -n "$$PLATFORM" || {{ echo "set PLATFORM to the card's .xpfm file" >&2; exit 1; }}
-{compiles}\t{linker} -l {options} {" ".join(f"{name}.xo" for name in kernels)} -o kernel.xclbin
+{compiles}\t{linker} -l {options} {" ".join(linked)} -o kernel.xclbin
 """

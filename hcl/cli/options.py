@@ -65,9 +65,11 @@ def checked_outputs(
     """Checks the files to be `written` at once, so that a refusal does not follow a long run."""
     outputs = Outputs(force, "--force", tuple(Path(each).absolute() for each in read if each))
     paths = [Path(each) for each in written if each is not None]
+    if len(set(map(os.path.realpath, paths))) < len(paths):
+        raise UsageError(f"two outputs are one file: {' and '.join(map(str, paths))}")
+    if folder := next(filter(os.path.isdir, paths), None):
+        raise UsageError(f"cannot write {folder}: it is a directory")
     with as_usage_error():
-        if len(set(map(os.path.realpath, paths))) < len(paths):
-            raise UsageError(f"two outputs are one file: {' and '.join(map(str, paths))}")
         outputs.check(paths)
     return outputs
 

@@ -24,6 +24,7 @@ from hcl.support.errors import HCLError
 from hcl.targets.table import RUNNABLE_TARGETS, find_target
 
 HELP = "run a program, check its results and print a report"
+_REPORT_SUFFIXES = (".html", ".htm", ".json")
 
 
 def add_options(command: argparse.ArgumentParser) -> None:
@@ -37,11 +38,7 @@ def add_options(command: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     target, device, clock_ns = options.target, options.device, options.clock_ns
-    if options.report is not None and Path(options.report).suffix.lower() not in (
-        ".html",
-        ".htm",
-        ".json",
-    ):
+    if options.report is not None and Path(options.report).suffix.lower() not in _REPORT_SUFFIXES:
         raise UsageError("the name after --report ends in .html or .json")
     with as_usage_error():
         find_target(target).machine(device, clock_ns)

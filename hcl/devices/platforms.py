@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any, ClassVar, TypeAlias
 
@@ -16,6 +17,7 @@ from hcl.support.text_files import read_json
 
 _OFF_CHIP = ("HBM", "DRAM", "PLRAM")
 _ON_CHIP = ("BRAM", "URAM", "LUTRAM")
+_MOST_CHANNELS = 1 << 16
 _COMPILERS = {
     **dict.fromkeys(("vivado_hls", "vitis_hls"), ("csim", "csyn", "cosim", "impl", "debug")),
     **dict.fromkeys(("vitis", "sdaccel", "aocl"), ("sw_sim", "hw_sim", "hw_exe", "debug")),
@@ -29,6 +31,8 @@ class Device:
     model: str
     # Set where this stands for one of the device's memories, as `xcel.BRAM` does.
     memory: str | None = None
+    # Set where it stands for one channel of that memory, as `xcel.HBM[3]` does.
+    channel: int | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, str):
@@ -43,7 +47,7 @@ class Device:
             raise UnknownMemberError(
                 f"the {self.kind} {self.model} has no {name}; it has {', '.join(known)}"
             )
-        return replace(self, memory=name)
+        return replace(self, memory=name, channel=None)
 
     def __getattr__(self, name: str) -> Device:
         if not name.isupper():
@@ -51,16 +55,18 @@ class Device:
         return self.memory_named(name)
 
     def __getitem__(self, channel: int) -> Device:
-        """One channel of an off-chip memory. Whichever it is, each tensor gets its own port."""
-        if self.memory not in _OFF_CHIP or not isinstance(channel, int) or channel < 0:
-            raise DeviceError("only HBM, DRAM and PLRAM have channels, numbered from 0")
+        """One channel of an accelerator's off-chip memory."""
+        if self.memory not in _OFF_CHIP or self.place == "host":
+            raise DeviceError("only an accelerator's HBM, DRAM and PLRAM have channels")
+        if not isinstance(channel, Integral) or not 0 <= channel < _MOST_CHANNELS:
+            raise DeviceError(f"channels are numbered from 0, and there is no channel {channel!r}")
         fpga = self._description()
         if fpga and fpga.dram.kind == self.memory and channel >= fpga.dram.channels:
             raise DeviceError(
                 f"{self.model} has no {self.memory}[{channel}]; its channels are numbered from 0 "
                 f"to {fpga.dram.channels - 1}"
             )
-        return self
+        return replace(self, channel=int(channel))
 
     def _description(self) -> Fpga | None:
         """None for a host, and for a part that hcl has no device file of."""

@@ -334,6 +334,10 @@ def _ndarray_cells(param: Buffer, array: NDArray[Any], is_written: bool) -> Cell
     if is_converted(param.dtype):
         _check_writable(param, array, is_written)
         return _cast(param, array)
+    if given.kind == "b" and array.view(np.uint8).max(initial=0) > 1:
+        # NumPy reads any byte but 0 as true, and compiled code reads only the lowest bit.
+        _check_writable(param, array, is_written)
+        return np.ascontiguousarray(array.view(np.uint8) != 0)
     return _plain(param, array, is_written)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from hcl.devices.platforms import Device
-from hcl.ir.directives import Burst, Memory, Move, Offload, Stream
+from hcl.ir.directives import Burst, Memory, MemoryChannel, Move, Offload, Stream
 from hcl.ir.stmt import For, Stage
 from hcl.ir.walk import buffers_read, buffers_written, rewrite, walk
 from hcl.lang.reductions import ReduceAxis
@@ -93,6 +93,10 @@ def _move(
         if device.on_chip_memory is None or buffer in params:
             state.add(Move(buffer, device.place, stage, options.streamed, loc=loc))
             used.add("mode")
+        if device.channel is not None:
+            if options.streamed:
+                raise ArgumentError("a stream lies in no channel; leave out the channel or mode")
+            state.add(MemoryChannel(buffer, str(device.memory).lower(), device.channel, loc=loc))
         if options.beats and not options.streamed and buffer in state.module.buffers:
             state.add(Burst(buffer, options.beats, loc=loc))
             used.add("burst_len")

@@ -124,7 +124,8 @@ def _encode(state: State, value: object) -> Any:
     if isinstance(value, numbers.Integral):
         return int(value)
     if isinstance(value, Device):
-        return {"device": value.place, "memory": value.memory}
+        channel = {} if value.channel is None else {"channel": value.channel}
+        return {"device": value.place, "memory": value.memory, **channel}
     if isinstance(value, ThreadAxis):
         return {"thread_axis": value.name}
     if isinstance(value, (Axis, BufferHandle, StageHandle)) and value.key in state.results:

@@ -51,6 +51,9 @@ def as_python(calls: Sequence[dict[str, Any]]) -> str:
                 return f"s.tensor({name!r}{f', {index}' if index else ''}{version})"
             case {"axis": position, "of": stage}:
                 return f"{text(stage)}.axis[{position}]"
+            case {"memory": memory, "channel": channel}:
+                # A file does not name its board, and a device with no model has every channel.
+                return f"hcl.dev.FPGA('xilinx').{memory}[{channel}]"
             case {"device": place, "memory": memory}:
                 if memory == "HBM":
                     return "hcl.dev.FPGA('xilinx', 'xcu280').HBM"
@@ -127,7 +130,8 @@ def replay(
             case {"device": "host" | "device" as place, "memory": str() | None as memory}:
                 # A file does not name its board, so any memory is accepted.
                 device = dev.CPU("") if place == "host" else dev.FPGA("")
-                return device if memory is None else device.memory_named(memory)
+                device = device if memory is None else device.memory_named(memory)
+                return device[value["channel"]] if "channel" in value else device
             case {"partition": str(name)} if name in Partition.__members__:
                 return Partition[name]
             case {"io": str(name)} if name in IO.__members__:

@@ -53,6 +53,11 @@ def is_stream(path: Path) -> bool:
     return is_special or (path.parent == Path("/dev") and os.path.islink(path))
 
 
+def names_of(path: Path) -> set[Path]:
+    """The file's own absolute path and, if it is a link, that of its target."""
+    return {_real(path.parent) / path.name, _real(path)}
+
+
 @contextmanager
 def locked_folders(paths: Iterable[Path]) -> Iterator[None]:
     """Creates the folders of these files, and keeps other hcl processes from writing to them.
@@ -61,15 +66,13 @@ def locked_folders(paths: Iterable[Path]) -> Iterator[None]:
     """
     with ExitStack() as undo, ExitStack() as locks:
         folders = set()
-        for path in paths:
+        for path in (each for each in paths if not is_stream(each)):
             with _writing(path):
-                for folder in () if is_stream(path) else (_real(path.parent), _real(path).parent):
-                    for missing in reversed(
-                        [p for p in (folder, *folder.parents) if not p.exists()]
-                    ):
+                for name in names_of(path):
+                    folders.add(name.parent)
+                    for missing in (each for each in reversed(name.parents) if not each.exists()):
                         missing.mkdir(exist_ok=True)
                         undo.callback(_attempt, missing.rmdir)
-                    folders.add(folder)
         # Every process locks in the same order, so none can deadlock.
         for folder in sorted(folders):
             with suppress(OSError):
@@ -132,11 +135,9 @@ def _lock(folder: Path, locks: ExitStack) -> None:
         raise OSError(errno.ENOTSUP, os.strerror(errno.ENOTSUP))
     import fcntl
 
-    handle, deadline = (
-        os.open(folder, os.O_RDONLY | os.O_DIRECTORY),
-        time.monotonic() + _LOCK_SECONDS,
-    )
+    handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     locks.callback(os.close, handle)
+    deadline = time.monotonic() + _LOCK_SECONDS
     while time.monotonic() < deadline:
         with suppress(BlockingIOError):
             fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from hcl.support.errors import APIError, HCLError
-from hcl.support.files import as_bytes, is_stream, locked_folders, replace_files
+from hcl.support.files import as_bytes, is_stream, locked_folders, names_of, replace_files
 from hcl.support.text_files import read_json, version_problem
 
 MANIFEST, MANIFEST_VERSION = ".hcl_manifest.json", 1
@@ -52,8 +52,8 @@ class Outputs:
             self.check(contents, digests)
             folders: dict[Path, _Digests] = {}
             for path in (each for each in contents if not is_stream(each)):
-                folder = Path(os.path.realpath(path.parent))
-                folders.setdefault(folder, {})[path.name] = [digests[path]]
+                for name in names_of(path):
+                    folders.setdefault(name.parent, {})[name.name] = [digests[path]]
             before, after = [], []
             for folder, new in folders.items():
                 old = self._recorded(folder)
@@ -73,12 +73,13 @@ class Outputs:
                 digest, size = hashlib.file_digest(stream, "sha256").hexdigest(), stream.tell()
         except OSError as error:
             return f"unreadable: {error.strerror}"
-        if digest == new_digest or digest in (
-            known := self._recorded(path.parent).get(path.name, [])
-        ):
+        if digest == new_digest:
             return None
+        known = [
+            d for name in names_of(path) for d in self._recorded(name.parent).get(name.name, ())
+        ]
         if known:
-            return "edited since hcl wrote it"
+            return None if digest in known else "edited since hcl wrote it"
         # An empty file, such as one from `mktemp`, holds nothing to lose.
         return "not recorded as written by hcl" if size else None
 

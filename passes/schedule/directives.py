@@ -17,6 +17,7 @@ from hcl.ir.directives import (
     Inline,
     Layout,
     Memory,
+    MemoryChannel,
     Move,
     Offload,
     Partition,
@@ -56,7 +57,9 @@ def _supersedes(new: Directive, old: Directive) -> bool:
         return new.stage == old.stage
     if isinstance(new, Stream) and isinstance(old, Stream):
         return (new.buffer, new.consumer) == (old.buffer, old.consumer)
-    return isinstance(new, Memory) and isinstance(old, Memory) and new.buffer == old.buffer
+    if isinstance(new, (Memory, MemoryChannel)) and isinstance(old, type(new)):
+        return new.buffer == old.buffer
+    return False
 
 
 def check_directive(module: Module, directive: Directive) -> None:

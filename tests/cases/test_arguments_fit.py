@@ -151,3 +151,13 @@ def test_what_fits_agrees_with_fractions(kind, bits, fracs, data):
         fits = dtype.lowest <= int(raw) <= dtype.highest and (is_fixed or raw.denominator == 1)
         for array in (np.array([number]), np.array([number], object)):
             assert (first_misfit(array, dtype) is None) == fits
+
+
+@pytest.mark.parametrize("target", ["cpu", "interpreter", "fpga-sim"])
+def test_any_byte_but_zero_in_an_array_of_bools_is_true(target):
+    A = hcl.placeholder((4,), "A", "uint1")
+    f = hcl.build(hcl.create_schedule([A, hcl.copy(A, "B")]), target)
+    mask = np.uint8([2, 0, 255, 1]).view(bool)
+    for _ in range(2):
+        f(mask, result := np.zeros(4, np.uint8))
+        assert result.tolist() == [1, 0, 1, 1]

@@ -183,3 +183,16 @@ def test_an_input_array_is_not_overwritten():
     Path("k.hcl").write_text(str(stages().module))
     assert main(["build", "k.hcl", "-o", ".", "--input", "A=inputs.bin"]) == 2
     assert np.load("inputs.bin").tolist() == [0, 1, 2, 3]
+
+
+def test_a_file_is_hcls_own_under_its_name_and_through_a_link():
+    assert main(["run", "k.py", "--report", "out/r.json"]) == 0
+    Path("latest.json").symlink_to("out/r.json")
+    assert main(["run", "k.py", "-t", "interpreter", "--report", "latest.json"]) == 0
+    assert main(["run", "k.py", "--report", "out/r.json"]) == 0
+    assert hcl.load_report("latest.json").to_dict()["target"] == "fpga-sim"
+
+
+def test_a_folder_as_the_output_is_refused_before_the_search(capsys):
+    assert main(["tune", "k.py", "--trials", "1", "-o", "."]) == 2
+    assert capsys.readouterr() == ("", "hcl: cannot write .: it is a directory\n")

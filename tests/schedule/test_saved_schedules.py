@@ -31,7 +31,7 @@ def scheduled():
     window = s.reuse_at(s.tensor("A"), rows, rows.axis[1], name="window")
     s.partition(window, hcl.Partition.Cyclic, dim=2, factor=3)
     last.pipeline(last.fuse(0, 1), 2)
-    s.to(s.tensor("A"), hcl.dev.FPGA("xilinx", "xcu280").HBM[0])
+    s.to(s.tensor("A"), hcl.dev.FPGA("xilinx", "xcu280").HBM)
     s.to(kernel.R, last, fifo_depth=4)
     s[s.outline(rows)].unroll(0, 2)
     return s

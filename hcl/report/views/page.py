@@ -67,7 +67,11 @@ class _Page:
         yield from (_callouts(name, each) for name, each in self._reports.items())
         sections: list[tuple[str, str, _Section]] = [
             ("Layers", "The cycles and DRAM traffic of each layer.", _layers),
-            ("Stages", "Where each runs, and what it reads.", lambda f: graph_chart(f, width)),
+            (
+                "Stages",
+                "Where each runs, what it reads, and any cycles.",
+                lambda f: graph_chart(f, width),
+            ),
             ("Units", "The cycles for which each stage keeps each unit busy.", _units),
             ("Native code", "Any loops on threads or in vectors, by stage.", self._native_code),
             ("Loops", "II is the cycles from one iteration's start to the next.", self._loops),

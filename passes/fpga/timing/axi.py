@@ -8,8 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
+from hcl.devices.fpga import Fpga
 from hcl.ir.buffer import Buffer, Space, StreamPort
-from hcl.ir.directives import MOST_BEATS, Burst
+from hcl.ir.directives import MOST_BEATS, Burst, MemoryChannel
 from hcl.ir.expr import Const, Expr, Load, Var
 from hcl.ir.module import Module
 from hcl.ir.stmt import TICKS_PER_CYCLE, Block, For, Pop, Request, Stmt, Store, Transfer
@@ -44,8 +45,34 @@ def is_mapped(buffer: Buffer) -> bool:
     return buffer.space == Space.DRAM and not isinstance(buffer, StreamPort)
 
 
+def _assign_channels(module: Module, device: Fpga) -> tuple[dict[int, int], list[str]]:
+    """Each tensor gets the channel that it asks for, or else the one with the fewest tensors.
+
+    Also returns a note for each request that the device cannot meet.
+    """
+    requests = {each.buffer: each for each in module.directives_of(MemoryChannel)}
+    mapped = list(filter(is_mapped, module.buffers.values()))
+    channels, notes = {}, []
+    for buffer in (each for each in mapped if each.root in requests):
+        memory, number = requests[buffer.root].memory.upper(), requests[buffer.root].number
+        if memory == device.dram.kind and 0 <= number < device.dram.channels:
+            channels[buffer.id] = number
+        else:
+            notes.append(
+                f"the model of {device.name} has no {memory}[{number}], so "
+                f"{module.buffers[buffer.root].name} is timed on any channel of its "
+                f"{device.dram.kind}"
+            )
+    tensors_on = Counter(channels.values())
+    candidates = range(min(device.dram.channels, len(mapped)))
+    for buffer in (each for each in mapped if each.id not in channels):
+        channels[buffer.id] = min(candidates, key=tensors_on.__getitem__)
+        tensors_on[channels[buffer.id]] += 1
+    return channels, notes
+
+
 class Axi:
-    """Each tensor has a port of its own. The tensors take the device's channels in turn."""
+    """Each tensor has a port of its own, on one of the device's channels."""
 
     def __init__(self, module: Module, ranges: Ranges, costs: Costs) -> None:
         buffers = module.buffers
@@ -54,8 +81,7 @@ class Axi:
         }
         self._buffers, self._ranges, self._costs = buffers, ranges, costs
         self._dram = costs.device.dram
-        mapped = (buffer.id for buffer in buffers.values() if is_mapped(buffer))
-        self._channels = {buffer: at % self._dram.channels for at, buffer in enumerate(mapped)}
+        self._channels, self.notes = _assign_channels(module, costs.device)
         self.round_trip = self._dram.latency + _ADAPTER_CYCLES
         # The loops before which a read burst is requested, or after which a write's is answered.
         self.waits: set[tuple[int, bool]] = set()

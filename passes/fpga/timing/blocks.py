@@ -61,7 +61,7 @@ class BlockScheduler:
         self._narrower = Narrower(module.body, lambda bits: bits)
         self.axi = Axi(module, self.ranges, costs)
         self.memories = Memories(self.ranges)
-        self.notes: list[str] = []
+        self.notes = list(self.axi.notes)
 
     def basic_block(self, block: s.Block, place: Place, needed: Sequence[Expr]) -> Scheduled:
         """Schedules code between loops. Its Lets and the `needed` values are its results."""
