@@ -50,7 +50,7 @@ class Banks(Part):
         # The report leaves out the compiler's own scalars.
         event = None if (buffer.kind, buffer.space) == (Kind.TEMPORARY, Space.REGISTER) else event
         if event is not None and 1 < buffer.banks <= MOST_COUNTED_BANKS:
-            self._counters.named(event, buffer.id, width=buffer.banks, at=number).add(1)
+            self._counters.named(event, buffer.id, width=buffer.banks).at(number).add(1)
         elif event is not None:
             self._counters.named(event, buffer.id).add(1)
         start = self._b.op("mul", number, math.prod(buffer.bank_shape))
@@ -94,5 +94,5 @@ class Banks(Part):
         """Counts a move through a FIFO that lies within one task, and returns its offset."""
         self._counters.named("read" if isinstance(stmt, s.Pop) else "write", stmt.fifo).add(1)
         pushed, popped = (self._counters.named(end, stmt.fifo).get() for end in ("write", "read"))
-        self._counters.named("peak", stmt.fifo).raise_to(self._b.op("sub", pushed, popped))
+        self._counters.named("peak", stmt.fifo).raise_to(pushed - popped)
         return self._em.advance(stmt)

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from hcl.codegen.fpga_sim.counters import Counters
 from hcl.codegen.llvm.builder import Builder, Val
-from hcl.codegen.llvm.counter import Counter
 from hcl.codegen.llvm.parts import Part
+from hcl.codegen.llvm.words import Variable, Word
 from hcl.ir import stmt as s
 from hcl.ir.expr import Node
 from hcl.ir.stmt import TICKS_PER_CYCLE, Request, Spend
@@ -20,15 +20,15 @@ from hcl.passes.fpga.timing.design import Design, LoopTiming
 class Clock:
     """The time of one task is the cycles that its schedule has spent, plus its stalls."""
 
-    spent: Counter
-    stalled: Counter
+    spent: Variable
+    stalled: Variable
     # The latest marker in the text, which says when the pops and pushes after it are due.
     marker: Spend = field(default=Spend(0))
     # The tick at which each AXI port and memory channel is next free.
-    resources: dict[str, Counter] = field(default_factory=dict)
+    resources: dict[str, Variable] = field(default_factory=dict)
 
-    def now(self) -> Val:
-        return self.spent.b.op("add", self.spent.get(), self.stalled.get())
+    def now(self) -> Word:
+        return self.spent.get() + self.stalled.get()
 
 
 class Clocks(Part):
@@ -43,7 +43,7 @@ class Clocks(Part):
         # For each statement that is open: its id, and what to emit if a Break passes out of it.
         self._open: list[tuple[int, Callable[[], None]]] = []
         # For a loop that is unrolled by a factor, the passes left until its next iteration.
-        self._phases: dict[int, Counter] = {}
+        self._phases: dict[int, Variable] = {}
 
     def statement(self, stmt: s.Stmt) -> bool:
         if isinstance(stmt, Spend):
@@ -83,28 +83,22 @@ class Clocks(Part):
         """Returns what to emit where the loop ends."""
         b, clock, loop = self._b, self.clock, timing.loop_ids[0]
         self._counters.named("entry", loop).add(1)
-        pairs = {
-            "spent": (clock.spent, self._counters.local()),
-            "stalled": (clock.stalled, self._counters.local()),
-        }
-        for running, start in pairs.values():
-            start.set(running.get())
+        spent, stalled = (self._counters.local(x.get()) for x in (clock.spent, clock.stalled))
 
         def leave() -> None:
             if timing.pipeline:
-                has_run = b.compare("ne", clock.spent.get(), pairs["spent"][1].get())
-                drained = b.op("add", clock.spent.get(), timing.pipeline.drain)
+                has_run = clock.spent.get().differs_from(spent.get())
+                drained = clock.spent.get() + timing.pipeline.drain
                 clock.spent.set(b.select(has_run, drained, clock.spent.get()))
-            for what, (running, start) in pairs.items():
-                self._counters.named(what, loop).add(b.op("sub", running.get(), start.get()))
+            self._counters.named("spent", loop).add(clock.spent.get() - spent.get())
+            self._counters.named("stalled", loop).add(clock.stalled.get() - stalled.get())
 
         return leave
 
     def loop(self, loop: s.For, start: Val, stop: Val) -> bool:
         first = loop.body[0] if loop.body else None
         if isinstance(first, Spend) and first.every > 1 and first.iterates is not None:
-            self._phases[first.iterates] = self._counters.local()
-            self._phases[first.iterates].set(0)
+            self._phases[first.iterates] = self._counters.local(0)
         return False
 
     def _spend(self, marker: Spend) -> None:
@@ -113,8 +107,8 @@ class Clocks(Part):
         elif marker.every == 1:
             self._begin_iteration(marker.iterates, marker.cycles)
         else:
-            b, phase = self._b, self._phases[marker.iterates]
-            with b.when(b.compare("eq", phase.get(), 0)):
+            phase = self._phases[marker.iterates]
+            with self._b.when(phase.get().equals(0)):
                 phase.set(marker.every)
                 self._begin_iteration(marker.iterates, marker.cycles)
             phase.add(-1)
@@ -126,13 +120,10 @@ class Clocks(Part):
 
     def _request(self, request: Request) -> None:
         """The task stalls until the requests before this one have been taken."""
-        b, clock = self._b, self.clock
+        clock = self.clock
         if request.resource not in clock.resources:
             clock.resources[request.resource] = self._counters.local()
         free = clock.resources[request.resource]
-        clock.stalled.raise_to(
-            b.op("sub", b.op("sdiv", free.get(), TICKS_PER_CYCLE), clock.spent.get())
-        )
-        began = b.op("add", clock.now(), clock.marker.pop_at)
-        free.raise_to(b.op("mul", began, TICKS_PER_CYCLE))
+        clock.stalled.raise_to(free.get() // TICKS_PER_CYCLE - clock.spent.get())
+        free.raise_to((clock.now() + clock.marker.pop_at) * TICKS_PER_CYCLE)
         free.add(request.ticks)

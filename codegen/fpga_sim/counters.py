@@ -9,7 +9,7 @@ import numpy as np
 
 from hcl.codegen.llvm.abi import Slot
 from hcl.codegen.llvm.builder import Builder, Val
-from hcl.codegen.llvm.counter import Counter
+from hcl.codegen.llvm.words import Variable, state
 from hcl.ir.storage import Cells
 
 # What is counted, and the id of the buffer, loop or task that it is counted for.
@@ -57,29 +57,25 @@ class Counters:
         self._b, self.layout = b, Layout()
         self._pointers: dict[Key, str] = {}
 
-    def local(self) -> Counter:
+    def local(self, first_value: Val | int | None = None) -> Variable:
         """A counter that Python does not see."""
-        return Counter(self._b, self._b.stack(8))
+        return Variable.local(self._b, first_value)
 
-    def named(self, what: str, node: int = 0, *, width: int = 1, at: Val | None = None) -> Counter:
-        """A counter that is copied out when the run ends, or number `at` of `width` such."""
+    def named(self, what: str, node: int = 0, *, width: int = 1) -> Variable:
+        """A counter that is copied out when the run ends, or the first of `width` such."""
         if (key := (what, node)) not in self._pointers:
             self._pointers[key] = self._b.stack(8 * width)
             self.layout.reserve(key, width)
-        first = self._pointers[key]
-        return Counter(self._b, first if at is None else self._b.word(first, at.ref))
+        return Variable(self._b, self._pointers[key])
 
-    def setting(self, what: str, node: int) -> Counter:
+    def setting(self, what: str, node: int) -> Variable:
         """A word that Python sets before the run."""
-        given = Counter(self._b, self._shared(self.layout.reserve((what, node), 1)))
-        (setting := self.local()).set(given.get())
-        return setting
+        return self.local(self._shared(self.layout.reserve((what, node), 1)).get())
 
-    def _shared(self, place: slice) -> str:
-        array = self._b.assign(f"load ptr, ptr {self._b.word('%state', Slot.COUNTERS)}")
-        return self._b.word(array, place.start)
+    def _shared(self, place: slice) -> Variable:
+        return state(self._b, Slot.COUNTERS).target().at(place.start)
 
     def copy_out(self) -> None:
         for key, pointer in self._pointers.items():
             place = self.layout.positions[key]
-            self._b.copy(self._shared(place), pointer, 8 * (place.stop - place.start))
+            self._b.copy(self._shared(place).pointer, pointer, 8 * (place.stop - place.start))

@@ -17,10 +17,10 @@ from hcl.codegen.fpga_sim.counters import Counters, CounterValues
 from hcl.codegen.fpga_sim.shadows import Shadows
 from hcl.codegen.fpga_sim.tasks import Tasks
 from hcl.codegen.llvm import memory
-from hcl.codegen.llvm.builder import Val, constant
-from hcl.codegen.llvm.counter import Counter
+from hcl.codegen.llvm.builder import constant
 from hcl.codegen.llvm.emitter import Emitter
 from hcl.codegen.llvm.parts import Part
+from hcl.codegen.llvm.words import Variable, Word
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer
 from hcl.ir.storage import cell_bytes
@@ -33,7 +33,7 @@ _FIRST = constant(0, INDEX)
 _SETTINGS = "depth", "mask", "pushes back", "ring"
 
 
-class Word(IntEnum):
+class Field(IntEnum):
     """The layout of a slot."""
 
     READY = 0
@@ -44,7 +44,7 @@ class Word(IntEnum):
 
 
 def _slot_words(fifo: Buffer) -> int:
-    return Word.ELEMENT + -(-cell_bytes(fifo.dtype) // 8)
+    return Field.ELEMENT + -(-cell_bytes(fifo.dtype) // 8)
 
 
 def set_up_rings(
@@ -70,12 +70,16 @@ def set_up_rings(
 @dataclass(frozen=True, slots=True)
 class _Ring:
     fifo: Buffer
-    depth: Counter
-    mask: Counter
-    pushes_back: Counter
-    start: Counter
-    pushed: Counter
-    popped: Counter
+    depth: Variable
+    mask: Variable
+    pushes_back: Variable
+    start: Variable
+    pushed: Variable
+    popped: Variable
+
+    def field(self, element: Word, field: Field) -> Variable:
+        slot = (element & self.mask.get()) * _slot_words(self.fifo)
+        return self.start.target().at(slot + field)
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,21 +88,21 @@ class Move:
 
     event: str
     fifo: int
-    element: Val
-    time: Val
-    stall: Val
+    element: Word
+    time: Word
+    stall: Word
     # All that the task had stalled by then.
-    stalled: Val
+    stalled: Word
 
 
 @dataclass
 class _End:
     """The part of a task that pops, pushes or does both, one element after another."""
 
-    stalled: Counter
+    stalled: Variable
     # When its last move was due, and when each FIFO can move again, were there no stalls.
-    last: Counter
-    next_moves: dict[int, Counter] = field(default_factory=dict)
+    last: Variable
+    next_moves: dict[int, Variable] = field(default_factory=dict)
 
 
 class Fifos(Part):
@@ -122,18 +126,12 @@ class Fifos(Part):
         self._rings = {fifo: self._ring(self._module.buffers[fifo]) for fifo in design.channels}
         self._front = self._back = _End(self._clocks.clock.stalled, self._counters.local())
         # For a pipeline that pops and pushes, the stalls of the iterations that are in flight.
-        self._in_flight: dict[int, tuple[str, Counter]] = {}
+        self._in_flight: dict[int, tuple[Variable, Variable]] = {}
 
     def _ring(self, fifo: Buffer) -> _Ring:
         depth, mask, pushes_back, start = (self._counters.setting(x, fifo.id) for x in _SETTINGS)
         ends = self._counters.named("write", fifo.id), self._counters.named("read", fifo.id)
         return _Ring(fifo, depth, mask, pushes_back, start, *ends)
-
-    def _word(self, ring: _Ring, element: Val, word: Word) -> Counter:
-        b = self._b
-        slot = b.op("mul", b.op("and", element, ring.mask.get()), _slot_words(ring.fifo))
-        start = b.assign(f"load ptr, ptr {ring.start.pointer}")
-        return Counter(b, b.word(start, b.op("add", slot, word).ref))
 
     def statement(self, stmt: s.Stmt) -> bool:
         if isinstance(stmt, s.Alloc) and (ring := self._rings.get(stmt.buffer.id)):
@@ -149,11 +147,9 @@ class Fifos(Part):
     @contextmanager
     def _around_task(self, body: s.Stmt) -> Iterator[None]:
         outer = self._front, self._back
-        self._front = self._back = _End(self._clocks.clock.stalled, self._counters.local())
+        self._front = self._back = _End(self._clocks.clock.stalled, self._counters.local(0))
         for fifo in sorted(self._tasks.used_channels((body,))):
-            self._front.next_moves[fifo] = self._counters.local()
-        for time in (self._front.last, *self._front.next_moves.values()):
-            time.set(0)
+            self._front.next_moves[fifo] = self._counters.local(0)
         yield
         self._front, self._back = outer
 
@@ -169,14 +165,11 @@ class Fifos(Part):
         self, stmt: s.For | s.While | s.Stage, loop: int, pipeline: Pipeline
     ) -> Iterator[None]:
         """The pushes of a pipeline come long after its pops, so its two ends stall apart."""
-        front = self._front
-        self._back = back = _End(self._counters.local(), self._counters.local(), front.next_moves)
-        back.stalled.set(front.stalled.get())
-        back.last.set(front.last.get())
-        size, position = 8 * pipeline.in_flight, self._counters.local()
-        self._in_flight[loop] = (stalls := self._b.stack(size)), position
+        front, local = self._front, self._counters.local
+        back = _End(local(front.stalled.get()), local(front.last.get()), front.next_moves)
+        self._back, stalls = back, self._b.stack(size := 8 * pipeline.in_flight)
         self._b.line(f"call void @llvm.memset.p0.i64(ptr {stalls}, i8 0, i64 {size}, i1 false)")
-        position.set(0)
+        self._in_flight[loop] = Variable(self._b, stalls), local(0)
 
         def rejoin() -> None:
             front.stalled.raise_to(back.stalled.get())
@@ -188,93 +181,77 @@ class Fifos(Part):
             self._back = self._front
 
     def _begin_iteration(self, loop: int) -> None:
-        if loop in self._in_flight and (pipeline := self._design.loops[loop].pipeline):
-            self._wait_for_oldest(pipeline, *self._in_flight[loop])
-
-    def _wait_for_oldest(self, pipeline: Pipeline, stalls: str, position: Counter) -> None:
         """An iteration enters a full pipeline only once the oldest has left."""
-        b, stalled = self._b, self._front.stalled
-        newest = Counter(b, b.word(stalls, position.get().ref))
-        newest.set(self._back.stalled.raise_to(stalled.get()))
-        following = b.op("add", position.get(), 1)
-        position.set(b.select(b.compare("eq", following, pipeline.in_flight), 0, following))
-        stalled.raise_to(Counter(b, b.word(stalls, position.get().ref)).get())
+        if loop in self._in_flight and (pipeline := self._design.loops[loop].pipeline):
+            (stalls, position), stalled = self._in_flight[loop], self._front.stalled
+            stalls.at(position.get()).set(self._back.stalled.raise_to(stalled.get()))
+            following = position.get() + 1
+            position.set(self._b.select(following.equals(pipeline.in_flight), 0, following))
+            stalled.raise_to(stalls.at(position.get()).get())
 
-    def _move(self, end: _End, fifo: int, offset: int, possible: Val) -> tuple[Val, Val]:
+    def _move(self, end: _End, fifo: int, offset: int, possible: Word) -> tuple[Word, Word]:
         """Stalls `end` until a move is `possible`. Returns the stall, and the cycle after it."""
-        b, due = self._b, self._b.op("add", self._clocks.clock.spent.get(), offset)
+        due = self._clocks.clock.spent.get() + offset
         if self._clocks.clock.marker.moves > 1:
-            due = end.last.raise_to(b.intrinsic("smax", due, end.next_moves[fifo].get()))
-            end.next_moves[fifo].set(b.op("add", due, 1))
+            due = end.last.raise_to(due.max(end.next_moves[fifo].get()))
+            end.next_moves[fifo].set(due + 1)
         before = end.stalled.raise_to(self._front.stalled.get())
-        stalled = end.stalled.raise_to(b.op("sub", possible, due))
-        return b.op("sub", stalled, before), b.op("add", b.op("add", due, 1), stalled)
+        stalled = end.stalled.raise_to(possible - due)
+        return stalled - before, due + 1 + stalled
 
     def _push(self, push: s.Push, ring: _Ring) -> None:
-        b, marker = self._b, self._clocks.clock.marker
-
-        def has_room() -> Val:
-            level = b.op("sub", ring.pushed.get(), ring.popped.get())
-            return b.compare("lt", level, ring.depth.get())
-
-        self._tasks.wait_until(has_room, push)
+        b, marker, depth = self._b, self._clocks.clock.marker, ring.depth
+        self._tasks.wait_until(lambda: ring.pushed.get() - ring.popped.get() < depth.get(), push)
         element = ring.pushed.get()
-        free = self._word(ring, b.op("sub", element, ring.depth.get()), Word.FREE).get()
-        possible = b.op("and", free, ring.pushes_back.get())
+        possible = ring.field(element - depth.get(), Field.FREE).get() & ring.pushes_back.get()
         stall, ready = self._move(self._back, push.fifo, marker.push_at, possible)
         self._counters.named("full", push.fifo).add(stall)
-        self._word(ring, element, Word.READY).set(ready)
+        ring.field(element, Field.READY).set(ready)
         ring.pushed.add(1)
         if (shadows := self._shadows) is None:
             return
         with shadows.gathering() as shadow:
-            slot = self._word(ring, element, Word.ELEMENT).pointer
+            slot = ring.field(element, Field.ELEMENT).pointer
             memory.store(b, slot, _FIRST, self._em.emit(push.value))
         if shadows.has_shadow(push.fifo):
-            self._word(ring, element, Word.SHADOW).set(shadow.get())
-        self._raise_peak(ring, newest=element)
-        pushed_at = b.op("sub", ready, 1)
-        self.on_move(Move("push", push.fifo, element, pushed_at, stall, self._back.stalled.get()))
+            ring.field(element, Field.SHADOW).set(shadow.get())
+        self._raise_peak(ring, element, is_push=True)
+        self.on_move(Move("push", push.fifo, element, ready - 1, stall, self._back.stalled.get()))
 
     def _pop(self, pop: s.Pop, ring: _Ring) -> None:
         b = self._b
-        self._tasks.wait_until(lambda: b.compare("ne", ring.pushed.get(), ring.popped.get()), pop)
+        self._tasks.wait_until(lambda: ring.pushed.get().differs_from(ring.popped.get()), pop)
         element = ring.popped.get()
-        ready = self._word(ring, element, Word.READY).get()
+        ready = ring.field(element, Field.READY).get()
         stall, free = self._move(self._front, pop.fifo, self._clocks.clock.marker.pop_at, ready)
         # The wait for the first element is the producer's latency, which no depth would shorten.
-        self._counters.named("empty", pop.fifo).add(b.select(b.compare("eq", element, 0), 0, stall))
-        self._word(ring, element, Word.FREE).set(free)
+        self._counters.named("empty", pop.fifo).add(b.select(element.equals(0), 0, stall))
+        ring.field(element, Field.FREE).set(free)
         ring.popped.add(1)
         if (shadows := self._shadows) is None:
             return
-        target, slot = self._module.buffers[pop.buffer], self._word(ring, element, Word.ELEMENT)
+        target, slot = self._module.buffers[pop.buffer], ring.field(element, Field.ELEMENT)
         value = memory.load(b, slot.pointer, _FIRST, target.dtype)
         offset = self._em.offset_of(pop)
         memory.store(b, self._em.pointers[target.id], offset, value)
         if shadows.has_shadow(target.id):
-            shadows.set_shadow(target.id, offset, self._word(ring, element, Word.SHADOW).get())
-        self._raise_peak(ring, oldest=element)
+            shadows.set_shadow(target.id, offset, ring.field(element, Field.SHADOW).get())
+        self._raise_peak(ring, element, is_push=False)
         self.on_move(Move("pop", pop.fifo, element, free, stall, self._front.stalled.get()))
 
-    def _raise_peak(
-        self, ring: _Ring, oldest: Val | None = None, newest: Val | None = None
-    ) -> None:
+    def _raise_peak(self, ring: _Ring, element: Word, *, is_push: bool) -> None:
         """Looks for a span of elements, longer than the peak, that were all in the FIFO at once.
 
         A span is tested when the later of its newest push and its oldest pop has been timed.
         """
         b, peak = self._b, self._counters.named("peak", ring.fifo.id)
         b.fall_into(again := b.fresh("b"))
-        with b.when(b.compare("lt", peak.get(), ring.depth.get())):
-            if newest is None:
-                assert oldest is not None
-                newest = b.op("add", oldest, peak.get())
+        with b.when(peak.get() < ring.depth.get()):
+            if is_push:
+                oldest, newest = (element - peak.get()).min(ring.popped.get() - 1), element
             else:
-                last_popped = b.op("sub", ring.popped.get(), 1)
-                oldest = b.intrinsic("smin", b.op("sub", newest, peak.get()), last_popped)
-            times = self._word(ring, newest, Word.READY), self._word(ring, oldest, Word.FREE)
-            is_timed = b.compare("lt", newest, ring.pushed.get())
-            with b.when(b.op("and", is_timed, b.compare("le", times[0].get(), times[1].get()))):
-                peak.set(b.op("add", b.op("sub", newest, oldest), 1))
+                oldest, newest = element, element + peak.get()
+            ready, free = ring.field(newest, Field.READY), ring.field(oldest, Field.FREE)
+            with b.when((newest < ring.pushed.get()) & (ready.get() <= free.get())):
+                peak.set(newest - oldest + 1)
                 b.jump(again)

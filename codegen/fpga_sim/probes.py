@@ -63,7 +63,7 @@ class Probes(Part):
 
     def _record(self, key: tuple[str, int], *span: Val | int) -> Val:
         track = self.tracks.setdefault(key, len(self.tracks))
-        return record(self._b, self._log.pointer, track, *span)
+        return record(self._b, self._log, track, *span)
 
     def end_iteration(self, loop: s.For | s.While) -> None:
         if self._is_on_device and isinstance(loop, s.While) and (count := count_operations(loop)):
@@ -87,20 +87,18 @@ class Probes(Part):
         if self._is_on_device and isinstance(stmt, s.Transfer):
             # The marker before a copy has spent its cycles.
             now, cycles = self._clocks.clock.now(), self._clocks.clock.marker.cycles
-            self._record(("copy", stmt.target), self._b.op("sub", now, cycles), now, cycles, 0, 1)
+            self._record(("copy", stmt.target), now - cycles, now, cycles, 0, 1)
 
     def _enter_lane(self, lane: Lane) -> Callable[[], None]:
-        b, clock = self._b, self._clocks.clock
+        clock = self._clocks.clock
         ports = [self._counters.named(*port) for port in lane.ports]
         running = [clock.spent, clock.stalled, *ports]
-        before = [self._counters.local() for _ in running]
-        for first, counter in zip(before, running, strict=True):
-            first.set(counter.get())
+        before = [self._counters.local(counter.get()) for counter in running]
 
         def leave() -> None:
-            ends = b.op("add", before[0].get(), before[1].get()), clock.now()
+            ends = before[0].get() + before[1].get(), clock.now()
             pairs = zip(running, before, strict=True)
-            spent, stalled, *moved = (b.op("sub", now.get(), first.get()) for now, first in pairs)
+            spent, stalled, *moved = (now.get() - first.get() for now, first in pairs)
             if lane.id in self.outermost:
                 self._counters.named("stage spent", lane.id).add(spent)
                 self._counters.named("stage stalled", lane.id).add(stalled)
@@ -114,11 +112,11 @@ class Probes(Part):
     def sample(self, move: Move) -> None:
         if self.design.channels.index(move.fifo) >= compiler_options().most_timeline_lanes:
             return
-        b, key = self._b, (move.event, move.fifo)
+        key = move.event, move.fifo
         step_end = self._counters.named(f"{move.event} step", move.fifo)
         self.movers[key] = self._tasks.task.id
-        with b.when(b.compare("ge", move.time, step_end.get())):
-            span = b.op("sub", move.time, move.stall), move.time, 0, move.stalled, move.element
+        with self._b.when(move.time >= step_end.get()):
+            span = move.time - move.stall, move.time, 0, move.stalled, move.element
             step_end.set(self._record(key, *span))
 
 

@@ -15,9 +15,9 @@ from hcl.codegen.fpga_sim.counters import Counters
 from hcl.codegen.llvm import memory
 from hcl.codegen.llvm.abi import EXIT
 from hcl.codegen.llvm.builder import Val, constant
-from hcl.codegen.llvm.counter import Counter
 from hcl.codegen.llvm.emitter import Emitter, select_operands
 from hcl.codegen.llvm.parts import Part
+from hcl.codegen.llvm.words import Variable
 from hcl.ir import expr as e
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer
@@ -54,9 +54,9 @@ class Shadows(Part):
         self._suspects = find_uninitialized(design.module)
         self.places: list[Place] = []
         self._shadows: dict[int, str] = {}
-        self._let_shadows: dict[int, Counter] = {}
+        self._let_shadows: dict[int, Variable] = {}
         # Gathers the shadows of what is being evaluated, for a statement that passes them on.
-        self._gathered: Counter | None = None
+        self._gathered: Variable | None = None
         # Else, what the value being evaluated is used for.
         self._use = "a value"
         self._loc: Location | None = None
@@ -105,17 +105,16 @@ class Shadows(Part):
             self._b.jump(EXIT)
 
     @contextmanager
-    def _evaluating(self, use: str, gathered: Counter | None = None) -> Iterator[None]:
+    def _evaluating(self, use: str, gathered: Variable | None = None) -> Iterator[None]:
         outer = self._use, self._gathered
         self._use, self._gathered = use, gathered
         yield
         self._use, self._gathered = outer
 
     @contextmanager
-    def gathering(self) -> Iterator[Counter]:
+    def gathering(self) -> Iterator[Variable]:
         """Gives the shadow of the value that is evaluated inside."""
-        (gathered := self._counters.local()).set(0)
-        with self._evaluating("", gathered):
+        with self._evaluating("", gathered := self._counters.local(0)):
             yield gathered
 
     def offset(self, buffer: Buffer, indices: Sequence[e.Expr], is_write: bool) -> Val:

@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import reduce
+from itertools import product
+from operator import add, and_
 
 from hcl.codegen.fpga_sim.clocks import Clock, Clocks
 from hcl.codegen.fpga_sim.console import PrintOrder
@@ -18,9 +20,9 @@ from hcl.codegen.fpga_sim.counters import Counters
 from hcl.codegen.fpga_sim.frames import MOST_INLINED, FrameBuilder
 from hcl.codegen.llvm.abi import EXIT
 from hcl.codegen.llvm.builder import Val, constant
-from hcl.codegen.llvm.counter import Counter
 from hcl.codegen.llvm.emitter import Emitter
 from hcl.codegen.llvm.parts import Part
+from hcl.codegen.llvm.words import Variable, Word
 from hcl.ir import stmt as s
 from hcl.ir.storage import cell_bytes
 from hcl.ir.types import INDEX
@@ -63,16 +65,16 @@ class Tasks(Part):
         self.print_order = PrintOrder()
         self._running: list[_Running] = []
         # For each task of a loop's region, when it finished its iteration before last.
-        self._earlier_finishes: dict[int, Counter] = {}
+        self._earlier_finishes: dict[int, Variable] = {}
 
     @property
     def task(self) -> Task:
         return self._running[-1].task
 
-    def wait_until(self, is_ready: Callable[[], Val], stmt: s.Push | s.Pop) -> None:
+    def wait_until(self, is_ready: Callable[[], Word], stmt: s.Push | s.Pop) -> None:
         b = self._b
         b.fall_into(again := b.fresh("b"))
-        with b.when(b.op("xor", is_ready(), 1)):
+        with b.when(~is_ready()):
             self._wait(again, stmt)
 
     def _wait(self, resumption: str, stmt: s.Push | s.Pop | None) -> None:
@@ -93,10 +95,8 @@ class Tasks(Part):
 
     def _spill(self, variable: int, value: Val) -> None:
         """A variable that lives across a wait, or that a task is given, is kept in memory."""
-        self._em.spilled[variable] = (
-            (pointer := self._b.stack(max(cell_bytes(value.dtype), 8))),
-            value,
-        )
+        pointer = self._b.stack(max(cell_bytes(value.dtype), 8))
+        self._em.spilled[variable] = pointer, value
         self._b.line(f"store {value}, ptr {pointer}, align 8")
 
     @contextmanager
@@ -135,12 +135,11 @@ class Tasks(Part):
         """A loop in which a task may wait keeps its counter in memory."""
         if not self._running or not self.used_channels(loop.body):
             return False
-        b, limit = self._b, self._counters.local()
-        limit.set(stop)
+        b, limit = self._b, self._counters.local(stop)
         self._spill(loop.id, start)
-        counter = Counter(b, self._em.spilled[loop.id][0])
+        counter = Variable(b, self._em.spilled[loop.id][0])
         b.fall_into(head := b.fresh("b"))
-        with b.when(b.compare("lt", counter.get(), limit.get())):
+        with b.when(counter.get() < limit.get()):
             self._em.iteration(loop)
             counter.add(1)
             self._em.polling.end_iteration(loop.id)
@@ -150,59 +149,47 @@ class Tasks(Part):
     def _enter_loop(self, timing: LoopTiming) -> None:
         for region in self._design.regions.values():
             for task in region.tasks if region.loop == timing.loop_ids[0] else ():
-                self._earlier_finishes[task.id] = self._counters.local()
-                for time in (
-                    self._counters.named("finish", task.id),
-                    self._earlier_finishes[task.id],
-                ):
-                    time.set(self._clocks.clock.now())
+                self._finish(task).set(now := self._clocks.clock.now())
+                self._earlier_finishes[task.id] = self._counters.local(now)
 
-    def _earliest_starts(self, region: Dataflow) -> list[Counter]:
+    def _finish(self, task: Task) -> Variable:
+        return self._counters.named("finish", task.id)
+
+    def _earliest_starts(self, region: Dataflow) -> list[Variable]:
         """In a loop, a task goes on once it is free and the half that it fills next is read."""
-        starts = [self._counters.local() for _ in region.tasks]
+        if region.loop is None:
+            return [self._counters.local(self._clocks.clock.now()) for _ in region.tasks]
+        starts = [self._counters.local(self._finish(task).get()) for task in region.tasks]
         for task, start in zip(region.tasks, starts, strict=True):
-            start.set(
-                self._clocks.clock.now()
-                if region.loop is None
-                else self._counters.named("finish", task.id).get()
-            )
-            for consumer in task.consumers if region.loop is not None else ():
+            for consumer in task.consumers:
                 start.raise_to(self._earlier_finishes[region.tasks[consumer].id].get())
-        for task in region.tasks if region.loop is not None else ():
-            self._earlier_finishes[task.id].set(self._counters.named("finish", task.id).get())
+        for task in region.tasks:
+            self._earlier_finishes[task.id].set(self._finish(task).get())
         return starts
 
     def _region_of_tasks(self, stage: s.Stage, region: Dataflow) -> None:
         b, parent = self._b, self._clocks.clock
-        starts, progress = self._earliest_starts(region), self._counters.local()
+        starts, progress = self._earliest_starts(region), self._counters.local(-1)
         states = [self._counters.named("state", task.id) for task in region.tasks]
         for state in states:
             state.set(NOT_STARTED)
-        progress.set(-1)
         b.fall_into(next_round := b.fresh("b"))
         for task, body, start in zip(region.tasks, stage.body, starts, strict=True):
             with self._function((body,)):
                 self._turn(region, task, body, start)
         self._clocks.clock = parent
-        finished = [b.compare("eq", state.get(), FINISHED) for state in states]
-        unfinished = b.op("xor", reduce(lambda x, y: b.op("and", x, y), finished), 1)
-        with b.when(unfinished):
+        finished = [state.get().equals(FINISHED) for state in states]
+        with b.when(~reduce(and_, finished)):
             used = self.used_channels(stage.body)
-            moves = [
-                self._counters.named(end, fifo).get()
-                for fifo in sorted(used)
-                for end in ("read", "write")
-            ]
-            moves += [b.convert("zext", each, INDEX) for each in finished]
-            total, before = reduce(lambda x, y: b.op("add", x, y), moves), progress.get()
+            ends = product(("read", "write"), sorted(used))
+            moves = [self._counters.named(*end).get() for end in ends]
+            total, before = reduce(add, [*moves, *map(Word.widened, finished)]), progress.get()
             progress.set(total)
-            with b.when(b.compare("ne", total, before)):
+            with b.when(total.differs_from(before)):
                 b.jump(next_round)
             self._stuck(stage, used, next_round)
         for task in region.tasks:
-            parent.spent.raise_to(
-                b.op("sub", self._counters.named("finish", task.id).get(), parent.stalled.get())
-            )
+            parent.spent.raise_to(self._finish(task).get() - parent.stalled.get())
         self._release_prints(stage, region)
 
     def _stuck(self, stage: s.Stage, used: set[int], next_round: str) -> None:
@@ -214,26 +201,23 @@ class Tasks(Part):
             self._counters.named("deadlock").set(1)
             self._b.jump(EXIT)
 
-    def _turn(self, region: Dataflow, task: Task, body: s.Stmt, start: Counter) -> None:
+    def _turn(self, region: Dataflow, task: Task, body: s.Stmt, start: Variable) -> None:
         b, state = self._b, self._counters.named("state", task.id)
         dispatch, begin, running = b.fresh("b"), b.fresh("b"), _Running(task, b.fresh("b"))
         b.line(f"br label %{dispatch}")
         b.start_block(begin)
         for producer in (region.tasks[at] for at in task.producers):
-            with b.when(
-                b.compare("ne", self._counters.named("state", producer.id).get(), FINISHED)
-            ):
+            with b.when(self._counters.named("state", producer.id).get().differs_from(FINISHED)):
                 b.jump(running.next_turn)
-            start.raise_to(self._counters.named("finish", producer.id).get())
+            start.raise_to(self._finish(producer).get())
         self._running.append(running)
-        self._clocks.clock = clock = Clock(self._counters.local(), self._counters.local())
+        clock = Clock(self._counters.local(start.get()), self._counters.local(0))
+        self._clocks.clock = clock
         self._counters.named("start", task.id).set(start.get())
-        clock.spent.set(start.get())
-        clock.stalled.set(0)
         with self.around_task(body):
             self._em.statement(body)
-        self._counters.named("finish", task.id).set(clock.now())
-        self._counters.named("spent", task.id).add(b.op("sub", clock.spent.get(), start.get()))
+        self._finish(task).set(clock.now())
+        self._counters.named("spent", task.id).add(clock.spent.get() - start.get())
         self._counters.named("stalled", task.id).add(clock.stalled.get())
         self._counters.named("entry", task.id).add(1)
         self._running.pop()
@@ -247,7 +231,6 @@ class Tasks(Part):
 
     def _release_prints(self, stage: s.Stage, region: Dataflow) -> None:
         if any(isinstance(stmt, s.Print) for stmt in walk(stage.body)):
-            self.print_order.releases[len(self._em.program.sites) + 1] = [
-                t.id for t in region.tasks
-            ]
+            site = len(self._em.program.sites) + 1
+            self.print_order.releases[site] = [task.id for task in region.tasks]
             self._em.statement(s.Print(""))

@@ -17,6 +17,7 @@ from hcl.codegen.llvm.builder import Builder, Val, constant
 from hcl.codegen.llvm.parts import Part
 from hcl.codegen.llvm.polling import Polling
 from hcl.codegen.llvm.unit import Unit
+from hcl.codegen.llvm.words import Variable, state
 from hcl.ir import expr as e
 from hcl.ir import make
 from hcl.ir import stmt as s
@@ -162,7 +163,7 @@ class Emitter:
         b.line(f"store i64 {site}, ptr {record}")
         for at, value in enumerate(values, 1):
             memory.store(b, b.word(record, sum(words[:at])), constant(0, INDEX), self.emit(value))
-        callback = b.assign(f"load ptr, ptr {b.word('%state', Slot.OUTPUT)}")
+        callback = state(b, Slot.OUTPUT).target().pointer
         return b.value(f"call i32 {callback}(ptr {record})", INT32)
 
     # Loops.
@@ -295,13 +296,11 @@ class Emitter:
 
     def advance(self, stmt: s.Push | s.Pop) -> Val:
         """Moves one end of a FIFO on. Returns the offset of the element that it passed."""
-        b, is_pop = self.b, isinstance(stmt, s.Pop)
-        ends = [b.word(self._fifo_counts[stmt.fifo], end) for end in range(2)]
-        pushed, popped = (b.value(f"load i64, ptr {end}", INDEX) for end in ends)
-        position = popped if is_pop else pushed
-        limit = pushed if is_pop else self.module.buffers[stmt.fifo].size
-        self.fail_if(b.compare("ge", position, limit), stmt)
-        b.line(f"store {b.op('add', position, 1)}, ptr {ends[is_pop]}")
+        pushed = Variable(self.b, self._fifo_counts[stmt.fifo])
+        end = pushed.at(1) if isinstance(stmt, s.Pop) else pushed
+        limit = pushed.get() if isinstance(stmt, s.Pop) else self.module.buffers[stmt.fifo].size
+        self.fail_if((position := end.get()) >= limit, stmt)
+        end.set(position + 1)
         return position
 
     # Faults.
@@ -328,13 +327,12 @@ class Emitter:
         b, is_first = self.b, self._claim_fault(site)
         if index is not None:
             with b.when(is_first):
-                b.line(f"store {index}, ptr {b.word('%state', Slot.FAULT_VALUE)}")
+                state(b, Slot.FAULT_VALUE).set(index)
         b.jump(EXIT)
 
     def return_on_fault(self) -> None:
         """Follows a call of a function that may have stopped the run."""
-        site = self.b.value(f"load i64, ptr {self.b.word('%state', Slot.FAULT_SITE)}", INDEX)
-        with self.b.when(self.b.compare("ne", site, 0)):
+        with self.b.when(state(self.b, Slot.FAULT_SITE).get().differs_from(0)):
             self.b.jump(EXIT)
 
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hcl.codegen.llvm.builder import Builder, Val, constant
-from hcl.codegen.llvm.counter import Counter
+from hcl.codegen.llvm.builder import Builder, Val
+from hcl.codegen.llvm.words import Variable, Word
 from hcl.ir.types import INDEX
 
 # Each doubling of time has 2**_STEP_BITS steps. All that is later than _TIME_BITS is one step.
@@ -58,41 +58,37 @@ def step_at(time: int) -> int:
     return 1 << (time >> (_STEP_BITS + 1)).bit_length()
 
 
-def record(b: Builder, log: str, track: Val | int, *span: Val | int) -> Val:
+def record(b: Builder, log: Variable, track: Val | int, *span: Val | int) -> Val:
     """Emits a call that logs the fields of a `Span`, and gives the end of the track's step.
 
-    `log` points at the word that holds the log's address.
+    `log` holds the log's address.
     """
-    words = (constant(each, INDEX) if isinstance(each, int) else each for each in (track, *span))
-    arguments = ", ".join([f"ptr {b.assign(f'load ptr, ptr {log}')}", *map(str, words)])
+    words = (str(Word.of(b, each)) for each in (track, *span))
+    arguments = ", ".join([f"ptr {log.target().pointer}", *words])
     return b.value(f"call i64 @record({arguments})", INDEX)
 
 
 def define_record(declarations: set[str], *, is_rare: bool = False) -> str:
     """If calls are rare, the loops around them keep their values in registers."""
     b = Builder(declarations)
-    given = [Val(f"%{name}.given", INDEX) for name in ("track", *Span._fields)]
+    given = [Word(f"%{name}.given", INDEX, b=b) for name in ("track", *Span._fields)]
     track, start, end, *amounts = given
-
-    def word(base: Val, offset: int) -> Counter:
-        return Counter(b, b.word("%log", b.op("add", base, offset).ref))
-
-    used, header = Counter(b, "%log"), b.op("mul", track, 2)
-    step_end, last = word(header, 1), word(header, 2)
-    time = b.intrinsic("smin", b.intrinsic("smax", end, 0), (1 << _TIME_BITS) - 1)
-    with b.when(b.compare("ge", time, step_end.get())):
-        last.set(place := used.get())
-        used.add(_SPAN_WORDS)
-        for offset, value in enumerate((track, start, end, *[constant(0, INDEX)] * len(amounts))):
-            word(place, offset).set(value)
+    log = Variable(b, "%log")
+    step_end, last = log.at(track * 2 + 1), log.at(track * 2 + 2)
+    time = end.max(0).min((1 << _TIME_BITS) - 1)
+    with b.when(time >= step_end.get()):
+        last.set(place := log.get())
+        log.add(_SPAN_WORDS)
+        for offset, value in enumerate((track, start, end, *[Word.of(b, 0)] * len(amounts))):
+            log.at(place + offset).set(value)
         zeros = b.intrinsic("ctlz", b.op("lshr", time, _STEP_BITS + 1), flag=True)
-        step = b.op("shl", constant(1, INDEX), b.op("sub", constant(INDEX.bits, INDEX), zeros))
-        step_end.set(b.op("add", b.op("or", time, b.op("sub", step, 1)), 1))
-    place = last.get()
-    word(place, 1).set(b.intrinsic("smin", word(place, 1).get(), start))
-    word(place, 2).raise_to(end)
+        step = b.op("shl", 1, Word.of(b, INDEX.bits) - zeros)
+        step_end.set((time | b.op("sub", step, 1)) + 1)
+    span = log.at(last.get())
+    span.at(1).set(span.at(1).get().min(start))
+    span.at(2).raise_to(end)
     for offset, amount in enumerate(amounts, 3):
-        word(place, offset).add(amount)
+        span.at(offset).add(amount)
     heading = f"internal i64 @record({', '.join(['ptr %log', *map(str, given)])})"
     attributes = "noinline nounwind" + " cold optsize" * is_rare
     return b.define(f"{heading} {attributes}", f"ret {step_end.get()}")

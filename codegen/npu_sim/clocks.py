@@ -13,7 +13,8 @@ from fractions import Fraction
 
 from hcl.codegen.llvm.builder import Builder, Val
 from hcl.codegen.llvm.span_log import define_record, record
-from hcl.codegen.npu_sim.state import Count, Variable, Words
+from hcl.codegen.llvm.words import Variable, Word
+from hcl.codegen.npu_sim.state import Words
 from hcl.devices.npu import Npu
 from hcl.ir.buffer import Buffer
 from hcl.ir.scratchpad import addresses, slot_bytes
@@ -62,25 +63,28 @@ class Clocks:
     def end(self) -> None:
         """The next stage starts when every unit has finished."""
         words = self._words
-        words["now"].set(finish := words["now"].get().max(words["finish"].get()))
+        finish = words["now"].raise_to(words["finish"].get())
         words[self._stage, "cycles"].add(finish)
         words["open"].set(0)
         if self._stage < compiler_options().most_timeline_lanes:
             began, track = words["began"].get(), FIRST_STAGE_TRACK + self._stage
-            span = began.value, finish.value, (finish - began).value, 0, 1
-            record(self._b, words["log"].pointer, track, *span)
+            record(self._b, words["log"], track, began, finish, finish - began, 0, 1)
 
-    def _on_segments(self, function: str, kind: str, buffer: Buffer, time: Count) -> Count:
+    def _call(self, function: str, array: Variable, *numbers: Word | int) -> Word:
+        b = self._b
+        arguments = ", ".join([f"ptr {array.pointer}", *(str(Word.of(b, n)) for n in numbers)])
+        return Word(b.assign(f"call i64 @{function}({arguments})"), INDEX, b=b)
+
+    def _on_segments(self, function: str, kind: str, buffer: Buffer, time: Word) -> Word:
         b, ends = self._b, [bisect_left(self._cuts, cut) for cut in _slot_edges(buffer)]
-        first, last = Count.of(b, ends[0]), Count.of(b, ends[1])
+        first, last = Word.of(b, ends[0]), Word.of(b, ends[1])
         if buffer.slots > 1:
             slot = self._words["slot", buffer.id].get()
             first, last = slot * (ends[1] - ends[0]) + first, slot * (ends[2] - ends[1]) + last
         times = self._words.array((self._stage, kind), len(self._cuts))
-        arguments = f"ptr {times}, {first.value}, {last.value}, {time.value}"
-        return Count(b, b.value(f"call i64 @{function}({arguments})", INDEX))
+        return self._call(function, times, first, last, time)
 
-    def _when_usable(self, operands: Operands) -> Count:
+    def _when_usable(self, operands: Operands) -> Word:
         time = self._words["now"].get()
         for buffer in operands.reads:
             time = self._on_segments("latest", "written", buffer, time)
@@ -93,40 +97,37 @@ class Clocks:
         self._words["now"].set(self._when_usable(operands) + cycles)
         self._words[self._stage, "scalar"].add(cycles)
 
-    def ready(self, operands: Operands) -> Count:
+    def ready(self, operands: Operands) -> Word:
         """Issues a command, and finds when its operands let it start."""
         self._words["now"].add(self._npu.control.issue_cycles)
         return self._when_usable(operands)
 
-    def finish(self, done: Count, operands: Operands) -> None:
-        self._words["finish"].set(self._words["finish"].get().max(done))
+    def finish(self, done: Word, operands: Operands) -> None:
+        self._words["finish"].raise_to(done)
         for buffer in operands.writes:
             self._on_segments("postpone", "written", buffer, done)
         for buffer in (*operands.writes, *operands.reads):
             self._on_segments("postpone", "used", buffer, done)
 
-    def occupy(self, unit: str, ready: Count, cycles: Count, lane: str | None = None) -> Count:
+    def occupy(self, unit: str, ready: Word, cycles: Word, lane: str | None = None) -> Word:
         """When a unit has found `cycles` for a command, from `ready` on."""
         self._words[self._stage, unit].add(cycles)
-        track = Count.of(self._b, 2 * list(UNIT_LANES).index(lane or unit))
-        numbers = (ready, cycles, self._words["log"].get(), track)
-        given = ", ".join(str(number.value) for number in numbers)
-        arguments = f"ptr {self._words.array(unit, 3)}, {given}"
-        return Count(self._b, self._b.value(f"call i64 @occupy({arguments})", INDEX))
+        track, log = 2 * list(UNIT_LANES).index(lane or unit), self._words["log"].get()
+        return self._call("occupy", self._words.array(unit, 3), ready, cycles, log, track)
 
-    def use_bus(self, ready: Count, requests: Count, *, is_load: bool) -> Count:
+    def use_bus(self, ready: Word, requests: Word, *, is_load: bool) -> Word:
         """When the last request to DRAM leaves."""
         each = Fraction(request_cycles(self._npu)).limit_denominator(_FINEST_FRACTION)
         self._words[self._stage, "requests"].add(requests)
         cycles = ceiling(requests * max(each.numerator, 1), each.denominator)
         return self.occupy("dram", ready, cycles, "load" if is_load else "store")
 
-    def after_stores(self, tensor: int, start: Count, low: Count, high: Count) -> Count:
+    def after_stores(self, tensor: int, start: Word, low: Word, high: Word) -> Word:
         """A load waits for the tensor's latest store if their ranges of addresses meet."""
         first, last, done = (self._words["stored", tensor, n].get() for n in range(3))
-        return start.max(done * low.flag("le", last) * high.flag("ge", first))
+        return start.max(done * ((low <= last) & (high >= first)).widened())
 
-    def note_store(self, tensor: int, low: Count, high: Count, done: Count) -> None:
+    def note_store(self, tensor: int, low: Word, high: Word, done: Word) -> None:
         for at, count in enumerate((low, high, done)):
             self._words["stored", tensor, at].set(count)
 
@@ -139,14 +140,12 @@ def _slot_edges(buffer: Buffer) -> list[int]:
 def runtime(declarations: set[str]) -> list[str]:
     """The functions that `Clocks` calls. Each takes an array of words and some numbers."""
 
-    def define(name: str, count: int, body: Callable[..., Count]) -> str:
+    def define(name: str, count: int, body: Callable[..., Val]) -> str:
         b = Builder(declarations)
-        numbers = [Count(b, Val(f"%n{at}", INDEX)) for at in range(count)]
-        result = body(b, *numbers)
-        parameters = ", ".join(["ptr %words", *(str(number.value) for number in numbers)])
-        return b.define(
-            f"internal i64 @{name}({parameters}) noinline optsize", f"ret {result.value}"
-        )
+        numbers = [Word(f"%n{at}", INDEX, b=b) for at in range(count)]
+        result = body(b, Variable(b, "%words"), *numbers)
+        parameters = ", ".join(["ptr %words", *map(str, numbers)])
+        return b.define(f"internal i64 @{name}({parameters}) noinline optsize", f"ret {result}")
 
     return [
         define("latest", 3, _latest),
@@ -156,41 +155,36 @@ def runtime(declarations: set[str]) -> list[str]:
     ]
 
 
-def _latest(b: Builder, first: Count, stop: Count, time: Count) -> Count:
-    (latest := Variable(b, b.stack(8))).set(time)
-    with b.counting(first.value, stop.value) as at:
-        latest.set(Variable(b, b.word("%words", at.ref)).get().max(latest.get()))
+def _latest(b: Builder, times: Variable, first: Word, stop: Word, time: Word) -> Val:
+    latest = Variable.local(b, time)
+    with b.counting(first, stop) as at:
+        latest.raise_to(times.at(at).get())
     return latest.get()
 
 
-def _postpone(b: Builder, first: Count, stop: Count, time: Count) -> Count:
-    with b.counting(first.value, stop.value) as at:
-        (segment := Variable(b, b.word("%words", at.ref))).set(segment.get().max(time))
+def _postpone(b: Builder, times: Variable, first: Word, stop: Word, time: Word) -> Val:
+    with b.counting(first, stop) as at:
+        times.at(at).raise_to(time)
     return time
 
 
-def _occupy(b: Builder, ready: Count, cycles: Count, log: Count, track: Count) -> Count:
+def _occupy(b: Builder, unit: Variable, ready: Word, cycles: Word, log: Word, track: Word) -> Val:
     """A command may be ready before one that precedes it, and then takes the gap left by its wait.
 
     So the next tile's load passes this tile's store. A unit remembers its latest gap only.
     """
-    gap_start, gap_end, free = (Variable(b, b.word("%words", at)) for at in range(3))
-    (address := Variable(b, b.stack(8))).set(log)
-
-    def note(own: Count, start: Count, length: Count, commands: Count) -> None:
-        span = start.value, (start + length).value, length.value, 0, commands.value
-        record(b, address.pointer, own.value, *span)
-
+    gap_start, gap_end, free = map(unit.at, range(3))
+    address = Variable.local(b, log)
     early = ready.max(gap_start.get())
     in_gap = (gap_end.get() - early).max(0).min(cycles)
     late, rest = ready.max(free.get()), cycles - in_gap
-    with b.when(in_gap.test("gt", 0)):
+    with b.when(in_gap > 0):
         gap_start.set(early + in_gap)
-        note(track + 1, early, in_gap, rest.flag("eq", 0))
-    with b.when(rest.test("gt", 0)):
-        with b.when(late.test("gt", free.get())):
+        record(b, address, track + 1, early, early + in_gap, in_gap, 0, rest.equals(0).widened())
+    with b.when(rest > 0):
+        with b.when(late > free.get()):
             gap_start.set(free.get())
             gap_end.set(late)
         free.set(late + rest)
-        note(track, late, rest, Count.of(b, 1))
-    return Count(b, b.select(rest.test("gt", 0), (late + rest).value, (early + in_gap).value))
+        record(b, address, track, late, late + rest, rest, 0, 1)
+    return b.select(rest > 0, late + rest, early + in_gap)

@@ -6,20 +6,19 @@ Live tiles never overlap, so the function may promise that to LLVM, and equal co
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from hcl.codegen.llvm.builder import Val
 from hcl.codegen.llvm.emitter import Emitter
+from hcl.codegen.llvm.outlining import Argument, Outlined
 from hcl.codegen.llvm.parts import Part
-from hcl.codegen.llvm.unit import Unit
-from hcl.codegen.npu_sim.state import Count, Variable
+from hcl.codegen.llvm.words import Variable, Word
 from hcl.ir.buffer import Buffer, Space
 from hcl.ir.expr import Expr
 from hcl.ir.stmt import Stage
 from hcl.ir.storage import cell_bytes
 from hcl.ir.types import INDEX
-from hcl.ir.walk import buffers_declared, buffers_used, free_variables
+from hcl.ir.walk import buffers_declared
 from hcl.passes.npu.costs import ceiling
 
 # What a DMA reports besides its counts: the requests to DRAM, and the range of its offsets.
@@ -29,37 +28,24 @@ _FIRST_VALUES = {REQUESTS: 0, "last request": -1, LOWEST: INDEX.highest, HIGHEST
 Event: TypeAlias = tuple[str, int] | str
 
 
-@dataclass(frozen=True, slots=True)
-class Function:
-    # It takes the state, an array for `results`, and then the buffers and variables.
-    text: str
-    results: list[Event]
-    buffers: list[int]
-    variables: list[int]
-
-
-def emit_command(
-    unit: Unit, command: Stage, values: dict[int, Val], request_bytes: int, *, with_range: bool
-) -> Function:
-    """The text names the function `@command`."""
-    emitter, body = Emitter(unit), command.body
-    emitter.compose(traffic := _Traffic(emitter, request_bytes, with_range))
-    b, own = emitter.b, buffers_declared(body)
-    buffers, variables = sorted(buffers_used(body)), sorted(free_variables(body))
-    emitter.pointers = {buffer: f"%p{at}" for at, buffer in enumerate(buffers)}
-    emitter.values = {n: replace(values[n], ref=f"%x{at}") for at, n in enumerate(variables)}
-    if any(unit.module.buffers[buffer].space == Space.DRAM for buffer in buffers):
+def call_command(
+    caller: Emitter, command: Stage, request_bytes: int, *, with_range: bool
+) -> dict[Event, Word]:
+    """Emits the command's function and a call of it, and returns what it counted."""
+    callee, own = Emitter(caller.unit), buffers_declared(command.body)
+    callee.compose(traffic := _Traffic(callee, request_bytes, with_range))
+    outlined = Outlined(caller, callee, command.body, lambda x: "" if x.id in own else "noalias")
+    if any(caller.module.buffers[buffer].space == Space.DRAM for buffer in callee.pointers):
         for event, first in _FIRST_VALUES.items():
             traffic.result(event).set(first)
-    emitter.statement(command)
-    emitter.finish()
+    callee.statement(command)
+    callee.finish()
     for at, result in enumerate(traffic.results.values()):
-        Variable(b, b.word("%results", at)).set(result.get())
-    pointers = (f"ptr {'' if n in own else 'noalias '}{emitter.pointers[n]}" for n in buffers)
-    given = ["ptr %state", "ptr noalias %results", *pointers]
-    given += [str(emitter.values[variable]) for variable in variables]
-    text = b.define(f"internal void @command({', '.join(given)}) noinline #0")
-    return Function(text, list(traffic.results), buffers, variables)
+        Variable(callee.b, "%results").at(at).set(result.get())
+    results = Variable(caller.b, caller.b.stack_for(f"[{len(traffic.results)} x i64]"))
+    outlined.arguments.append(Argument("%results", "ptr", results.pointer, "noalias"))
+    outlined.call("@command")
+    return {event: results.at(at).get() for at, event in enumerate(traffic.results)}
 
 
 class _Traffic(Part):
@@ -72,7 +58,7 @@ class _Traffic(Part):
 
     def result(self, event: Event) -> Variable:
         if event not in self.results:
-            self.results[event] = Variable(self._b, self._b.stack(8))
+            self.results[event] = Variable.local(self._b)
         return self.results[event]
 
     def declare(self, buffer: Buffer) -> bool:
@@ -83,14 +69,15 @@ class _Traffic(Part):
         offset = self._em.row_major_offset(buffer, indices)
         self.result(("write" if is_write else "read", buffer.id)).add(1)
         if buffer.space == Space.DRAM:
-            self._request(Count(self._b, offset), cell_bytes(buffer.dtype))
+            self._request(Word.of(self._b, offset), cell_bytes(buffer.dtype))
         return offset
 
-    def _request(self, offset: Count, size: int) -> None:
+    def _request(self, offset: Word, size: int) -> None:
         """Elements that follow each other within one aligned block share a request."""
         block, last = offset * size // self._request_bytes, self.result("last request")
-        self.result(REQUESTS).add(block.flag("ne", last.get()) * ceiling(size, self._request_bytes))
+        is_new = block.differs_from(last.get())
+        self.result(REQUESTS).add(is_new.widened() * ceiling(size, self._request_bytes))
         last.set(block)
         if self._with_range:
             self.result(LOWEST).set(offset.min(self.result(LOWEST).get()))
-            self.result(HIGHEST).set(offset.max(self.result(HIGHEST).get()))
+            self.result(HIGHEST).raise_to(offset)

@@ -13,9 +13,10 @@ from hcl.codegen.llvm.emitter import Emitter
 from hcl.codegen.llvm.entry import whole_program
 from hcl.codegen.llvm.parts import Part
 from hcl.codegen.llvm.unit import Unit
+from hcl.codegen.llvm.words import Word, state
 from hcl.codegen.npu_sim.clocks import Clocks, Operands, runtime
-from hcl.codegen.npu_sim.commands import HIGHEST, LOWEST, REQUESTS, Event, emit_command
-from hcl.codegen.npu_sim.state import Count, Variable, Words
+from hcl.codegen.npu_sim.commands import HIGHEST, LOWEST, REQUESTS, Event, call_command
+from hcl.codegen.npu_sim.state import Words
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer, Space
 from hcl.ir.expr import Const, Expr
@@ -69,9 +70,9 @@ def _stages(block: s.Block) -> Iterator[tuple[str, s.Block]]:
 class _Npu(Part):
     def __init__(self, emitter: Emitter) -> None:
         self._em, self._b, self._module = emitter, emitter.b, emitter.module
-        self._npu, b = device_of(emitter.module), emitter.b
+        self._npu = device_of(emitter.module)
         self.stages: list[str] = []
-        self.words = Words(b, b.assign(f"load ptr, ptr {b.word('%state', Slot.COUNTERS)}"))
+        self.words = Words(state(emitter.b, Slot.COUNTERS).target())
         memory = Buffer(0, "the scratchpad", integer(False, 8), (peak_bytes(self._module),))
         self._scratchpad = emitter.region(Region(memory, whole_lines(memory.size)))
         emitter.unit.definitions += runtime(emitter.unit.declarations)
@@ -83,12 +84,12 @@ class _Npu(Part):
     def declare(self, buffer: Buffer) -> bool:
         if buffer.space != Space.SCRATCHPAD:
             return False
-        address = Count.of(self._b, addresses(buffer).start)
+        address = Word.of(self._b, addresses(buffer).start)
         if buffer.slots > 1:
             slot = self.words["slot", buffer.id]
-            slot.set(taken := slot.get().flag("eq", 0))
+            slot.set(taken := slot.get().equals(0).widened())
             address += taken * slot_bytes(buffer)
-        place = f"getelementptr i8, ptr {self._scratchpad}, {address.value}"
+        place = f"getelementptr i8, ptr {self._scratchpad}, {address}"
         self._em.pointers[buffer.id] = self._b.assign(place)
         return True
 
@@ -143,29 +144,26 @@ class _Npu(Part):
             self._em.block(block)
             return
         used = self._operands(block)
-        self._stage, self._revisited = (
-            len(self.stages),
-            buffers_read(block) & buffers_written(block),
-        )
+        self._stage = len(self.stages)
+        self._revisited = buffers_read(block) & buffers_written(block)
         self.stages.append(name or f"({self._module.name})")
-        self._clocks = Clocks(
-            self._b, self.words, self._npu, self._stage, (*used.reads, *used.writes)
-        )
+        tiles = (*used.reads, *used.writes)
+        self._clocks = Clocks(self._b, self.words, self._npu, self._stage, tiles)
         self._clocks.begin(launches=any(map(unit_of, walk(block))))
         self._em.block(block)
         self._clocks.end()
         self._stage, self._clocks = HOST, None
 
-    def _trips(self, loop: s.For) -> tuple[str | None, Count]:
-        start, stop = (Count(self._b, self._em.emit(bound)) for bound in (loop.start, loop.stop))
+    def _trips(self, loop: s.For) -> tuple[str | None, Word]:
+        start, stop = (Word.of(self._b, self._em.emit(bound)) for bound in (loop.start, loop.stop))
         return next((role for role in costs.ROLES if loop.hint(role)), None), (stop - start).max(0)
 
     def _compute(self, command: s.Stage, unit: str, clocks: Clocks) -> None:
         self._call(command)
-        npu, one, operands = self._npu, Count.of(self._b, 1), self._operands(command.body)
+        npu, one, operands = self._npu, Word.of(self._b, 1), self._operands(command.body)
         counts = costs.totals(map(self._trips, command_nest(command)[0]), one)
         points = math.prod(counts.values(), start=one)
-        is_busy = points.flag("gt", 0)
+        is_busy = (points > 0).widened()
         if unit == "array":
             self.words[self._stage, "products"].add(points)
             self.words[self._stage, "folds"].add(costs.array_cycles(npu, counts) * is_busy)
@@ -196,34 +194,17 @@ class _Npu(Part):
         if is_indirect:
             cycles = costs.ceiling(results[REQUESTS], npu.dram.indices_per_cycle)
             sent = sent.max(clocks.occupy("lookup", ready, cycles))
-        done = sent + elements.flag("gt", 0) * npu.dram.latency
+        done = sent + (elements > 0).widened() * npu.dram.latency
         clocks.finish(done, operands)
         if is_revisited and not is_load:
             clocks.note_store(tensor.id, results[LOWEST], results[HIGHEST], done)
 
-    def _call(self, command: s.Stage, *, with_range: bool = False) -> dict[Event, Count]:
+    def _call(self, command: s.Stage, *, with_range: bool = False) -> dict[Event, Word]:
         """Values are computed at once, in program order. The clocks then say when that was."""
-        b, exits = self._b, self._em.program.exits
         for alloc in (stmt for stmt in walk(command.body) if isinstance(stmt, s.Alloc)):
             self._em.declare(alloc.buffer)
         request_bytes = self._npu.dram.request_bytes
-        function = emit_command(
-            self._em.unit, command, self._em.values, request_bytes, with_range=with_range
-        )
-        name = self._em.unit.define_once(function.text, "@command")
-        array = b.stack_for(f"[{len(function.results)} x i64]")
-        given = [
-            "ptr %state",
-            f"ptr {array}",
-            *(f"ptr {self._em.pointers[n]}" for n in function.buffers),
-        ]
-        given += [str(self._em.values[variable]) for variable in function.variables]
-        b.line(f"call void {name}({', '.join(given)})")
-        if self._em.program.exits > exits:
-            self._em.return_on_fault()
-        results = {
-            event: Variable(b, b.word(array, at)).get() for at, event in enumerate(function.results)
-        }
+        results = call_command(self._em, command, request_bytes, with_range=with_range)
         for event, count in results.items():
             if isinstance(event, tuple):
                 self.words[self._stage, *event].add(count)
