@@ -6,7 +6,6 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
-from pathlib import Path
 
 from hcl.driver.build import lower
 from hcl.driver.inputs import named_arrays
@@ -20,7 +19,7 @@ from hcl.report.reuse_steps import Chain, ReuseStep, find_chains, follow
 from hcl.report.views.reuse import reuse_svg
 from hcl.schedule.schedule import Schedule
 from hcl.support.errors import APIError, ArgumentError
-from hcl.support.files import write_whole
+from hcl.support.files import as_path, write_whole
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,9 +43,9 @@ class ReusePicture:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an `.svg` file."""
-        if not isinstance(path, (str, os.PathLike)) or Path(path).suffix.lower() != ".svg":
+        if (file := as_path(path)).suffix.lower() != ".svg":
             raise APIError(f"cannot save a picture as {path}; end the name in .svg")
-        write_whole(Path(path), self._repr_svg_() + "\n")
+        write_whole(file, self._repr_svg_() + "\n")
 
     def _repr_svg_(self) -> str:
         return reuse_svg(self.tensor, self._chain, self.steps, self._still)

@@ -34,6 +34,7 @@ from hcl.targets import fpga
 
 _IN_SOFTWARE = ("csim", "sw_sim")
 _LINES_OF_LOG = 20
+_REPORTS = "out.prj/solution1/syn/report"
 
 
 def build_for_platform(
@@ -115,11 +116,7 @@ class Project:
             write_projects([self])
             self._run(command, HCL_STEPS="csyn")
             self._is_synthesised = True
-        path = (
-            self.folder
-            / "out.prj/solution1/syn/report"
-            / f"{identifier(self.module.name)}_csynth.xml"
-        )
+        path = self.folder / _REPORTS / f"{identifier(self.module.name)}_csynth.xml"
         try:
             report: dict[str, Any] = _nested(ElementTree.parse(path).getroot())
         except (OSError, ElementTree.ParseError) as error:

@@ -48,6 +48,7 @@ class Signature:
             for param, is_written in zip(self._params, self._written, strict=True)
             if param.bound is not None
         )
+        self._free = self._params[: len(self._params) - len(self.bound)]
 
     @cached_property
     def range_checked(self) -> Sequence[bool]:
@@ -101,10 +102,7 @@ class Signature:
         self, arguments: Sequence[object], named: Mapping[str, object]
     ) -> tuple[object, ...]:
         """The arguments of a call that gives some by the names of their parameters."""
-        params, given = (
-            self._params[: len(self._params) - len(self.bound)],
-            dict(enumerate(arguments)),
-        )
+        params, given = self._free, dict(enumerate(arguments))
         takes = f"{self._name} takes ({', '.join(param.name for param in params)})"
         for name, argument in named.items():
             found = [at for at, param in enumerate(params) if is_named(param.name, name)]
@@ -122,8 +120,7 @@ class Signature:
         """Adds the bound arrays, and scratch for optional parameters left out, the last first."""
         if len(arguments) == len(self._params):
             return arguments
-        params = self._params[: len(self._params) - len(self.bound)]
-        if len(arguments) == len(params):
+        if len(arguments) == len(params := self._free):
             return (*arguments, *self.bound)
         optional = [at for at, param in enumerate(params) if param.optional]
         if not 0 < (missing := len(params) - len(arguments)) <= len(optional):

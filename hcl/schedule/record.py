@@ -6,9 +6,7 @@ Handles are recorded by name and position, so the calls apply to any trace of th
 from __future__ import annotations
 
 import functools
-import keyword
 import numbers
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from enum import IntEnum
@@ -25,6 +23,7 @@ from hcl.schedule.arguments import ThreadAxis
 from hcl.schedule.state import State
 from hcl.support.errors import HCLError
 from hcl.support.guard import guarded
+from hcl.support.source import variable_for
 from hcl.trace.handles import Axis, BufferHandle, StageHandle
 from hcl.trace.state import checked_name, is_named
 from hcl.trace.tensors import Tensor
@@ -91,9 +90,7 @@ def handles_in(result: object) -> list[Any]:
 
 
 def _name(state: State, handle: Axis | BufferHandle | StageHandle) -> str:
-    stem = re.sub(r"[^A-Za-z0-9]+", "_", handle.name).strip("_")
-    if not stem.isidentifier() or keyword.iskeyword(stem) or stem in ("s", "hcl"):
-        stem = f"handle_{stem}"
+    stem = variable_for(handle.name)
     candidates = chain([stem], (f"{stem}_{number}" for number in count(2)))
     name = state.results[handle.key] = next(
         n for n in candidates if n not in state.results.values()

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import keyword
 import linecache
+import re
 import sys
 from collections.abc import Set
 from contextlib import suppress
@@ -54,6 +56,13 @@ def raised_at(error: BaseException, libraries: Set[str] = LIBRARIES) -> list[Loc
     """The user's lines in the traceback of an error, outermost first."""
     own = (each for each in walk_tb(error.__traceback__) if is_users(each[0], libraries))
     return [Location(frame.f_code.co_filename, line) for frame, line in own]
+
+
+def variable_for(name: str) -> str:
+    """The Python variable that holds a handle of this name, in calls on a schedule named `s`."""
+    stem = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
+    is_free = stem.isidentifier() and not keyword.iskeyword(stem) and stem not in ("s", "hcl")
+    return stem if is_free else f"handle_{stem}"
 
 
 def cite(loc: Location | None) -> str:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import keyword
-import re
 from dataclasses import dataclass, replace
 
 from hcl.ir.buffer import Banking, Kind
@@ -16,7 +14,7 @@ from hcl.passes.analysis.float_order import ordered_accumulators
 from hcl.passes.schedule.directives import add_directive
 from hcl.passes.schedule.hints import add_hint
 from hcl.support.errors import ScheduleError
-from hcl.support.source import Location
+from hcl.support.source import Location, variable_for
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +63,7 @@ class Script:
         """The new buffer's id is the module's next."""
         arguments = f"{self._buffer(buffer)}, {self._stage(loop)}, {self._axis(loop)}, {name!r}"
         module = add_directive(self.module, Reuse(self.module.next_id, name, buffer, loop))
-        return self._then(module, f"{_variable(name)} = s.reuse_at({arguments})")
+        return self._then(module, f"{variable_for(name)} = s.reuse_at({arguments})")
 
     def interchange(self, order: list[int]) -> Script:
         """Reorders the loops, and pipelines the last in place of the present one."""
@@ -96,14 +94,14 @@ class Script:
         from hcl.passes.schedule.split import split
 
         module, *parts = split(self.module, self.loop, count)
-        outer, inner = (_variable(module.loops[part].name) for part in parts)
+        outer, inner = (variable_for(module.loops[part].name) for part in parts)
         module, partial = rfactor(module, parts[1], ordered=ordered_accumulators(module))
         stage = self._stage(self.loop)
         is_float = isinstance(module.buffers[partial].dtype, Float)
         caution = "  # changes how the float result rounds" * is_float
         calls = (
             f"{outer}, {inner} = {stage}.split({self._axis(self.loop)}, {count})",
-            f"{_variable(module.buffers[partial].name)} = {stage}.rfactor({inner}){caution}",
+            f"{variable_for(module.buffers[partial].name)} = {stage}.rfactor({inner}){caution}",
         )
         return replace(self._then(module, *calls), loop=parts[1])
 
@@ -122,7 +120,7 @@ class Script:
     def _axis(self, loop: int) -> str:
         replaced = self.module.replaced
         if any(loop in each.successors for each in replaced):
-            return _variable(self.module.loops[loop].name)
+            return variable_for(self.module.loops[loop].name)
         owner = self._owner(loop)
         nested = (x for x in walk(owner.body) if isinstance(x, Stage) and x.name)
         if any(isinstance(x, For) and x.id < loop for stage in nested for x in walk(stage.body)):
@@ -131,7 +129,9 @@ class Script:
             if sum(isinstance(x, For) and x.name == name for x in walk(owner.body)) > 1:
                 raise ScheduleError("no handle names this loop")
             handle = f"{self._stage(loop)}.op"
-            return f"{handle}.{name}" if _variable(name) == name else f"getattr({handle}, {name!r})"
+            return (
+                f"{handle}.{name}" if variable_for(name) == name else f"getattr({handle}, {name!r})"
+            )
         # Axes count the stage's original loops, whose ids rise in that order.
         loops = {stmt.id for stmt in walk(owner.body) if isinstance(stmt, For)}
         for each in reversed(replaced):
@@ -142,12 +142,12 @@ class Script:
     def _buffer(self, buffer: int) -> str:
         for derived in self.module.directives_of(Derive):
             if derived.id == buffer:
-                return _variable(derived.name)
+                return variable_for(derived.name)
         tensor = self.module.buffers.get(buffer)
         if tensor is None or tensor.kind != Kind.TENSOR:
             raise ScheduleError("no handle names this buffer")
         if tensor.name.endswith(".partial"):
-            return _variable(tensor.name)
+            return variable_for(tensor.name)
         buffers = self.module.buffers.values()
         alike = [
             each.id for each in buffers if (each.name, each.kind) == (tensor.name, Kind.TENSOR)
@@ -163,9 +163,3 @@ def _line_of(call: Hint | Partition) -> Location:
 
 def _lookup(kind: str, name: str, index: int) -> str:
     return f"s.{kind}({name!r}{f', {index}' if index else ''})"
-
-
-def _variable(name: str) -> str:
-    stem = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
-    is_free = stem.isidentifier() and not keyword.iskeyword(stem) and stem not in ("s", "hcl")
-    return stem if is_free else f"handle_{stem}"

@@ -28,6 +28,7 @@ from hcl.passes.fpga.timing.costs import Costs, ports
 from hcl.passes.fpga.timing.design import Design, Pipeline
 from hcl.passes.fpga.timing.estimate import estimate_cycles
 from hcl.passes.fpga.timing.interval import Limit
+from hcl.passes.lower.calls import inline_calls
 from hcl.passes.pipeline import HARDWARE, REPARTITION, run_passes
 from hcl.support.errors import HCLError
 from hcl.support.source import Location
@@ -79,6 +80,10 @@ def find_cures(
 
     `measure` lowers and simulates a scheduled module.
     """
+    instances: list[dict[int, int]] = []
+    source = inline_calls(source, instances)
+    # A primitive on a function's loop changes every call, and a trial would change only one.
+    repeated = {n for ids in instances for a, b in ids.items() if a != b for n in (a, b)}
     missed, size = present.design.missed_intervals, max(code_size(lowered.body), 1)
     measurements_left = max(_MOST_MEASURED_WORK // size, _MOST_MEASUREMENTS_EACH)
     # In a large design the measurements run out, so the slowest loops come first.
@@ -86,7 +91,7 @@ def find_cures(
     cures = {}
     for row in sorted(missed, key=lambda each: -spent[each]):
         loop = present.design.loops[row].loop_ids[-1]
-        if loop not in source.loops or not measurements_left:
+        if loop not in source.loops or loop in repeated or not measurements_left:
             continue
         trials = min(max(_MOST_WORK // (len(missed) * size), 2), _MOST_TRIALS_EACH)
         start = _Trial(Script(source, loop), lowered, missed[row])

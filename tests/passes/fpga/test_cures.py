@@ -165,3 +165,23 @@ def test_a_cure_finds_its_stage_among_tags_of_one_name():
 
     _, after = cured(make, ["s[s.tag(1, 'row')].pipeline(0)", "s.tag(0, 'row')"])
     assert after["ii"] == 1
+
+
+@pytest.mark.parametrize("calls", [1, 2])
+def test_a_loop_in_a_function_gets_a_cure_only_if_it_is_what_a_schedule_would_do(calls):
+    def kernel(A, *results):
+        @hcl.def_([(64,), (56,)])
+        def blur(X, Y):
+            hcl.update(Y, lambda i: sum(X[i + j] for j in range(8)), "sums")
+
+        for result in results:
+            blur(A, result)
+
+    tensors = [hcl.placeholder((64,), "A"), *(hcl.placeholder((56,)) for _ in range(calls))]
+    (s := hcl.create_schedule(tensors, kernel)).stage("sums").pipeline(0)
+    cures = [loop["cure"] for loop in hcl.verify(s, "fpga-sim").report().to_dict()["loops"]]
+    if calls == 2:
+        assert cures == [None, None]
+    else:
+        exec("\n".join(cures[0]["calls"]), {"s": s, "hcl": hcl})
+        assert hcl.verify(s, "fpga-sim").report().to_dict()["cycles"] == cures[0]["cycles"] < 100
