@@ -138,12 +138,10 @@ class Tasks(Part):
         b, limit = self._b, self._counters.local(stop)
         self._spill(loop.id, start)
         counter = Variable(b, self._em.spilled[loop.id][0])
-        b.fall_into(head := b.fresh("b"))
-        with b.when(counter.get() < limit.get()):
+        with b.as_long_as(lambda: counter.get() < limit.get()):
             self._em.iteration(loop)
             counter.add(1)
             self._em.polling.end_iteration(loop.id)
-            b.jump(head)
         return True
 
     def _enter_loop(self, timing: LoopTiming) -> None:

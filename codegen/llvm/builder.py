@@ -137,6 +137,19 @@ class Builder:
         yield
         self.fall_into(after)
 
+    @contextmanager
+    def as_long_as(self, condition: Callable[[], Val]) -> Iterator[None]:
+        """Emits a `while` loop."""
+        self.fall_into(head := self.fresh("b"))
+        with self.when(condition()):
+            yield
+            self.jump(head)
+
+    def return_if(self, condition: Val, result: str = "void") -> None:
+        with self.when(condition):
+            self.line(f"ret {result}")
+            self.start_block(self.fresh("b"))
+
     def arms(self, condition: Val, *items: T) -> Iterator[T]:
         """Yields the first item in the branch where `condition` holds, and then the second."""
         labels, after = [self.fresh("b"), self.fresh("b")], self.fresh("b")
@@ -264,6 +277,14 @@ class Builder:
         self.declarations.add(f"declare {result.type} @{name}({types}) {attributes}")
         text = f"call {result.type} @{name}({', '.join(map(str, arguments))})"
         return self.value(text, result.dtype, result.lanes)
+
+    def call_c(self, result: str, name: str, *arguments: object) -> str:
+        """Calls the C library. Each argument prints as a type and a value."""
+        types = ", ".join(str(argument).split()[0] for argument in arguments)
+        self.declarations.add(f"declare {result} @{name}({types})")
+        text = f"call {result} @{name}({', '.join(map(str, arguments))})"
+        self.line(text if result == "void" else f"{(name := self.fresh())} = {text}")
+        return name
 
     def intrinsic(self, name: str, *operands: Val | Number, flag: bool = False) -> Val:
         values = self.unify(*operands)

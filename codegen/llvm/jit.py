@@ -178,7 +178,7 @@ def thread_pool() -> int:
 
 @cache
 def _start_pool() -> int:
-    code = machine_code(threads.POOL, host(), optimize=False)
+    code = machine_code(threads.pool_text(), host(), optimize=False)
     library = load(code, threads.POOL_ENTRY, threads.POOL_RESET)
     # Idle threads are in this code until the process ends, so nothing may ever unload it.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))

@@ -10,8 +10,9 @@ import numpy as np
 from hcl.codegen.llvm import elementary
 from hcl.codegen.llvm.builder import Builder, Val, constant, scalar_type
 from hcl.codegen.llvm.processor import Processor
+from hcl.codegen.llvm.words import Variable, Word
 from hcl.ir.expr import DIVISIONS, SHIFTS
-from hcl.ir.types import FLOAT32, FLOAT64, INT32, Float, float_format, integer
+from hcl.ir.types import FLOAT32, FLOAT64, INDEX, INT32, Float, float_format, integer
 from hcl.passes.analysis.accumulation import identity
 
 _FLOAT_INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil"}
@@ -101,63 +102,35 @@ def _divide_magnitudes(b: Builder, op: str, left: Val, right: Val) -> Val:
     return b.select(overshot, b.op("add", result, -1 if wants_quotient else right), result)
 
 
-def _long_multiplication(bits: int) -> str:
-    """`%a * %b`, word by word."""
-    words = bits // 64 + 1
-    padded = f"i{64 * words}"
-    return f"""entry:
-%left = alloca {padded}
-%right = alloca {padded}
-%sums = alloca {padded}
-%padded_a = zext i{bits} %a to {padded}
-%padded_b = zext i{bits} %b to {padded}
-store {padded} %padded_a, ptr %left
-store {padded} %padded_b, ptr %right
-store {padded} 0, ptr %sums
-br label %row
-row:
-%i = phi i64 [0, %entry], [%next_i, %row_end]
-%x_at = getelementptr i64, ptr %left, i64 %i
-%x = load i64, ptr %x_at
-%wide_x = zext i64 %x to i128
-br label %column
-column:
-%k = phi i64 [%i, %row], [%next_k, %column]
-%carry = phi i128 [0, %row], [%high, %column]
-%j = sub i64 %k, %i
-%y_at = getelementptr i64, ptr %right, i64 %j
-%sum_at = getelementptr i64, ptr %sums, i64 %k
-%y = load i64, ptr %y_at
-%sum = load i64, ptr %sum_at
-%wide_y = zext i64 %y to i128
-%wide_sum = zext i64 %sum to i128
-%product = mul i128 %wide_x, %wide_y
-%carried = add i128 %product, %carry
-%total = add i128 %carried, %wide_sum
-%low = trunc i128 %total to i64
-%high = lshr i128 %total, 64
-store i64 %low, ptr %sum_at
-%next_k = add i64 %k, 1
-%has_columns = icmp ult i64 %next_k, {words}
-br i1 %has_columns, label %column, label %row_end
-row_end:
-%next_i = add i64 %i, 1
-%has_rows = icmp ult i64 %next_i, {words}
-br i1 %has_rows, label %row, label %done
-done:
-%whole = load {padded}, ptr %sums
-%result = trunc {padded} %whole to i{bits}"""
+def _long_multiplication(b: Builder, left: Val, right: Val) -> Val:
+    """Multiplies word by word."""
+    count = left.dtype.bits // 64 + 1
+    padded, word, double = (integer(False, bits) for bits in (64 * count, 64, 128))
+    xs, ys, sums = (Variable(b, b.stack_for(scalar_type(padded))) for _ in range(3))
+    for words, value in ((xs, left), (ys, right), (sums, constant(0, padded))):
+        words.set(b.resize(value, padded))
+
+    def wide(variable: Variable) -> Word:
+        return Word.of(b, b.convert("zext", variable.get(), double))
+
+    with b.counting(constant(0, INDEX), end := constant(count, INDEX)) as row:
+        x, carry = wide(xs.at(row)), Variable.local(b, 0)
+        with b.counting(row, end) as column:
+            total = x * wide(ys.at(b.op("sub", column, row))) + wide(carry) + wide(sums.at(column))
+            sums.at(column).set(b.resize(total, word))
+            carry.set(b.resize(b.op("lshr", total, 64), word))
+    return b.resize(b.value(f"load {scalar_type(padded)}, {sums}", padded), left.dtype)
 
 
 def _outlined(b: Builder, instruction: str, left: Val, right: Val) -> Val:
     word, name = scalar_type(left.dtype), f"@hcl.{instruction}.i{left.dtype.bits}"
-    body = f"%result = {instruction} {word} %a, %b"
+    inner, operands = Builder(b.declarations), (Val("%a", left.dtype), Val("%b", left.dtype))
     if instruction == "mul" and left.dtype.bits > _WIDEST_UNROLLED_PRODUCT:
-        body = _long_multiplication(left.dtype.bits)
-    b.declarations.add(
-        f"define internal {word} {name}({word} %a, {word} %b) noinline {_PURE} {{\n"
-        f"{body}\nret {word} %result\n}}"
-    )
+        result = _long_multiplication(inner, *operands)
+    else:
+        result = inner.op(instruction, *operands)
+    heading = f"internal {word} {name}({word} %a, {word} %b) noinline {_PURE}"
+    b.declarations.add(inner.define(heading, f"ret {result}"))
     return _by_lane(b, lambda x, y: b.value(f"call {word} {name}({x}, {y})", x.dtype), left, right)
 
 

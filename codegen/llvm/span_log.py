@@ -64,7 +64,7 @@ def record(b: Builder, log: Variable, track: Val | int, *span: Val | int) -> Val
     `log` holds the log's address.
     """
     words = (str(Word.of(b, each)) for each in (track, *span))
-    arguments = ", ".join([f"ptr {log.target().pointer}", *words])
+    arguments = ", ".join([str(log.target()), *words])
     return b.value(f"call i64 @record({arguments})", INDEX)
 
 

@@ -1,255 +1,178 @@
 """The run-time support, in LLVM IR, that shares a parallel loop out among threads.
 
-Threads take chunks of iterations from a shared counter. `POOL` keeps its threads between loops.
-`SPAWNING` makes them for each loop, which serves object files, and loops that find the pool busy.
+Threads take chunks of iterations from a shared counter. The pool keeps its threads between loops.
+`SPAWN` makes them for each loop, which serves object files, and loops that find the pool busy.
 """
 
 from __future__ import annotations
 
-from hcl.codegen.llvm.abi import MAX_THREADS, Slot
-from hcl.codegen.llvm.polling import HANDLE_POLL
+from enum import IntEnum
 
+from hcl.codegen.llvm.abi import MAX_THREADS, Slot
+from hcl.codegen.llvm.builder import Builder, Val, constant
+from hcl.codegen.llvm.polling import HANDLE_POLL
+from hcl.codegen.llvm.words import Variable, Word, state
+from hcl.ir.types import BOOL, INDEX, INT32
+
+SPAWN, POOL_ENTRY, POOL_RESET = "hcl_spawn", "hcl_pooled", "hcl_reset"
 _CHUNKS_PER_THREAD = 16
 # A thread with nothing to do yields this often before it sleeps.
 _YIELDS = 300
+# The parameters of the function in `Slot.PARALLEL`.
+_LOOP = "ptr %task, ptr %environment, i64 %from, i64 %to, ptr %state"
+_ZERO = constant(0, INDEX)
+_COUNTS = "@busy", "@members", "@sleepers", "@vacancies"
+_MUTEX, _WAKEUP = "ptr @mutex", "ptr @wakeup"
 
-# A job is {task, environment, next iteration, stop, chunk, state, next worker number, finished}.
-SPAWNING = f"""{HANDLE_POLL}
-%job = type {{ ptr, ptr, i64, i64, i64, ptr, i64, i64 }}
-declare i32 @sched_yield()
-declare i32 @usleep(i32)
-declare i32 @pthread_create(ptr, ptr, ptr, ptr)
-declare i32 @pthread_join(i64, ptr)
 
-define internal ptr @hcl_worker(ptr %job) {{
-entry:
-  %fields = load {{ ptr, ptr }}, ptr %job
-  %task = extractvalue {{ ptr, ptr }} %fields, 0
-  %environment = extractvalue {{ ptr, ptr }} %fields, 1
-  %next = getelementptr %job, ptr %job, i32 0, i32 2
-  %stop_field = getelementptr %job, ptr %job, i32 0, i32 3
-  %chunk_field = getelementptr %job, ptr %job, i32 0, i32 4
-  %state_field = getelementptr %job, ptr %job, i32 0, i32 5
-  %numbers = getelementptr %job, ptr %job, i32 0, i32 6
-  %stop = load i64, ptr %stop_field
-  %chunk = load i64, ptr %chunk_field
-  %state = load ptr, ptr %state_field
-  %fault = getelementptr i64, ptr %state, i64 {Slot.FAULT_SITE}
-  %worker = atomicrmw add ptr %numbers, i64 1 monotonic
-  br label %take
-take:
-  %from = atomicrmw add ptr %next, i64 %chunk monotonic
-  %site = load atomic i64, ptr %fault monotonic, align 8
-  %no_fault = icmp eq i64 %site, 0
-  %remains = icmp slt i64 %from, %stop
-  %go = and i1 %no_fault, %remains
-  br i1 %go, label %run, label %done
-run:
-  %end = add i64 %from, %chunk
-  %short = icmp slt i64 %stop, %end
-  %to = select i1 %short, i64 %stop, i64 %end
-  call void %task(ptr %environment, i64 %from, i64 %to, i64 %worker)
-  br label %take
-done:
-  %finished = getelementptr %job, ptr %job, i32 0, i32 7
-  atomicrmw add ptr %finished, i64 1 seq_cst
-  ret ptr null
-}}
+class _Job(IntEnum):
+    """The words that the threads of one loop share."""
 
-; Waits for the caller's helpers, and meanwhile polls for signals.
-define internal void @hcl_await(ptr %job, i64 %helpers, ptr %state) {{
-entry:
-  %counter = getelementptr %job, ptr %job, i32 0, i32 7
-  br label %wait
-wait:
-  %tries = phi i64 [0, %entry], [%more, %yield], [%tries, %sleep]
-  %finished = load atomic i64, ptr %counter seq_cst, align 8
-  %is_over = icmp sgt i64 %finished, %helpers
-  br i1 %is_over, label %done, label %yield
-yield:
-  call i32 @sched_yield()
-  %more = add i64 %tries, 1
-  %keeps_spinning = icmp slt i64 %more, {10 * _YIELDS}
-  br i1 %keeps_spinning, label %wait, label %sleep
-sleep:
-  call i32 @usleep(i32 50)
-  call i1 @hcl_handle_poll(ptr %state)
-  br label %wait
-done:
-  ret void
-}}
+    TASK = 0
+    ENVIRONMENT = 1
+    STATE = 2
+    NEXT_ITERATION = 3
+    STOP = 4
+    CHUNK = 5
+    NEXT_WORKER = 6
+    FINISHED = 7
 
-; Fills in a job, and returns how many threads may help the caller.
-define internal i64 @hcl_plan(
-    ptr %job, ptr %task, ptr %environment, i64 %start, i64 %stop, ptr %state) {{
-  %threads_field = getelementptr i64, ptr %state, i64 {Slot.THREADS}
-  %allowed = load i64, ptr %threads_field
-  %count = sub i64 %stop, %start
-  %few = icmp slt i64 %count, %allowed
-  %threads = select i1 %few, i64 %count, i64 %allowed
-  %helpers = sub i64 %threads, 1
-  %shares = mul i64 %allowed, {_CHUNKS_PER_THREAD}
-  %share = sdiv i64 %count, %shares
-  %tiny = icmp slt i64 %share, 1
-  %chunk = select i1 %tiny, i64 1, i64 %share
-  %with_task = insertvalue %job zeroinitializer, ptr %task, 0
-  %with_environment = insertvalue %job %with_task, ptr %environment, 1
-  %with_start = insertvalue %job %with_environment, i64 %start, 2
-  %with_stop = insertvalue %job %with_start, i64 %stop, 3
-  %with_chunk = insertvalue %job %with_stop, i64 %chunk, 4
-  %whole = insertvalue %job %with_chunk, ptr %state, 5
-  store %job %whole, ptr %job
-  ret i64 %helpers
-}}
 
-define internal void @hcl_spawn(ptr %task, ptr %environment, i64 %start, i64 %stop, ptr %state) {{
-entry:
-  %job = alloca %job, align 64
-  %handles = alloca [{MAX_THREADS} x i64]
-  %helpers = call i64 @hcl_plan(
-      ptr %job, ptr %task, ptr %environment, i64 %start, i64 %stop, ptr %state)
-  br label %spawn
-spawn:
-  %made = phi i64 [0, %entry], [%more, %create]
-  %wanted = icmp slt i64 %made, %helpers
-  br i1 %wanted, label %create, label %work
-create:
-  %handle = getelementptr i64, ptr %handles, i64 %made
-  %error = call i32 @pthread_create(ptr %handle, ptr null, ptr @hcl_worker, ptr %job)
-  %more = add i64 %made, 1
-  %created = icmp eq i32 %error, 0
-  br i1 %created, label %spawn, label %work
-work:
-  call ptr @hcl_worker(ptr %job)
-  call void @hcl_await(ptr %job, i64 %made, ptr %state)
-  br label %wait
-wait:
-  %joined = phi i64 [0, %work], [%following, %join]
-  %running = icmp slt i64 %joined, %made
-  br i1 %running, label %join, label %done
-join:
-  %slot = getelementptr i64, ptr %handles, i64 %joined
-  %thread = load i64, ptr %slot
-  call i32 @pthread_join(i64 %thread, ptr null)
-  %following = add i64 %joined, 1
-  br label %wait
-done:
-  ret void
-}}
-"""
+def _read(shared: Variable, order: str = "seq_cst") -> Word:
+    return Word(shared.b.assign(f"load atomic i64, {shared} {order}, align 8"), INDEX, b=shared.b)
 
-POOL_ENTRY, POOL_RESET = "hcl_pooled", "hcl_reset"
-# A loop announces how many helper threads it can use, and each idle thread claims a vacancy.
-POOL = f"""{SPAWNING}
-declare i32 @pthread_mutex_init(ptr, ptr)
-declare i32 @pthread_mutex_lock(ptr)
-declare i32 @pthread_mutex_unlock(ptr)
-declare i32 @pthread_cond_init(ptr, ptr)
-declare i32 @pthread_cond_wait(ptr, ptr)
-declare i32 @pthread_cond_signal(ptr)
-@mutex = internal global [128 x i8] zeroinitializer, align 64
-@wakeup = internal global [128 x i8] zeroinitializer, align 64
-@busy = internal global i64 0
-@members = internal global i64 0
-@sleepers = internal global i64 0
-@vacancies = internal global i64 0, align 64
-@current = internal global ptr null
 
-define void @{POOL_RESET}() {{
-  call i32 @pthread_mutex_init(ptr @mutex, ptr null)
-  call i32 @pthread_cond_init(ptr @wakeup, ptr null)
-  store i64 0, ptr @busy
-  store i64 0, ptr @members
-  store i64 0, ptr @sleepers
-  store i64 0, ptr @vacancies
-  ret void
-}}
+def _update(shared: Variable, op: str, operand: Val | int, order: str = "seq_cst") -> Word:
+    """An atomic read-modify-write. Gives the value from before it."""
+    b = shared.b
+    return Word(b.assign(f"atomicrmw {op} {shared}, {Word.of(b, operand)} {order}"), INDEX, b=b)
 
-define internal ptr @hcl_member(ptr %unused) {{
-entry:
-  br label %look
-look:
-  %tries = phi i64 [0, %entry], [0, %work], [0, %awake], [%tries, %claim], [%more, %idle]
-  %free = load atomic i64, ptr @vacancies seq_cst, align 8
-  %offered = icmp sgt i64 %free, 0
-  br i1 %offered, label %claim, label %idle
-claim:
-  %fewer = sub i64 %free, 1
-  %outcome = cmpxchg ptr @vacancies, i64 %free, i64 %fewer seq_cst seq_cst
-  %joined = extractvalue {{ i64, i1 }} %outcome, 1
-  br i1 %joined, label %work, label %look
-work:
-  %job = load ptr, ptr @current
-  call ptr @hcl_worker(ptr %job)
-  br label %look
-idle:
-  call i32 @sched_yield()
-  %more = add i64 %tries, 1
-  %keeps_spinning = icmp slt i64 %more, {_YIELDS}
-  br i1 %keeps_spinning, label %look, label %retire
-retire:
-  call i32 @pthread_mutex_lock(ptr @mutex)
-  atomicrmw add ptr @sleepers, i64 1 seq_cst
-  %late = load atomic i64, ptr @vacancies seq_cst, align 8
-  %wanted = icmp sgt i64 %late, 0
-  br i1 %wanted, label %awake, label %sleep
-sleep:
-  call i32 @pthread_cond_wait(ptr @wakeup, ptr @mutex)
-  br label %awake
-awake:
-  atomicrmw sub ptr @sleepers, i64 1 seq_cst
-  call i32 @pthread_mutex_unlock(ptr @mutex)
-  br label %look
-}}
 
-define void @{POOL_ENTRY}(ptr %task, ptr %environment, i64 %start, i64 %stop, ptr %state) {{
-entry:
-  %job = alloca %job, align 64
-  %handle = alloca i64
-  %was_busy = atomicrmw xchg ptr @busy, i64 1 seq_cst
-  %is_ours = icmp eq i64 %was_busy, 0
-  br i1 %is_ours, label %plan, label %elsewhere
-elsewhere:
-  call void @hcl_spawn(ptr %task, ptr %environment, i64 %start, i64 %stop, ptr %state)
-  ret void
-plan:
-  %helpers = call i64 @hcl_plan(
-      ptr %job, ptr %task, ptr %environment, i64 %start, i64 %stop, ptr %state)
-  br label %count
-count:
-  %members = load i64, ptr @members
-  %is_short = icmp slt i64 %members, %helpers
-  br i1 %is_short, label %create, label %offer
-create:
-  %error = call i32 @pthread_create(ptr %handle, ptr null, ptr @hcl_member, ptr null)
-  %is_created = icmp eq i32 %error, 0
-  %created = zext i1 %is_created to i64
-  %grown = add i64 %members, %created
-  store i64 %grown, ptr @members
-  br i1 %is_created, label %count, label %offer
-offer:
-  store ptr %job, ptr @current
-  store atomic i64 %helpers, ptr @vacancies seq_cst, align 8
-  %asleep = load atomic i64, ptr @sleepers seq_cst, align 8
-  br label %wake
-wake:
-  %woken = phi i64 [0, %offer], [%next, %signal]
-  %some_sleep = icmp slt i64 %woken, %asleep
-  %some_wanted = icmp slt i64 %woken, %helpers
-  %go_on = and i1 %some_sleep, %some_wanted
-  br i1 %go_on, label %signal, label %work
-signal:
-  call i32 @pthread_mutex_lock(ptr @mutex)
-  call i32 @pthread_cond_signal(ptr @wakeup)
-  call i32 @pthread_mutex_unlock(ptr @mutex)
-  %next = add i64 %woken, 1
-  br label %wake
-work:
-  call ptr @hcl_worker(ptr %job)
-  %unclaimed = atomicrmw xchg ptr @vacancies, i64 0 seq_cst
-  %joined = sub i64 %helpers, %unclaimed
-  call void @hcl_await(ptr %job, i64 %joined, ptr %state)
-  store atomic i64 0, ptr @busy seq_cst, align 8
-  ret void
-}}
-"""
+def _create_thread(b: Builder, handle: Variable, function: str, argument: object) -> Word:
+    """Gives whether that failed."""
+    error = b.call_c("i32", "pthread_create", handle, "ptr null", f"ptr {function}", argument)
+    return Word(error, INT32, b=b).differs_from(0)
+
+
+def _worker(b: Builder) -> str:
+    job = Variable(b, "%job")
+    task, environment, slots = (job.at(n).target() for n in range(_Job.NEXT_ITERATION))
+    stop, chunk = job.at(_Job.STOP).get(), job.at(_Job.CHUNK).get()
+    worker = _update(job.at(_Job.NEXT_WORKER), "add", 1, "monotonic")
+    b.fall_into(take := b.fresh("b"))
+    first = _update(job.at(_Job.NEXT_ITERATION), "add", chunk, "monotonic")
+    with b.when(_read(slots.at(Slot.FAULT_SITE), "monotonic").equals(0) & (first < stop)):
+        end = stop.min(first + chunk)
+        b.line(f"call void {task.pointer}({environment}, {first}, {end}, {worker})")
+        b.jump(take)
+    _update(job.at(_Job.FINISHED), "add", 1)
+    return b.define("internal ptr @hcl_worker(ptr %job)", "ret ptr null")
+
+
+def _new_job(b: Builder) -> tuple[Variable, Word]:
+    """The job for the parameters in `_LOOP`, and how many threads may help the caller."""
+    job, allowed = Variable(b, b.stack(8 * len(_Job))), state(b, Slot.THREADS).get()
+    first, stop = Word("%from", INDEX, b=b), Word("%to", INDEX, b=b)
+    for at, pointer in enumerate(("%task", "%environment", "%state")):
+        job.at(at).point_to(pointer)
+    job.at(_Job.NEXT_ITERATION).set(first)
+    job.at(_Job.STOP).set(stop)
+    share = b.op("sdiv", stop - first, allowed * _CHUNKS_PER_THREAD)
+    job.at(_Job.CHUNK).set(b.intrinsic("smax", share, 1))
+    return job, allowed.min(stop - first) - 1
+
+
+def _await(b: Builder, job: Variable, helpers: Word) -> None:
+    """Waits for the caller's helpers, and meanwhile polls for signals."""
+    b.declarations.add(HANDLE_POLL)
+    tries = Variable.local(b)
+    with b.as_long_as(lambda: _read(job.at(_Job.FINISHED)) <= helpers):
+        b.call_c("i32", "sched_yield")
+        tries.add(1)
+        with b.when(tries.get() >= 10 * _YIELDS):
+            b.call_c("i32", "usleep", "i32 50")
+            b.assign("call i1 @hcl_handle_poll(ptr %state)")
+
+
+def _spawn(b: Builder) -> str:
+    (job, helpers), made = _new_job(b), Variable.local(b)
+    handles, work = Variable(b, b.stack_for(f"[{MAX_THREADS} x i64]")), b.fresh("b")
+    with b.counting(_ZERO, helpers) as at:
+        with b.when(_create_thread(b, handles.at(at), "@hcl_worker", job)):
+            b.jump(work)
+        made.add(1)
+    b.fall_into(work)
+    b.assign(f"call ptr @hcl_worker({job})")
+    _await(b, job, made.get())
+    with b.counting(_ZERO, made.get()) as at:
+        b.call_c("i32", "pthread_join", handles.at(at).get(), "ptr null")
+    return b.define(f"internal void @{SPAWN}({_LOOP})")
+
+
+def define_spawn(declarations: set[str]) -> list[str]:
+    return [define(Builder(declarations)) for define in (_worker, _spawn)]
+
+
+def _reset(b: Builder) -> str:
+    b.call_c("i32", "pthread_mutex_init", _MUTEX, "ptr null")
+    b.call_c("i32", "pthread_cond_init", _WAKEUP, "ptr null")
+    for name in _COUNTS:
+        Variable(b, name).set(0)
+    return b.define(f"void @{POOL_RESET}()")
+
+
+def _member(b: Builder) -> str:
+    """A loop announces how many helper threads it can use, and each idle one claims a vacancy."""
+    sleepers, vacancies = Variable(b, "@sleepers"), Variable(b, "@vacancies")
+    tries = Variable.local(b)
+    b.fall_into(look := b.fresh("b"))
+    with b.when((free := _read(vacancies)) > 0):
+        outcome = b.assign(f"cmpxchg {vacancies}, {free}, {free - 1} seq_cst seq_cst")
+        with b.when(b.value(f"extractvalue {{ i64, i1 }} {outcome}, 1", BOOL)):
+            b.assign(f"call ptr @hcl_worker({Variable(b, '@current').target()})")
+            tries.set(0)
+        b.jump(look)
+    b.call_c("i32", "sched_yield")
+    tries.add(1)
+    with b.when(tries.get() >= _YIELDS):
+        b.call_c("i32", "pthread_mutex_lock", _MUTEX)
+        _update(sleepers, "add", 1)
+        with b.when(_read(vacancies) <= 0):
+            b.call_c("i32", "pthread_cond_wait", _WAKEUP, _MUTEX)
+        _update(sleepers, "sub", 1)
+        b.call_c("i32", "pthread_mutex_unlock", _MUTEX)
+        tries.set(0)
+    return b.define("internal ptr @hcl_member(ptr %unused)", f"br label %{look}")
+
+
+def _pooled(b: Builder) -> str:
+    busy, members, sleepers, vacancies = (Variable(b, name) for name in _COUNTS)
+    with b.when(is_taken := _update(busy, "xchg", 1).differs_from(0)):
+        b.line(f"call void @{SPAWN}({_LOOP})")
+    b.return_if(is_taken)
+    (job, helpers), offer = _new_job(b), b.fresh("b")
+    with b.as_long_as(lambda: members.get() < helpers):
+        with b.when(_create_thread(b, Variable.local(b), "@hcl_member", "ptr null")):
+            b.jump(offer)
+        members.add(1)
+    b.fall_into(offer)
+    Variable(b, "@current").point_to(job.pointer)
+    _update(vacancies, "xchg", helpers)
+    with b.counting(_ZERO, _read(sleepers).min(helpers)):
+        b.call_c("i32", "pthread_mutex_lock", _MUTEX)
+        b.call_c("i32", "pthread_cond_signal", _WAKEUP)
+        b.call_c("i32", "pthread_mutex_unlock", _MUTEX)
+    b.assign(f"call ptr @hcl_worker({job})")
+    _await(b, job, helpers - _update(vacancies, "xchg", 0))
+    _update(busy, "xchg", 0)
+    return b.define(f"void @{POOL_ENTRY}({_LOOP})")
+
+
+def pool_text() -> str:
+    declarations = {
+        f"{name} = internal global [128 x i8] zeroinitializer, align 64"
+        for name in ("@mutex", "@wakeup", "@current", *_COUNTS)
+    }
+    functions = [define(Builder(declarations)) for define in (_reset, _member, _pooled)]
+    functions += define_spawn(declarations)
+    return "\n".join([*sorted(declarations), *functions])

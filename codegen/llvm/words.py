@@ -65,6 +65,10 @@ class Variable:
             variable.set(first_value)
         return variable
 
+    def __str__(self) -> str:
+        """Its address, as an argument."""
+        return f"ptr {self.pointer}"
+
     def at(self, offset: Val | int) -> Variable:
         """The word that lies `offset` words after this one."""
         index = offset if isinstance(offset, int) else offset.ref
@@ -73,6 +77,9 @@ class Variable:
     def target(self) -> Variable:
         """The word whose address this one holds."""
         return Variable(self.b, self.b.assign(f"load ptr, ptr {self.pointer}"))
+
+    def point_to(self, pointer: str) -> None:
+        self.b.line(f"store ptr {pointer}, {self}")
 
     def get(self) -> Word:
         return Word(self.b.assign(f"load i64, ptr {self.pointer}"), INDEX, b=self.b)

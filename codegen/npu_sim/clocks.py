@@ -72,7 +72,7 @@ class Clocks:
 
     def _call(self, function: str, array: Variable, *numbers: Word | int) -> Word:
         b = self._b
-        arguments = ", ".join([f"ptr {array.pointer}", *(str(Word.of(b, n)) for n in numbers)])
+        arguments = ", ".join([str(array), *(str(Word.of(b, n)) for n in numbers)])
         return Word(b.assign(f"call i64 @{function}({arguments})"), INDEX, b=b)
 
     def _on_segments(self, function: str, kind: str, buffer: Buffer, time: Word) -> Word:
