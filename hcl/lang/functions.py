@@ -93,6 +93,8 @@ class Function:
             self.declarations(len(self._positional))
         # The latest call's. Every call has the same keys, so a primitive reaches them all.
         self.stage = self.new_stage(len(arg_names or self._positional))
+        # Any other attribute is the user's.
+        self._fields = {*vars(self), "_fields"}
         if trace is not None:
             trace.functions.append(self.stage)
             trace.retypeable |= {self.key, *(each.key for each in self.stage.parameters.values())}
@@ -129,7 +131,9 @@ class Function:
 
     def traced_with(self) -> list[object]:
         """All that a call depends on, besides its arguments. `Snapshot` asks for this."""
-        return [self.key, self.body, self.shapes, self.dtypes, self.ret_dtype, self.arg_names]
+        added = {name: value for name, value in vars(self).items() if name not in self._fields}
+        declared = self.shapes, self.dtypes, self.ret_dtype, self.arg_names
+        return [self.key, self.body, declared, added]
 
     def __call__(self, *arguments: object, **keywords: object) -> Any:
         try:
@@ -185,7 +189,7 @@ class _Call:
         return View(given.storage, dtype or given.dtype, given.prefix)
 
     def _find_body(self) -> _Body:
-        snapshot = Snapshot(self.function, self.keywords, config.snapshot())
+        snapshot = self._snapshot()
         if not snapshot.is_complete:
             return _Body(self)
         shapes = (self._signature(each, snapshot.tensors) for *_, each in self.arguments)
@@ -193,12 +197,17 @@ class _Call:
         known = self.trace.bodies.setdefault((snapshot.contents, *shapes), [snapshot])
         for body in known[1:]:
             if all(self.storages[at].name == name for at, name in body.names_read.items()):
-                return body  # type: ignore[no-any-return]
+                return _Body(self) if snapshot.logs_matter() else body
         body = _Body(self)
         # A variable that was not passed, such as a reduction's axis, differs from call to call.
-        if all(each in body.variables for each in body.call.values):
+        is_closed = all(each in body.variables for each in body.call.values)
+        # A body that changed Python's state has to run again, even if the caller changes it back.
+        if is_closed and self._snapshot().contents == snapshot.contents:
             known.append(body)
         return body
+
+    def _snapshot(self) -> Snapshot:
+        return Snapshot(self.function, self.keywords, config.snapshot())
 
     def _signature(self, argument: Value | View, captured: Collection[Storage]) -> Hashable:
         """All that the body can learn about an argument, other than the name of a tensor."""

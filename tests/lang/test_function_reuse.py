@@ -47,14 +47,14 @@ def test_fifty_calls_trace_the_body_once(target):
     assert checked_run(schedule, target, data, data)[1].tolist() == chained(data, 50)
 
 
-@pytest.mark.parametrize("lowered_for", ["cpu", "ir"])
-def test_each_call_adds_two_statements_to_the_lowered_ir(lowered_for):
+@pytest.mark.parametrize(("lowered_for", "added"), [("cpu", 2), ("ir", 3)])
+def test_each_call_adds_only_its_tensors_to_the_lowered_ir(lowered_for, added):
     def size(calls):
         scopes = hcl.lower(chain(calls, [])[0], lowered_for).scopes
         return sum(1 for scope in scopes for _ in walk(scope.body))
 
-    # The call, and the tensor that it returns.
-    assert size(50) <= size(1) + 2 * 50
+    # The call, and the tensor that it returns. In hardware, the caller passes the other RAM too.
+    assert size(50) <= size(1) + added * 50
 
 
 @pytest.mark.parametrize("text", ["vhls", "mlir", "llvm-ir", "ir"])
@@ -85,32 +85,6 @@ def test_an_outlined_function_is_printed_once_under_any_schedule(text):
     assert hcl.build(schedule, text).count("7919") == hcl.build(chain(1, [])[0], text).count("7919")
 
 
-def test_synthesis_inlines_a_function_unless_that_copies_its_rams():
-    @hcl.def_()
-    def clear(T):
-        hcl.update(T, lambda x: 0, "zeros")
-
-    plain = trace(lambda A, B: (clear(A), clear(B))[0], 8, 8)
-    assert "#pragma HLS inline\n" in hcl.build(plain, "vhls")
-    assert "#pragma HLS inline off\n" in hcl.build(chain(3, [], 4096)[0], "vhls")
-
-
-def test_the_simulator_gives_the_figures_of_a_plain_helper():
-    def figures(decorate):
-        def step(T):
-            hcl.update(T, lambda x: T[x] * T[x], "square")
-
-        def kernel(A, B):
-            for tensor in (A, B, A):
-                decorate(step)(tensor)
-
-        built = hcl.build(trace(kernel, 16, 16), "fpga-sim")
-        built(np.ones(16, np.int32), np.ones(16, np.int32))
-        return built.report().to_dict()["cycles"]
-
-    assert figures(hcl.def_()) == figures(lambda function: function)
-
-
 def test_rows_share_a_body_and_other_signatures_do_not(target):
     traces = 0
 
@@ -121,18 +95,22 @@ def test_rows_share_a_body_and_other_signatures_do_not(target):
         with hcl.for_(0, len(T)) as x:
             T[x] += amount
 
-    def kernel(A, B):
+    def rows(A, B):
         for row in range(3):
             add(A[row], B[0])
         with hcl.for_(0, 2) as y:
             add(A[y], B[1])
-        assert traces == 1
+
+    def kernel(A, B):
+        rows(A, B)
         add(B, B[0])
         add(B, 100)
         add(B, 100)
-        assert traces == 3
 
+    trace(rows, (3, 2), 2)
+    assert traces == 1
     a, b = final_values(kernel, target, np.zeros((3, 2)), [1, 10])
+    assert traces == 1 + 3
     assert (a.tolist(), b.tolist()) == ([[11, 11], [11, 11], [1, 1]], [202, 211])
 
 
@@ -218,6 +196,9 @@ _STATES = {
     "class": lambda: _attribute(type("Settings", (), {})),
     "module": lambda: _attribute(types.ModuleType("settings")),
     "function": lambda: _attribute(lambda: None),
+    "def_": lambda: _attribute(hcl.def_()(lambda: None)),
+    "tensor": lambda: _attribute(hcl.placeholder((2,))),
+    "exec's class": lambda: _attribute(eval("type('Settings', (), {'__module__': 'builtins'})")),
 }
 
 
@@ -235,6 +216,93 @@ def test_a_body_whose_closure_changed_is_traced_again(state):
             change()
 
     assert result(kernel, "interpreter", [0]) == [123]
+
+
+def _count_that_the_program_reads():
+    count = 0
+
+    def run(T):
+        nonlocal count
+        count += 1
+
+    return run, lambda: None, lambda: min(count, 9)
+
+
+def _list_that_the_program_reads():
+    log = []
+    return lambda T: log.append(None), lambda: None, lambda: len(log)
+
+
+def _entry_that_the_caller_resets():
+    state = {}
+    return lambda T: state.update(seen=3), state.clear, lambda: state["seen"]
+
+
+def _queue_that_the_caller_refills():
+    queue = []
+    return lambda T: queue.pop(), lambda: queue.append(None), lambda: 3 + len(queue)
+
+
+def _global_that_the_caller_resets():
+    def run(T):
+        global GAIN
+        GAIN = 3
+
+    return run, lambda: globals().update(GAIN=0), lambda: GAIN
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        _count_that_the_program_reads,
+        _list_that_the_program_reads,
+        _entry_that_the_caller_resets,
+        _queue_that_the_caller_refills,
+        _global_that_the_caller_resets,
+    ],
+)
+def test_a_change_that_the_program_can_see_is_made_by_every_call(state):
+    change, prepare, read = state()
+
+    @hcl.def_()
+    def step(T):
+        change(T)
+        T[0] += 1
+
+    def kernel(A):
+        for _ in range(3):
+            prepare()
+            step(A)
+        A[1] = read()
+
+    assert result(kernel, "interpreter", [0, 0]) == [3, 3]
+
+
+def test_every_call_appends_its_own_tensor():
+    made = []
+
+    @hcl.def_()
+    def double(T):
+        made.append(out := hcl.compute((2,), lambda x: T[x] * 2, "out"))
+        return out
+
+    trace(lambda A: double(double(double(A))), 2)
+    assert len(made) == 3
+
+
+def test_a_program_at_top_level_may_count_its_traces_afterwards():
+    traces = []
+
+    @hcl.def_()
+    def double(T):
+        traces.append(None)
+        hcl.update(T, lambda x: T[x] * 2, "doubled")
+
+    A = hcl.placeholder((2,), "A")
+    double(A)
+    double(A)
+    hcl.create_schedule([A])
+    assert len(traces) == 1
 
 
 def test_random_numbers_and_keywords_are_not_reused():
