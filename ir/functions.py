@@ -117,7 +117,10 @@ def instantiate(
     `keeps_ids` is for one call only, of a function that will have no calls left.
     """
     function = call.function
-    body, ids = (function.body, {}) if keeps_ids else clone(function.body, fresh)
+    body = function.body
+    if call.names:
+        body = _relabelled(body, lambda node: call.names.get(node.id, node.name))
+    body, ids = (body, {}) if keeps_ids else clone(body, fresh)
     passed = {param.id: each for param, each in zip(function.buffers, call.buffers, strict=True)}
     lets, values = [], {}
     for parameter, argument in zip(function.values, call.values, strict=True):
@@ -127,6 +130,15 @@ def instantiate(
             argument = lets[-1].var
         values[parameter.id] = argument
     return (*lets, *substitute(rename(body, passed), values)), ids | passed
+
+
+def _relabelled(block: Block, name_of: Callable[[Buffer | For | Stage], str]) -> Block:
+    def change(stmt: Stmt) -> Stmt:
+        if isinstance(stmt, Alloc):
+            return replace(stmt, buffer=replace(stmt.buffer, name=name_of(stmt.buffer)))
+        return replace(stmt, name=name_of(stmt)) if isinstance(stmt, (For, Stage)) else stmt
+
+    return rewrite(block, change)
 
 
 def _is_simple(argument: Expr) -> bool:
@@ -174,13 +186,13 @@ def canonical(function: Func) -> Hashable:
     ids = {param.id: next(numbers) for param in function.buffers}
     values = {each.id: replace(each, id=next(numbers), name="") for each in function.values}
 
-    def unnamed(buffer: Buffer) -> Buffer:
-        return replace(buffer, id=ids.get(buffer.id, buffer.id), name="", origin=None)
-
-    def anonymous(stmt: Stmt) -> Stmt:
-        if isinstance(stmt, Alloc):
-            return replace(stmt, buffer=unnamed(stmt.buffer))
-        return replace(stmt, name="") if isinstance(stmt, (For, Stage)) else stmt
-
     body = clone(substitute(rename(function.body, ids), values), numbers.__next__)[0]
-    return tuple(map(unnamed, function.buffers)), tuple(values.values()), rewrite(body, anonymous)
+    buffers = (replace(each, id=ids[each.id], name="", origin=None) for each in function.buffers)
+    return tuple(buffers), tuple(values.values()), rewrite(_relabelled(body, lambda _: ""), _alone)
+
+
+def _alone(stmt: Stmt) -> Stmt:
+    """Drops the link from a copy of a tensor to that tensor."""
+    if isinstance(stmt, Alloc):
+        return replace(stmt, buffer=replace(stmt.buffer, origin=None))
+    return stmt

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
@@ -248,6 +249,9 @@ class Call(Node):
     function: Func = field(repr=False)
     buffers: tuple[int, ...]
     values: tuple[Expr, ...] = ()
+    # Where two functions became one: what this call's own function called its parts, by id. Like
+    # source locations, these labels are not printed or compared.
+    names: Mapping[int, str] = field(default_factory=dict, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)

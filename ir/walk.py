@@ -7,6 +7,7 @@ from dataclasses import replace
 from operator import is_
 from typing import assert_never, get_args
 
+from hcl.ir.buffer import Buffer
 from hcl.ir.expr import DIVISIONS, Binary, Checked, Const, Expr, Load, Var
 from hcl.ir.stmt import (
     Alloc,
@@ -350,14 +351,18 @@ def rewrite_accesses(
     return rewrite(rewrite_expressions(block, change_load), change_store)
 
 
-def clone(block: Block, fresh: Callable[[], int]) -> tuple[Block, dict[int, int]]:
-    """A copy in which everything that the block defines has a fresh id, and the old-to-new map."""
-    new: dict[int, int] = {}
+def definitions(block: Block) -> Iterator[For | While | Stage | Let | Buffer]:
+    """Everything that a block gives an id, in program order."""
     for stmt in walk(block):
         if isinstance(stmt, (For, While, Stage, Let)):
-            new[stmt.id] = fresh()
+            yield stmt
         elif isinstance(stmt, Alloc):
-            new[stmt.buffer.id] = fresh()
+            yield stmt.buffer
+
+
+def clone(block: Block, fresh: Callable[[], int]) -> tuple[Block, dict[int, int]]:
+    """A copy in which everything that the block defines has a fresh id, and the old-to-new map."""
+    new = {each.id: fresh() for each in definitions(block)}
     return rename(block, new), new
 
 
@@ -368,9 +373,7 @@ def rename(block: Block, new: Mapping[int, int]) -> Block:
         return new.get(old, old)
 
     def in_expression(expr: Expr) -> Expr:
-        if isinstance(expr, Load) and expr.buffer in new:
-            return Load(new[expr.buffer], expr.indices, expr.dtype, loc=expr.loc)
-        return replace(expr, id=new[expr.id]) if isinstance(expr, Var) and expr.id in new else expr
+        return rename_in(expr, new)
 
     def in_statement(stmt: Stmt) -> Stmt:
         match stmt:
@@ -397,4 +400,13 @@ def rename(block: Block, new: Mapping[int, int]) -> Block:
                 return stmt
         assert_never(stmt)
 
-    return rewrite(rewrite_expressions(block, in_expression), in_statement)
+    return rewrite(block, lambda stmt: in_statement(map_expressions(stmt, in_expression)))
+
+
+def rename_in(expr: Expr, new: Mapping[int, int]) -> Expr:
+    def change(node: Expr) -> Expr:
+        if isinstance(node, Load) and node.buffer in new:
+            return Load(new[node.buffer], node.indices, node.dtype, loc=node.loc)
+        return replace(node, id=new[node.id]) if isinstance(node, Var) and node.id in new else node
+
+    return rewrite_expr(expr, change)

@@ -20,7 +20,7 @@ from hcl.codegen.hls.prelude import includes, prelude, widest_in
 from hcl.codegen.hls.tidying import ids_read, tidied
 from hcl.codegen.hls.vivado import for_vivado
 from hcl.codegen.names import Names
-from hcl.ir.buffer import RAMS, Buffer
+from hcl.ir.buffer import Buffer
 from hcl.ir.dataflow import is_task
 from hcl.ir.functions import canonical
 from hcl.ir.module import Ids, Module
@@ -145,13 +145,12 @@ class Program:
         return callees
 
     def _function(self, source: Func) -> Function:
-        """Synthesis inlines it, as the simulator assumes, unless that would multiply its RAMs."""
+        """Synthesis inlines it, as the simulator assumes. Its callers pass it its RAMs."""
         if source.id not in self._functions:
             scope, name = self.module.inside(source), self._names.declare(f"Func_{source.name}")
-            has_ram = any(buffer.space in RAMS for buffer in scope.buffers.values())
-            inlining, stops = "inline off" if has_ram else "inline", source.effects.stops
+            stops = source.effects.stops
             function = Function(
-                name, source.buffers, source.body, True, source.values, stops, inlining
+                name, source.buffers, source.body, True, source.values, stops, "inline"
             )
             self._functions[source.id] = function
             self._print(scope, function, self._callees(scope, function))

@@ -11,6 +11,8 @@ from hcl.devices.fpga import DEFAULT_FPGA, load_fpga
 from hcl.ir.directives import Stream
 from hcl.ir.module import Module
 from hcl.passes.fpga import depths
+from hcl.passes.fpga.function_memories import lift_function_memories
+from hcl.passes.fpga.tasks import plan_tasks
 from hcl.passes.fpga.timing.control import analyse_timing
 from hcl.passes.fpga.timing.costs import Costs
 from hcl.passes.fpga.timing.design import Design
@@ -37,7 +39,7 @@ def load_costs(device: str | None, clock_ns: float | None) -> Costs:
 
 def lower(module: Module, costs: Costs | None = None) -> Module:
     """For a back end that emits hardware. Raises DeadlockError if the design must deadlock."""
-    lowered = plan_with_calls(module, costs)
+    lowered = plan(module, costs)
     is_given = module.fifos or any(stream.depth for stream in module.directives_of(Stream))
     # Sizing chooses safe depths. FIFOs that arrive as IR may have been edited, so they are all run.
     at_risk = ", ".join(fifo.name for fifo in depths.may_deadlock(lowered)) if is_given else ""
@@ -70,18 +72,9 @@ def plan(module: Module, costs: Costs | None = None) -> Module:
     return lowered
 
 
-def plan_with_calls(module: Module, costs: Costs | None = None) -> Module:
-    """As `plan`, but the passes work on each function once, and its calls stay."""
-    if not (planned := plan_calls(module)).functions:
-        return plan(module, costs)
-    lowered = run_passes(planned, HARDWARE, keep_calls=True)
-    # Only the whole design shows which memory a function's stores go to.
-    if may_write_twice(whole := inline_calls(lowered)) and (design := _timing(whole, costs)):
-        wired = assign_write_ports(whole, design).buffers
-        return lowered.in_every_scope(
-            lambda scope: scope.with_buffers(lambda b: wired.get(b.id, b))
-        )
-    return lowered
+def plan_inlined(module: Module, costs: Costs | None = None) -> Module:
+    """The design of `plan` as the simulator runs it, with a copy of a function for each call."""
+    return inline_calls(plan(module, costs))
 
 
 def executable(module: Module, costs: Costs | None = None) -> Executable:
@@ -89,17 +82,23 @@ def executable(module: Module, costs: Costs | None = None) -> Executable:
     from hcl.runtime.fpga_simulator import FpgaSimulator
 
     costs = costs or load_costs(None, None)
-    lowered, smallest = _with_fifos_sized(run_passes(module, HARDWARE), costs)
-    design = analyse_timing(lowered, costs)
-    lowered = assign_write_ports(lowered, design) if may_write_twice(lowered) else lowered
-    simulator = FpgaSimulator(
-        lowered, design, costs, module, smallest, partial(_sized, costs=costs)
-    )
-    return Executable(lowered, "fpga-sim", simulator.run, simulator.report)
+    lowered, smallest = _with_fifos_sized(_lowered(module), costs)
+    design, whole = analyse_timing(lowered, costs), inline_calls(lowered)
+    whole = assign_write_ports(whole, design) if may_write_twice(whole) else whole
+    simulator = FpgaSimulator(whole, design, costs, module, smallest, partial(_sized, costs=costs))
+    return Executable(whole, "fpga-sim", simulator.run, simulator.report)
+
+
+def _lowered(module: Module) -> Module:
+    """The hardware passes work on each function once, and its calls stay."""
+    if not (planned := plan_calls(module)).functions:
+        return run_passes(module, HARDWARE)
+    lowered = run_passes(planned, HARDWARE[: HARDWARE.index("tasks")], keep_calls=True)
+    return plan_tasks(lift_function_memories(lowered))
 
 
 def _sized(module: Module, costs: Costs | None) -> Module:
-    return _with_fifos_sized(run_passes(module, HARDWARE), costs)[0]
+    return _with_fifos_sized(_lowered(module), costs)[0]
 
 
 def _with_fifos_sized(module: Module, costs: Costs | None) -> tuple[Module, depths.Smallest | None]:

@@ -17,7 +17,7 @@ _SHALLOW = 80
 
 
 def executable(module: Module, machine: object = None) -> Executable:
-    lowered = fpga.plan_with_calls(module)
+    lowered = fpga.plan(module)
     check_nesting(lowered.body)
     is_deep = statement_depth(lowered.body) + expression_depth(lowered.body) > _SHALLOW
     return Executable(lowered, "interpreter", partial(_interpret, lowered, is_deep))

@@ -21,7 +21,7 @@ _ROWS: tuple[Target[Any], ...] = (
     Target(
         "fpga-sim",
         "fpga",
-        fpga.plan,
+        fpga.plan_inlined,
         fpga.load_costs,
         runner=fpga.executable,
         goals=("cycles", "bram_18k", "uram", "dsp"),
@@ -34,7 +34,7 @@ _ROWS: tuple[Target[Any], ...] = (
         runner=npu.executable,
         goals=("cycles", "scratchpad_bytes", "dram_bytes"),
     ),
-    Target("interpreter", "cpu", fpga.plan_with_calls, runner=interpreter.executable),
+    Target("interpreter", "cpu", fpga.plan, runner=interpreter.executable),
     Target(
         "vhls",
         "fpga",
@@ -52,7 +52,7 @@ _ROWS: tuple[Target[Any], ...] = (
         function_name="top",
     ),
     Target("llvm-ir", "cpu", cpu.lower, emitter="hcl.targets.cpu:llvm_text", file="kernel.ll"),
-    Target("ir", "fpga", fpga.plan_with_calls, emitter="builtins:str", file="kernel.hcl"),
+    Target("ir", "fpga", fpga.plan, emitter="builtins:str", file="kernel.hcl"),
 )
 TARGETS = {target.name: target for target in _ROWS}
 RUNNABLE_TARGETS = tuple(target.name for target in _ROWS if target.runner)

@@ -11,6 +11,7 @@ from hcl.ir.stmt import Alloc, Block, For, Hint, OnDevice, Pop, Push, Stage, Stm
 from hcl.ir.walk import buffers_used, map_blocks, rewrite, walk
 from hcl.passes.analysis.banking import with_depth
 from hcl.passes.analysis.lifetimes import hoist_allocs, shared_storage
+from hcl.passes.lower.calls import inline_calls
 from hcl.support.errors import HCLNotImplementedError, ScheduleError
 from hcl.support.source import cite
 
@@ -153,10 +154,12 @@ def _sink_channels(block: Block) -> Block:
 
 def _share_memories(module: Module) -> Module:
     """alloc B; B = f(A); alloc C; C = g(B); alloc D; D = h(C)    ->    alloc D shares B"""
-    on_chip = [group for group in shared_storage(module) if group[0].space != Space.HOST]
+    # Synthesis inlines the calls, so a buffer is free from its last use inside a function.
+    whole = inline_calls(module)
+    on_chip = [group for group in shared_storage(whole) if group[0].space != Space.HOST]
     if not on_chip:
         return module
-    outlined = (s for s in walk(module.body) if isinstance(s, (For, Stage)) and s.hint("outline"))
+    outlined = (s for s in walk(whole.body) if isinstance(s, (For, Stage)) and s.hint("outline"))
     arguments = [buffers_used((stmt,)) for stmt in outlined]
     groups: dict[int, int] = {}
     for at, group in enumerate(on_chip):

@@ -10,6 +10,7 @@ from hcl.ir.module import Module
 from hcl.ir.stmt import Block, For, Pop, Store
 from hcl.ir.walk import blocks, walk
 from hcl.passes.fpga.timing.design import Design
+from hcl.passes.lower.calls import inline_calls
 
 
 def assign_write_ports(module: Module, design: Design) -> Module:
@@ -18,20 +19,19 @@ def assign_write_ports(module: Module, design: Design) -> Module:
     def memory(buffer: Buffer) -> int:
         return buffer.id if buffer.shares is None else buffer.shares
 
-    crowded = {memory(module.buffers[number]) for number in design.written_twice}
+    crowded = {memory(design.module.buffers[number]) for number in design.written_twice}
 
     def wired(buffer: Buffer) -> Buffer:
-        space = design.storage[buffer.id].space
-        if memory(buffer) in crowded and space != Space.LUTRAM:
+        if memory(buffer) in crowded and (space := design.storage[buffer.id].space) != Space.LUTRAM:
             return replace(buffer, write_ports=2, space=space)
         return buffer
 
-    return module.with_buffers(wired)
+    return module.in_every_scope(lambda scope: scope.with_buffers(wired))
 
 
 def may_write_twice(module: Module) -> bool:
     """A quick test, so that most modules need not be timed for their write ports."""
-    crowded: set[int] = set()
+    module, crowded = inline_calls(module), set[int]()
 
     def writes(block: Block, is_pipelined: bool) -> Counter[int]:
         """The writes to each buffer that may fall in one cycle. Counts above one are not exact."""

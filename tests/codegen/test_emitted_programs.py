@@ -215,8 +215,23 @@ def functions():
     return hcl.create_schedule([hcl.placeholder((2, 3), "A"), hcl.placeholder((2,), "B")], kernel)
 
 
+def shared_rams():
+    """Each call's input and result are one RAM, and all calls share another."""
+
+    @hcl.def_()
+    def layer(T):
+        half = hcl.compute((1024,), lambda x: T[x] // 2 + x, "half")
+        return hcl.compute((1024,), lambda x: half[1023 - x] - half[x // 3], "out")
+
+    def kernel(A, B):
+        last = layer(layer(layer(A)))
+        hcl.update(B, lambda x: last[1023 - x])
+
+    return hcl.create_schedule([hcl.placeholder((1024,), name) for name in "AB"], kernel)
+
+
 PROGRAMS = [
-    functions,
+    *(functions, shared_rams),
     *(line_buffer, offloaded, two_kernels, control_flow, hostile_names, printing, faults),
     *(early_exits, quiet_assertion, constants, gather, bit_writes, math_functions),
 ]

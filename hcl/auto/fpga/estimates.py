@@ -58,7 +58,7 @@ class Estimator:
         """Where two paths rejoin, FIFOs may be deep, and only a simulation says how deep."""
         if not any(region.reconverging for region in estimate.design.regions.values()):
             return estimate
-        sized = self._of_lowered(fpga.plan(module, self._costs))
+        sized = self._of_lowered(fpga.plan_inlined(module, self._costs))
         return replace(sized, banks=estimate.banks)
 
     def _of_lowered(self, lowered: Module) -> Estimate:

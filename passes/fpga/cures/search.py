@@ -7,10 +7,11 @@ offered only after the whole design has been measured with it.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 from typing import TypeAlias
 
 from hcl.ir.buffer import Buffer, Fifo, Port, Space
@@ -23,12 +24,12 @@ from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.work import code_size
 from hcl.passes.fpga.cures.banks import best_banking
 from hcl.passes.fpga.cures.script import Script
-from hcl.passes.fpga.timing.control import analyse_pipeline
+from hcl.passes.fpga.timing.control import analyse_pipeline, analyse_timing
 from hcl.passes.fpga.timing.costs import Costs, ports
 from hcl.passes.fpga.timing.design import Design, Pipeline
 from hcl.passes.fpga.timing.estimate import estimate_cycles
 from hcl.passes.fpga.timing.interval import Limit
-from hcl.passes.lower.calls import inline_calls
+from hcl.passes.lower.calls import inline_calls, plan_calls
 from hcl.passes.pipeline import HARDWARE, REPARTITION, run_passes
 from hcl.support.errors import HCLError
 from hcl.support.source import Location
@@ -80,6 +81,30 @@ def find_cures(
 
     `measure` lowers and simulates a scheduled module.
     """
+    if not present.design.missed_intervals:
+        return {}
+    if not plan_calls(source).functions:
+        return _find_cures(source, lowered, present, costs, measure)
+    # A cure names one call's tensors, so the search needs a lowering that keeps the ids of those.
+    lowered = run_passes(source, HARDWARE)
+    inlined = replace(present, design=analyse_timing(lowered, costs))
+    cures, rows = _find_cures(source, lowered, inlined, costs, measure), _rows(inlined.design)
+    return {n: cures[rows[k]] for k, n in _rows(present.design).items() if rows.get(k) in cures}
+
+
+def _rows(design: Design) -> dict[tuple[str, str, int], int]:
+    """The id of each timed loop, by its stage, its name, and how many such come before it."""
+    earlier: defaultdict[tuple[str, str], Iterator[int]] = defaultdict(count)
+    return {(x.stage, x.name, next(earlier[x.stage, x.name])): n for n, x in design.loops.items()}
+
+
+def _find_cures(
+    source: Module,
+    lowered: Module,
+    present: Measured,
+    costs: Costs,
+    measure: Callable[[Module], Measured],
+) -> dict[int, Cure]:
     instances: list[dict[int, int]] = []
     source = inline_calls(source, instances)
     # A primitive on a function's loop changes every call, and a trial would change only one.
@@ -87,7 +112,7 @@ def find_cures(
     missed, size = present.design.missed_intervals, max(code_size(lowered.body), 1)
     measurements_left = max(_MOST_MEASURED_WORK // size, _MOST_MEASUREMENTS_EACH)
     # In a large design the measurements run out, so the slowest loops come first.
-    spent = estimate_cycles(present.design).loops if missed else {}
+    spent = estimate_cycles(present.design).loops
     cures = {}
     for row in sorted(missed, key=lambda each: -spent[each]):
         loop = present.design.loops[row].loop_ids[-1]
@@ -189,9 +214,9 @@ def _for_recurrence(script: Script, limit: Limit) -> Iterator[_Remedy]:
         if loops[at].has_extent(2) and not loops[at].reduction:
             yield partial(script.interchange, [loop.id for loop in (*loops[at + 1 :], loops[at])])
     # The partial results lie in a RAM, whose read and write lengthen the recurrence.
-    count = 1 << (limit.cycles + 3).bit_length()
-    if not loops[-1].has_extent(0, count):
-        yield partial(script.partial_results, count)
+    parts = 1 << (limit.cycles + 3).bit_length()
+    if not loops[-1].has_extent(0, parts):
+        yield partial(script.partial_results, parts)
     if buffer.size <= _MOST_REGISTERS and ports(buffer):
         yield partial(script.partition, named_buffer(buffer), as_registers(buffer), buffer.banking)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from hcl.ir import make
 from hcl.ir import stmt as s
@@ -23,7 +24,7 @@ from hcl.passes.fpga.timing.interval import port_limits, recurrence_limit
 from hcl.passes.fpga.timing.operations import Operation
 from hcl.passes.fpga.timing.ports import Channel, busiest_bank, by_channel
 from hcl.passes.fpga.timing.resources import Arithmetic, Memories
-from hcl.passes.fpga.timing.states import schedule
+from hcl.passes.fpga.timing.states import States, schedule
 from hcl.passes.opt.narrow import Narrower
 
 
@@ -54,6 +55,14 @@ class Scheduled:
     pipeline: Pipeline | None = None
 
 
+class Bound(NamedTuple):
+    """Scheduled operations, and how many copies of their hardware there are."""
+
+    states: States
+    interval: int | None
+    copies: int
+
+
 class BlockScheduler:
     def __init__(self, module: Module, costs: Costs) -> None:
         self._module, self._costs = module, costs
@@ -62,6 +71,7 @@ class BlockScheduler:
         self.axi = Axi(module, self.ranges, costs)
         self.memories = Memories(self.ranges)
         self.notes = list(self.axi.notes)
+        self.bound: list[Bound] = []
 
     def basic_block(self, block: s.Block, place: Place, needed: Sequence[Expr]) -> Scheduled:
         """Schedules code between loops. Its Lets and the `needed` values are its results."""
@@ -151,9 +161,14 @@ class BlockScheduler:
 
     def _depth(self, operations: Sequence[Operation], place: Place, interval: int | None) -> int:
         states = schedule(operations, self.ranges, self._costs, interval)
-        place.arithmetic.add(states, interval, place.copies)
-        self.memories.add(states)
+        self.bind(Bound(states, interval, place.copies), place.arithmetic)
         return states.depth
+
+    def bind(self, code: Bound, arithmetic: Arithmetic) -> None:
+        """Counts the operators and memory ports that scheduled code needs."""
+        arithmetic.add(*code)
+        self.memories.add(code.states)
+        self.bound.append(code)
 
     def _fifo_traffic(self, operations: Collection[Operation]) -> tuple[int, int]:
         """The most elements that are popped from one FIFO, and the most that are pushed to one."""

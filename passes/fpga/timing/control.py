@@ -5,8 +5,9 @@ The rules are those that Vivado HLS's reports follow; docs/simulator.md lists th
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Fifo
@@ -20,11 +21,13 @@ from hcl.ir.walk import (
     is_pure,
     map_blocks,
     path_to,
+    rename,
     replace_loop,
     rewrite,
     walk,
 )
 from hcl.passes.fpga.timing.blocks import BlockScheduler, Place, Scheduled
+from hcl.passes.fpga.timing.copies import Forms, Renamer, TimedNest
 from hcl.passes.fpga.timing.costs import Costs
 from hcl.passes.fpga.timing.design import Dataflow, Design, LoopTiming, Pipeline, Task
 from hcl.passes.fpga.timing.resources import Arithmetic
@@ -35,7 +38,8 @@ _NOT_FOR_HARDWARE = ("parallel", "vectorize", "stencil", "systolic")
 
 
 def analyse_timing(module: Module, costs: Costs) -> Design:
-    return _Control(inline_calls(module), costs).design()
+    """The design has every call inlined, as synthesis has. Equal copies are scheduled once."""
+    return _Control(inline_calls(module), costs, has_copies=bool(module.functions)).design()
 
 
 def analyse_pipeline(module: Module, costs: Costs, loop: int) -> Pipeline | None:
@@ -44,13 +48,15 @@ def analyse_pipeline(module: Module, costs: Costs, loop: int) -> Pipeline | None
 
 
 class _Control:
-    def __init__(self, module: Module, costs: Costs) -> None:
+    def __init__(self, module: Module, costs: Costs, *, has_copies: bool = False) -> None:
         self._module, self._ids = module, Ids(module.next_id)
         self._blocks = BlockScheduler(module, costs)
         self._loops: dict[int, LoopTiming] = {}
         self._regions: dict[int, Dataflow] = {}
         self._arithmetic: list[Arithmetic] = []
         self._notes = self._blocks.notes
+        self._forms = Forms(module, self._blocks.ranges) if has_copies else None
+        self._timed: dict[Hashable, TimedNest] = {}
 
     def design(self) -> Design:
         body = self._on_host(self._module.body, self._module.name)
@@ -184,6 +190,23 @@ class _Control:
         return (marked,), False
 
     def _loop(self, loop: s.For | s.While, place: Place) -> s.Block:
+        """Times a loop nest, or takes the timing over from an equal one."""
+        if not (found := self._forms and self._forms.of(loop, place)):
+            return self._new_loop(loop, place)
+        form, ids = found
+        if (first := self._timed.get(form)) is None:
+            loops, bound = len(self._loops), len(self._blocks.bound)
+            marked = self._new_loop(loop, place)
+            timings = list(islice(self._loops.values(), loops, None))
+            self._timed[form] = TimedNest(ids, marked, timings, self._blocks.bound[bound:])
+            return marked
+        renamer = Renamer(dict(zip(first.ids, ids, strict=True)), self._module.buffers)
+        self._loops |= {each.loop_ids[0]: each for each in map(renamer.timing, first.loops)}
+        for code in first.bound:
+            self._blocks.bind(renamer.bound(code), place.arithmetic)
+        return rename(first.marked, renamer.new)
+
+    def _new_loop(self, loop: s.For | s.While, place: Place) -> s.Block:
         if isinstance(loop, s.While):
             return (self._while(loop, replace(place, loops=(), counters=())),)
         nest = self._flattened(loop)

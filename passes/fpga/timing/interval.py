@@ -22,10 +22,15 @@ class Limit:
     """A reason why iterations cannot start more often than every `cycles`."""
 
     cycles: int
-    cause: str
+    # With {} for the buffer's name.
+    reason: str
     buffer: Buffer
     # Those that compete for its ports; none, if a dependence through it is the reason.
     accesses: tuple[Operation, ...] = ()
+
+    @property
+    def cause(self) -> str:
+        return self.reason.format(self.buffer.name)
 
 
 def port_limits(operations: Sequence[Operation], ranges: Ranges) -> list[Limit]:
@@ -37,7 +42,7 @@ def port_limits(operations: Sequence[Operation], ranges: Ranges) -> list[Limit]:
         if count > available:
             place = "one bank" if buffer.banks > 1 else "it"
             has = "1 port" if available == 1 else f"{available} ports"
-            cause = f"{buffer.name}: {count} accesses an iteration, and {place} has {has}"
+            cause = f"{{}}: {count} accesses an iteration, and {place} has {has}"
             limits.append(Limit(-(-count // available), cause, buffer, tuple(accesses)))
     return limits
 
@@ -84,7 +89,7 @@ def recurrence_limit(
     buffer = culprit.load.buffer
     assert buffer is not None
     earlier = "the one before" if culprit.distance == 1 else f"the one {culprit.distance} before"
-    return Limit(high, f"dependence on {buffer.name}: an iteration waits for {earlier}", buffer)
+    return Limit(high, f"dependence on {{}}: an iteration waits for {earlier}", buffer)
 
 
 def _availability(
