@@ -60,14 +60,6 @@ def gather(moved=False):
     return s
 
 
-def partly_written():
-    A, out = hcl.placeholder((SIZE,), "A"), hcl.placeholder((SIZE,), "out")
-    with hcl.if_(A[0] < 1000):
-        T = hcl.compute((SIZE,), lambda i: A[i] + 1, "T")
-    hcl.update(out, lambda i: T[i] - T[SIZE - 1 - i])
-    return hcl.create_schedule([A, out])
-
-
 def off_chip_convolution():
     s = convolution()
     return s.to([s.tensor("image"), s.tensor("weights")], BOARD.xcel)
@@ -89,7 +81,6 @@ DESIGNS = {
     "Sobel in float32, unpipelined": kernels.sobel,
     "gather from 7 banks": gather,
     "gather from DRAM": lambda: gather(moved=True),
-    "tensor that may be unwritten": partly_written,
     "4 stages, FIFOs of depth 2": streamed_chain,
     "40 stages, FIFOs of depth 2": lambda: streamed_chain(1 << 16, 40),
     "streamed sharpening, paths rejoin": streamed_sharpen,

@@ -41,6 +41,15 @@ def test_slow_libraries_load_on_first_use():
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "[]\n"
 
 
+def test_a_first_build_for_the_cpu_loads_no_other_back_end():
+    code = (
+        "import hcl, sys; hcl.build(hcl.create_schedule([hcl.compute((4,), lambda i: i)])); "
+        "print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
+    assert not re.findall(r"\S*(?:fpga\.timing|fpga_sim|npu_sim|codegen\.hls|islpy)\S*", loaded)
+
+
 @pytest.mark.parametrize(
     "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
 )

@@ -11,7 +11,6 @@ from collections.abc import Callable, Sequence
 from functools import cache
 
 import numpy as np
-from numpy.polynomial import chebyshev
 
 from hcl.codegen.llvm.builder import Builder, Val, constant
 from hcl.ir.arithmetic import bitcast
@@ -124,6 +123,8 @@ def _erf_coefficients() -> list[float]:
     def ratio(t: float) -> float:
         return math.erf(x := _ERF_IS_ONE * math.sqrt((t + 1) / 2)) / x
 
+    # NumPy loads this package on first use.
+    chebyshev = np.polynomial.chebyshev
     fitted = chebyshev.chebinterpolate(np.vectorize(ratio), _ERF_DEGREE)
     return [float(each) for each in chebyshev.cheb2poly(fitted)]
 

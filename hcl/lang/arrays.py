@@ -15,7 +15,7 @@ from hcl.ir.storage import Cells
 from hcl.ir.types import FLOAT32, FLOAT64, INT64, FixedPoint, Float, Type
 from hcl.lang.types import TypeLike, dtype_to_hcl, stored_type
 from hcl.support.errors import APIError, ArgumentTypeError, UnsupportedOperationError
-from hcl.support.guard import guarded
+from hcl.support.guard import guarded_once
 from hcl.trace.inference import type_for_range
 
 _EXACT_IN_FLOAT64 = 2.0**53
@@ -99,7 +99,7 @@ def as_numbers(data: object) -> NDArray[Any]:
     return array
 
 
-@guarded
+@guarded_once
 def type_of_data(data: object) -> Type:
     """The type of a constant that was given none: Int(32), unless that would lose something."""
     if isinstance(data, Array):
@@ -115,7 +115,7 @@ def type_of_data(data: object) -> Type:
     return FLOAT32 if array.itemsize <= 4 else FLOAT64
 
 
-@guarded
+@guarded_once
 def to_cells(data: object, dtype: Type) -> Cells:
     array = as_numbers(data)
     with np.errstate(over="ignore", invalid="ignore"):

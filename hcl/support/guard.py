@@ -91,5 +91,5 @@ def guarded(function: Callable[P, R], *, may_repeat: bool = True) -> Callable[P,
 
 
 def guarded_once(function: Callable[P, R]) -> Callable[P, R]:
-    """For a function with effects, such as running a program."""
+    """For a function that has effects or calls the user's code. It is never repeated."""
     return guarded(function, may_repeat=False)

@@ -6,6 +6,7 @@ import math
 import numbers
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from hcl.devices.fpga import DEFAULT_FPGA, load_fpga
 from hcl.ir.directives import Stream
@@ -13,20 +14,23 @@ from hcl.ir.module import Module
 from hcl.passes.fpga import depths
 from hcl.passes.fpga.function_memories import lift_function_memories
 from hcl.passes.fpga.tasks import plan_tasks
-from hcl.passes.fpga.timing.control import analyse_timing
-from hcl.passes.fpga.timing.costs import Costs
-from hcl.passes.fpga.timing.design import Design
 from hcl.passes.fpga.write_ports import assign_write_ports, may_write_twice
 from hcl.passes.lower.calls import inline_calls, plan_calls
 from hcl.passes.pipeline import HARDWARE, run_passes
 from hcl.runtime.executable import Executable
 from hcl.support.errors import ArgumentError, ScheduleError
 
+if TYPE_CHECKING:
+    from hcl.passes.fpga.timing.costs import Costs
+    from hcl.passes.fpga.timing.design import Design
+
 DEFAULT_CLOCK_NS = 10.0
 _SHORTEST_CLOCK_NS = 0.1
 
 
 def load_costs(device: str | None, clock_ns: float | None) -> Costs:
+    from hcl.passes.fpga.timing.costs import Costs
+
     clock = DEFAULT_CLOCK_NS if clock_ns is None else clock_ns
     is_number = isinstance(clock, numbers.Real) and not isinstance(clock, bool)
     if not is_number or not _SHORTEST_CLOCK_NS <= clock < math.inf:
@@ -79,6 +83,7 @@ def plan_inlined(module: Module, costs: Costs | None = None) -> Module:
 
 def executable(module: Module, costs: Costs | None = None) -> Executable:
     """The simulator runs the module that `plan` gives. A deadlock shows when it is called."""
+    from hcl.passes.fpga.timing.control import analyse_timing
     from hcl.runtime.fpga_simulator import FpgaSimulator
 
     costs = costs or load_costs(None, None)
@@ -120,6 +125,9 @@ def _with_fifos_sized(module: Module, costs: Costs | None) -> tuple[Module, dept
 
 def _timing(module: Module, costs: Costs | None) -> Design | None:
     """None for a design that is too large to time. It can still be emitted."""
+    # The timing model is imported on first use, since a build for the CPU does not need it.
+    from hcl.passes.fpga.timing.control import analyse_timing
+
     try:
         return analyse_timing(module, costs or load_costs(None, None))
     except ScheduleError:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Protocol, TypeAlias
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from hcl.ir import stmt as s
 from hcl.ir.buffer import Buffer, Fifo
@@ -15,7 +15,9 @@ from hcl.ir.module import Module
 from hcl.ir.walk import blocks, escaping_breaks, is_pure, map_blocks, walk
 from hcl.passes.analysis.banking import with_depth
 from hcl.passes.analysis.ranges import Ranges
-from hcl.passes.fpga.timing.design import Design
+
+if TYPE_CHECKING:
+    from hcl.passes.fpga.timing.design import Design
 
 
 class Counters(Protocol):

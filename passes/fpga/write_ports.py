@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from hcl.ir.buffer import RAMS, Buffer, Kind, Space
 from hcl.ir.module import Module
 from hcl.ir.stmt import Block, For, Pop, Store
 from hcl.ir.walk import blocks, walk
-from hcl.passes.fpga.timing.design import Design
 from hcl.passes.lower.calls import inline_calls
+
+if TYPE_CHECKING:
+    from hcl.passes.fpga.timing.design import Design
 
 
 def assign_write_ports(module: Module, design: Design) -> Module:

@@ -1,6 +1,7 @@
 """Within the limits a program builds, and past one it is refused, with little memory and time."""
 
 import contextlib
+import inspect
 import os
 import re
 import signal
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 
 import hcl
+from hcl.schedule.schedule import REGISTERED
 from hcl.support import limits
 from hcl.support.guard import guarded
 from tests.guards.capped import run_capped
@@ -95,6 +97,37 @@ def test_both_limits_of_depth_at_once(target, capsys, little_stack):
         assert capsys.readouterr().out == "once"
         assert built.report()
     assert sys.getrecursionlimit() == little_stack
+
+
+def test_an_overflow_repeats_no_code_of_the_users_and_changes_no_result(monkeypatch):
+    calls = []
+
+    class Halve(hcl.Primitive):
+        name = "halve"
+
+        @staticmethod
+        def apply(s):
+            calls.append("primitive")
+            s.stage("outer").split(s.stage("outer").axis[0], 2)
+
+    def kernel(A):
+        calls.append("trace")
+        with hcl.for_(0, 4, tag="outer"):
+            nested(limits.MAX_NESTING - 10)(A)
+
+    def lowered():
+        (s := trace(kernel, 2)).halve()
+        return hcl.lower(s)
+
+    monkeypatch.setitem(REGISTERED, Halve.name, Halve.apply)
+    wanted, usual = lowered(), sys.getrecursionlimit()
+    sys.setrecursionlimit(len(inspect.stack(0)) + 150)
+    try:
+        got = lowered()
+    finally:
+        sys.setrecursionlimit(usual)
+    assert str(got) == str(wanted)
+    assert calls == ["trace", "primitive"] * 2
 
 
 def test_text_may_nest_calls_as_deeply_as_operators():

@@ -1,5 +1,7 @@
 """A value that nothing wrote may be moved and computed with, but may decide nothing."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -8,10 +10,16 @@ import hcl
 BOARD = hcl.Platform.aws_f1
 
 
-@pytest.fixture(autouse=True)
-def tensors_start_undefined(monkeypatch):
-    """Tracing clears a tensor whose stage may not run. IR text need not, and this imitates it."""
-    monkeypatch.setattr("hcl.trace.state.Trace.clear", lambda trace, storage: None)
+def without_clearing(schedule):
+    """Tracing clears a tensor whose stage may not run. This is its IR text without that step."""
+    clearing = r"for clear0@\d+ in range\(0, \d+\) \{[^}]*\}"
+    text, removed = re.subn(clearing, "", str(schedule.module))
+    assert removed == 1
+    return text
+
+
+def simulated(schedule):
+    return hcl.build(hcl.parse(without_clearing(schedule)), "fpga-sim")
 
 
 def program(use):
@@ -60,12 +68,12 @@ def loop(T, A, out):
     ],
 )
 def test_each_use_is_an_error_only_in_a_run_that_skips_the_write(use, reaches):
-    built, native = hcl.build(program(use), target="fpga-sim"), hcl.build(program(use))
+    built, native = simulated(s := program(use)), hcl.build(s)
     for _ in range(2):
         assert call(built, 1) == call(native, 1)
         with pytest.raises(hcl.TensorError, match=f"of T is used before .* reaches {reaches}") as e:
             call(built, 0)
-    assert "T[" in e.value.loc.text()
+    assert "T@" in without_clearing(s).splitlines()[e.value.loc.line - 1]
 
 
 @pytest.mark.parametrize(
@@ -79,7 +87,7 @@ def test_each_use_is_an_error_only_in_a_run_that_skips_the_write(use, reaches):
 )
 def test_it_is_followed_through_fifos_transfers_banks_and_caches(schedule):
     schedule(s := program(through_a_stage))
-    built = hcl.build(s, target="fpga-sim")
+    built = simulated(s)
     assert call(built, 1) == [0, 0, 0, 19, 5, 9, 15, 23]
     with pytest.raises(hcl.TensorError, match=r"of T is used .* the output out\[3\]"):
         call(built, 0)
@@ -93,17 +101,17 @@ def test_a_shift_register_may_move_unwritten_values_while_it_fills():
             with hcl.if_(i < A[2]):
                 out[i] = -1
 
-    assert call(hcl.build(program(shifting), target="fpga-sim"), 0) == [-1, -1, 2, 4, 6, 8, 10, 12]
+    assert call(simulated(program(shifting)), 0) == [-1, -1, 2, 4, 6, 8, 10, 12]
 
 
 def test_a_tensor_declared_in_a_loop_forgets_its_last_iteration():
     def kernel(A, out):
         with hcl.for_(0, 2) as i:
             with hcl.if_(A[i] > 0):
-                T = hcl.scalar(7, "T")
-            out[i] = T.v
+                T = hcl.compute((1,), lambda _: 7, "T")
+            out[i] = T[0]
 
     s = hcl.create_schedule([hcl.placeholder((2,), "A"), hcl.placeholder((2,), "out")], kernel)
-    built = hcl.build(s, target="fpga-sim")
+    built = simulated(s)
     with pytest.raises(hcl.TensorError, match=r"out\[1\]"):
         built(np.array([1, 0], np.int32), np.zeros(2, np.int32))
