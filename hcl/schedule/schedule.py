@@ -132,7 +132,11 @@ class Schedule:
         """The tensor of this name, as of a stage if one is given."""
         state, program = self._state, self._state.program.inlined
         buffer = _pick(record.named_tensors(state, name), "tensor", name, index)
-        key = next(key for key, ids in program.symbols.items() if ids[0] == buffer)
+        # A def_'s tensor has one key for all its calls, and the tensor's own key comes first.
+        holders = (
+            (ids.index(buffer), key) for key, ids in program.symbols.items() if buffer in ids
+        )
+        _, key = min(holders, key=lambda each: each[0])
         version = None if as_of is None else state.stage(as_of)
         return BufferHandle(key, name, version, program.module.buffers[buffer].shape)
 

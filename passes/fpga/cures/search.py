@@ -23,13 +23,14 @@ from hcl.passes.analysis.banking import as_registers, named_buffer
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.work import code_size
 from hcl.passes.fpga.cures.banks import best_banking
+from hcl.passes.fpga.cures.calls import InlinedCalls
 from hcl.passes.fpga.cures.script import Script
 from hcl.passes.fpga.timing.control import analyse_pipeline, analyse_timing
 from hcl.passes.fpga.timing.costs import Costs, ports
 from hcl.passes.fpga.timing.design import Design, Pipeline
 from hcl.passes.fpga.timing.estimate import estimate_cycles
 from hcl.passes.fpga.timing.interval import Limit
-from hcl.passes.lower.calls import inline_calls, plan_calls
+from hcl.passes.lower.calls import plan_calls
 from hcl.passes.pipeline import HARDWARE, REPARTITION, run_passes
 from hcl.support.errors import HCLError
 from hcl.support.source import Location
@@ -105,10 +106,7 @@ def _find_cures(
     costs: Costs,
     measure: Callable[[Module], Measured],
 ) -> dict[int, Cure]:
-    instances: list[dict[int, int]] = []
-    source = inline_calls(source, instances)
-    # A primitive on a function's loop changes every call, and a trial would change only one.
-    repeated = {n for ids in instances for a, b in ids.items() if a != b for n in (a, b)}
+    source = (calls := InlinedCalls(source)).module
     missed, size = present.design.missed_intervals, max(code_size(lowered.body), 1)
     measurements_left = max(_MOST_MEASURED_WORK // size, _MOST_MEASUREMENTS_EACH)
     # In a large design the measurements run out, so the slowest loops come first.
@@ -116,16 +114,17 @@ def _find_cures(
     cures = {}
     for row in sorted(missed, key=lambda each: -spent[each]):
         loop = present.design.loops[row].loop_ids[-1]
-        if loop not in source.loops or loop in repeated or not measurements_left:
+        if loop not in source.loops or not measurements_left:
             continue
         trials = min(max(_MOST_WORK // (len(missed) * size), 2), _MOST_TRIALS_EACH)
         start = _Trial(Script(source, loop), lowered, missed[row])
-        candidates = _Search(costs, trials).candidates(start)
-        for trial in islice(candidates, min(measurements_left, _MOST_MEASUREMENTS_EACH)):
+        found = _Search(costs, trials).candidates(start)
+        candidates = ((x, whole) for x in found if (whole := calls.in_every_call(x.script, loop)))
+        for trial, module in islice(candidates, min(measurements_left, _MOST_MEASUREMENTS_EACH)):
             measurements_left -= 1
             script = trial.script
             try:
-                cured = measure(script.module)
+                cured = measure(module)
             except HCLError:  # It deadlocks, or is too large to build.
                 continue
             if _is_better(cured, present, costs):

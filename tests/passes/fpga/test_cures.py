@@ -180,8 +180,6 @@ def test_a_loop_in_a_function_gets_a_cure_only_if_it_is_what_a_schedule_would_do
     tensors = [hcl.placeholder((64,), "A"), *(hcl.placeholder((56,)) for _ in range(calls))]
     (s := hcl.create_schedule(tensors, kernel)).stage("sums").pipeline(0)
     cures = [loop["cure"] for loop in hcl.verify(s, "fpga-sim").report().to_dict()["loops"]]
-    if calls == 2:
-        assert cures == [None, None]
-    else:
-        exec("\n".join(cures[0]["calls"]), {"s": s, "hcl": hcl})
-        assert hcl.verify(s, "fpga-sim").report().to_dict()["cycles"] == cures[0]["cycles"] < 100
+    exec("\n".join(cures[0]["calls"]), {"s": s, "hcl": hcl})
+    cycles = hcl.verify(s, "fpga-sim").report().to_dict()["cycles"]
+    assert cycles == cures[0]["cycles"] < 100 * calls

@@ -58,7 +58,9 @@ def simulated(program):
 
 def figures(program):
     report, out = simulated(program)
-    loops = [{k: v for k, v in row.items() if "id" not in k} for row in report["loops"]]
+    loops = [
+        {k: v for k, v in row.items() if k != "cure" and "id" not in k} for row in report["loops"]
+    ]
     conflicts = report["conflicts"]
     return report["cycles"], report["resources"], loops, conflicts, out
 
@@ -67,7 +69,7 @@ LAYERS = [mixed, with_unused_result, copied_and_updated, with_unnamed_stage]
 
 
 @pytest.mark.parametrize("layer", LAYERS)
-def test_calls_have_the_figures_and_cures_of_inlined_code(layer):
+def test_calls_have_the_figures_of_inlined_code(layer):
     s, _ = chain(hcl.def_()(layer))
     assert figures(s) == figures(inline_calls(s.module))
 
@@ -83,6 +85,18 @@ def test_calls_with_other_banks_are_timed_apart():
     rows = [row for row in simulated(s)[0]["loops"] if row["stage"] == "second"]
     assert [row["ii"] for row in rows] == [1, 2, 2]
     assert all(row["cure"] for row in rows[1:])
+
+
+def test_each_cure_in_a_function_keeps_its_promise():
+    s, _ = chain(hcl.def_()(mixed))
+    report, expected = simulated(s)
+    cures = [row["cure"] for row in report["loops"] if row["stage"] == "second"]
+    assert len(cures) == 3
+    for cure in cures:
+        exec("\n".join(cure["calls"]), {"s": (cured := s.copy()), "hcl": hcl})
+        after, out = simulated(cured)
+        assert (after["cycles"], out) == (cure["cycles"], expected)
+        assert after["cycles"] < report["cycles"]
 
 
 def nested(T):
