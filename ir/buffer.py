@@ -7,9 +7,11 @@ from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum, auto
 from typing import Any, TypeVar
 
+import numpy as np
+
 from hcl.ir.expr import Node
-from hcl.ir.storage import Cells
-from hcl.ir.types import Type
+from hcl.ir.storage import Cells, cell_dtype
+from hcl.ir.types import Float, Type, bits_for
 from hcl.support.source import Location
 
 BANKINGS = ("complete", "block", "cyclic")
@@ -45,6 +47,8 @@ class Space(StrEnum):
 
 PORT_SPACES = (Space.DRAM, Space.PORT)
 RAMS = (Space.BRAM, Space.URAM, Space.LUTRAM)
+# A smaller bank goes in LUT RAM, unless the schedule says otherwise.
+SMALLEST_BLOCK_RAM_BITS = 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +112,15 @@ class Buffer(Node):
         for banking in self.banking:
             shape[banking.dim] = -(-shape[banking.dim] // banking.factor)
         return tuple(shape)
+
+    @property
+    def word_bits(self) -> int:
+        """The width of its memory. A ROM is only as wide as its values."""
+        if isinstance(self.dtype, Float) or self.dtype.bits > 64 or not self.data:
+            return self.dtype.bits
+        values = np.frombuffer(self.data, cell_dtype(self.dtype))
+        low, high = int(values.min()), int(values.max())
+        return min(bits_for(low, high, signed=low < 0), self.dtype.bits)
 
     def derived(
         self, new_id: int, name: str, kind: Kind, shape: tuple[int, ...], loc: Location | None

@@ -12,6 +12,7 @@ from hcl.ir.buffer import RAMS, Buffer, Fifo, Kind, Space, StreamPort
 from hcl.ir.expr import Load
 from hcl.ir.stmt import Alloc, Block, Call, Pop, Store
 from hcl.ir.walk import all_expressions, is_pure, walk
+from hcl.passes.analysis.banking import is_block_sized
 
 _LARGEST_STACK_BYTES = 1 << 14
 _DATA_COLUMNS = 88
@@ -97,7 +98,10 @@ def partition_pragmas(buffer: Buffer, name: str) -> list[str]:
 
 def storage_pragmas(buffer: Buffer, name: str) -> list[str]:
     if isinstance(buffer, Fifo):
-        return [f"stream variable={name} depth={buffer.depth}"]
+        # Synthesis builds a small FIFO from LUTs by itself.
+        is_bound = buffer.space in RAMS and (buffer.space != Space.LUTRAM or is_block_sized(buffer))
+        memory = [f"bind_storage variable={name} type=fifo impl={buffer.space}"] * is_bound
+        return [f"stream variable={name} depth={buffer.depth}", *memory]
     if buffer.space not in RAMS:
         return []
     ram = "ram_t2p" if buffer.write_ports > 1 else "ram_2p"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import math
 import re
 from collections.abc import Callable
 from dataclasses import MISSING, Field, fields, replace
@@ -19,10 +20,20 @@ from hcl.devices.npu import Npu, npu_from_tables
 from hcl.ir import expr as e
 from hcl.ir import stmt as s
 from hcl.ir.arithmetic import round_float
-from hcl.ir.buffer import Banking, Buffer, Fifo, Kind, Port, Space, StreamPort
+from hcl.ir.buffer import (
+    SMALLEST_BLOCK_RAM_BITS,
+    Banking,
+    Buffer,
+    Fifo,
+    Kind,
+    Port,
+    Space,
+    StreamPort,
+)
 from hcl.ir.directives import DIRECTIVES, Directive
 from hcl.ir.functions import define
 from hcl.ir.module import Module, Replaced
+from hcl.ir.storage import cell_bytes
 from hcl.ir.text.printer import COMPARISON_SYMBOLS, FORMAT_VERSION, INFIX, VERSION_LINE
 from hcl.ir.types import INDEX, Float, Type, parse_type
 from hcl.ir.verifier import verify_module
@@ -61,6 +72,18 @@ def parse(text: str, file: str = "<text>") -> Module:
         raise error.orig_exc from None
     verify_module(module, Location(file, 1, 1))
     return module
+
+
+def _was_counted_as_lutram(buffer: Buffer) -> bool:
+    """Version 1 chose a ROM's memory by its type, while its reports went by its values."""
+    if buffer.space != Space.BRAM or len(buffer.data or b"") != buffer.size * cell_bytes(
+        buffer.dtype
+    ):
+        return False
+    if not all(each.dim < len(buffer.shape) and each.factor for each in buffer.banking):
+        return False
+    depth = math.prod(buffer.bank_shape)
+    return depth * buffer.word_bits < SMALLEST_BLOCK_RAM_BITS <= depth * buffer.dtype.bits
 
 
 @cache
@@ -195,6 +218,8 @@ class _Builder(Transformer_InPlaceRecursive[Token, Any]):
             optional=optional is not None,
             loc=self._at(ref),
         ).in_space(self._member(Space, space))
+        if self._version == 1 and _was_counted_as_lutram(buffer):
+            buffer = replace(buffer, space=Space.LUTRAM)
         if buffer.kind == Kind.FIFO:
             buffer, depth = buffer.as_a(Fifo, depth=int(depth or 0)), None
         elif self._version == 1 and depth is not None:

@@ -7,10 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hcl.ir import make
-from hcl.ir.buffer import Banking, Buffer, Fifo, Kind, Space
+from hcl.ir.buffer import SMALLEST_BLOCK_RAM_BITS, Banking, Buffer, Fifo, Kind, Space
 from hcl.ir.expr import Const, Expr
-
-SMALLEST_BLOCK_RAM_BITS = 1024
 
 
 def named_buffer(buffer: Buffer) -> int:
@@ -34,7 +32,8 @@ def is_block_sized(buffer: Buffer) -> bool:
 def default_memory(buffer: Buffer) -> Space:
     if bank_depth(buffer) <= 1:
         return Space.REGISTER
-    return Space.BRAM if is_block_sized(buffer) else Space.LUTRAM
+    is_large = bank_depth(buffer) * buffer.word_bits >= SMALLEST_BLOCK_RAM_BITS
+    return Space.BRAM if is_large else Space.LUTRAM
 
 
 def with_depth(fifo: Fifo, depth: int) -> Fifo:

@@ -12,7 +12,7 @@ from hcl.ir.buffer import Buffer, Fifo
 from hcl.ir.dataflow import Region, has_tasks, is_task
 from hcl.ir.expr import TRUE, Const
 from hcl.ir.module import Module
-from hcl.ir.walk import blocks, escaping_breaks, is_pure, map_blocks, walk
+from hcl.ir.walk import blocks, escaping_breaks, expressions, is_pure, map_blocks, variables, walk
 from hcl.passes.analysis.banking import with_depth
 from hcl.passes.analysis.ranges import Ranges
 
@@ -173,7 +173,8 @@ def may_deadlock(module: Module) -> list[Fifo]:
 def entering_regions(block: s.Block) -> s.Block:
     """Makes the branches and loops around each dataflow region run once, whatever the data.
 
-    A simulation without data can then tell whether a region deadlocks when it is reached.
+    A simulation without data can then tell whether a region deadlocks when it is reached. A loop
+    with known bounds is kept if its iterations differ.
     """
     if not any(map(_holds_tasks, block)):
         return block
@@ -187,10 +188,19 @@ def entering_regions(block: s.Block) -> s.Block:
         elif isinstance(stmt, s.While):
             result.append(s.Stage(stmt.id, "", entering_regions(stmt.body)))
         else:
-            if isinstance(stmt, s.For) and not is_pure(stmt.start, stmt.stop):
+            if isinstance(stmt, s.For) and not (
+                is_pure(stmt.start, stmt.stop) and _iterations_differ(stmt)
+            ):
                 stmt = replace(stmt, start=Const(0), stop=Const(1))
             result.append(map_blocks(stmt, entering_regions))
     return tuple(result)
+
+
+def _iterations_differ(loop: s.For) -> bool:
+    """Whether a loop's variable may decide which pushes and pops its body makes."""
+    control = (each for each in walk(loop.body) if isinstance(each, (s.For, s.If, s.Let)))
+    values = (value for each in control for value in expressions(each) if is_pure(value))
+    return loop.id in variables(*values)
 
 
 def _holds_tasks(stmt: s.Stmt) -> bool:

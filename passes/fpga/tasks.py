@@ -101,9 +101,8 @@ class _Planner:
                 return stmt
             if 0 < fifo.depth < fifo.size:
                 self.notes.append(
-                    f"the stages of {place.stage} that {fifo.name} joins do not overlap, so its "
-                    f"depth is {fifo.size:,} in place of the fifo_depth of {fifo.depth:,}"
-                    f"{cite(fifo.loc)}"
+                    f"{fifo.name} is deepened to {fifo.size:,} from its fifo_depth of "
+                    f"{fifo.depth:,}{cite(fifo.loc)}, because it is filled before it is emptied"
                 )
             return replace(stmt, buffer=with_depth(fifo, max(fifo.depth, fifo.size, 1)))
 

@@ -121,3 +121,16 @@ def test_ir_whose_consumer_pops_too_much_is_refused():
 
 def test_a_lowered_module_makes_a_project_with_test_data(tmp_path):
     assert not hcl.build(hcl.lower(diamond(16)), platform(tmp_path, "csim")).notes
+
+
+def test_a_loop_over_many_frames_is_checked_once():
+    def kernel(out):
+        with hcl.for_(0, 10**9) as frame:
+            B = hcl.compute((64,), lambda i: i * frame, "B")
+            C = hcl.compute((56,), lambda i: B[i + 8] + 1, "C")
+            hcl.update(out, lambda i: C[i] - B[i], "D")
+
+    s = hcl.create_schedule([hcl.placeholder((56,), "out")], kernel)
+    s.to(s.tensor("B"), [s.stage("C"), s.stage("D")], fifo_depth=4)
+    with pytest.raises(hcl.DeadlockError):
+        hcl.build(s.to(s.tensor("C"), s.stage("D")), "vhls")

@@ -5,16 +5,12 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Flag, auto
 from itertools import product
 
-import numpy as np
-
-from hcl.ir import storage
 from hcl.ir.buffer import RAMS, Buffer, Fifo, Space
-from hcl.ir.types import Float, bits_for
-from hcl.passes.analysis.banking import SMALLEST_BLOCK_RAM_BITS, bank_depth, is_block_sized
+from hcl.passes.analysis.banking import bank_depth, is_block_sized
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.fpga.timing.ports import bank_classes, busiest_bank
 from hcl.passes.fpga.timing.states import States
@@ -118,23 +114,23 @@ class Memories:
         for alias, owner in owners.items():
             for bank, use in self._uses[alias].items():
                 self._uses[owner][bank] |= use
-        found = {buffer.id: self._storage(buffer) for buffer in buffers}
+        crowded = {owners.get(number, number) for number in self.written_twice}
+        found = {buffer.id: self._storage(buffer, buffer.id in crowded) for buffer in buffers}
         return found | {n: Storage(found[owner].space, owner=owner) for n, owner in owners.items()}
 
-    def _storage(self, buffer: Buffer) -> Storage:
+    def _storage(self, buffer: Buffer, is_written_twice: bool) -> Storage:
         """A bank that is never read, as the oldest row of a line buffer is not, is not built."""
         if buffer.space not in RAMS:
             return Storage(buffer.space)
         if isinstance(buffer, Fifo):
-            return _blocks(buffer, buffer.dtype.bits, [_Use.FIRST_READS | _Use.SECOND_WRITES])
+            return _blocks(buffer, [_Use.FIRST_READS | _Use.SECOND_WRITES])
         banks = [use for use in self._banks(buffer) if _Use.FIRST_READS in use]
-        if buffer.data is None:
-            return _blocks(buffer, buffer.dtype.bits, banks * buffer.slots)
-        bits = _constant_bits(buffer)
-        if buffer.space == Space.BRAM and is_block_sized(buffer):
-            if bank_depth(buffer) * bits < SMALLEST_BLOCK_RAM_BITS:
-                return Storage(Space.LUTRAM)
-        return _blocks(buffer, bits, banks * max(-(-self._most_reads[buffer.id] // 2), 1))
+        if buffer.data is not None:
+            return _blocks(buffer, banks * max(-(-self._most_reads[buffer.id] // 2), 1))
+        # LUT RAM has one write port. A large buffer is there only because the schedule says so.
+        if buffer.space == Space.LUTRAM and is_written_twice and not is_block_sized(buffer):
+            buffer = replace(buffer, space=Space.BRAM)
+        return _blocks(buffer, banks * buffer.slots)
 
     def _banks(self, buffer: Buffer) -> Iterable[_Use]:
         uses = self._uses[buffer.id]
@@ -147,20 +143,18 @@ class Memories:
             yield use
 
 
-def _blocks(buffer: Buffer, bits: int, banks: Iterable[_Use]) -> Storage:
-    depth, uses = bank_depth(buffer), Counter(banks)
+def _blocks(buffer: Buffer, banks: Iterable[_Use]) -> Storage:
+    depth, bits, uses = bank_depth(buffer), buffer.word_bits, Counter(banks)
     if buffer.space == Space.URAM:
         return Storage(
             Space.URAM, uram=uses.total() * -(-depth // _URAM_DEPTH) * -(-bits // _URAM_WIDTH)
         )
     blocks = 0
-    for use, count in uses.items():
+    for use, count in uses.items() if buffer.space == Space.BRAM else ():
         has_two_writers = _Use.FIRST_WRITES | _Use.SECOND_WRITES in use
-        # LUT RAM has one write port. A large buffer is there only because the schedule says so.
-        if buffer.space == Space.BRAM or (has_two_writers and not is_block_sized(buffer)):
-            is_simple = not has_two_writers and _Use.SECOND_READS not in use
-            blocks += count * bram_blocks(depth, bits, is_simple=is_simple)
-    return Storage(Space.BRAM if blocks else buffer.space, bram_18k=blocks)
+        is_simple = not has_two_writers and _Use.SECOND_READS not in use
+        blocks += count * bram_blocks(depth, bits, is_simple=is_simple)
+    return Storage(buffer.space, bram_18k=blocks)
 
 
 def bram_blocks(depth: int, bits: int, *, is_simple: bool) -> int:
@@ -168,13 +162,3 @@ def bram_blocks(depth: int, bits: int, *, is_simple: bool) -> int:
         return -(-bits // _SIMPLE_WIDTH)
     rounded, deepest = max(1 << (depth - 1).bit_length(), min(_BRAM_WIDTHS)), max(_BRAM_WIDTHS)
     return -(-bits // _BRAM_WIDTHS[min(rounded, deepest)]) * max(rounded // deepest, 1)
-
-
-def _constant_bits(buffer: Buffer) -> int:
-    """A ROM is only as wide as its values."""
-    dtype = buffer.dtype
-    if isinstance(dtype, Float) or dtype.bits > 64 or not buffer.data:
-        return dtype.bits
-    values = np.frombuffer(buffer.data, storage.cell_dtype(dtype))
-    low, high = int(values.min()), int(values.max())
-    return min(bits_for(low, high, signed=low < 0), dtype.bits)
