@@ -6,7 +6,7 @@ or a double-buffered array, with one writer and one reader.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TypeAlias
 
 from hcl.ir.buffer import Buffer, Fifo
@@ -35,7 +35,7 @@ def has_tasks(block: Block) -> bool:
 
 
 def task_name(task: Stage, enclosing: str, buffers: Mapping[int, Buffer]) -> str:
-    """A task that is no stage of the user's is named after what it copies, or after its parent."""
+    """An unnamed task is named after the buffer that it copies, or after the enclosing stage."""
     match [stmt for stmt in task.body if not isinstance(stmt, Alloc)]:
         case [Transfer(target=target)]:
             return task.name or f"copy.{buffers[target].name}"
@@ -47,7 +47,7 @@ def may_return(block: Block) -> bool:
 
 
 def _declarations_and_rest(block: Block) -> tuple[Block, Block]:
-    """A Let may go first only if it needs nothing from memory, even through another Let."""
+    """A Let counts as a declaration if it reads no memory, even through another Let."""
     declarations, rest, loaded = [], [], set[int]()
     for stmt in block:
         if isinstance(stmt, Let) and (not is_pure(stmt.value) or variables(stmt.value) & loaded):
@@ -60,7 +60,7 @@ def _declarations_and_rest(block: Block) -> tuple[Block, Block]:
 
 
 def _tasks(block: Block) -> list[Block]:
-    """Each stage, each transfer, and each run of other statements."""
+    """Makes a task of each stage, each transfer, and each run of other statements."""
     tasks: list[Block] = []
     for stmt in block:
         if tasks and not any(isinstance(each, (Stage, Transfer)) for each in (tasks[-1][0], stmt)):
@@ -116,18 +116,16 @@ class Region:
         }
 
     def reconverging(self) -> set[int]:
-        """The channels between two tasks that another path joins too. Only these can deadlock."""
-        channels = self.channels()
-        return {
-            buffer
-            for buffer, ends in channels.items()
-            if _are_joined(ends, [pair for other, pair in channels.items() if other != buffer])
-        }
-
-
-def _are_joined(ends: _Ends, channels: Sequence[_Ends]) -> bool:
-    reached, size = {ends[0]}, 0
-    while len(reached) > size:
-        size = len(reached)
-        reached |= {task for pair in channels if reached.intersection(pair) for task in pair}
-    return ends[1] in reached
+        """Returns the channels on reconvergent paths. Only these can cause a deadlock."""
+        # A spanning forest grows one channel at a time. Each task has its tree, and the channels on
+        # the way to that tree's root. A channel within one tree closes a cycle.
+        trees = {at: (at, set[int]()) for at in range(len(self.tasks))}
+        on_cycles: set[int] = set()
+        for buffer, (writer, reader) in self.channels().items():
+            (root, up), (other, down) = trees[writer], trees[reader]
+            path = up ^ down ^ {buffer}
+            if root == other:
+                on_cycles |= path
+            else:
+                trees |= {at: (root, own ^ path) for at, (r, own) in trees.items() if r == other}
+        return on_cycles

@@ -16,12 +16,12 @@ from hcl.passes.analysis.banking import is_block_sized
 
 _LARGEST_STACK_BYTES = 1 << 14
 _DATA_COLUMNS = 88
-# `textwrap` breaks at spaces, so those inside one element hide as this character meanwhile.
-_GLUE = "\0"
+# `textwrap` breaks at spaces, so this character stands for the spaces inside one element.
+_UNBREAKABLE_SPACE = "\0"
 
 
 def scalar_buffers(body: Block) -> set[int]:
-    """The one-element locals that print as plain variables, since their indices cannot fail."""
+    """Finds the local buffers that print as variables: one element, and no index check."""
     statements = list(walk(body))
     nodes = (*statements, *all_expressions(body))
     accesses = (node for node in nodes if isinstance(node, (Load, Store, Pop)))
@@ -49,10 +49,10 @@ def parameter(buffer: Buffer, name: str, is_scalar: bool, is_written: bool) -> s
 
 
 def declaration(buffer: Buffer, name: str, is_scalar: bool) -> list[str]:
-    """The lines that declare a buffer. The caller adds `static` where `is_static` says so."""
+    """Returns the lines that declare a buffer. The caller adds `static` if `is_static` holds."""
     head = _declarator(buffer, name, is_scalar)
     if isinstance(buffer, Fifo):
-        # C simulation's warnings call a stream by this name.
+        # C simulation uses this name in its warnings about the stream.
         return [f'{head}("{name}");']
     if buffer.data is None:
         return [f"{head};"]
@@ -67,7 +67,7 @@ def is_static(buffer: Buffer) -> bool:
     """Whether a writable array is kept off the stack."""
     if isinstance(buffer, Fifo) or buffer.data is not None:
         return False
-    # Shifts and transfers copy elements that nothing wrote; static ones are defined at no cost.
+    # Shifts and transfers may copy unwritten elements, which are defined only in a static array.
     copies_unwritten = buffer.kind == Kind.REUSE or buffer.space in (Space.HOST, Space.DRAM)
     is_large = buffer.size * storage.cell_bytes(buffer.dtype) > _LARGEST_STACK_BYTES
     return is_large or (copies_unwritten and buffer.kind != Kind.TEMPORARY)
@@ -75,9 +75,9 @@ def is_static(buffer: Buffer) -> bool:
 
 def _braced(values: Sequence[str], shape: Sequence[int]) -> list[str]:
     if len(shape) == 1 or not values:
-        row = ", ".join(value.replace(" ", _GLUE) for value in values)
+        row = ", ".join(value.replace(" ", _UNBREAKABLE_SPACE) for value in values)
         wrapped = textwrap.wrap(row, _DATA_COLUMNS, break_long_words=False, break_on_hyphens=False)
-        lines = [line.replace(_GLUE, " ") for line in wrapped]
+        lines = [line.replace(_UNBREAKABLE_SPACE, " ") for line in wrapped]
         if len(lines) <= 1:
             return ["{" + "".join(lines) + "}"]
     else:
@@ -109,14 +109,14 @@ def storage_pragmas(buffer: Buffer, name: str) -> list[str]:
     return [f"bind_storage variable={name} type={kind} impl={buffer.space}"]
 
 
-def alias(buffer: Buffer, name: str, home: str) -> str:
-    return f"{_declarator(buffer, f'(&{name})', False)} = {home};  // Never in use together."
+def alias(buffer: Buffer, name: str, owner: str) -> str:
+    return f"{_declarator(buffer, f'(&{name})', False)} = {owner};  // Never in use together."
 
 
 def interface_pragmas(
     buffers: Mapping[str, Buffer], scalars: Sequence[str], bursts: Mapping[int, int]
 ) -> list[str]:
-    """Pragmas for a kernel's parameters. Each AXI port has its own bundle, so bursts overlap."""
+    """Each AXI port gets its own bundle, so that the bursts of different ports can overlap."""
     streams = [name for name, buffer in buffers.items() if isinstance(buffer, StreamPort)]
     mapped = [name for name, b in buffers.items() if b.space == Space.DRAM and name not in streams]
     ports = [

@@ -1,4 +1,4 @@
-"""A printed C++ expression, with what is needed to put it safely inside another."""
+"""A printed C++ expression, with its type, its range and its precedence."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from hcl.codegen.hls.types import BOOL, CType
 from hcl.passes.analysis.ranges import Span
 
 
-class Binding(IntEnum):
+class Precedence(IntEnum):
     """Operator precedence, from lowest to highest."""
 
     CONDITIONAL = 0
@@ -23,13 +23,15 @@ class Binding(IntEnum):
 
 
 _OPERATORS = {
-    Binding.LOGICAL: {"and_then": "&&", "or_else": "||"},
-    Binding.BITWISE: {"and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>"},
-    Binding.COMPARISON: {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="},
-    Binding.SUM: {"add": "+", "sub": "-"},
-    Binding.PRODUCT: {"mul": "*", "div": "/", "rem": "%"},
+    Precedence.LOGICAL: {"and_then": "&&", "or_else": "||"},
+    Precedence.BITWISE: {"and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>"},
+    Precedence.COMPARISON: {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="},
+    Precedence.SUM: {"add": "+", "sub": "-"},
+    Precedence.PRODUCT: {"mul": "*", "div": "/", "rem": "%"},
 }
-_SYMBOLS = {op: (s, binding) for binding, group in _OPERATORS.items() for op, s in group.items()}
+_SYMBOLS = {
+    op: (s, precedence) for precedence, group in _OPERATORS.items() for op, s in group.items()
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,8 +41,8 @@ class Code:
     ctype: CType
     # Bounds on an integer, where they are tighter than its type's.
     bounds: Span | None = None
-    binding: Binding = Binding.ATOM
-    # For an operator or a conversion, which it is, and its operands.
+    precedence: Precedence = Precedence.ATOM
+    # The outermost operator or conversion, and its operands.
     op: str | None = None
     operands: tuple[Code, ...] = ()
 
@@ -56,11 +58,12 @@ class Code:
     def is_literal(self) -> bool:
         return self.text.rstrip("UL").isdigit()
 
-    def at_least(self, binding: int) -> str:
-        return self.text if self.binding >= binding else f"({self.text})"
+    def as_operand(self, precedence: int) -> str:
+        """Adds parentheses if the expression has a lower precedence than this."""
+        return self.text if self.precedence >= precedence else f"({self.text})"
 
     def assigned_to(self, ctype: CType) -> Code:
-        """An assignment converts by itself."""
+        """Drops a conversion that an assignment to `ctype` makes implicitly."""
         return self.operands[0] if self.op == "convert" and ctype == self.ctype else self
 
     def __str__(self) -> str:
@@ -68,7 +71,7 @@ class Code:
 
 
 def convert(code: Code, ctype: CType) -> Code:
-    """C++'s own conversion, which wraps an integer that does not fit."""
+    """Prints a C++ conversion, which wraps an integer that does not fit."""
     if code.ctype == ctype:
         return code
     keeps_bounds = not (ctype.is_fixed or code.ctype.is_fixed) and ctype.holds(code.span)
@@ -81,38 +84,38 @@ def call(function: str, ctype: CType, *arguments: object, bounds: Span | None = 
 
 
 def method(code: Code, name: str, ctype: CType) -> Code:
-    return Code(f"{code.at_least(Binding.ATOM)}.{name}()", ctype)
+    return Code(f"{code.as_operand(Precedence.ATOM)}.{name}()", ctype)
 
 
 def prefix(symbol: str, code: Code, ctype: CType, bounds: Span | None = None) -> Code:
-    return Code(symbol + code.at_least(Binding.ATOM), ctype, bounds, Binding.PREFIX)
+    return Code(symbol + code.as_operand(Precedence.ATOM), ctype, bounds, Precedence.PREFIX)
 
 
 def infix(op: str, a: Code, b: Code, ctype: CType, bounds: Span | None = None) -> Code:
-    """Adds brackets where C++ needs them, and where its precedence is easily misread."""
-    symbol, binding = _SYMBOLS[op]
+    """Adds parentheses where C++ needs them, and where its precedence is easily misread."""
+    symbol, precedence = _SYMBOLS[op]
 
     def operand(code: Code, is_left: bool) -> str:
-        if binding == Binding.LOGICAL:
-            return code.text if code.op == op else code.at_least(Binding.COMPARISON)
+        if precedence == Precedence.LOGICAL:
+            return code.text if code.op == op else code.as_operand(Precedence.COMPARISON)
         if code.ctype == BOOL:
-            return code.at_least(Binding.ATOM)
-        if binding == Binding.BITWISE:
-            return code.text if is_left and code.op == op else code.at_least(Binding.PREFIX)
-        return code.at_least(max(Binding.SUM, binding + (not is_left)))
+            return code.as_operand(Precedence.ATOM)
+        if precedence == Precedence.BITWISE:
+            return code.text if is_left and code.op == op else code.as_operand(Precedence.PREFIX)
+        return code.as_operand(max(Precedence.SUM, precedence + (not is_left)))
 
     text = f"{operand(a, True)} {symbol} {operand(b, False)}"
-    return Code(text, ctype, bounds, binding, op, (a, b))
+    return Code(text, ctype, bounds, precedence, op, (a, b))
 
 
 def assignment(target: Code, value: Code) -> str:
-    """With `+=` or `-=` where that means the same."""
+    """Prints an assignment, with `+=` or `-=` where that gives the same result."""
     if value.op in ("add", "sub"):
         old, change = value.operands
         if old.ctype.is_native and old.op == "convert" and old.ctype == value.ctype:
             # Widening the other operand widens the sum just as well.
             old, change = old.operands[0], convert(change, old.ctype)
-        # The headers' own `+=` is only trusted within one word.
+        # The `+=` of the `ap_` headers is relied on only up to 64 bits.
         is_plain = change.ctype.family == target.ctype.family and value.ctype.bits <= 64
         if is_plain and (old.text, old.ctype) == (target.text, target.ctype):
             return f"{target} {_SYMBOLS[value.op][0]}= {change}"
@@ -120,5 +123,5 @@ def assignment(target: Code, value: Code) -> str:
 
 
 def conditional(condition: Code, a: Code, b: Code, ctype: CType, bounds: Span | None) -> Code:
-    test, first, second = (code.at_least(Binding.LOGICAL) for code in (condition, a, b))
-    return Code(f"{test} ? {first} : {second}", ctype, bounds, Binding.CONDITIONAL)
+    test, first, second = (code.as_operand(Precedence.LOGICAL) for code in (condition, a, b))
+    return Code(f"{test} ? {first} : {second}", ctype, bounds, Precedence.CONDITIONAL)

@@ -1,4 +1,4 @@
-"""Conversions to and from floats and fixed point, where C++'s own differ from the IR's."""
+"""Prints the float and fixed-point conversions in which C++ differs from the IR."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _SAFE_EXPONENT = 120
 
 
 def to_bits(code: Code, dtype: Type) -> Code:
-    """The bits that `code` has as a float or fixed-point value of `dtype`, unsigned."""
+    """Reinterprets a float or fixed-point value of `dtype` as an unsigned integer."""
     if not isinstance(dtype, FixedPoint):
         word = native(False, dtype.bits)
         return call(f"hcl::bit_cast<{word}>", word, code)
@@ -30,7 +30,7 @@ def from_bits(code: Code, dtype: Type) -> Code:
 
 
 def float_to_integer(code: Code, bits: int) -> Code:
-    """The low bits of a float that is rounded toward zero."""
+    """Rounds a float toward zero, and keeps the low `bits` bits."""
     return call(f"hcl::float_to_int<{bits}>", ap_int(True, bits), code)
 
 
@@ -43,7 +43,7 @@ def float_to_fixed(code: Code, dtype: Type) -> Code:
 
 
 def fixed_to_integer(code: Code, bits: int) -> Code:
-    """The low bits of a value that is rounded down, where C++ would round toward zero."""
+    """Rounds down and keeps the low `bits` bits. A C++ cast would round toward zero."""
     if not code.ctype.is_fixed:
         return code
     if bits <= INT.bits:
@@ -61,7 +61,7 @@ def to_fixed(code: Code, target: CType) -> Code:
 
 
 def to_float(code: Code, target: CType) -> Code:
-    """Rounded once, to nearest."""
+    """Converts to a float with a single rounding, to nearest."""
     source = code.ctype
     if source.family == "float" or source.is_native:
         return call(str(target), target, code)

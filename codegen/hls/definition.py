@@ -1,4 +1,4 @@
-"""One function as text: its signature, the pragmas for its parameters, and its body."""
+"""Prints one function: its signature, the pragmas for its parameters, and its body."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from hcl.codegen.hls.buffers import interface_pragmas, parameter, partition_prag
 from hcl.codegen.hls.code import Code
 from hcl.codegen.hls.expressions import Expressions
 from hcl.codegen.hls.function import Function
-from hcl.codegen.hls.statements import Statements, spelled, variable_type
+from hcl.codegen.hls.statements import Statements, type_name, variable_type
 from hcl.codegen.hls.wrapping import COLUMNS, wrapped
 from hcl.codegen.names import Names
 from hcl.ir.buffer import Space
@@ -40,7 +40,7 @@ def definition(
     taken = (callee.name for callee in callees.values())
     names = Names(taken, expected=(buffer.name for buffer in module.buffers.values()))
     statements = Statements(module, function, callees, names, Names(), expressions)
-    parameters = _fill(module, function, statements, names, expressions)
+    parameters = _print_body(module, function, statements, names, expressions)
     opening = f"{linkage}{'bool' if function.returns_status else 'void'} {function.name}("
     signature = f"{opening}{', '.join(parameters)})"
     if len(signature) + 2 > COLUMNS:
@@ -64,7 +64,7 @@ def _connections(module: Module, kernel: Function, expressions: Expressions) -> 
                 yield f"{expressions.buffers[buffer.id]}:{memory}[{channel.number}]"
 
 
-def _fill(
+def _print_body(
     module: Module, function: Function, body: Statements, names: Names, expressions: Expressions
 ) -> list[str]:
     """Prints the body, and returns the parameters."""
@@ -83,7 +83,7 @@ def _fill(
         scalars.append(names.declare(label) if label else names.numbered("t"))
         bounds = expressions.ranges.of(var) if is_integer(var.dtype) else None
         expressions.variables[var.id] = Code(scalars[-1], ctype, bounds)
-        parameters.append(f"{spelled(ctype)} {scalars[-1]}")
+        parameters.append(f"{type_name(ctype)} {scalars[-1]}")
     bursts = {each.buffer: each.legal_beats for each in module.directives_of(Burst)}
     body.pragmas(
         [function.inlining] if function.inlining else interface_pragmas(ports, scalars, bursts)

@@ -1,7 +1,7 @@
 """IR expressions as C++.
 
-The IR spells out every widening. C++ and the `ap_` types widen by themselves, so the printer
-follows the C++ type and the range of what it has printed, and converts only where it must.
+In the IR every widening is a Cast. C++ and the `ap_` types widen implicitly, so the printer tracks
+the C++ type and the range of each subexpression, and prints a conversion only where one is needed.
 """
 
 from __future__ import annotations
@@ -9,9 +9,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from hcl.codegen.hls import conversions, integers
-from hcl.codegen.hls.code import Binding, Code, call, conditional, convert, infix, prefix
+from hcl.codegen.hls.code import Code, Precedence, call, conditional, convert, infix, prefix
 from hcl.codegen.hls.literals import initializer, integer_literal, literal, string_literal
-from hcl.codegen.hls.types import BOOL, INT, INT64, CType, ap_fixed, ap_int, ctype_of, grown
+from hcl.codegen.hls.types import BOOL, INT, INT64, CType, ap_fixed, ap_int, ctype_of, exact_type
 from hcl.ir import expr as e
 from hcl.ir import make, types
 from hcl.ir.types import FixedPoint, Float, integer, is_integer
@@ -37,12 +37,12 @@ class Expressions:
         self.widest = 0
 
     def value(self, expr: e.Expr) -> Code:
-        """The exact value of `expr`, in whichever C++ type is the most readable."""
+        """Prints the exact value of `expr`, in whichever C++ type is the most readable."""
         dtype = expr.dtype
         if is_integer(dtype):
-            code = self._unwrapped(expr, dtype.bits)
+            code = self._integer_bits(expr, dtype.bits)
             return integers.wrap(code, ctype_of(dtype), self.ranges.of(expr))
-        code = self._shared(expr) or (
+        code = self._any_type(expr) or (
             self._float(expr) if isinstance(dtype, Float) else self._fixed(expr)
         )
         self.widest = max(self.widest, code.ctype.bits)
@@ -51,16 +51,16 @@ class Expressions:
         return code
 
     def low_bits(self, expr: e.Expr, bits: int) -> Code:
-        """An integer that agrees with `expr` in its low `bits` bits."""
+        """Prints an integer that equals `expr` in its low `bits` bits."""
         if bits > expr.dtype.bits:
             return self.value(expr)
-        code = self._unwrapped(expr, bits)
+        code = self._integer_bits(expr, bits)
         if code.ctype.bits > expr.dtype.bits + _SPARE_BITS:
             return convert(code, ctype_of(expr.dtype))
         return code
 
     def assigned(self, expr: e.Expr, ctype: CType) -> Code:
-        """The right side of an assignment to a variable of `ctype`, which holds the value."""
+        """Prints the right side of an assignment. `ctype` must be able to hold the value."""
         if isinstance(expr, e.Const):
             return Code(initializer(expr.value, expr.dtype), ctype)
         if is_integer(expr.dtype) and ctype != BOOL:
@@ -75,7 +75,7 @@ class Expressions:
         if isinstance(expr, e.Const):
             return Code("true" if expr.value else "false", BOOL)
         code = self.value(expr)
-        if code.ctype == BOOL or code.binding == Binding.ATOM or code.op in e.BITWISE:
+        if code.ctype == BOOL or code.precedence == Precedence.ATOM or code.op in e.BITWISE:
             return code
         return integers.compare("ne", code, integer_literal(0))
 
@@ -89,8 +89,8 @@ class Expressions:
         is_known = low == high and index.operands and is_pure(index)
         return integer_literal(low) if is_known else self.value(index)
 
-    def _shared(self, expr: e.Expr) -> Code | None:
-        """The nodes that print alike for every type."""
+    def _any_type(self, expr: e.Expr) -> Code | None:
+        """Prints a node whose form does not depend on its type, and returns None for others."""
         match expr:
             case e.Const(value):
                 return literal(value, expr.dtype)
@@ -110,7 +110,7 @@ class Expressions:
             ctype, bounds = integers.common_type(a, b), hull(a.span, b.span)
         else:
             ctype, bounds = _arm_type(a, b) or ctype_of(expr.dtype), None
-        # C++ brings two native arms to one type, and finds that ambiguous for `ap_` arms.
+        # C++ converts two native arms to a common type. For `ap_` arms that is ambiguous.
         if not (a.ctype.is_native and b.ctype.is_native and ctype in (a.ctype, b.ctype)):
             a, b = convert(a, ctype), convert(b, ctype)
         elif a.ctype.signed != b.ctype.signed:
@@ -122,8 +122,8 @@ class Expressions:
             return self.low_bits(expr, expr.dtype.bits)
         return conversions.to_bits(self.value(expr), expr.dtype)
 
-    def _unwrapped(self, expr: e.Expr, bits: int) -> Code:
-        code = self._shared(expr) or self._integer(expr, bits)
+    def _integer_bits(self, expr: e.Expr, bits: int) -> Code:
+        code = self._any_type(expr) or self._integer(expr, bits)
         self.widest = max(self.widest, code.ctype.bits)
         return code
 
@@ -170,7 +170,7 @@ class Expressions:
         if op in e.DIVISIONS:
             return integers.divide(op, self.value(lhs), self.value(rhs))
         if op in ("min", "max"):
-            return integers.extreme(op, self.value(lhs), self.value(rhs))
+            return integers.min_or_max(op, self.value(lhs), self.value(rhs))
         if op == "shr":
             return integers.shift_right(self.value(lhs), self.value(rhs))
         if op == "shl":
@@ -204,7 +204,7 @@ class Expressions:
 
     def _fixed(self, expr: e.Expr) -> Code:
         dtype = expr.dtype
-        # A type's modes are for casts alone: arithmetic always wraps.
+        # Rounding and saturation apply only to casts. Arithmetic always wraps.
         plain = ctype_of(dtype).without_modes()
         match expr:
             case e.Cast(value) if isinstance(value.dtype, Float):
@@ -216,7 +216,7 @@ class Expressions:
             case e.Binary("add" | "sub" | "mul" as op, lhs, rhs):
                 a, b = self.value(lhs), integers.as_number(self.value(rhs))
                 a = integers.as_number(a) if b.ctype.is_fixed else _as_fixed(a)
-                exact = infix(op, a, b, grown(op, a.ctype, b.ctype))
+                exact = infix(op, a, b, exact_type(op, a.ctype, b.ctype))
             case e.Binary("div", lhs, rhs) if _fraction_bits(lhs) <= dtype.fracs:
                 exact = self._fixed_quotient(self.value(lhs), self.value(rhs), expr)
             case e.Unary(value, "neg"):
@@ -255,7 +255,7 @@ class Expressions:
 
 
 def _fraction_bits(expr: e.Expr) -> int:
-    """How many bits after the point can be other than zero."""
+    """Counts the fraction bits that may be nonzero."""
     fracs = expr.dtype.fracs
     if isinstance(expr, e.Cast) and expr.dtype.overflow == "wrap":
         return fracs if isinstance(expr.value.dtype, Float) else min(fracs, expr.value.dtype.fracs)
@@ -263,7 +263,7 @@ def _fraction_bits(expr: e.Expr) -> int:
 
 
 def _arm_type(a: Code, b: Code) -> CType | None:
-    """The type of one float or fixed-point arm, if it plainly holds the other."""
+    """Returns the type of one float or fixed-point arm, if that can hold the other arm."""
     if a.ctype == b.ctype or (a.ctype.is_fixed and b.text == "0"):
         return a.ctype
     return b.ctype if b.ctype.is_fixed and a.text == "0" else None

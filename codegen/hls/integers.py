@@ -1,6 +1,6 @@
-"""Integer operators, each in a C++ type where it is defined and gives the right bits.
+"""Prints each integer operator in a C++ type in which it is defined and gives the right result.
 
-A function that takes `bits` may get the bits above those wrong; the others are exact.
+A function that takes `bits` is exact only in that many low bits. The other functions are exact.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from hcl.codegen.hls.types import (
     CType,
     ap_int,
     ap_int_for,
-    grown,
+    exact_type,
     promoted,
     signed_type_for,
 )
@@ -44,12 +44,12 @@ def _negated(span: Span) -> Span:
 
 
 def _widen_one(a: Code, b: Code, ctype: CType) -> tuple[Code, Code]:
-    """Native operands that C++ will both bring to `ctype`."""
+    """Converts one native operand to `ctype`. C++ then converts the other implicitly."""
     return (a, convert(b, ctype)) if a.is_constant else (convert(a, ctype), b)
 
 
 def modular(op: str, a: Code, b: Code, bits: int) -> Code:
-    """`+ - * & | ^`, whose low bits depend on the operands' low bits alone."""
+    """Prints one of `+ - * & | ^`. Their low bits depend only on the operands' low bits."""
     if op in BITWISE and a.ctype == b.ctype == BOOL:
         return infix(op, a, b, INT, (0, 1))
     a, b = as_number(a), as_number(b)
@@ -69,7 +69,7 @@ def modular(op: str, a: Code, b: Code, bits: int) -> Code:
         if bits <= 64:
             return infix(op, *_widen_one(a, b, UINT64), UINT64)
         a = _as_ap_int(a)
-    return infix(op, a, b, grown(op, a.ctype, b.ctype), span)
+    return infix(op, a, b, exact_type(op, a.ctype, b.ctype), span)
 
 
 def negate(a: Code, bits: int) -> Code:
@@ -80,7 +80,9 @@ def negate(a: Code, bits: int) -> Code:
             return prefix("-", a, work)
         if not work.holds(span):
             a = convert(a, signed_type_for(a.span, span))
-    result = promoted(a.ctype) if a.ctype.is_native else grown("sub", ap_int(False, 1), a.ctype)
+    result = (
+        promoted(a.ctype) if a.ctype.is_native else exact_type("sub", ap_int(False, 1), a.ctype)
+    )
     return prefix("-", a, result, span)
 
 
@@ -103,7 +105,7 @@ def absolute(a: Code) -> Code:
 
 
 def common_type(a: Code, b: Code) -> CType:
-    """A type that holds both operands, preferably the type that one of them has."""
+    """Finds a type that holds both operands, preferably the type of one of them."""
     if a.ctype == b.ctype:
         return a.ctype
     choices = [promoted(a.ctype, b.ctype), INT64] if _are_native(a, b) else [a.ctype, b.ctype]
@@ -111,7 +113,7 @@ def common_type(a: Code, b: Code) -> CType:
     return next(fitting, ap_int_for(a.span, b.span))
 
 
-def extreme(op: str, a: Code, b: Code) -> Code:
+def min_or_max(op: str, a: Code, b: Code) -> Code:
     work = common_type(a, b)
     return call(f"std::{op}<{work}>", work, a, b, bounds=binary_span(op, a.span, b.span, work.bits))
 
@@ -123,17 +125,17 @@ def compare(op: str, a: Code, b: Code) -> Code:
         return (promoted(code.ctype) if _are_native(a, b) else code.ctype).signed
 
     # Like C++, the headers may compare a negative value with an unsigned one as unsigned.
-    def beside(code: Code, other: Code) -> Code:
+    def comparable(code: Code, other: Code) -> Code:
         is_safe = other.span[0] >= 0 and (other.is_literal or not _are_native(a, b))
         if is_signed(code) or not is_signed(other) or is_safe:
             return code
         return convert(code, signed_type_for(code.span))
 
-    return infix(op, beside(a, b), beside(b, a), BOOL)
+    return infix(op, comparable(a, b), comparable(b, a), BOOL)
 
 
 def divide(op: str, a: Code, b: Code) -> Code:
-    """`div`, `rem`, `floordiv` or `mod`."""
+    """Prints `div`, `rem`, `floordiv` or `mod`."""
     a, b = as_number(a), as_number(b)
     if min(a.span[0], b.span[0]) >= 0:
         op = {"floordiv": "div", "mod": "rem"}.get(op, op)
@@ -192,5 +194,5 @@ def shift_right(a: Code, count: Code) -> Code:
 
 
 def wrap(code: Code, ctype: CType, span: Span) -> Code:
-    """The value in `span` that has the low bits of `code`, as many as `ctype` has."""
+    """Truncates `code` to `ctype` if it may not fit. `span` bounds the result."""
     return code if ctype.holds(code.span) else replace(convert(code, ctype), bounds=span)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from hcl.codegen.hls.code import Binding, Code, call
+from hcl.codegen.hls.code import Code, Precedence, call
 from hcl.codegen.hls.types import INT, INT64, UINT64, ap_fixed, ap_int_for, ctype_of
 from hcl.ir import arithmetic
 from hcl.ir.arithmetic import Number, shortest_digits
@@ -14,7 +14,7 @@ _ESCAPES = {"\n": "\\n", "\t": "\\t", '"': '\\"', "\\": "\\\\"}
 
 
 def literal(value: Number, dtype: Type) -> Code:
-    """A float or a raw value of `dtype`, exactly, in the plainest type that holds it."""
+    """Prints a float or a raw value of `dtype` exactly, in the simplest type that holds it."""
     if isinstance(dtype, Float):
         return _float_literal(value, dtype)
     if isinstance(dtype, FixedPoint):
@@ -29,8 +29,8 @@ def integer_literal(value: int) -> Code:
             # Written in digits, it would be the negation of a number that does not fit.
             return Code(f"INT{ctype.bits}_MIN", ctype, span)
         if ctype.holds(span):
-            binding = Binding.PREFIX if value < 0 else Binding.ATOM
-            return Code(f"{value}{suffix}", ctype, span, binding)
+            precedence = Precedence.PREFIX if value < 0 else Precedence.ATOM
+            return Code(f"{value}{suffix}", ctype, span, precedence)
     wide = ap_int_for(span)
     return call(str(wide), wide, f'"{value % (1 << wide.bits):#x}"', 16, bounds=span)
 
@@ -42,7 +42,7 @@ def _float_literal(value: float, dtype: Type) -> Code:
     else:
         text = "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
         text = text if dtype == FLOAT32 else f"{float_format(dtype).c_name}({text})"
-    return Code(text, ctype, binding=Binding.PREFIX if text[0] == "-" else Binding.ATOM)
+    return Code(text, ctype, precedence=Precedence.PREFIX if text[0] == "-" else Precedence.ATOM)
 
 
 def _fixed_literal(raw: int, dtype: Type) -> Code:
@@ -58,7 +58,7 @@ def _fixed_literal(raw: int, dtype: Type) -> Code:
 
 
 def initializer(value: Number, dtype: Type) -> str:
-    """A value for a variable of `dtype`, whose declaration already names the type."""
+    """Prints the initial value of a variable, whose declaration already names `dtype`."""
     code = literal(value, dtype)
     if code.ctype.is_fixed and code.text.startswith(str(code.ctype)):
         return repr(arithmetic.cast(value, dtype, FLOAT64))
@@ -66,7 +66,7 @@ def initializer(value: Number, dtype: Type) -> str:
 
 
 def string_literal(text: str) -> str:
-    """ASCII source for the UTF-8 bytes of `text`."""
+    """Prints the UTF-8 bytes of `text` as a string literal in ASCII."""
     characters = map(chr, text.encode("utf-8", "backslashreplace"))
     body = "".join(_ESCAPES.get(c, c if " " <= c <= "~" else f"\\{ord(c):03o}") for c in characters)
     # Two question marks in a row could start a trigraph.
@@ -74,6 +74,6 @@ def string_literal(text: str) -> str:
 
 
 def comment(text: str) -> str:
-    """One line that stays a comment: nothing in `text` can end it or join it to the next."""
+    """Prints a line comment. Nothing in `text` can end it early or continue it on the next line."""
     printable = "".join(c if " " <= c <= "~" else ascii(c)[1:-1] for c in text).rstrip()
     return f"// {printable}." if printable.endswith(("\\", "??/")) else f"// {printable}"

@@ -1,4 +1,4 @@
-"""What goes above the functions: the headers and helpers that their text uses, and no others."""
+"""The top of a C++ file: the includes and helper functions that the rest of it uses."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def includes(source: str, widest: int) -> str:
 
 
 def prelude(functions: str, widest: int, own_header: str | None) -> list[str]:
-    """Paragraphs to put above `functions`, whose widest value has `widest` bits."""
+    """Returns the text to put above `functions`, whose widest value has `widest` bits."""
     helpers = _helpers_for(code := _STRING_OR_COMMENT.sub("", functions))
     paragraphs = [includes("\n".join([code, *helpers]), widest)]
     if _FLOAT.search(code):

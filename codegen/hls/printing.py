@@ -1,4 +1,4 @@
-"""Print and Assert formats as printf calls. A format is rebuilt, so the user's text stays text."""
+"""Prints a Print or an Assert as a printf call. The format is rebuilt, so user text is escaped."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def printf_arguments(format: str, values: Sequence[Expr], expressions: Expressio
 
 
 def _field(field: Conversion, value: Expr, expressions: Expressions) -> tuple[str, str]:
-    """A printf field and its argument."""
+    """Returns one printf conversion and its argument."""
     dtype, letter = value.dtype, field.letter
     ((flags, width, precision),) = _OPTIONS.findall(field.options)[:1]
     # C warns of a flag that is repeated or that another overrides.

@@ -1,4 +1,4 @@
-"""Recognises a store to some bits of an element, which the IR spells with masks."""
+"""Recognises a store to a bit slice of an element, which the IR writes with masks."""
 
 from __future__ import annotations
 

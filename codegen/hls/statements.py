@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
 from hcl.codegen.hls import buffers
-from hcl.codegen.hls.code import Binding, Code, assignment, convert
+from hcl.codegen.hls.code import Code, Precedence, assignment, convert
 from hcl.codegen.hls.expressions import Expressions
 from hcl.codegen.hls.function import Function, is_function
 from hcl.codegen.hls.literals import comment
@@ -24,8 +24,8 @@ from hcl.ir.walk import is_pure, walk
 from hcl.passes.analysis.ranges import Ranges
 
 # A larger bound comes from the type of some value, and says nothing about the loop.
-_MOST_COUNTED_TRIPS = 1 << 24
-_FOREIGN_HINTS = ("stencil", "systolic")
+_LARGEST_TRIP_COUNT = 1 << 24
+_UNSUPPORTED_HINTS = ("stencil", "systolic")
 
 
 def variable_type(var: Var, ranges: Ranges) -> CType:
@@ -34,7 +34,7 @@ def variable_type(var: Var, ranges: Ranges) -> CType:
     return BOOL if var.dtype == types.BOOL else ctype_of(var.dtype)
 
 
-def spelled(ctype: CType) -> str:
+def type_name(ctype: CType) -> str:
     return "int" if ctype == INT else str(ctype)
 
 
@@ -202,7 +202,7 @@ class Statements:
         self._silence_if_unread(let.id, name)
 
     def _silence_if_unread(self, node: int, name: str) -> None:
-        """Compilers warn of a variable that nothing reads."""
+        """Avoids the compiler's warning about a variable that is never read."""
         if node not in self._expressions.read:
             self.line(f"(void){name};")
 
@@ -212,7 +212,7 @@ class Statements:
         is_scalar = buffer.id in self._expressions.scalars
         lines = buffers.declaration(buffer, name, is_scalar)
         if buffers.is_static(buffer) and is_channel:
-            # Dataflow takes no static channel, and the simulation's stack is still too small.
+            # A dataflow channel cannot be static, but in C simulation it would overflow the stack.
             with self._simulation_only():
                 self.line("static")
         elif buffers.is_static(buffer):
@@ -231,11 +231,11 @@ class Statements:
         ctype = signed_type_for(ranges.of(loop.start), ranges.of(loop.stop))
         with self._names.scope():
             name = self._names.declare(loop.name)
-            setup = f"{spelled(ctype)} {name} = {expressions.assigned(loop.start, ctype)}"
+            setup = f"{type_name(ctype)} {name} = {expressions.assigned(loop.start, ctype)}"
             if is_pure(loop.stop):
                 bound = expressions.value(loop.stop)
                 is_plain = bound.ctype.is_native and bound.ctype.signed
-                stop = (bound if is_plain else convert(bound, ctype)).at_least(Binding.SUM)
+                stop = (bound if is_plain else convert(bound, ctype)).as_operand(Precedence.SUM)
             else:
                 # The body may change what the bound reads.
                 stop = self._names.declare(f"{name}_stop")
@@ -265,7 +265,7 @@ class Statements:
             if self._depth == 1 and self.lines and not self.lines[-1].lstrip().startswith("//"):
                 self.lines.append("")
             self.line(comment(f"Stage {stage.name}"))
-        for kind in filter(stage.hint, _FOREIGN_HINTS):
+        for kind in filter(stage.hint, _UNSUPPORTED_HINTS):
             self.line(comment(f"The {kind} hint has no meaning for Vivado or Vitis HLS."))
         if any(isinstance(each, s.Break) and each.target == stage.id for each in walk(stage.body)):
             # The braces keep the `goto` from jumping past a declaration.
@@ -290,18 +290,18 @@ class Statements:
         invocation = f"{callee.name}({', '.join(arguments)})"
         if callee.returns_status:
             with self._braces(f"if (!{invocation})"):
-                self._give_up()
+                self._return_early()
         else:
             self.line(f"{invocation};")
 
-    def _give_up(self) -> None:
-        # In hardware, what is left in a FIFO would be there for the next call.
+    def _return_early(self) -> None:
+        # In hardware, the next call would read the elements that are left in a FIFO.
         for fifo in self._fifos:
             self.line(f"while (!{fifo}.empty()) {fifo}.read();")
         self.line("return false;" if self._function.returns_status else "return;")
 
     def _transfer(self, transfer: s.Transfer) -> None:
-        """Consecutive addresses under a pipelined innermost loop, from which HLS infers a burst."""
+        """Copies consecutive addresses in a pipelined loop, from which HLS infers a burst."""
         expressions, ends = self._expressions, (transfer.target, transfer.source)
         source_buffer = self._module.buffers[transfer.source]
         shape, ctype = source_buffer.shape, ctype_of(source_buffer.dtype)
@@ -318,7 +318,7 @@ class Statements:
                     subscripts += "[0]"
                     continue
                 i, label = self._names.numbered("i"), self._labels.declare(f"copy_{target_name}")
-                counter = spelled(signed_type_for((0, extent)))
+                counter = type_name(signed_type_for((0, extent)))
                 head = f"{label}: for ({counter} {i} = 0; {i} < {extent}; {i}++)"
                 loops.enter_context(self._braces(head))
                 subscripts += f"[{i}]"
@@ -346,14 +346,14 @@ class Statements:
         else:
             with self._braces(head):
                 self._print(check)
-                self._give_up()
+                self._return_early()
 
 
 def _loop_pragmas(loop: s.For, ranges: Ranges) -> Iterator[str]:
     if loop.extent is None:
         # Without this, a synthesis report gives no latency for the loop or for anything around it.
         least, most = ranges.extent(loop)
-        if 0 < most <= _MOST_COUNTED_TRIPS:
+        if 0 < most <= _LARGEST_TRIP_COUNT:
             yield f"loop_tripcount min={least} max={most}"
     if pipeline := loop.hint("pipeline"):
         yield f"pipeline II={pipeline.amount}" + " style=flp" * bool(loop.hint("flush"))

@@ -21,24 +21,26 @@ from hcl.ir.walk import (
 
 def tidied(body: Block, scalars: Collection[int]) -> Block:
     """`scalars` are the buffers that print as plain variables."""
-    # A tensor that only kernels share still has a host buffer, of which compilers would warn.
-    return _arranged(without_allocs(body, buffers_declared(body) - buffers_used(body)), scalars)
+    # A tensor that only kernels use has an unused host buffer, which would cause a warning.
+    return _tidy_block(without_allocs(body, buffers_declared(body) - buffers_used(body)), scalars)
 
 
 def ids_read(body: Block) -> set[int]:
-    """The buffers and variables that something reads."""
+    """Returns the ids of the buffers and variables that are read."""
     return buffers_read(body) | {e.id for e in all_expressions(body) if isinstance(e, Var)}
 
 
-def _arranged(block: Block, scalars: Collection[int]) -> Block:
-    block = tuple(map_blocks(s, lambda inner: _arranged(inner, scalars)) for s in _joined(block))
+def _tidy_block(block: Block, scalars: Collection[int]) -> Block:
+    block = tuple(
+        map_blocks(s, lambda inner: _tidy_block(inner, scalars)) for s in _merge_branches(block)
+    )
     if has_tasks(block):
         return block
-    return _declared_late([_untitled(stmt, scalars) for stmt in block], scalars)
+    return _declare_at_first_use([_drop_heading(stmt, scalars) for stmt in block], scalars)
 
 
-def _joined(block: Block) -> Block:
-    """Neighbouring branches on one condition become one."""
+def _merge_branches(block: Block) -> Block:
+    """Merges adjacent branches that test the same condition."""
     result: list[Stmt] = []
     for stmt in block:
         last = result[-1] if result else None
@@ -51,7 +53,7 @@ def _joined(block: Block) -> Block:
     return tuple(result)
 
 
-def _untitled(stmt: Stmt, scalars: Collection[int]) -> Stmt:
+def _drop_heading(stmt: Stmt, scalars: Collection[int]) -> Stmt:
     """A stage that only gives a scalar its value needs no heading."""
     match stmt:
         case Stage(body=(Store() as store,), hints=()) if store.buffer in scalars:
@@ -59,7 +61,7 @@ def _untitled(stmt: Stmt, scalars: Collection[int]) -> Stmt:
     return stmt
 
 
-def _declared_late(block: list[Stmt], scalars: Collection[int]) -> Block:
+def _declare_at_first_use(block: list[Stmt], scalars: Collection[int]) -> Block:
     """Declares each scalar just before its first use, which can then be its initial value."""
     result: list[Stmt] = []
     waiting: dict[int, Alloc] = {}

@@ -1,4 +1,4 @@
-"""C++ types: how each is spelled, and which one an operator gives."""
+"""C++ types: their names, their ranges, and the result type of each operator."""
 
 from __future__ import annotations
 
@@ -92,23 +92,23 @@ def ctype_of(dtype: Type) -> CType:
 
 
 def ap_int_for(*spans: Span) -> CType:
-    """The narrowest `ap_int` or `ap_uint` that holds these values."""
+    """Returns the narrowest `ap_int` or `ap_uint` that holds these values."""
     low, high = hull(*spans)
     return ap_int(low < 0, bits_for(low, high, low < 0))
 
 
 def signed_type_for(*spans: Span) -> CType:
-    """A signed type that holds these values: a native one if there is one."""
+    """Finds a signed type that holds these values, and prefers a native one."""
     return next((t for t in (INT, INT64) if t.holds(*spans)), ap_int_for((-1, 0), *spans))
 
 
 def promoted(*types: CType) -> CType:
-    """The type in which C++ computes on native operands."""
+    """Applies C++'s usual arithmetic conversions to native operand types."""
     return max((t if t.bits >= 32 else INT for t in types), key=lambda t: (t.bits, not t.signed))
 
 
-def grown(op: str, a: CType, b: CType) -> CType:
-    """The type that the `ap_` headers give to a result. It is wide enough to be exact."""
+def exact_type(op: str, a: CType, b: CType) -> CType:
+    """Returns the result type in the `ap_` headers, which is wide enough to be exact."""
     signed = a.signed or b.signed
     if op == "mul":
         bits, fracs = a.bits + b.bits, a.fracs + b.fracs

@@ -1,4 +1,4 @@
-"""Respells the pragmas that Vivado HLS knows by other names than Vitis HLS does."""
+"""Rewrites Vitis HLS pragmas in the older syntax of Vivado HLS."""
 
 from __future__ import annotations
 

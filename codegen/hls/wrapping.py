@@ -6,7 +6,7 @@ import re
 
 COLUMNS = 100
 _INDENT = 4
-# Nothing but a space outside a literal is ever replaced, so the code means the same.
+# Only spaces outside literals become line breaks, so the meaning never changes.
 _TOKEN = re.compile(
     r""" "(?:[^"\\]|\\.)*" | '.'    # a literal, which is passed over
     | <[^<>()]*>(?=[( ]\S)          # and so are a template's arguments
@@ -14,28 +14,11 @@ _TOKEN = re.compile(
     | (?<=[,;=])[ ] | [ ](?=\S\S?[ ])""",
     re.VERBOSE,
 )
-_LOOSEST_FIRST = (
-    "?",
-    ":",
-    "||",
-    "&&",
-    "|",
-    "^",
-    "&",
-    "==",
-    "!=",
-    "<",
-    "<=",
-    ">",
-    ">=",
-    "+",
-    "-",
-    "*",
-)
+_BY_PRECEDENCE = "? : || && | ^ & == != < <= > >= + - *".split()  # noqa: SIM905
 
 
 def wrapped(line: str) -> str:
-    """Breaks at the last space that fits, of those with the fewest brackets around them."""
+    """Breaks at the last space that fits, among those that are least deeply nested."""
     indent = len(line) - len(line.lstrip())
     if len(line) <= COLUMNS or line[indent:].startswith(("#", "//")):
         return line
@@ -54,7 +37,7 @@ def wrapped(line: str) -> str:
 
 
 def _breaks(line: str) -> dict[int, tuple[int, int]]:
-    """For each space where a line may end, its depth in brackets and how tightly it binds."""
+    """Maps each possible break to its nesting depth and the precedence of its operator."""
     found, depth = {}, 0
     for token in _TOKEN.finditer(line):
         depth += (token[0] in "([") - (token[0] in ")]")
@@ -63,7 +46,7 @@ def _breaks(line: str) -> dict[int, tuple[int, int]]:
             if line[token.start() - 1] in ",;":
                 found[token.start()] = depth, -1
             elif line.endswith((" =", " +=", " -="), 0, token.start()):
-                found[token.start()] = depth, len(_LOOSEST_FIRST)
-            elif operator in _LOOSEST_FIRST:
-                found[token.start()] = depth, _LOOSEST_FIRST.index(operator.replace("-", "+"))
+                found[token.start()] = depth, len(_BY_PRECEDENCE)
+            elif operator in _BY_PRECEDENCE:
+                found[token.start()] = depth, _BY_PRECEDENCE.index(operator.replace("-", "+"))
     return found

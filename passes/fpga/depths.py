@@ -31,10 +31,10 @@ class Counters(Protocol):
 # Runs a design at some depths, with some of its FIFOs unbounded.
 Trial: TypeAlias = Callable[[Mapping[int, int], Collection[int]], Counters]
 
-# A search starts no new trial after this many pushes and pops: several seconds.
+# A search starts no new trial after this many pushes and pops, which take several seconds.
 MOST_STEPS = 1_500_000_000
-_FIRST_RING, _GROWTH = 1024, 4
-# What synthesis gives a stream unless told otherwise. A depth of 1 halves its rate.
+_FIRST_UNBOUNDED_DEPTH, _GROWTH = 1024, 4
+# The default depth of a stream in HLS tools. A depth of 1 halves the throughput.
 _USUAL_DEPTH = 2
 
 
@@ -47,7 +47,7 @@ class Smallest:
 
 
 def deepest_useful(fifo: Buffer) -> int:
-    """The tasks of a loop's region may be an iteration apart; more room than that is never used."""
+    """Tasks in a loop are at most one iteration apart, so a deeper FIFO is never filled."""
     return max(2 * fifo.size, 1)
 
 
@@ -58,7 +58,7 @@ def cycles_of(counters: Counters) -> float:
 def smallest_depths(
     design: Design, trial: Trial, steps_each: int, fixed: Mapping[int, int]
 ) -> Smallest | None:
-    """Depths of which none can be lowered without losing cycles.
+    """Finds depths of which none can be lowered without making the design slower.
 
     Returns None if the design deadlocks at any depths, or if one trial takes too long.
     """
@@ -78,10 +78,10 @@ class _Search:
         self._steps += counters.steps()
         return counters
 
-    def _grown(
+    def _deepen(
         self, first: int, goal: float, endless: Collection[int] = ()
     ) -> tuple[dict[int, int], float]:
-        """Deepens the FIFOs that hold things up, until the goal is met or that cannot go on."""
+        """Deepens the FIFOs that stall their writers, until a run takes at most `goal` cycles."""
         depths = {fifo: min(first, limit) for fifo, limit in self._limits.items()}
         while True:
             counters = self._try(depths, endless)
@@ -105,10 +105,10 @@ class _Search:
             depths |= {fifo: min(depths[fifo] * _GROWTH, self._limits[fifo]) for fifo in full}
 
     def run(self) -> Smallest | None:
-        safe, fastest = self._grown(_FIRST_RING, math.inf, self._limits)
+        safe, fastest = self._deepen(_FIRST_UNBOUNDED_DEPTH, math.inf, self._limits)
         if fastest == math.inf:
             return None
-        depths, cycles = self._grown(_USUAL_DEPTH, fastest)
+        depths, cycles = self._deepen(_USUAL_DEPTH, fastest)
         if cycles > fastest and self._steps > MOST_STEPS:
             return Smallest(safe, int(fastest), is_least=False)
         for fifo in depths:
@@ -116,7 +116,7 @@ class _Search:
             while depths[fifo] - too_small > 1:
                 if self._steps > MOST_STEPS:
                     return Smallest(depths, int(cycles), is_least=False)
-                # Most FIFOs need next to nothing, so that is tried before bisecting.
+                # The default depth is enough for most FIFOs, so it is tried before bisecting.
                 is_first = too_small == 0 and depths[fifo] > _USUAL_DEPTH
                 depth = _USUAL_DEPTH if is_first else (too_small + depths[fifo]) // 2
                 if cycles_of(self._try({**depths, fifo: depth})) <= cycles:
@@ -127,7 +127,7 @@ class _Search:
 
 
 def most_moves(design: Design) -> int:
-    """A bound on the pushes and pops of one run."""
+    """Returns an upper bound on the pushes and pops of one run."""
     ranges = Ranges(design.module.body)
 
     def count(stmt: s.Stmt) -> int:
@@ -139,7 +139,7 @@ def most_moves(design: Design) -> int:
 
 
 def size_fifos(module: Module, design: Design, found: Smallest | None) -> Module:
-    """Gives a depth to each FIFO that has none, from what a search `found`, if anything."""
+    """Gives a depth to each FIFO that has none, from the result of a search if there is one."""
     depths = {}
     for stage, region in design.regions.items():
         spare = _in_flight(design, stage)
@@ -164,7 +164,7 @@ def with_depths(module: Module, depths: Mapping[int, int]) -> Module:
 
 
 def may_deadlock(module: Module) -> list[Fifo]:
-    """The FIFOs that cannot hold everything, between tasks that another path joins too."""
+    """Returns the FIFOs that lie on reconvergent paths and cannot hold their whole tensor."""
     regions = (each for stmt in walk(module.body) for each in blocks(stmt) if has_tasks(each))
     rejoining = {n for block in regions for n in Region(block, module.buffers).reconverging()}
     return [fifo for n, fifo in module.fifos.items() if n in rejoining and fifo.depth < fifo.size]
@@ -198,9 +198,11 @@ def entering_regions(block: s.Block) -> s.Block:
 
 def _iterations_differ(loop: s.For) -> bool:
     """Whether a loop's variable may decide which pushes and pops its body makes."""
-    control = (each for each in walk(loop.body) if isinstance(each, (s.For, s.If, s.Let)))
-    values = (value for each in control for value in expressions(each) if is_pure(value))
-    return loop.id in variables(*values)
+    control: set[int] = set()
+    for stmt in reversed(list(walk(loop.body))):
+        if isinstance(stmt, (s.For, s.If)) or (isinstance(stmt, s.Let) and stmt.id in control):
+            control |= variables(*filter(is_pure, expressions(stmt)))
+    return loop.id in control
 
 
 def _holds_tasks(stmt: s.Stmt) -> bool:
@@ -208,7 +210,7 @@ def _holds_tasks(stmt: s.Stmt) -> bool:
 
 
 def _in_flight(design: Design, region: int) -> int:
-    """The elements that a region's pipelines hold back if they stall whole on an empty input."""
+    """Counts the elements that stay in a region's pipelines while they stall on an empty input."""
     inside = (
         stmt.id for stmt in walk(design.module.stages[region].body) if isinstance(stmt, s.For)
     )

@@ -101,8 +101,8 @@ class _Planner:
                 return stmt
             if 0 < fifo.depth < fifo.size:
                 self.notes.append(
-                    f"{fifo.name} is deepened to {fifo.size:,} from its fifo_depth of "
-                    f"{fifo.depth:,}{cite(fifo.loc)}, because it is filled before it is emptied"
+                    f"the stages of {place.stage} take turns, so {fifo.name} is deepened to "
+                    f"{fifo.size:,} from its fifo_depth of {fifo.depth:,}{cite(fifo.loc)}"
                 )
             return replace(stmt, buffer=with_depth(fifo, max(fifo.depth, fifo.size, 1)))
 

@@ -140,7 +140,7 @@ class _Fifo:
         return buffers[reads[0].buffer], reads
 
     def _earlier_statements(self) -> list[Stmt]:
-        """What runs before the consumer, each time that it does; the latest comes first."""
+        """Lists the statements that always run before the consumer, latest first."""
         earlier: list[Stmt] = []
         for at in reversed(range(len(self._path))):
             parent = self._path[at - 1] if at else None
@@ -179,7 +179,7 @@ class _Fifo:
         return _Producer(stmt, access, times, order) if is_enough else None
 
     def _find_pops(self, producer: _Producer) -> _Pops:
-        """Pops go in the innermost loop for which no element is needed after a later one's pop."""
+        """Finds the innermost loop that can pop each element without replacing one still needed."""
         affine, problems = self._affine, []
         loops = shared_loops(self._reads)
         for count in range(len(loops), self._depth - 1, -1):
@@ -194,7 +194,9 @@ class _Fifo:
             pops = sets.first(used, time)
             if loop is None and max(sets.spreads(pops, self._elements)) > 1:
                 break
-            problem = self._overtaken(used, pops, time) or self._out_of_order(producer, pops, time)
+            problem = self._reused_too_late(used, pops, time) or self._out_of_order(
+                producer, pops, time
+            )
             if problem is None:
                 return self._before_the_loops(producer, count) or _Pops(loop, context, pops)
             problems.append(problem)
@@ -222,7 +224,7 @@ class _Fifo:
     def _element(self, point: dict[str, int], suffix: str = "") -> str:
         return f"{self._tensor.name}[{', '.join(str(point[e + suffix]) for e in self._elements)}]"
 
-    def _overtaken(self, used: Set, pops: Set, time: Sequence[str]) -> str | None:
+    def _reused_too_late(self, used: Set, pops: Set, time: Sequence[str]) -> str | None:
         """Describes an element that is read again after a later pop has replaced it, if any."""
         popped = sets.primed(pops, time).intersect(sets.before_primed(time, backwards=True))
         held = sets.forget(popped, [f"{name}p" for name in time])
@@ -312,7 +314,7 @@ class _Fifo:
         return Alloc(fifo, loc=loc), feeder, consumer
 
     def _needed_later(self) -> list[Set]:
-        """What the tensor's other FIFOs take, so that one stage can feed them all."""
+        """Returns the elements that the tensor's other FIFOs need, as one stage feeds them all."""
         module, found = self._module, []
         streams = (x for x in module.directives_of(Stream) if x.buffer == self._tensor.id)
         for other in (x.consumer for x in streams if x.consumer != self._consumer.id):
@@ -324,7 +326,7 @@ class _Fifo:
         return found
 
     def _pushing(self, body: Block, fifo: Buffer, producer: _Producer, needed: Set) -> Block:
-        """Only what the consumer will pop is pushed, so that nothing is left behind."""
+        """Pushes only the elements that the consumer pops, so that the FIFO ends up empty."""
         access = producer.access
         assert access is not None and producer.stmt is not None
         wanted = sets.forget(producer.times.intersect(needed), self._elements)
@@ -332,7 +334,7 @@ class _Fifo:
         test = sets.condition_expr(wanted, given, known)
 
         def push(stmt: Stmt) -> Stmt | Block:
-            if not isinstance(stmt, (Store, Push, Let)) or not _gives(stmt, access):
+            if not isinstance(stmt, (Store, Push, Let)) or not _has_value_of(stmt, access):
                 return stmt
             let = (
                 stmt if isinstance(stmt, Let) else Let(self._ids.fresh(), stmt.value, loc=stmt.loc)
@@ -354,14 +356,14 @@ class _Fifo:
         return visit(body)
 
 
-def _gives(stmt: Store | Push | Let, access: Access) -> bool:
+def _has_value_of(stmt: Store | Push | Let, access: Access) -> bool:
     """Whether a statement's value is the element of a producer's access."""
     place = stmt if access.is_write else stmt.value
     return isinstance(place, (Store, Load)) and place.buffer == access.buffer
 
 
 def _pipelined(stmt: Stmt) -> Stmt:
-    """No schedule can name a feeding stage, so its innermost loops move an element a cycle."""
+    """No schedule can name a feeding stage, so its innermost loops are always pipelined."""
     if isinstance(stmt, For) and not any(isinstance(each, For) for each in walk(stmt.body)):
         return replace(stmt, hints=stmt.hints_with(Hint("pipeline", 1)))
     return stmt

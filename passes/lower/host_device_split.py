@@ -18,25 +18,25 @@ _CALLER = -1
 
 @dataclass(frozen=True, slots=True)
 class Unit:
-    """Top-level statements that run in one place."""
+    """Top-level statements that must all run on the host, or all on the device."""
 
     body: Block
     reads: frozenset[int]
     writes: frozenset[int]
-    # The stages that it holds or lies in.
+    # The stages inside it and around it.
     stages: frozenset[int]
     in_device_scope: bool
 
 
 def find_units(module: Module) -> tuple[list[Alloc], list[Unit]]:
-    """The top-level declarations, and the statements in units that can be placed apart."""
+    """Splits the top level into declarations, and units that can be placed separately."""
     allocs: list[Alloc] = []
     consumers = {stream.consumer for stream in module.directives_of(Stream)}
     return allocs, _units(list(_flatten(module.body, False, allocs, consumers)))
 
 
 def _flatten(block: Block, on_device: bool, allocs: list[Alloc], named: set[int]) -> Iterator[Unit]:
-    """Top-level statements, out of any scopes that merely group them. Allocs go to `allocs`.
+    """Yields top-level statements, from inside scopes that only group them. Fills `allocs`.
 
     A stage in `named` stays whole, since a later pass must find it.
     """
@@ -62,10 +62,10 @@ def _is_group(stage: Stage) -> bool:
 def _units(statements: Sequence[Unit]) -> list[Unit]:
     """Joins each Let with the statements up to its last use, since only buffers can be copied."""
     units: list[Unit] = []
-    awaited: set[int] = set()
+    live_lets: set[int] = set()
     for unit in reversed(statements):
         (stmt,) = unit.body
-        if awaited:
+        if live_lets:
             later = units.pop()
             unit = Unit(
                 unit.body + later.body,
@@ -73,14 +73,14 @@ def _units(statements: Sequence[Unit]) -> list[Unit]:
                 unit.in_device_scope or later.in_device_scope,
             )
         units.append(unit)
-        awaited |= free_variables((stmt,)).keys()
+        live_lets |= free_variables((stmt,)).keys()
         if isinstance(stmt, Let):
-            awaited.discard(stmt.id)
+            live_lets.discard(stmt.id)
     return units[::-1]
 
 
 def _writer(move: Move, units: Sequence[Unit], module: Module) -> int:
-    """The unit that makes the value which a Move sends."""
+    """Finds the unit that writes the value which a Move sends."""
     writers = [at for at, unit in enumerate(units) if move.buffer in unit.writes]
     if move.stage is not None:
         end = max((at for at, unit in enumerate(units) if move.stage in unit.stages), default=-1)
@@ -114,17 +114,17 @@ def _moves(
 
 
 def choose_places(module: Module, units: Sequence[Unit]) -> list[str]:
-    """For each unit, "host" or "device". Unless a call decides, it runs where its inputs are."""
+    """Returns "host" or "device" for each unit. By default, it runs where its inputs are."""
     sent, forced = _moves(module, units)
     offloaded = {offload.stage for offload in module.directives_of(Offload)}
     places: list[str | None] = []
     last_writer: dict[int, int] = {}
-    feeders: list[set[int]] = []
+    producers: list[set[int]] = []
     for at, unit in enumerate(units):
         inputs = {(buffer, last_writer.get(buffer, _CALLER)) for buffer in unit.reads | unit.writes}
         arrives = {sent[value].place for value in inputs if value in sent}
-        feeders.append({value[1] for value in inputs - sent.keys()} - {_CALLER})
-        inherited = {places[w] for w in feeders[at] if not units[w].stages & offloaded}
+        producers.append({value[1] for value in inputs - sent.keys()} - {_CALLER})
+        inherited = {places[w] for w in producers[at] if not units[w].stages & offloaded}
         if unit.stages & offloaded:
             places.append("device")
         elif at in forced:
@@ -138,6 +138,6 @@ def choose_places(module: Module, units: Sequence[Unit]) -> list[str]:
         last_writer |= dict.fromkeys(unit.writes, at)
     # A unit that is still undecided runs on the same side as its consumer.
     for at in reversed(range(len(units))):
-        for writer in () if units[at].stages & offloaded else feeders[at]:
+        for writer in () if units[at].stages & offloaded else producers[at]:
             places[writer] = places[writer] or places[at]
     return [side or "host" for side in places]

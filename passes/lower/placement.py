@@ -1,4 +1,4 @@
-"""Puts the accelerator's statements in device scopes, and copies data across as they need it."""
+"""Puts the accelerator's statements in device scopes, and inserts the transfers that they need."""
 
 from __future__ import annotations
 
@@ -38,12 +38,10 @@ def place(module: Module) -> Module:
         return module
     allocs, units = find_units(module)
     if any(isinstance(each, (Move, Offload)) for each in module.directives):
-        params, body, next_id = _Copies(module, allocs, units, choose_places(module, units)).build()
+        params, body, next_id = _Placer(module, allocs, units, choose_places(module, units)).build()
     else:
-        params, next_id = (
-            tuple(param.in_space(Space.PORT) for param in module.params),
-            module.next_id,
-        )
+        params = tuple(param.in_space(Space.PORT) for param in module.params)
+        next_id = module.next_id
         statements = (*allocs, *(stmt for unit in units for stmt in unit.body))
         body = (OnDevice(_locals_in(statements, Space.CHIP)),)
     module = module.without(Move, Offload)
@@ -61,7 +59,7 @@ def _locals_in(block: Block, space: Space) -> Block:
     return rewrite(block, change)
 
 
-class _Copies:
+class _Placer:
     """Rebuilds the body, transferring a buffer whenever the side that needs it has a stale copy."""
 
     def __init__(
@@ -79,32 +77,26 @@ class _Copies:
         on_chip = (each for each in module.directives if isinstance(each, (Partition, Memory)))
         self._banked = {each.buffer for each in on_chip}
         self._in_dram: dict[int, Buffer] = {}
-        # The sides that hold the current value of each buffer.
-        self._fresh: dict[int, set[str]] = {param.id: {"host"} for param in module.params}
+        # Whether the host, the device or both hold the current value of each buffer.
+        self._valid_on: dict[int, set[str]] = {param.id: {"host"} for param in module.params}
 
     def build(self) -> tuple[tuple[Buffer, ...], Block, int]:
         params = self._module.params
         body: list[Stmt] = []
-        on_chip: dict[int, list[Stmt]] = {}
+        on_chip: list[list[Stmt]] = [[] for _ in self._regions]
         for position, buffer in enumerate(self._shared):
             users = [
                 at for at, (_, units) in enumerate(self._regions) if _any_uses(units, buffer.id)
             ]
             devices = [at for at in users if self._regions[at][0] == "device"]
             is_param = position < len(params)
-            is_kernel_local = len(users) == len(devices) == 1
-            if (
-                not is_param
-                and is_kernel_local
-                and not self._offload(self._regions[users[0]][1][0])
-            ):
-                on_chip.setdefault(users[0], []).append(
-                    Alloc(buffer.in_space(Space.CHIP), loc=buffer.loc)
-                )
+            is_kernel_local = not is_param and len(users) == len(devices) == 1
+            if is_kernel_local and not self._offload(self._regions[users[0]][1][0]):
+                on_chip[users[0]].append(Alloc(buffer.in_space(Space.CHIP), loc=buffer.loc))
                 continue
             if not is_param:
                 body.append(Alloc(buffer.in_space(Space.HOST), loc=buffer.loc))
-                self._fresh[buffer.id] = set() if buffer.data is None else {"host"}
+                self._valid_on[buffer.id] = set() if buffer.data is None else {"host"}
             if devices:
                 copy = self._copy(buffer, Space.DRAM)
                 if move := self._streamed.get(buffer.id):
@@ -117,23 +109,23 @@ class _Copies:
             shared = [buffer for buffer in self._in_dram if _any_uses(units, buffer)]
             needed = [buffer for buffer in shared if self._needs_old_value(units, buffer)]
             written = [b for b in shared if any(b in unit.writes for unit in units)]
-            body += [transfer for buffer in needed for transfer in self._bring(buffer, side)]
+            body += [transfer for buffer in needed for transfer in self._transfers_to(buffer, side)]
             if side == "host":
                 body += _locals_in(statements, Space.HOST)
             elif offload := self._offload(units[0]):
-                body += self._host_driven(statements, offload, shared)
+                body += self._launch_in_loop(statements, offload, shared)
             else:
                 kernel = self._kernel(_locals_in(statements, Space.CHIP), shared, needed, written)
-                body.append(OnDevice((*on_chip.get(at, ()), *kernel)))
-            self._fresh |= {buffer: {side} for buffer in written}
-        body += [transfer for param in params for transfer in self._bring(param.id, "host")]
+                body.append(OnDevice((*on_chip[at], *kernel)))
+            self._valid_on |= {buffer: {side} for buffer in written}
+        body += [transfer for param in params for transfer in self._transfers_to(param.id, "host")]
         return tuple(param.in_space(Space.HOST) for param in params), tuple(body), self._ids.next
 
     def _offload(self, unit: Unit) -> Offload | None:
         return next((each for each in self._offloads if path_to(unit.body, each.loop or 0)), None)
 
-    def _host_driven(self, body: Block, offload: Offload, shared: Sequence[int]) -> Block:
-        """The outer loops run on the host, which starts the device in each iteration."""
+    def _launch_in_loop(self, body: Block, offload: Offload, shared: Sequence[int]) -> Block:
+        """The outer loops run on the host, which launches a kernel in each iteration."""
         loop = self._module.loops[offload.loop or 0]
         outer = replace_loop(body, loop.id, (replace(loop, body=()),))
         if buffers_used(outer) or buffers_declared(outer) or escaping_breaks(loop.body):
@@ -147,7 +139,7 @@ class _Copies:
                 raise ScheduleError(
                     f"cannot offload the body of {loop.name}: "
                     f"{request.name}{cite(request.loc)} would "
-                    "have to last from one start of the device to the next. Offload an outer loop",
+                    "have to last from one kernel launch to the next. Offload an outer loop",
                     offload.loc,
                 )
         dram = {buffer: self._in_dram[buffer].id for buffer in shared}
@@ -161,11 +153,11 @@ class _Copies:
         copy = buffer.derived(self._ids.fresh(), name, Kind.COPY, buffer.shape, buffer.loc)
         return replace(copy, origin=buffer.id).in_space(space)
 
-    def _bring(self, buffer: int, side: str) -> list[Stmt]:
-        fresh = self._fresh[buffer]
-        if side in fresh or not fresh:
+    def _transfers_to(self, buffer: int, side: str) -> list[Stmt]:
+        valid_on = self._valid_on[buffer]
+        if side in valid_on or not valid_on:
             return []
-        fresh.add(side)
+        valid_on.add(side)
         copy = self._in_dram[buffer].id
         return [Transfer(buffer, copy) if side == "device" else Transfer(copy, buffer)]
 

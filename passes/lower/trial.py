@@ -1,4 +1,4 @@
-"""Makes a program safe to run on random inputs."""
+"""Prepares a program for a trial run on random inputs."""
 
 from __future__ import annotations
 

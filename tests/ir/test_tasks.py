@@ -1,9 +1,15 @@
 """The text form and the verifier's rules for tasks, shared memories and timing statements."""
 
+import random
+
+import numpy as np
 import pytest
 
 import hcl
-from hcl.ir.stmt import Request, Spend
+from hcl.ir.buffer import Fifo
+from hcl.ir.dataflow import Region
+from hcl.ir.expr import Const
+from hcl.ir.stmt import Alloc, Push, Request, Spend, Stage
 from hcl.ir.walk import walk
 from hcl.passes.fpga.timing.control import analyse_timing
 from hcl.targets.fpga import load_costs
@@ -59,3 +65,22 @@ def test_a_timed_module_parses_back_and_builds():
 def test_a_task_may_use_a_copy_whose_origin_is_out_of_scope():
     copy = "alloc B@2: int8[4] kind copy of T@5 in bram"
     hcl.parse(f"{HEAD}device {{ {copy} stage a@3 task {WRITE} }} alloc T@5: int8[4] in host end")
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_channel_reconverges_if_its_tasks_stay_connected_without_it(seed):
+    rng = random.Random(seed)
+    ends = {10 + n: sorted(rng.sample(range(7), 2)) for n in range(rng.randint(3, 9))}
+    fifos = {n: Fifo(n, "Q", hcl.Int(8), (1,)) for n in ends}
+    tasks = [
+        Stage(at, "", tuple(Push(n, Const(0)) for n in ends if at in ends[n])) for at in range(7)
+    ]
+
+    def stays_connected(channel):
+        joined = np.eye(7, dtype=int)
+        for a, b in (pair for n, pair in ends.items() if n != channel):
+            joined[a, b] = joined[b, a] = 1
+        return np.linalg.matrix_power(joined, 7)[tuple(ends[channel])] > 0
+
+    region = Region((*map(Alloc, fifos.values()), *tasks), fifos)
+    assert region.reconverging() == set(filter(stays_connected, ends))

@@ -164,7 +164,7 @@ def test_without_dataflow_a_fifo_holds_everything(program, wanted, why):
     assert "#pragma HLS dataflow" not in text
     assert list(depths(text).values()) == [24]
     assert f"// Note: the stages of top run one after another, since {why}\n" in text
-    assert "its depth is 24 in place of the fifo_depth of 2" in text
+    assert "is deepened to 24 from its fifo_depth of 2" in text
     assert len(stage_functions(text)) == 2
 
 
