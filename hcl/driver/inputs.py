@@ -19,6 +19,9 @@ from hcl.runtime.arguments import array_for
 from hcl.support.errors import APIError
 from hcl.trace.state import is_named
 
+# `Pattern.SCALED` multiplies floats by powers of two up to this one, and down to its inverse.
+_SCALE_BITS = 14
+
 
 class Pattern(StrEnum):
     """A way to fill an array. Each value completes the phrase "with ..." in a message."""
@@ -26,7 +29,12 @@ class Pattern(StrEnum):
     RANDOM = "random inputs"
     HIGHEST = "each input at its highest value"
     LOWEST = "each input at its lowest value"
+    HIGH_LOW = "the inputs alternately at their highest and lowest values"
+    LOW_HIGH = "the inputs alternately at their lowest and highest values"
+    ENDS = "each element at its lowest or highest value"
     SMALL = "small whole numbers as inputs"
+    SCALED = "inputs of very different sizes"
+    DIAGONAL = "diagonally dominant matrices as inputs"
     EDGES = "inputs at the edges of their types"
     ANY_BITS = "inputs of random bits"
 
@@ -37,7 +45,10 @@ class Domain:
 
     low: float = -math.inf
     high: float = math.inf
-    has_zero: bool = True
+    # A divisor gets no zero, and no extra edges either, since the difference of two would be zero.
+    is_divisor: bool = False
+    # For an integer that the program reads as the bits of floats, their type.
+    floats: Type | None = None
 
 
 def named_arrays(params: Sequence[Buffer], inputs: Mapping[str, object] | None) -> dict[int, Array]:
@@ -63,10 +74,25 @@ def named_arrays(params: Sequence[Buffer], inputs: Mapping[str, object] | None) 
 def random_array(
     param: Buffer, domain: Domain, pattern: Pattern, generator: np.random.Generator
 ) -> Array:
-    draw = _floats if isinstance(param.dtype, Float) else _integers
-    array = Array(0, param.dtype)
-    array.cells = draw(param.dtype, param.size, domain, pattern, generator).reshape(param.shape)
+    dtype, kind, count = param.dtype, storage.cell_dtype(param.dtype), param.size
+    if isinstance(dtype, Float):
+        cells = _floats(dtype, count, domain, pattern, generator).reshape(param.shape)
+        if pattern == Pattern.DIAGONAL and is_square_matrix(param):
+            cells += np.eye(param.shape[-1], dtype=kind) * param.shape[-1]
+    elif domain.floats is not None:
+        count *= dtype.bits // domain.floats.bits
+        cells = _floats(domain.floats, count, Domain(), pattern, generator).view(kind)
+    else:
+        cells = _integers(dtype, count, domain, pattern, generator)
+    array = Array(0, dtype)
+    array.cells = cells.reshape(param.shape)
     return array
+
+
+def is_square_matrix(param: Buffer) -> bool:
+    """Most random matrices are too ill-conditioned for a solver's results to be compared."""
+    shape = param.shape
+    return isinstance(param.dtype, Float) and len(shape) > 1 and shape[-1] == shape[-2] > 1
 
 
 def _integers(
@@ -83,18 +109,19 @@ def _integers(
     edges = storage.encode([value for value in wanted if low <= value <= high], dtype)
     if pattern in (Pattern.HIGHEST, Pattern.LOWEST):
         cells = storage.encode([high if pattern == Pattern.HIGHEST else low], dtype).repeat(count)
-    elif pattern == Pattern.EDGES:
-        cells = generator.choice(edges, count)
+    elif pattern in (Pattern.ENDS, Pattern.EDGES):
+        cells = generator.choice(edges[:2] if pattern == Pattern.ENDS else edges, count)
     else:
         if dtype.bits <= 64:
             cells = generator.integers(low, high, count, edges.dtype, endpoint=True)
         else:
             wide = random.Random(generator.bytes(8))
             cells = storage.encode([wide.randint(low, high) for _ in range(count)], dtype)
-        # An eighth of the elements are edges, and every edge occurs if there is room.
-        places = generator.choice(count, max(count // 8, min(len(edges), count // 2)), False)
-        cells[places] = np.resize(edges, len(places))
-    if not domain.has_zero:
+        if not domain.is_divisor:
+            # An eighth of the elements are edges, and every edge occurs if there is room.
+            places = generator.choice(count, max(count // 8, min(len(edges), count // 2)), False)
+            cells[places] = np.resize(edges, len(places))
+    if domain.is_divisor:
         cells[cells == storage.encode([0], dtype)] = storage.encode([high or low], dtype)
     return cells
 
@@ -114,5 +141,9 @@ def _floats(
         return generator.choice(np.array([*sizes, *-sizes, np.nan], kind), count)
     if pattern in (Pattern.HIGHEST, Pattern.LOWEST):
         return np.full(count, high if pattern == Pattern.HIGHEST else low, kind)
+    if pattern == Pattern.ENDS:
+        return generator.choice(np.array([low, high], kind), count)
     values = generator.uniform(low, high, count)
+    if pattern == Pattern.SCALED and domain == Domain():
+        values = np.ldexp(values, generator.integers(-_SCALE_BITS, _SCALE_BITS + 1, count))
     return (np.rint(values) if pattern == Pattern.SMALL else values).astype(kind)

@@ -8,12 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import cycle
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hcl.driver.inputs import Domain, Pattern, random_array
+from hcl.driver.inputs import Domain, Pattern, is_square_matrix, random_array
 from hcl.driver.modules import module_of, unscheduled
 from hcl.ir.buffer import Buffer
 from hcl.ir.module import Module
@@ -59,6 +60,11 @@ _FEW_ITERATIONS, _ITERATIONS_PER_ELEMENT = 1 << 16, 64
 # A program that evaluates fewer expression nodes than this ends within seconds.
 _MOST_UNCOUNTED_WORK = 2e10
 _MOST_WIDENED, _FEW_ELEMENTS = 8, 16
+_WIDE_PATTERNS = (Pattern.SCALED, Pattern.DIAGONAL, Pattern.EDGES, Pattern.ANY_BITS)
+_ALTERNATING = {
+    Pattern.HIGH_LOW: (Pattern.HIGHEST, Pattern.LOWEST),
+    Pattern.LOW_HIGH: (Pattern.LOWEST, Pattern.HIGHEST),
+}
 # An element is drawn in 64 bits, and there is a copy for each run.
 _BYTES_TO_DRAW_AN_ELEMENT = 16
 
@@ -76,7 +82,9 @@ class Example:
     # Of the loops whose trip counts depend on data.
     iterations: int
     pattern: Pattern = Pattern.RANDOM
+    # What the random inputs were drawn from, and the same before any narrowing to avoid NaN.
     domains: Domains = field(default_factory=dict)
+    widest: Domains = field(default_factory=dict)
 
 
 class Reference:
@@ -87,6 +95,7 @@ class Reference:
         layouts = ("simplify", "dead-code", "bounds", "layout") if module.directives else ()
         self.module = run_passes(module, layouts)
         self.params, self.written = self.module.params, buffers_written(self.module.body)
+        self.read = buffers_read(self.module.body)
         self._elements = sum(param.size for param in self.params)
         self._long_limit = compiler_options().most_trial_iterations
         few = _FEW_ITERATIONS + _ITERATIONS_PER_ELEMENT * self._elements
@@ -121,13 +130,13 @@ class Reference:
     def example(self, given: Mapping[int, Array], seed: int = 0) -> Example:
         """Draws the parameters that are not `given`, each from the widest domain that works."""
         free = [p.id for p in self.params if p.id not in given and p.bound is None]
-        read = buffers_read(self.module.body).intersection(free)
+        read = self.read.intersection(free)
 
         def attempt(domains: Domains, limit: int) -> Example:
             inputs = self._draw(given, domains, Pattern.RANDOM, seed)
             return replace(self.run(inputs, limit), domains=domains)
 
-        whole = dict.fromkeys(free, Domain())
+        whole = {param: self._wide_domains(param)[0] for param in free}
         if not read:
             return attempt(whole, self._long_limit if self._for_test_bench else INT64.highest)
         best = None
@@ -153,13 +162,15 @@ class Reference:
                     if self._quality(found) >= self._quality(best):
                         best = found
                         break
-        return best
+        control = {n: best.domains[n] for n in read if n in self._control.extents}
+        return replace(best, widest=dict.fromkeys(free, Domain()) | control)
 
     def _wide_domains(self, param: int) -> list[Domain]:
-        """The whole type, then what suits a divisor, a trip count and an index."""
+        """The whole type, then what suits a divisor, a trip count, an index and a linked list."""
         extent = self._control.extents.get(param, math.inf)
         ends = (extent + 1, extent, extent // 2 + 1) if extent < math.inf else (256,) * 3
-        return [Domain(), Domain(has_zero=False), *(Domain(0, end) for end in ends)]
+        whole = Domain(floats=self._control.floats.get(param))
+        return [whole, Domain(is_divisor=True), *(Domain(0, n) for n in ends), Domain(-1, ends[1])]
 
     def _candidates(self, read: set[int]) -> Iterator[tuple[dict[int, Domain], int]]:
         """Domains for the parameters that may have to be narrowed, and a limit on iterations."""
@@ -199,7 +210,8 @@ class Reference:
     def _draw(
         self, given: Mapping[int, Array], domains: Domains, pattern: Pattern, seed: int
     ) -> list[Array]:
-        arrays, room, read = [], physical_memory(), buffers_read(self.module.body)
+        arrays, room = [], physical_memory()
+        patterns = cycle(_ALTERNATING.get(pattern, (pattern,)))
         for at, param in enumerate(self.params):
             try:
                 if param.id in given:
@@ -210,7 +222,7 @@ class Reference:
                     arrays.append(Array(param.bound, param.dtype))
                 else:
                     # An output starts as noise, so that an element which is not written shows.
-                    own = pattern if param.id in read else Pattern.RANDOM
+                    own = next(patterns) if param.id in self.read else Pattern.RANDOM
                     generator = np.random.default_rng([seed, at])
                     arrays.append(random_array(param, domains[param.id], own, generator))
             except MemoryError:
@@ -228,21 +240,29 @@ class Reference:
         self, first: Example, seed: int, patterns: Sequence[Pattern] = tuple(Pattern)
     ) -> Iterator[Example]:
         """What one random draw is unlikely to reach, such as the largest value of a sum."""
-        read = buffers_read(self.module.body).intersection(first.domains)
+        read = self.read.intersection(first.domains)
         inputs = {param.id: x for param, x in zip(self.params, first.inputs, strict=True)}
         given = {n: array for n, array in inputs.items() if n not in first.domains}
         control = {n: inputs[n] for n in read if n in self._control.extents}
         has_few = any(inputs[n].cells.size < _FEW_ELEMENTS for n in read)
-        repeats = {Pattern.RANDOM: 3 * has_few, Pattern.EDGES: 1 + 3 * has_few}
+        drawn = [param for param in self.params if param.id in read]
+        has_floats = any(isinstance(param.dtype, Float) for param in drawn)
+        repeats = {
+            Pattern.RANDOM: 3 * has_few,
+            Pattern.EDGES: 1 + 3 * has_few,
+            Pattern.SCALED: has_floats or first.widest != first.domains,
+            Pattern.DIAGONAL: any(map(is_square_matrix, drawn)),
+            **dict.fromkeys(_ALTERNATING, len(read) > 1),
+        }
         rounds = [each for each in patterns for _ in range(repeats.get(each, 1))]
         for number, pattern in enumerate(rounds if read else (), start=seed + 1):
+            domains = first.widest if pattern in _WIDE_PATTERNS else first.domains
             # If the program stops, the parameters that control it keep their first values.
             for kept in [given, given | control][: 1 + (0 < len(control) < len(read))]:
                 with suppress(*FAULTS):
-                    drawn = self._draw(kept, first.domains, pattern, number)
-                    yield replace(
-                        self.run(drawn, self._short_limit + first.iterations), pattern=pattern
-                    )
+                    arrays = self._draw(kept, domains, pattern, number)
+                    example = self.run(arrays, self._short_limit + first.iterations)
+                    yield replace(example, pattern=pattern)
                     break
 
     @cached_property
@@ -256,12 +276,14 @@ class Reference:
 
     def bounds(self, example: Example) -> list[NDArray[Any]]:
         """For each element, the most by which a correct run may differ from the example."""
-        exact = [np.zeros(param.shape) for param in self.params]
+        bounds = [np.zeros(param.shape) for param in self.params]
         if not self.reorders and not any(map(varies_by_target, all_expressions(self.module.body))):
-            return exact
+            return bounds
         executable, params, sums = self._bounding
         added = {param.id: np.zeros(param.shape) for param in params[len(self.params) + 1 :]}
         executable(*copy.deepcopy(example.inputs), Array([0], INT64), *added.values())
-        pairs = zip(self.params, exact, strict=True)
-        found = (sum((added[n] for n in sums.get(param.id, ())), zeros) for param, zeros in pairs)
-        return [np.where(np.isnan(each), np.inf, each) for each in found]
+        for param, bound in zip(self.params, bounds, strict=True):
+            for part in sums.get(param.id, ()):
+                bound += added[part]
+            bound[np.isnan(bound)] = np.inf
+        return bounds

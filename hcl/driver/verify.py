@@ -6,7 +6,7 @@ import copy
 import io
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,8 @@ from hcl.targets.table import RUNNABLE_TARGETS
 
 # A program that evaluates more expression nodes than this is not run on further inputs.
 _MOST_REPEATED_WORK, _MOST_INTERPRETED_WORK = 2e7, 5e4
+# Agreement on the other patterns, whose elements are mostly alike, proves little.
+_VARIED = (Pattern.RANDOM, Pattern.SMALL, Pattern.SCALED, Pattern.DIAGONAL)
 
 
 def verify(
@@ -49,10 +51,7 @@ def verify(
     first = reference.example(named_arrays(reference.params, inputs), seed)
     reference.require_numbers(first)
     patterns = affordable_patterns(reference, first, target)
-    check_further(built, reference, reference.further_examples(first, seed, patterns))
-    # This run comes last, so that the report describes it.
-    built(*(results := copy.deepcopy(first.inputs)))
-    compare(reference, first, results, target)
+    check(built, reference, first, reference.further_examples(first, seed, patterns))
     return built
 
 
@@ -61,51 +60,59 @@ def affordable_patterns(reference: Reference, first: Example, target: str) -> li
     most = _MOST_INTERPRETED_WORK if target == "interpreter" else _MOST_REPEATED_WORK
     if reference.work(first) > most:
         # The bound on a long sum is wide, but whole numbers must add up exactly in any order.
-        return [Pattern.SMALL] * reference.has_reordered_sums
+        return [Pattern.SCALED, Pattern.DIAGONAL, *[Pattern.SMALL] * reference.has_reordered_sums]
     # Whether a sum of huge floats overflows depends on its order.
     extreme = (Pattern.EDGES, Pattern.ANY_BITS) if reference.reorders else ()
     return [pattern for pattern in Pattern if pattern not in extreme]
 
 
-def check_further(built: Executable, reference: Reference, examples: Iterable[Example]) -> None:
-    for example in examples:
-        floats = (each.cells for each in example.outputs if isinstance(each.dtype, Float))
-        if not reference.reorders or all(np.isfinite(cells).all() for cells in floats):
-            with redirect_stdout(io.StringIO()):
-                built(*(results := copy.deepcopy(example.inputs)))
-            with suppress(InconclusiveError):
-                compare(reference, example, results, built.target)
+def check(
+    built: Executable, reference: Reference, first: Example, further: Iterable[Example]
+) -> Sequence[Array]:
+    """Runs a build on each example, and returns its arguments after the run on `first`."""
+    is_proven = False
+    for example in further:
+        with redirect_stdout(io.StringIO()):
+            built(*(results := copy.deepcopy(example.inputs)))
+        is_checked = _compare(reference, example, results, built.target)
+        is_proven |= is_checked and example.pattern in _VARIED
+    # This run comes last, so that the report describes it.
+    built(*(results := copy.deepcopy(first.inputs)))
+    if not _compare(reference, first, results, built.target) and not is_proven:
+        raise InconclusiveError(
+            f"on {built.target} the results differ from the unscheduled program's, and on these "
+            f"inputs rounding could explain any difference; {GIVE_INPUTS}, or keep the order of "
+            "float sums, as autoschedule does with strict_float=True"
+        )
+    return results
 
 
-def compare(reference: Reference, example: Example, results: Sequence[Array], target: str) -> None:
-    """Raises unless each element is within its own bound. Most bounds are zero."""
+def _compare(reference: Reference, example: Example, results: Sequence[Array], target: str) -> bool:
+    """Raises unless each element is within its own bound. Returns whether any had a bound."""
     differing = [_differs(*pair) for pair in zip(results, example.outputs, strict=True)]
     if not any(each.any() for each in differing):
-        return
+        return True
     is_checked = False
     rows = reference.params, results, example.outputs, differing, reference.bounds(example)
-    for param, actual, expected, differs, bound in zip(*rows, strict=True):
+    for param, actual, expected, wrong, bound in zip(*rows, strict=True):
         got, want = actual.asnumpy(), expected.asnumpy()
+        wrong &= bound < np.inf
         with np.errstate(all="ignore"):
-            x, y = (each.astype(np.float64) if bound.any() else bound for each in (got, want))
-            # An infinity or a NaN agrees only with its like, whatever the bound.
-            is_close = (bound > 0) & np.isfinite(x) & np.isfinite(y) & (np.abs(x - y) <= bound)
-        if (wrong := differs & ~is_close).any():
+            inexact = wrong & (bound > 0)
+            # If either is infinite or NaN, so is the gap, and no finite bound covers it.
+            gaps = np.abs(got[inexact].astype(np.float64) - want[inexact].astype(np.float64))
+            wrong[inexact] = ~(gaps <= bound[inexact])
+        if wrong.any():
             at = tuple(np.argwhere(wrong)[0].tolist())
             inputs = f" with {example.pattern}" * (example.pattern != Pattern.RANDOM)
             allowed = f"; rounding explains a difference of {bound[at]:.3g} at most"
             raise ScheduleError(
                 f"on {target}{inputs}, {param.name}{list(at)} is {got[at]}, and the unscheduled "
-                f"program gives {want[at]}{allowed * bool(0 < bound[at] < np.inf)}",
+                f"program gives {want[at]}{allowed * bool(bound[at])}",
                 param.loc,
             )
         is_checked |= param.id in reference.written and bool(np.isfinite(bound).any())
-    if not is_checked:
-        raise InconclusiveError(
-            f"on {target} the results differ from the unscheduled program's, and on these inputs "
-            f"rounding could explain any difference; {GIVE_INPUTS}, or keep the order of float "
-            "sums with strict_float=True"
-        )
+    return is_checked
 
 
 def _differs(a: Array, b: Array) -> NDArray[Any]:

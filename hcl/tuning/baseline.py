@@ -15,7 +15,6 @@ from hcl.driver.inputs import Pattern, named_arrays
 from hcl.driver.reference import Example, Reference
 from hcl.driver.verify import affordable_patterns
 from hcl.ir.module import Module
-from hcl.ir.walk import buffers_read
 from hcl.lang.arrays import Array
 from hcl.schedule.schedule import Schedule
 
@@ -55,16 +54,18 @@ class Baseline:
         schedule: Schedule, inputs: Mapping[str, object], seed: int, *, has_knobs: bool
     ) -> Baseline:
         reference = Reference(schedule)
-        given, read = named_arrays(reference.params, inputs), buffers_read(reference.module.body)
+        given = named_arrays(reference.params, inputs)
         for param in reference.params if has_knobs else ():
             # Noise in an element that is never written would not survive a change of type.
-            if param.id not in read and param.bound is None:
+            if param.id not in reference.read and param.bound is None:
                 given.setdefault(param.id, Array(np.zeros(param.shape, np.uint8), param.dtype))
         reference.require_numbers(first := reference.example(given, seed))
         if not has_knobs:
-            patterns = affordable_patterns(reference, first, "cpu") or [Pattern.SMALL]
+            patterns = affordable_patterns(reference, first, "cpu")
+            # A trial may reorder sums that the given schedule does not.
+            patterns += [Pattern.SMALL] * (Pattern.SMALL not in patterns)
         elif sum(param.size for param in reference.params) > _MOST_ELEMENTS:
-            patterns = [Pattern.HIGHEST, Pattern.LOWEST]
+            patterns = [Pattern.HIGHEST, Pattern.LOWEST, Pattern.HIGH_LOW, Pattern.SCALED]
         else:
             patterns = list(Pattern)
         examples = [first, *reference.further_examples(first, seed, patterns)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import pkgutil
 import time
@@ -17,9 +16,8 @@ from hcl.devices.platforms import DeviceLike
 from hcl.driver.build import build
 from hcl.driver.inputs import named_arrays
 from hcl.driver.reference import Example, Reference
-from hcl.driver.verify import affordable_patterns, check_further, compare
+from hcl.driver.verify import affordable_patterns, check
 from hcl.ir.module import Module
-from hcl.lang.arrays import Array
 from hcl.lang.types import config
 from hcl.runtime.executable import Executable
 from hcl.schedule import saved
@@ -29,6 +27,7 @@ from hcl.support.source import raised_at
 from hcl.tuning import measuring
 from hcl.tuning.baseline import Baseline, Metric, digest_of
 from hcl.tuning.measuring import Stopwatch
+from hcl.tuning.reference_knobs import exact_design
 from hcl.tuning.trials import MEASURED, Choices, Decision, Trial, decide, labels
 
 
@@ -165,7 +164,12 @@ class Job:
     def _baseline(self, knobs: Choices | None) -> Baseline:
         if self.baseline is None:
             given = self.accuracy.reference if knobs is None else self.knob_values(knobs)
-            schedule = given if isinstance(given, Schedule) else self._called(given)
+            if isinstance(given, Schedule):
+                schedule = given
+            elif knobs is None and self.accuracy.max_error is None:
+                schedule = exact_design(self._called, self.knobs, given)
+            else:
+                schedule = self._called(given)
             self.baseline = Baseline.of(
                 schedule, self.inputs, self.seed, has_knobs=bool(self.knobs)
             )
@@ -185,13 +189,7 @@ class Job:
         examples = baseline.examples_for(schedule, reference)
         first, *further = examples or [self._own_example(reference)]
         patterns = affordable_patterns(reference, first, self.target)
-        check_further(built, reference, (each for each in further if each.pattern in patterns))
-        if self.target == "cpu":
-            (watch := Stopwatch(built, reference.module, first.inputs)).call()
-            results: Sequence[Array] = watch.arguments
-        else:
-            built(*(results := copy.deepcopy(first.inputs)))
-        compare(reference, first, results, self.target)
+        results = check(built, reference, first, (x for x in further if x.pattern in patterns))
 
         if examples is None:
             error = 0 if digest_of(schedule.unscheduled) == baseline.program else math.inf
@@ -208,6 +206,7 @@ class Job:
         figures = {"error": error} if error or max_error is not None else {}
         status, message = ("too inexact", problem) if error > (max_error or 0) else ("ok", "")
         if self.target == "cpu":
+            watch = Stopwatch(built, reference.module, first.inputs)
             figures["seconds"] = watch.measure(task.to_beat)
         else:
             figures |= measuring.simulated_figures(report := built.report().to_dict())

@@ -39,20 +39,19 @@ class Stopwatch:
         self._built, self.shortest = built, math.inf
         read, written = buffers_read(program.body), buffers_written(program.body)
         pairs = list(zip(program.params, before, strict=True))
-        self.arguments = [copy.deepcopy(array) for _, array in pairs]
+        self._arguments = [copy.deepcopy(array) for _, array in pairs]
         self._updated = [
             (argument.cells, array.cells)
-            for argument, (param, array) in zip(self.arguments, pairs, strict=True)
+            for argument, (param, array) in zip(self._arguments, pairs, strict=True)
             if param.id in read and param.id in written
         ]
 
-    def call(self) -> float:
+    def call(self) -> None:
         for cells, original in self._updated:
             cells[...] = original
         start = time.perf_counter()
-        self._built(*self.arguments)
-        self.shortest = min(self.shortest, taken := time.perf_counter() - start)
-        return taken
+        self._built(*self._arguments)
+        self.shortest = min(self.shortest, time.perf_counter() - start)
 
     def run_for(self, seconds: float) -> None:
         end = time.perf_counter() + seconds
@@ -62,7 +61,8 @@ class Stopwatch:
 
     def measure(self, to_beat: float) -> float:
         """Other work on the machine only ever adds time, so the shortest call counts."""
-        # The first call, which gave the results, may have taken twice as long as the next.
+        # The first call may take twice as long as the next.
+        self.call()
         if self.shortest < max(2 * _HOPELESS * to_beat, _TIMING_SECONDS):
             self.run_for(_TIMING_SECONDS)
         if self.shortest < _HOPELESS * to_beat:

@@ -6,9 +6,11 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
-from hcl.ir.expr import Binary, Expr, Load, Var
+from hcl.ir.expr import Binary, Bitcast, Expr, Load, Var
 from hcl.ir.module import Module
 from hcl.ir.stmt import Assert, For, Let, Store, While
+from hcl.ir.storage import cell_bytes
+from hcl.ir.types import Float, Type
 from hcl.ir.walk import (
     buffers_read,
     expressions,
@@ -27,12 +29,15 @@ class ControlInputs:
     extents: dict[int, float]
     # The loops whose trip counts depend on data, and the loops inside them.
     loops: frozenset[int]
+    # The integer parameters that are read as the bits of floats, with the type of those floats.
+    floats: dict[int, Type]
 
 
 def control_inputs(module: Module) -> ControlInputs:
     """Follows values through variables and buffers, but not through the conditions of branches."""
     inputs_of: dict[int, set[int]] = defaultdict(set)
     uses: list[tuple[Expr, float]] = []
+    words: dict[Type, set[int]] = defaultdict(set)
     for stmt in walk(module.body):
         own = expressions(stmt)
         if isinstance(stmt, (For, Let)):
@@ -46,6 +51,8 @@ def control_inputs(module: Module) -> ControlInputs:
                 uses += zip(node.indices, module.buffers[node.buffer].shape, strict=True)
             elif isinstance(node, Binary) and may_divide_by_zero(node):
                 uses.append((node.rhs, math.inf))
+            elif isinstance(node, Bitcast) and isinstance(node.dtype, Float):
+                words[node.dtype] |= _value_sources(node.value)
 
     by_extent: dict[float, set[int]] = defaultdict(set)
     for expr, extent in uses:
@@ -58,7 +65,18 @@ def control_inputs(module: Module) -> ControlInputs:
         bounds = _value_sources(*expressions(stmt)) if isinstance(stmt, For) else ()
         if reachable(bounds, inputs_of) & params or isinstance(stmt, While):
             loops |= {each.id for each in walk((stmt,)) if isinstance(each, (For, While))}
-    return ControlInputs(extents, frozenset(loops))
+    floats = {
+        param.id: dtype
+        for dtype, sources in words.items()
+        for param in module.params
+        if _is_made_of(param.dtype, dtype) and param.id in reachable(sources, inputs_of)
+    }
+    return ControlInputs(extents, frozenset(loops), floats)
+
+
+def _is_made_of(word: Type, part: Type) -> bool:
+    is_full = word.bits == 8 * cell_bytes(word)
+    return is_full and not isinstance(word, Float) and word.bits % part.bits == 0
 
 
 def _value_sources(*roots: Expr) -> set[int]:

@@ -52,6 +52,43 @@ def test_knobs_that_change_results_need_max_error(bits):
     assert hcl.tune(window_sum, knobs={"bits": bits}, max_error=2**32).knobs() == {"bits": 1}
 
 
+def approximated(drop=0, stride=1, terms=4, bits=32):
+    A, k = hcl.placeholder((8, 64), "A", "uint8"), hcl.reduce_axis(0, 64 // stride)
+
+    def row(i):
+        x = hcl.sum(A[i, k * stride] >> drop << drop, k, dtype="uint32")
+        return sum(hcl.cast(hcl.UInt(bits), x) >> n for n in range(terms))
+
+    return hcl.create_schedule([A, hcl.compute((8,), row, "B", "uint32")])
+
+
+@pytest.mark.parametrize(
+    ("knobs", "exact"),
+    [
+        ({"drop": [0, 4]}, [0]),
+        ({"stride": [1, 2]}, [1]),
+        ({"terms": [2, 4]}, [4]),
+        ({"bits": [4, 32]}, [32]),
+        ({"bits": [8, 12], "stride": [1, 4]}, [12, 1]),
+    ],
+    ids=str,
+)
+def test_the_largest_value_of_a_knob_need_not_be_the_exact_one(knobs, exact):
+    assert list(hcl.tune(approximated, knobs=knobs).knobs().values()) == exact
+
+
+def test_tune_sees_the_largest_difference_of_two_inputs():
+    def design(bits):
+        A, B = (hcl.placeholder((256,), name, "uint8") for name in "AB")
+        k = hcl.reduce_axis(0, 256)
+        total = hcl.compute((1,), lambda _: hcl.sum(hcl.abs(A[k] - B[k]), k) + 300, "S", "uint32")
+        return hcl.create_schedule(
+            [A, B, hcl.compute((1,), lambda _: total[0], dtype=f"uint{bits}")]
+        )
+
+    assert hcl.tune(design, knobs={"bits": [16, 17, 32]}, max_error=0).knobs() == {"bits": 17}
+
+
 def test_a_smaller_problem_is_not_a_faster_design():
     assert hcl.tune(squares, knobs={"size": [8, 64]}).knobs() == {"size": 64}
 

@@ -70,6 +70,78 @@ def test_a_fault_at_an_edge_is_caught(dtype, wrong, verify_as):
         verify_as(mapped(lambda x: x, dtype), mapped(wrong, dtype))
 
 
+def words_as_floats(formula, size):
+    return mapped(lambda x: formula(hcl.bitcast(x, F32)), "uint32", size, F32)
+
+
+@pytest.mark.parametrize("size", [4096, 1 << 23])
+def test_avoiding_nan_does_not_hide_a_wrong_top_bit(size, verify_as):
+    with pytest.raises(hcl.ScheduleError, match="the unscheduled program gives"):
+        verify_as(words_as_floats(lambda x: x, size), words_as_floats(hcl.abs, size))
+    wrong = mapped(lambda x: hcl.sqrt(x & 0xFFFFFF), "int32", size, F32)
+    with pytest.raises(hcl.ScheduleError, match="the unscheduled program gives"):
+        verify_as(mapped(hcl.sqrt, "int32", size, F32), wrong)
+
+
+@pytest.mark.parametrize("target", ["cpu", "interpreter"])
+def test_words_that_hold_floats_are_drawn_as_floats(target):
+    A, k = hcl.placeholder((4, 512), "A", "uint32"), hcl.reduce_axis(0, 512)
+    S = hcl.compute((4,), lambda i: hcl.sum(hcl.bitcast(A[i, k], F32), k), "S", F32)
+    B = hcl.compute((4,), lambda i: hcl.bitcast(S[i], hcl.UInt(32)), "B", "uint32")
+    s = hcl.create_schedule([A, B])
+    assert np.abs(Reference(s).example({}).inputs[0].cells.view(np.float32)).max() <= 1
+    hcl.verify(hcl.autoschedule(s), target)
+
+
+@pytest.mark.parametrize("shape", [(16, 64), (1080, 4096)])
+def test_a_fault_in_large_floats_is_caught_in_a_reordered_sum(shape, verify_as):
+    with pytest.raises(hcl.ScheduleError, match="the unscheduled program gives"):
+        verify_as(row_sums(shape), row_sums(shape, lambda x, *_: hcl.minimum(x, 255.0)))
+
+
+def test_a_solver_is_checked_on_a_matrix_that_it_can_solve(verify_as):
+    def cholesky(last):
+        def kernel(A):
+            with hcl.for_(0, 24) as i:
+                with hcl.for_(0, i) as j:
+                    r = hcl.reduce_axis(0, hcl.minimum(j, last))
+                    A[i, j] = (A[i, j] - hcl.sum(A[i, r] * A[j, r], r)) / A[j, j]
+                k = hcl.reduce_axis(0, i)
+                A[i, i] = hcl.sqrt(A[i, i] - hcl.sum(A[i, k] * A[i, k], k))
+
+        return hcl.create_schedule([hcl.placeholder((24, 24), "A", F32)], kernel)
+
+    with pytest.raises(hcl.ScheduleError, match="the unscheduled program gives"):
+        verify_as(cholesky(24), cholesky(21))
+
+
+@pytest.mark.parametrize("then", [hcl.sqrt, hcl.log, lambda x: 1 / x])
+def test_rounding_may_decide_whether_a_result_is_a_number(then):
+    a = np.random.default_rng(0).normal(size=(400, 64))
+    a[::2] -= a[::2].mean(axis=1, keepdims=True)
+    hcl.verify(row_sums(a.shape, then=then), "cpu", inputs={"A": a})
+
+
+@pytest.mark.parametrize(
+    ("combine", "pair"), [(lambda x, y: x + y, [3e38, -3e38]), (lambda x, y: x * y, [1e30, 1e-30])]
+)
+def test_the_order_may_decide_whether_a_reduction_overflows(combine, pair):
+    A, k = hcl.placeholder((2, 256), "A", F32), hcl.reduce_axis(0, 256)
+    B = hcl.compute((2,), lambda i: hcl.reducer(1.0, combine, F32)(A[i, k], k), "B", F32)
+    (s := hcl.create_schedule([A, B]))[B].vectorize(k)
+    hcl.verify(s, "cpu", inputs={"A": [pair * 128, [1.01] * 256]})
+
+
+def test_a_sum_too_long_for_a_useful_bound_is_checked_on_whole_numbers():
+    hcl.verify(row_sums((1, 9_000_000), lambda x, *_: x * x, then=hcl.log), "cpu")
+
+
+def test_a_difference_may_be_a_divisor():
+    A, B = (hcl.placeholder((2000,), name) for name in "AB")
+    C = hcl.compute(A.shape, lambda i: 1000 // (A[i] - B[i]))
+    hcl.verify(hcl.create_schedule([A, B, C]), "cpu")
+
+
 def gather(T, at, n, out):
     hcl.update(out, lambda i: T[at[i]])
 

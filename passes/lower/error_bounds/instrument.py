@@ -166,13 +166,25 @@ class _Builder:
     def _store(self, store: s.Store) -> None:
         self._flag_writes(self._error(*store.indices), store)
         update = accumulation(store) if store.buffer in self._sums else None
-        if update is not None and update.op == "add":
-            self._add_term(store, update.term)
+        if update is not None and update.op in ("add", "mul"):
+            (self._add_term if update.op == "add" else self._multiply)(store, update.term)
             return
         value, error = self._visit(store.value)
-        if update is not None and update.op == "mul":
-            error = op.total(error, op.if_finite(value, op.ulp(op.size(value), value.dtype)))
         self._out += *self._write(store.buffer, store.indices, error), replace(store, value=value)
+
+    def _multiply(self, store: s.Store, factor: e.Expr) -> None:
+        """In another order, the factors above 1 may overflow, or magnify an underflow."""
+        buffer, at, dtype = store.buffer, store.indices, store.value.dtype
+        steps, field = (e.Load(self._sums[buffer].id, (*at, e.Const(k)), FLOAT64) for k in (0, 1))
+        start = make.binary("max", op.size(e.Load(buffer, at, dtype)), ONE)
+        growth = make.select(make.compare("eq", steps, ZERO), start, field)
+        growth = self._let(op.times(growth, make.binary("max", op.size(factor), ONE)))
+        value, error = self._visit(store.value)
+        rounding = op.total(op.ulp(op.size(value), dtype), op.times(growth, op.ulp(ZERO, dtype)))
+        error = op.total(error, op.if_finite(value, rounding), op.if_overflows(growth, dtype))
+        self._out += s.Store(field.buffer, field.indices, growth), replace(store, value=value)
+        self._out.append(s.Store(steps.buffer, steps.indices, ONE))
+        self._out.append(s.Store(self.errors[buffer].id, at, error))
 
     def _add_term(self, store: s.Store, term: e.Expr) -> None:
         buffer, at, dtype = store.buffer, store.indices, store.value.dtype
@@ -186,17 +198,21 @@ class _Builder:
             for start, field in zip(starts, fields, strict=True)
         )
         steps = self._let(op.total(steps, ONE))
-        magnitude = self._let(op.total(magnitude, op.if_finite(value, op.size(value))))
+        # A product of finite factors that overflows may stay finite when it is fused.
+        size, factors = op.size(value), self._factors(term) or [value]
+        for factor in factors:
+            size = op.if_finite(factor, size)
+        magnitude = self._let(op.total(magnitude, size))
         if buffer in self._ordered or error == ZERO:
             inherited = self._let(op.total(inherited, error))
         else:
             # A reduction's terms count as independent. Adding their worst cases would multiply
             # the bound at each layer of a network, until no result could exceed it.
             squares = op.total(op.times(inherited, inherited), op.times(error, error))
+            # The squares of tiny errors underflow.
             largest = make.binary("max", inherited, error)
-            inherited = self._let(make.binary("max", e.Unary(squares, "sqrt"), largest))
-        fractions = map(_has_fraction, self._factors(term) or [value])
-        has_fraction = self._let(op.total(has_fraction, *fractions))
+            inherited = self._let(op.larger(self._let(e.Unary(squares, "sqrt")), largest))
+        has_fraction = self._let(op.total(has_fraction, *map(_has_fraction, factors)))
         # Whole numbers add up exactly in any order, for as long as the significand holds them.
         is_exact = make.logical(
             "and",
@@ -204,7 +220,9 @@ class _Builder:
             make.compare("le", magnitude, op.real(2.0 ** (dtype.fracs + 1))),
         )
         rounding = op.times(op.total(steps, ONE), op.ulp(magnitude, dtype))
-        bound = make.select(is_exact, ZERO, op.if_finite(result, op.total(inherited, rounding)))
+        doubt = op.if_overflows(op.total(magnitude, inherited), dtype)
+        bound = op.total(doubt, op.if_finite(result, op.total(inherited, rounding)))
+        bound = make.select(is_exact, ZERO, bound)
         for field, new in zip(fields, (steps, magnitude, inherited, has_fraction), strict=True):
             self._out.append(s.Store(field.buffer, field.indices, new))
         self._out += s.Store(old_error.buffer, at, bound), replace(store, value=result)

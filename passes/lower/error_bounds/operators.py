@@ -50,11 +50,22 @@ def if_nonzero(error: e.Expr, then: e.Expr) -> e.Expr:
     return make.select(make.compare("eq", error, ZERO), ZERO, then)
 
 
-def if_finite(value: e.Expr, then: e.Expr) -> e.Expr:
-    """Infinities and NaN have no error, because a correct run must reproduce them."""
-    if then == ZERO or not isinstance(value.dtype, Float):
+def if_finite(value: e.Expr, then: e.Expr, otherwise: e.Expr = ZERO) -> e.Expr:
+    """By default an infinity or a NaN has no error, because a correct run must reproduce it."""
+    if then == otherwise or not isinstance(value.dtype, Float):
         return then
-    return make.select(make.compare("lt", size(value), UNKNOWN), then, ZERO)
+    return make.select(make.compare("lt", size(value), UNKNOWN), then, otherwise)
+
+
+def if_overflows(magnitude: e.Expr, dtype: Type) -> e.Expr:
+    """Unknown if a sum or product whose steps stay below `magnitude` may overflow, or else zero."""
+    largest = real(float(np.finfo(cell_dtype(dtype)).max) / 2)
+    return make.select(make.compare("lt", magnitude, largest), ZERO, UNKNOWN)
+
+
+def larger(a: e.Expr, b: e.Expr) -> e.Expr:
+    """The larger of two errors, which is unknown if either is."""
+    return if_finite(total(a, b), make.binary("max", a, b), UNKNOWN)
 
 
 def ulp(magnitude: e.Expr, dtype: Type) -> e.Expr:
@@ -83,7 +94,11 @@ def error_of(expr: e.Expr, result: e.Expr, errors: Sequence[e.Expr]) -> e.Expr:
         error = make.select(make.compare("eq", expr.value, expr.value), error, UNKNOWN)
     elif varies_by_target(expr):
         error = total(error, times(real(_LIBRARY_ULPS), ulp(size(result), expr.dtype)))
-    return if_finite(result, error)
+    # An infinite term decides a sum, but an inexact operand may decide whether a logarithm is NaN
+    # or a quotient is infinite.
+    is_settled = op in ("add", "sub", *_NEVER_ROUND) or isinstance(expr, e.Cast)
+    doubt = if_finite(incoming, ZERO, UNKNOWN) if is_settled else if_nonzero(incoming, UNKNOWN)
+    return if_finite(result, error, ZERO if incoming == ZERO else doubt)
 
 
 def _propagated(expr: e.Expr, result: e.Expr, errors: Sequence[e.Expr]) -> e.Expr:
@@ -101,7 +116,7 @@ def _propagated(expr: e.Expr, result: e.Expr, errors: Sequence[e.Expr]) -> e.Exp
             return total(times(size(a), of_b), times(size(b), of_a), times(of_a, of_b))
         case e.Binary("min" | "max"):
             chosen = make.select(make.compare("eq", real(result), a), of_a, of_b)
-            return make.select(is_decided, chosen, make.binary("max", of_a, of_b))
+            return make.select(is_decided, chosen, larger(of_a, of_b))
         case e.Binary("div") if is_float:
             least_divisor = make.binary("max", make.sub(size(b), of_b), ZERO)
             return make.binary("div", total(of_a, times(size(result), of_b)), least_divisor)
@@ -109,10 +124,9 @@ def _propagated(expr: e.Expr, result: e.Expr, errors: Sequence[e.Expr]) -> e.Exp
             exponents = make.sub(b, of_b), make.add(b, of_b)
             corners = (e.Binary("pow", x, y) for x in (low, high) for y in exponents)
             gaps = [distance(each, e.Binary("pow", a, b)) for each in corners]
-            return reduce(lambda x, y: make.binary("max", x, y), gaps)
+            return reduce(larger, gaps)
         case e.Unary(_, op) if op in e.FLOAT_FUNCTIONS:
             # The remaining functions are increasing, except across a pole of `tan`.
-            low = make.binary("max", low, ZERO) if op == "sqrt" else low
             spread = make.sub(e.Unary(high, op), e.Unary(low, op))
             return make.select(make.compare("ge", spread, ZERO), spread, UNKNOWN)
         case e.Cast() if is_float:
