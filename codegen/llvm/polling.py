@@ -8,44 +8,37 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cache
 
 from hcl.codegen.llvm.abi import EXIT, INTERRUPTED, Program, Slot
 from hcl.codegen.llvm.builder import Builder, Val, constant
-from hcl.ir.types import BOOL, INDEX
+from hcl.codegen.llvm.words import Variable, Word, state
+from hcl.ir.types import BOOL, INDEX, INT32
 from hcl.passes.analysis.polls import Polls
 
-# The word names the thread on which Python handles signals. Returns whether the run must stop.
-HANDLE_POLL = f"""
-declare i64 @pthread_self()
 
-define internal i1 @hcl_handle_poll(ptr %state) cold noinline nounwind willreturn
-    memory(argmem: readwrite, inaccessiblemem: readwrite) {{
-entry:
-  %request = getelementptr i64, ptr %state, i64 {Slot.POLL_REQUEST}
-  %fault = getelementptr i64, ptr %state, i64 {Slot.FAULT_SITE}
-  %wanted = load volatile i64, ptr %request
-  %site = load atomic i64, ptr %fault monotonic, align 8
-  %self = call i64 @pthread_self()
-  %is_wanted = icmp eq i64 %wanted, %self
-  %no_fault = icmp eq i64 %site, 0
-  %asks = and i1 %is_wanted, %no_fault
-  br i1 %asks, label %ask, label %done
-ask:
-  store volatile i64 0, ptr %request
-  %field = getelementptr i64, ptr %state, i64 {Slot.OUTPUT}
-  %output = load ptr, ptr %field
-  %answer = call i32 %output(ptr null)
-  %has_raised = icmp ne i32 %answer, 0
-  br i1 %has_raised, label %stop, label %done
-stop:
-  store atomic i64 {INTERRUPTED}, ptr %fault monotonic, align 8
-  store volatile i64 %wanted, ptr %request
-  ret i1 1
-done:
-  %stops = xor i1 %no_fault, 1
-  ret i1 %stops
-}}
-"""
+def handle_poll(b: Builder) -> Val:
+    """Emits a call that lets Python handle its signals. Gives whether the run must stop."""
+    b.declarations.update(_poll_handler())
+    return b.value("call i1 @hcl_handle_poll(ptr %state)", BOOL)
+
+
+@cache
+def _poll_handler() -> list[str]:
+    """The request names the thread on which Python handles signals."""
+    b = Builder(set())
+    request, fault = state(b, Slot.POLL_REQUEST), state(b, Slot.FAULT_SITE)
+    wanted = Word(b.assign(f"load volatile i64, {request}"), INDEX, b=b)
+    b.return_if(fault.get_atomic("monotonic").differs_from(0), "i1 1")
+    b.return_if(wanted.differs_from(Val(b.call_c("i64", "pthread_self"), INDEX)), "i1 0")
+    b.line(f"store volatile i64 0, {request}")
+    answer = b.value(f"call i32 {state(b, Slot.OUTPUT).target().pointer}(ptr null)", INT32)
+    b.return_if(b.compare("eq", answer, 0), "i1 0")
+    b.line(f"store atomic i64 {INTERRUPTED}, {fault} monotonic, align 8")
+    b.line(f"store volatile {wanted}, {request}")
+    heading = "internal i1 @hcl_handle_poll(ptr %state) cold noinline nounwind willreturn"
+    effects = "memory(argmem: readwrite, inaccessiblemem: readwrite)"
+    return [*b.declarations, b.define(f"{heading} {effects}", "ret i1 1")]
 
 
 @dataclass(frozen=True)
@@ -59,11 +52,9 @@ class Polling:
     def poll(self) -> None:
         b = self.b
         self.program.polls += 1
-        b.declarations.add(HANDLE_POLL)
-        wanted = b.value(f"load volatile i64, ptr {b.word('%state', Slot.POLL_REQUEST)}", INDEX)
-        with b.when(b.compare("ne", wanted, 0)):
-            with b.when(b.value("call i1 @hcl_handle_poll(ptr %state)", BOOL)):
-                b.jump(EXIT)
+        wanted = b.value(f"load volatile i64, {state(b, Slot.POLL_REQUEST)}", INDEX)
+        with b.when(b.compare("ne", wanted, 0)), b.when(handle_poll(b)):
+            b.jump(EXIT)
 
     def after(self, loop: int) -> None:
         if loop in self.plan.after:
@@ -84,15 +75,15 @@ class Polling:
                 yield counter
                 self.end_iteration(loop)
             return
-        b.line(f"store {start}, ptr {(reached := b.stack(8))}")
+        reached = Variable.local(b, start)
         with b.when(b.compare("lt", start, stop)):
             b.fall_into(head := b.fresh("b"))
-            first = b.value(f"load i64, ptr {reached}", INDEX)
+            first = reached.get()
             length = b.intrinsic("umin", b.op("sub", stop, first), self.plan.strips[loop] * step)
-            with b.counting(first, end := b.op("add", first, length), step, metadata) as counter:
+            with b.counting(first, end := first + length, step, metadata) as counter:
                 yield counter
-            with b.when(b.compare("ne", end, stop)):
-                b.line(f"store {end}, ptr {reached}")
+            with b.when(end.differs_from(stop)):
+                reached.set(end)
                 self.poll()
                 b.jump(head)
 

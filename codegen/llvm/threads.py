@@ -6,11 +6,11 @@ Threads take chunks of iterations from a shared counter. The pool keeps its thre
 
 from __future__ import annotations
 
-from enum import IntEnum
+from typing import NamedTuple
 
 from hcl.codegen.llvm.abi import MAX_THREADS, Slot
 from hcl.codegen.llvm.builder import Builder, Val, constant
-from hcl.codegen.llvm.polling import HANDLE_POLL
+from hcl.codegen.llvm.polling import handle_poll
 from hcl.codegen.llvm.words import Variable, Word, state
 from hcl.ir.types import BOOL, INDEX, INT32
 
@@ -25,21 +25,21 @@ _COUNTS = "@busy", "@members", "@sleepers", "@vacancies"
 _MUTEX, _WAKEUP = "ptr @mutex", "ptr @wakeup"
 
 
-class _Job(IntEnum):
-    """The words that the threads of one loop share."""
+class _Job(NamedTuple):
+    """The words that the threads of one loop share. Its address is that of the first."""
 
-    TASK = 0
-    ENVIRONMENT = 1
-    STATE = 2
-    NEXT_ITERATION = 3
-    STOP = 4
-    CHUNK = 5
-    NEXT_WORKER = 6
-    FINISHED = 7
+    task: Variable
+    environment: Variable
+    state: Variable
+    next_iteration: Variable
+    stop: Variable
+    chunk: Variable
+    next_worker: Variable
+    finished: Variable
 
-
-def _read(shared: Variable, order: str = "seq_cst") -> Word:
-    return Word(shared.b.assign(f"load atomic i64, {shared} {order}, align 8"), INDEX, b=shared.b)
+    @staticmethod
+    def at(b: Builder, pointer: str) -> _Job:
+        return _Job(*map(Variable(b, pointer).at, range(len(_Job._fields))))
 
 
 def _update(shared: Variable, op: str, operand: Val | int, order: str = "seq_cst") -> Word:
@@ -55,54 +55,54 @@ def _create_thread(b: Builder, handle: Variable, function: str, argument: object
 
 
 def _worker(b: Builder) -> str:
-    job = Variable(b, "%job")
-    task, environment, slots = (job.at(n).target() for n in range(_Job.NEXT_ITERATION))
-    stop, chunk = job.at(_Job.STOP).get(), job.at(_Job.CHUNK).get()
-    worker = _update(job.at(_Job.NEXT_WORKER), "add", 1, "monotonic")
+    job = _Job.at(b, "%job")
+    task, environment, slots = job.task.target(), job.environment.target(), job.state.target()
+    stop, chunk = job.stop.get(), job.chunk.get()
+    worker = _update(job.next_worker, "add", 1, "monotonic")
     b.fall_into(take := b.fresh("b"))
-    first = _update(job.at(_Job.NEXT_ITERATION), "add", chunk, "monotonic")
-    with b.when(_read(slots.at(Slot.FAULT_SITE), "monotonic").equals(0) & (first < stop)):
+    first = _update(job.next_iteration, "add", chunk, "monotonic")
+    with b.when(slots.at(Slot.FAULT_SITE).get_atomic("monotonic").equals(0) & (first < stop)):
         end = stop.min(first + chunk)
         b.line(f"call void {task.pointer}({environment}, {first}, {end}, {worker})")
         b.jump(take)
-    _update(job.at(_Job.FINISHED), "add", 1)
+    _update(job.finished, "add", 1)
     return b.define("internal ptr @hcl_worker(ptr %job)", "ret ptr null")
 
 
-def _new_job(b: Builder) -> tuple[Variable, Word]:
+def _new_job(b: Builder) -> tuple[_Job, Word]:
     """The job for the parameters in `_LOOP`, and how many threads may help the caller."""
-    job, allowed = Variable(b, b.stack(8 * len(_Job))), state(b, Slot.THREADS).get()
+    job, allowed = _Job.at(b, b.stack(8 * len(_Job._fields))), state(b, Slot.THREADS).get()
     first, stop = Word("%from", INDEX, b=b), Word("%to", INDEX, b=b)
-    for at, pointer in enumerate(("%task", "%environment", "%state")):
-        job.at(at).point_to(pointer)
-    job.at(_Job.NEXT_ITERATION).set(first)
-    job.at(_Job.STOP).set(stop)
+    job.task.point_to("%task")
+    job.environment.point_to("%environment")
+    job.state.point_to("%state")
+    job.next_iteration.set(first)
+    job.stop.set(stop)
     share = b.op("sdiv", stop - first, allowed * _CHUNKS_PER_THREAD)
-    job.at(_Job.CHUNK).set(b.intrinsic("smax", share, 1))
+    job.chunk.set(b.intrinsic("smax", share, 1))
     return job, allowed.min(stop - first) - 1
 
 
-def _await(b: Builder, job: Variable, helpers: Word) -> None:
+def _await(b: Builder, job: _Job, helpers: Word) -> None:
     """Waits for the caller's helpers, and meanwhile polls for signals."""
-    b.declarations.add(HANDLE_POLL)
     tries = Variable.local(b)
-    with b.as_long_as(lambda: _read(job.at(_Job.FINISHED)) <= helpers):
+    with b.as_long_as(lambda: job.finished.get_atomic() <= helpers):
         b.call_c("i32", "sched_yield")
         tries.add(1)
         with b.when(tries.get() >= 10 * _YIELDS):
             b.call_c("i32", "usleep", "i32 50")
-            b.assign("call i1 @hcl_handle_poll(ptr %state)")
+            handle_poll(b)
 
 
 def _spawn(b: Builder) -> str:
     (job, helpers), made = _new_job(b), Variable.local(b)
     handles, work = Variable(b, b.stack_for(f"[{MAX_THREADS} x i64]")), b.fresh("b")
     with b.counting(_ZERO, helpers) as at:
-        with b.when(_create_thread(b, handles.at(at), "@hcl_worker", job)):
+        with b.when(_create_thread(b, handles.at(at), "@hcl_worker", job.task)):
             b.jump(work)
         made.add(1)
     b.fall_into(work)
-    b.assign(f"call ptr @hcl_worker({job})")
+    b.assign(f"call ptr @hcl_worker({job.task})")
     _await(b, job, made.get())
     with b.counting(_ZERO, made.get()) as at:
         b.call_c("i32", "pthread_join", handles.at(at).get(), "ptr null")
@@ -126,7 +126,7 @@ def _member(b: Builder) -> str:
     sleepers, vacancies = Variable(b, "@sleepers"), Variable(b, "@vacancies")
     tries = Variable.local(b)
     b.fall_into(look := b.fresh("b"))
-    with b.when((free := _read(vacancies)) > 0):
+    with b.when((free := vacancies.get_atomic()) > 0):
         outcome = b.assign(f"cmpxchg {vacancies}, {free}, {free - 1} seq_cst seq_cst")
         with b.when(b.value(f"extractvalue {{ i64, i1 }} {outcome}, 1", BOOL)):
             b.assign(f"call ptr @hcl_worker({Variable(b, '@current').target()})")
@@ -137,7 +137,7 @@ def _member(b: Builder) -> str:
     with b.when(tries.get() >= _YIELDS):
         b.call_c("i32", "pthread_mutex_lock", _MUTEX)
         _update(sleepers, "add", 1)
-        with b.when(_read(vacancies) <= 0):
+        with b.when(vacancies.get_atomic() <= 0):
             b.call_c("i32", "pthread_cond_wait", _WAKEUP, _MUTEX)
         _update(sleepers, "sub", 1)
         b.call_c("i32", "pthread_mutex_unlock", _MUTEX)
@@ -156,13 +156,13 @@ def _pooled(b: Builder) -> str:
             b.jump(offer)
         members.add(1)
     b.fall_into(offer)
-    Variable(b, "@current").point_to(job.pointer)
+    Variable(b, "@current").point_to(job.task.pointer)
     _update(vacancies, "xchg", helpers)
-    with b.counting(_ZERO, _read(sleepers).min(helpers)):
+    with b.counting(_ZERO, sleepers.get_atomic().min(helpers)):
         b.call_c("i32", "pthread_mutex_lock", _MUTEX)
         b.call_c("i32", "pthread_cond_signal", _WAKEUP)
         b.call_c("i32", "pthread_mutex_unlock", _MUTEX)
-    b.assign(f"call ptr @hcl_worker({job})")
+    b.assign(f"call ptr @hcl_worker({job.task})")
     _await(b, job, helpers - _update(vacancies, "xchg", 0))
     _update(busy, "xchg", 0)
     return b.define(f"void @{POOL_ENTRY}({_LOOP})")

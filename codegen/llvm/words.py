@@ -84,6 +84,9 @@ class Variable:
     def get(self) -> Word:
         return Word(self.b.assign(f"load i64, ptr {self.pointer}"), INDEX, b=self.b)
 
+    def get_atomic(self, order: str = "seq_cst") -> Word:
+        return Word(self.b.assign(f"load atomic i64, {self} {order}, align 8"), INDEX, b=self.b)
+
     def set(self, value: Val | int) -> None:
         word = constant(value, INDEX) if isinstance(value, int) else value
         self.b.line(f"store {word}, ptr {self.pointer}")
