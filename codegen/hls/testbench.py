@@ -24,8 +24,9 @@ _SOURCE = Template(
 //
 // INPUTS holds every parameter in turn, and the other file those that are written. Elements are
 // row-major and little-endian, in 1, 2, 4, 8 or a multiple of 16 bytes; fixed point is raw.
-// TOLERANCES has a double for each element of EXPECTED: the most by which it may be off. Without
-// that file, a float may be off by 1e-4 of its own size and a double by 1e-10.
+// TOLERANCES has a double for each element of EXPECTED: the most by which it may be off, or
+// infinity if rounding could explain any value, so that it is not checked.
+// Without that file, a float may be off by 1e-4 of its own size and a double by 1e-10.
 
 #include "$header"
 
@@ -113,12 +114,13 @@ class Run {
     for (size_t at = 0; at < count; at++) {
       double tolerance = share * std::fabs(double(wanted[at]));
       if (tolerances_.stream) read(tolerances_, &tolerance, 1, sizeof tolerance);
+      if (tolerances_.stream && std::isinf(tolerance)) continue;
+      checked_++;
       if (!agree(data[at], wanted[at], tolerance) && wrong_++ < 10) {
         std::printf("%s%s is %s, and should be %s\n", name, subscripts(at, shape).c_str(),
                     shown(data[at], bytes).c_str(), shown(wanted[at], bytes).c_str());
       }
     }
-    checked_ += count;
   }
 
   int finish() {

@@ -9,10 +9,12 @@ import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+import numpy as np
+
 from hcl.codegen.hls.project import Settings, project_files
 from hcl.codegen.hls.testbench import EXPECTED, INPUTS, TOLERANCES, data_files
 from hcl.devices.platforms import DeviceLike, Platform, device_name
-from hcl.driver.reference import FAULTS, InconclusiveError, Reference
+from hcl.driver.reference import FAULTS, GIVE_INPUTS, InconclusiveError, Reference
 from hcl.ir.module import Module
 from hcl.ir.storage import cell_bytes
 from hcl.ir.walk import buffers_written
@@ -107,5 +109,7 @@ def hls_project(
     files[EXPECTED] = b"".join(example.outputs[at].cells.tobytes() for at in places)
     if TOLERANCES in files:
         bounds = reference.bounds(example)
+        if places and all(np.isinf(bounds[at]).all() for at in places):
+            tell(f"the test bench checks nothing: rounding could explain any result; {GIVE_INPUTS}")
         files[TOLERANCES] = b"".join(bounds[at].tobytes() for at in places)
     return files

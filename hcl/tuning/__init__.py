@@ -53,8 +53,9 @@ def tune(
     The result prints as a table, and its `best` is a schedule.
     """
     from hcl.tuning import arguments
+    from hcl.tuning.cluster import Cluster
     from hcl.tuning.job import Job
-    from hcl.tuning.runners import Cluster, Processes
+    from hcl.tuning.runners import Processes
     from hcl.tuning.search import Budget, Search
     from hcl.tuning.store import kept_trials
 

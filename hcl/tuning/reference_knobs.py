@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
 from hcl.driver.modules import unscheduled
 from hcl.ir.expr import Cast
@@ -25,17 +26,18 @@ def exact_design(
 
     More bits or more terms are more exact, but a longer stride or more dropped bits are less.
     """
-    values, best = dict(largest), design(largest)
-    for name, (first, *_) in knobs.items():
-        if first is values[name]:
-            continue
-        try:
-            other = design(values | {name: first})
-        except Exception:  # The trial with this value reports its error.
-            continue
-        # A value of 0 does less work when it turns an approximation off, as in `x >> 0`.
-        if not _is_more_exact(unscheduled(best), unscheduled(other), counts_work=first != 0):
-            values[name], best = first, other
+    values = {name: each[0] for name, each in knobs.items()}
+    try:
+        best = design(values)
+    except Exception:  # The trial with these values reports the error.
+        return design(largest)
+    for name, first in list(values.items()):
+        if largest[name] is not first:
+            with suppress(Exception):
+                other = design(values | {name: largest[name]})
+                # A value of 0 does less work when it turns an approximation off, as in `x >> 0`.
+                if _is_more_exact(unscheduled(other), unscheduled(best), counts_work=first != 0):
+                    values[name], best = largest[name], other
     return best
 
 

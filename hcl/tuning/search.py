@@ -18,6 +18,7 @@ from hcl.schedule.schedule import Schedule
 from hcl.support.errors import HCLError
 from hcl.targets.table import GOALS
 from hcl.tuning.baseline import Baseline, digest_of, largest_difference
+from hcl.tuning.functions import describe_function
 from hcl.tuning.isolation import Lost
 from hcl.tuning.job import Job, Outcome, Task, shapes_of
 from hcl.tuning.proposals import Proposals
@@ -59,16 +60,15 @@ class Search:
     def _source_digest(self) -> str:
         return digest_of(self._job.source.module) if isinstance(self._job.source, Schedule) else ""
 
+    @cached_property
+    def _metric_text(self) -> str | None:
+        metric = self._job.accuracy.metric
+        return None if metric is largest_difference else describe_function(metric)
+
     @property
     def _basis(self) -> str:
         """A digest of what a trial's status depends on, besides its own module."""
-        metric = self._job.accuracy.metric
-        code = None if metric is largest_difference else getattr(metric, "__code__", None)
-        parts = (
-            self._program,
-            self._job.strict_float,
-            code and (code.co_code, code.co_consts, code.co_names),
-        )
+        parts = self._program, self._job.strict_float, self._metric_text
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
     def _make_baseline(self, stored: Sequence[Trial]) -> None:

@@ -125,6 +125,27 @@ def test_a_resumed_search_measures_an_edited_design_again():
         assert sorted(modes) == ["a", "b", "b", "c", "c"]
 
 
+def test_a_resumed_search_notices_a_value_that_its_error_function_uses():
+    def search(weight):
+        def error(actual, exact):
+            return max(weight * abs(int(x) - int(y)) for x, y in zip(actual, exact, strict=True))
+
+        options = {"max_error": 1, "error": error, "store": "trials.jsonl"}
+        return hcl.tune(window_sum, knobs={"bits": [4, 9]}, **options).trials[0]
+
+    first = search(0)
+    assert first.status == "ok" and search(0).duration == first.duration
+    assert search(1).status == "too inexact"
+
+
+def test_a_refused_knob_does_not_make_a_narrow_design_the_reference():
+    def design(bits, lanes):
+        assert lanes < 64
+        return window_sum(bits)
+
+    assert hcl.tune(design, knobs={"bits": [1, 32], "lanes": [1, 64]}).knobs()["bits"] == 32
+
+
 def test_a_resumed_search_follows_an_edited_schedule():
     s = squares()
     hcl.tune(s, trials=2, store="trials.jsonl")

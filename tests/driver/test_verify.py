@@ -10,6 +10,7 @@ import pytest
 
 import hcl
 from benchmarks.polybench import KERNELS
+from hcl.cli.main import main
 from hcl.driver.reference import Reference
 from hcl.ir.stmt import Hint
 from hcl.passes.schedule.hints import add_hint
@@ -297,6 +298,23 @@ def test_a_test_bench_has_a_tolerance_for_each_element(tmp_path):
     )
     done = subprocess.run(["./testbench"], cwd=tmp_path / "p", capture_output=True, text=True)
     assert "S[1] is" in done.stdout and "FAIL: 1 of 2" in done.stdout
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
+def test_a_test_bench_accepts_a_nan_that_rounding_explains(tmp_path):
+    a = np.random.default_rng(0).normal(size=(64, 64))
+    a[::2] -= a[::2].mean(axis=1, keepdims=True)
+    np.save(tmp_path / "a.npy", a.astype(np.float32))
+    (tmp_path / "k.py").write_text(
+        "import hcl\n"
+        "A, k = hcl.placeholder((64, 64), 'A', 'float32'), hcl.reduce_axis(0, 64)\n"
+        "S = hcl.compute((64,), lambda i: hcl.sqrt(hcl.sum(A[i, k], k)), 'S', 'float32')\n"
+        "s = hcl.create_schedule([A, S])\n"
+        "s[S].rfactor(s[S].split(k, 8)[1])\n"
+    )
+    command = ["build", tmp_path / "k.py", "-o", tmp_path / "p", "--input", f"A={tmp_path}/a.npy"]
+    assert main(list(map(str, command))) == 0
+    assert subprocess.run(["make"], cwd=tmp_path / "p").returncode == 0
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("HCL_RANDOM_PROGRAMS", 8))))

@@ -37,7 +37,7 @@ def test_a_search_that_loses_a_worker_records_every_trial_once(tmp_path):
 
 def test_a_cluster_that_does_not_answer_is_named(monkeypatch):
     pytest.importorskip("distributed", reason='needs pip install "hcl-dsl[dask]"')
-    monkeypatch.setattr("hcl.tuning.runners._CONNECTING_SECONDS", 0.3)
+    monkeypatch.setattr("hcl.tuning.cluster._CONNECTING_SECONDS", 0.3)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         with pytest.raises(hcl.HCLError, match="cannot reach the cluster"):
