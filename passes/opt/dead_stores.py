@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
-import itertools
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import count, islice
 from typing import TYPE_CHECKING
 
 from hcl.ir.buffer import Kind, StreamPort
 from hcl.ir.expr import Load
-from hcl.ir.functions import effects_of
+from hcl.ir.functions import called_functions, effects_of
 from hcl.ir.module import Module
-from hcl.ir.stmt import Block, Stmt, Store
-from hcl.ir.walk import expressions, may_fail, rewrite, subexpressions
-from hcl.passes.analysis.accesses import Access, collect_accesses, group_by_buffer
+from hcl.ir.stmt import Block, Call, Stmt, Store
+from hcl.ir.walk import (
+    all_expressions,
+    expressions,
+    may_fail,
+    rewrite,
+    subexpressions,
+    targets,
+    walk,
+)
+from hcl.passes.analysis.accesses import CONSOLE, Access, collect_accesses, group_by_buffer
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.opt.dead_code import remove_dead_code
 
@@ -50,10 +58,10 @@ def _count_loads(module: Module) -> int:
 
 
 def _without_stores(module: Module, positions: set[int]) -> Module:
-    numbers = itertools.count()
+    numbers = count()
 
     def keep(stmt: Stmt) -> Stmt | Block:
-        return () if isinstance(stmt, Store) and next(numbers) in positions else stmt
+        return () if isinstance(stmt, (Store, Call)) and next(numbers) in positions else stmt
 
     return replace(module, body=rewrite(module.body, keep))
 
@@ -63,14 +71,35 @@ class _Finder:
         self._module, self._ranges = module, Ranges(module.body)
         accesses = collect_accesses(module.body)
         self._accesses = group_by_buffer(accesses)
-        writes = (access for access in accesses if access.is_write)
-        self._stores = [(a.statement, a) for a in writes if isinstance(a.statement, Store)]
+        self._writes = [access for access in accesses if access.is_write]
         self._params = {param.id for param in module.params}
         # The caller sees what was stored before an assertion ended the run.
         self._may_stop = effects_of(module.body).may_end_run
 
     def dead_positions(self) -> set[int]:
-        return {at for at, pair in enumerate(self._stores) if self._is_dead(*pair)}
+        """Positions among the stores and calls, in program order."""
+        writes, dead = iter(self._writes), set()
+        statements = (x for x in walk(self._module.body) if isinstance(x, (Store, Call)))
+        for at, stmt in enumerate(statements):
+            own = (write for write in writes if write.statement is stmt and write.buffer != CONSOLE)
+            made = list(islice(own, len(targets(stmt))))
+            if self._is_dead(stmt, *made) if isinstance(stmt, Store) else self._is_idle(stmt, made):
+                dead.add(at)
+        return dead
+
+    def _is_idle(self, call: Call, writes: Sequence[Access]) -> bool:
+        """Whether nothing after a call reads what it writes."""
+        for write in writes:
+            if (
+                write.buffer in self._params
+                or self._module.buffers[write.buffer].kind not in _KINDS
+            ):
+                return False
+            if _is_read_later(write, self._accesses[write.buffer]):
+                return False
+        bodies = (x.body for x in called_functions((call,)).values())
+        code = (call, *(stmt for body in bodies for stmt in body))
+        return not (call.function.effects.has_output or any(map(may_fail, all_expressions(code))))
 
     def _is_dead(self, store: Store, write: Access) -> bool:
         buffer, is_param = self._module.buffers[store.buffer], store.buffer in self._params
@@ -108,10 +137,7 @@ class _Finder:
         reads = [each for each in others if not each.is_write]
         later = [each for each in others if each.is_write and each.order > write.order]
         if not later:
-            scope = write.loop_ids[write.private_depth :][:1]
-            return is_param or any(
-                read.order > write.order or set(scope) & set(read.loop_ids) for read in reads
-            )
+            return is_param or _is_read_later(write, reads)
         from hcl.passes.analysis import sets
         from hcl.passes.analysis.coverage import may_be_seen
 
@@ -126,6 +152,13 @@ class _Finder:
         from hcl.passes.analysis.affine import Affine
 
         return Affine(self._module)
+
+
+def _is_read_later(write: Access, accesses: Sequence[Access]) -> bool:
+    """A read in the same outermost loop may come in a later iteration."""
+    scope = set(write.loop_ids[write.private_depth :][:1])
+    reads = (each for each in accesses if not each.is_write)
+    return any(read.order > write.order or scope & set(read.loop_ids) for read in reads)
 
 
 def _may_fail(store: Store) -> bool:

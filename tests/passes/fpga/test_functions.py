@@ -74,6 +74,23 @@ def test_calls_have_the_figures_of_inlined_code(layer):
     assert figures(s) == figures(inline_calls(s.module))
 
 
+def test_a_call_whose_stores_nothing_reads_is_removed():
+    @hcl.def_()
+    def square(T):
+        hcl.update(T, lambda x: T[x] * T[x], "squared")
+
+    def kernel(A, B):
+        square(local := hcl.compute((SIZE,), lambda x: A[x] + 1, "local"))
+        square(local)
+        hcl.update(B, lambda x: local[SIZE - 1 - x], "tail")
+        square(local)
+        square(local)
+
+    s = hcl.create_schedule([hcl.placeholder((SIZE,), name) for name in "AB"], kernel)
+    assert str(hcl.lower(s)).count("call square") == 2
+    assert figures(s) == figures(inline_calls(s.module))
+
+
 def test_calls_with_other_banks_are_timed_apart():
     @hcl.def_()
     def layer(T):
