@@ -208,7 +208,7 @@ def test_nothing_on_the_chip_outlasts_a_start_of_the_device(primitive):
     s, _, B, C, _ = chain()
     s.to(s[C], BOARD.xcel, axis=1)
     s.cache_read(B, s[C], 0) if primitive == "cache_read" else s.to(B, s[C])
-    with pytest.raises(hcl.ScheduleError, match="start" if primitive == "cache_read" else "launch"):
+    with pytest.raises(hcl.ScheduleError, match="launch"):
         hcl.lower(s)
 
 
