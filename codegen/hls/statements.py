@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 
 from hcl.codegen.hls import buffers
 from hcl.codegen.hls.code import Code, Precedence, assignment, convert
@@ -20,7 +21,7 @@ from hcl.ir.buffer import Fifo
 from hcl.ir.dataflow import has_tasks
 from hcl.ir.expr import Expr, Var
 from hcl.ir.module import Module
-from hcl.ir.walk import is_pure, walk
+from hcl.ir.walk import buffers_used, is_pure, rewrite, walk
 from hcl.passes.analysis.ranges import Ranges
 
 # A larger bound comes from the type of some value, and says nothing about the loop.
@@ -62,6 +63,13 @@ class Statements:
         # The streams that this function has declared and that are still in scope.
         self._fifos: list[str] = []
 
+    @cached_property
+    def _indexed(self) -> set[int]:
+        """The buffers that the function uses, other than by passing them to a `def_`."""
+        return buffers_used(
+            rewrite(self._function.body, lambda x: () if isinstance(x, s.Call) else x)
+        )
+
     def block(self, block: s.Block) -> None:
         outer_fifos = len(self._fifos)
         if overlaps := has_tasks(block):
@@ -100,6 +108,9 @@ class Statements:
                 self.line(f"{expressions.buffers[fifo]}.write({element});")
             case s.Let():
                 self._let(stmt)
+            case s.Alloc(local) if local.shares is not None and local.id not in self._indexed:
+                # It is only passed to functions, so it needs no name of its own.
+                expressions.buffers[local.id] = expressions.buffers[local.shares]
             case s.Alloc(local) if local.shares is not None:
                 name = expressions.buffers[local.id] = self._names.declare(local.name)
                 self.line(buffers.alias(local, name, expressions.buffers[local.shares]))

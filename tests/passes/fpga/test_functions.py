@@ -139,6 +139,11 @@ def test_the_cpp_declares_the_rams_that_the_report_counts(layer, outlined):
     assert ("inline off" in text) == outlined
 
 
+def test_each_call_adds_one_line_of_cpp():
+    few, many = (hcl.build(chain(hcl.def_()(mixed), calls)[0], "vhls") for calls in (3, 30))
+    assert many.count("\n") - few.count("\n") == 27
+
+
 def test_the_operations_of_a_function_are_scheduled_once(monkeypatch):
     def scheduled_blocks(calls):
         counted = []
