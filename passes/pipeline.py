@@ -210,15 +210,19 @@ def run_passes(module: Module, names: tuple[str, ...], *, keep_calls: bool = Fal
         return _run_passes(module, names)
 
 
+def run_pass(name: str, module: Module) -> Module:
+    """Runs one pass on each function, and on the rest of the module."""
+    return module.in_every_scope(_RUN[name]) if module.functions else PASSES[name](module)
+
+
 def _run_passes(module: Module, names: tuple[str, ...]) -> Module:
-    has_calls = bool(module.functions)
     simplified_body = None
     for name in names:
         if name in _FOR_HEAVY_PROGRAMS and not is_heavy(module.body):
             continue
         # Most passes find nothing to do, and then there is nothing new to simplify.
         if name != "simplify" or module.body is not simplified_body:
-            module = module.in_every_scope(_RUN[name]) if has_calls else PASSES[name](module)
+            module = run_pass(name, module)
         if name in ("simplify", "dead-code"):
             simplified_body = module.body
     return module

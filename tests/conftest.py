@@ -19,16 +19,14 @@ def fresh_program():
 
 @pytest.fixture(autouse=True)
 def verify_after_every_pass(monkeypatch):
-    def verified(run):
-        def checked(module):
-            module = run(module)
-            verify_module(module)
-            return module
+    run_pass = pipeline.run_pass
 
-        return checked
+    def verified(name, module):
+        result = run_pass(name, module)
+        verify_module(result)
+        return result
 
-    for name, run in pipeline.PASSES.items():
-        monkeypatch.setitem(pipeline.PASSES, name, verified(run))
+    monkeypatch.setattr(pipeline, "run_pass", verified)
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from hcl.ir.module import Module
 from hcl.ir.stmt import Block, For, Pop, Store
 from hcl.ir.walk import blocks, walk
 from hcl.passes.lower.calls import inline_calls
+from hcl.support.errors import ScheduleError
 
 if TYPE_CHECKING:
     from hcl.passes.fpga.timing.design import Design
@@ -25,9 +26,15 @@ def assign_write_ports(module: Module, design: Design) -> Module:
     crowded = {memory(design.module.buffers[number]) for number in design.written_twice}
 
     def wired(buffer: Buffer) -> Buffer:
-        if memory(buffer) in crowded and (space := design.storage[buffer.id].space) != Space.LUTRAM:
-            return replace(buffer, write_ports=2, space=space)
-        return buffer
+        if memory(buffer) not in crowded:
+            return buffer
+        if (space := design.storage[buffer.id].space) == Space.LUTRAM:
+            raise ScheduleError(
+                f"{buffer.name} is written twice in one cycle, and LUT RAM has one write port; "
+                "partition it so that the writes go to different banks, or keep it in BRAM",
+                buffer.loc,
+            )
+        return replace(buffer, write_ports=2, space=space)
 
     return module.in_every_scope(lambda scope: scope.with_buffers(wired))
 

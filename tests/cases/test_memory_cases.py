@@ -71,3 +71,16 @@ def test_a_fifo_is_in_the_memory_that_the_report_counts(depth, asked, expected):
     if asked:
         s.to(B, getattr(BOARD.xcel, asked))
     assert memories(s, "B") == expected
+
+
+@pytest.mark.parametrize("target", ["fpga-sim", "vhls"])
+def test_lut_ram_is_not_given_a_second_write_port(target):
+    A = hcl.placeholder((256,), "A")
+    T = hcl.compute((256, 2), lambda i, j: A[i] + j, "T")
+    s = hcl.create_schedule([A, hcl.compute((256,), lambda i: T[255 - i, 0] * T[i, 1], "B")])
+    s[T].pipeline(0)
+    s.to(T, hcl.Platform.xilinx_zc706.xcel.LUTRAM)
+    with pytest.raises(hcl.ScheduleError, match="T is written twice in one cycle"):
+        hcl.build(s, target)
+    s.partition(T, dim=2)
+    assert hcl.verify(s).report().to_dict()["resources"]["bram_18k"] == 0

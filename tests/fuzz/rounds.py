@@ -129,20 +129,19 @@ def _compiled(programs, target):
 
 
 def _verified_passes():
-    def verified(name, run):
-        def checked(module):
-            result = run(module)
-            try:
-                if result is not module:
-                    verify_module(result)
-            except hcl.IRError as error:
-                error.add_note(f"after {name}")
-                raise
-            return result
+    run_pass = pipeline.run_pass
 
-        return checked
+    def verified(name, module):
+        result = run_pass(name, module)
+        try:
+            if result is not module:
+                verify_module(result)
+        except hcl.IRError as error:
+            error.add_note(f"after {name}")
+            raise
+        return result
 
-    return patch.dict(pipeline.PASSES, {n: verified(n, run) for n, run in pipeline.PASSES.items()})
+    return patch.object(pipeline, "run_pass", verified)
 
 
 class _Program:
