@@ -33,7 +33,7 @@ from hcl.trace.bodies import (
     record_body,
     recording_stage,
 )
-from hcl.trace.checks.rebinding import guard_calls
+from hcl.trace.checks.rebinding import call_repeated, guard_calls
 from hcl.trace.handles import StageHandle
 from hcl.trace.inference import holds, inferred_type
 from hcl.trace.keys import unique_key
@@ -147,6 +147,12 @@ def _loops(
     return loops, dict(bindings), tuple(indices)
 
 
+def _applied(body: Callable[..., object], indices: Sequence[Value]) -> Callable[[], object]:
+    """A body that runs just once, as under `mutate((1,), ...)`, may change Python's variables."""
+    runs_once = all(index.raw_span == (0, 0) for index in indices)
+    return partial(body, *indices) if runs_once else partial(call_repeated, body, *indices)
+
+
 def _infer_type(tensor: View, result: object, *, is_first: bool) -> None:
     """Gives a new tensor that has no named type one that holds `result`."""
     if not tensor.storage.is_inferred:
@@ -209,7 +215,7 @@ def _fill(
 
         frame = loop_nest_frame(loops, indices)
         with trace.binding(bindings), trace.record(frame):
-            body, always_delivers = record_body(trace, lambda: fcompute(*indices), deliver)
+            body, always_delivers = record_body(trace, _applied(fcompute, indices), deliver)
             if is_new and not always_delivers:
                 if not body:
                     raise APIError(f"the body of {stage.name} returns no value")
@@ -299,7 +305,7 @@ def _sweep(stage: StageHandle, domain: tuple[Any, ...], fcompute: Callable[..., 
         loops, bindings, indices = _loops(trace, stage, domain, fcompute)
         frame = loop_nest_frame(loops, indices)
         with trace.binding(bindings), trace.record(frame):
-            trace.emit(*record_body(trace, lambda: fcompute(*indices), lambda _: None)[0])
+            trace.emit(*record_body(trace, _applied(fcompute, indices), lambda _: None)[0])
         trace.emit(*nest(loops, frame.block))
 
 

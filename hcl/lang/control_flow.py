@@ -51,8 +51,8 @@ _FACTS_KEPT = 8
 class _Block(AbstractContextManager[T]):
     """Records a branch or a loop, and checks what Python itself does inside it."""
 
-    def __init__(self, keyword: str, inner: AbstractContextManager[T], is_checked: bool) -> None:
-        self._keyword, self._inner, self._is_checked = keyword, inner, is_checked
+    def __init__(self, keyword: str, inner: AbstractContextManager[T]) -> None:
+        self._keyword, self._inner = keyword, inner
         self._is_used = False
         self._callers: list[tuple[FrameType, int | None, Assignments]] = []
 
@@ -60,20 +60,21 @@ class _Block(AbstractContextManager[T]):
         if self._is_used:
             raise StatementError("a block can be entered once; make another for this `with`")
         self._is_used, self._trace = True, current_trace()
-        for frame in _entering(sys._getframe(1)) if self._is_checked else ():
+        for frame in _entering(sys._getframe(1)):
             code, at = running(frame)
-            watched = Assignments(frame, self._keyword, self._trace)
+            watched = Assignments.in_frame(frame, self._keyword, self._trace)
             self._callers.append((frame, code.with_handler(at), watched))
         result = self._inner.__enter__()
         self._variable = result.ir_node if isinstance(result, Value) else None
         self._frame, self._depth = self._trace.frames[-1], len(session.in_loops)
-        if self._keyword in ("for_", "while_"):
+        if self._frame.counters:
             session.in_loops += [frame for frame, _, _ in self._callers]
         return result
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> bool | None:
         try:
-            if kind is None:
+            # A branch that is always taken means the same to Python and to the program.
+            if kind is None and (self._frame.is_branch or self._frame.counters):
                 self._check_python()
         except HCLError as refusal:
             self._inner.__exit__(type(refusal), refusal, refusal.__traceback__)
@@ -92,7 +93,8 @@ class _Block(AbstractContextManager[T]):
             if handler is not None:
                 refuse_jump(frame, handler, in_loop=in_loop, may_return=may_return)
             may_be_skipped = in_loop and (self._frame.is_branch or bool(self._frame.jumps))
-            watched.check(self._variable, may_be_skipped=may_be_skipped)
+            is_loop = bool(self._frame.counters)
+            watched.check_block(self._variable, is_loop=is_loop, may_be_skipped=may_be_skipped)
 
 
 def _entering(frame: FrameType | None) -> Iterator[FrameType]:
@@ -107,9 +109,7 @@ def _entering(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _block(
-    keyword: str, block: AbstractContextManager[T], *, is_checked: bool = True
-) -> AbstractContextManager[T]:
+def _block(keyword: str, block: AbstractContextManager[T]) -> AbstractContextManager[T]:
     """Refuses a block that is made outside a `with`, where it would have no effect."""
     # The public function lies between this one and the user's code.
     if not keeps_result(sys._getframe(2)):
@@ -117,7 +117,7 @@ def _block(
         raise StatementError(
             f"hcl.{keyword} opens a block; write `with hcl.{keyword}(...){target}:`"
         )
-    return _Block(keyword, block, is_checked)
+    return _Block(keyword, block)
 
 
 def _connect(op: str, start: Expr, operands: tuple[object, ...]) -> Value:
@@ -159,7 +159,7 @@ def _branch(keyword: str, cond: object = True) -> Iterator[None]:
             guard_calls(Value(traced), cond)
         with trace.record(Frame(chain=chain)) as setup:
             (condition,) = flatten(trace, [traced])
-        is_always_taken = keyword == "if_" and condition == TRUE
+        is_always_taken = condition == TRUE and all(x.condition == FALSE for x in chain.branches)
         facts = [traced, *(make.negate(each.traced) for each in chain.branches[-_FACTS_KEPT:])]
         with trace.record(Frame(is_branch=not is_always_taken, chain=chain, facts=facts)) as body:
             yield
@@ -174,7 +174,7 @@ def _branch(keyword: str, cond: object = True) -> Iterator[None]:
 
 def if_(cond: object) -> AbstractContextManager[None]:
     """`with if_(cond):` runs its block when `cond` is not zero."""
-    return _block("if_", _branch("if_", cond), is_checked=cond is not True)
+    return _block("if_", _branch("if_", cond))
 
 
 def elif_(cond: object) -> AbstractContextManager[None]:

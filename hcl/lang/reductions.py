@@ -18,7 +18,7 @@ from hcl.support.errors import APIError
 from hcl.support.source import user_location
 from hcl.trace import operators
 from hcl.trace.bodies import check_takes, loop_variable, new_axis, record_body, recording_loop
-from hcl.trace.checks.rebinding import guard_calls
+from hcl.trace.checks.rebinding import call_repeated, guard_calls
 from hcl.trace.flatten import flatten
 from hcl.trace.inference import holds, truncation_error
 from hcl.trace.invariants import has_effects, lift_invariants, symbols_used
@@ -106,7 +106,8 @@ def _folding(
             total.v = value
 
         def step() -> None:
-            trace.emit(*record_body(trace, lambda: combine(term, total.v), deliver)[0])
+            run = functools.partial(call_repeated, combine, term, total.v)
+            trace.emit(*record_body(trace, run, deliver)[0])
 
         total.v = start
         _sweep(axes, where, step)
@@ -166,11 +167,16 @@ def _user_defined(
     else:
         start = operators.convert(init, dtype_to_hcl(dtype))
     fold = _folding(start, combine, term, axes, condition, is_inferred=dtype is None)
+
+    def emit(cell: Storage, _: object) -> None:
+        with current_trace().order.late_reads(node):
+            fold(cell)
+
     # `combine` is not traced until the value is used, and may do anything.
     node = Computed(
         checked_name(name),
         (),
-        lambda cell, _: fold(cell),
+        emit,
         stored_type(start.dtype),
         has_effects=True,
         loc=user_location(),
@@ -212,7 +218,8 @@ def reducer(
         trace, total = current_trace(), copy(start, name, dtype)
 
         def step() -> None:
-            trace.emit(*record_body(trace, lambda: combine(value, total), lambda _: None)[0])
+            run = functools.partial(call_repeated, combine, value, total)
+            trace.emit(*record_body(trace, run, lambda _: None)[0])
 
         _sweep(_listed(axis), operators.to_condition(where), step)
         return total

@@ -1,4 +1,4 @@
-"""Turns the expression graphs of one statement into shallow IR trees, without recursion.
+"""Turns the expression graphs of one statement into shallow IR trees, without deep recursion.
 
 A shared node, and every 32nd level of a deep one, becomes a Let before the statement. A Let
 from inside a lazy arm keeps that arm's condition, `let t = select(taken, value, 0)`, so nothing
@@ -62,7 +62,44 @@ _Copy: TypeAlias = tuple[int, _Arm]
 
 def flatten(trace: Trace, roots: Sequence[Expr]) -> list[Expr]:
     """Emits what must precede the statement, and returns its expressions."""
+    if _need_no_statements(roots):
+        return [_plain_tree(trace, root, roots) for root in roots]
     return _Flattener(trace, roots).run()
+
+
+def _need_no_statements(roots: Sequence[Expr]) -> bool:
+    """True of most statements: their trees are small, and share nothing that reads or may fail."""
+    seen: set[int] = set()
+    for root in roots:
+        nodes = [root]
+        for node in nodes:
+            nodes += node.operands
+            if isinstance(node, Computed) or len(nodes) >= _DEEPEST_TREE or id(node) in seen:
+                return False
+            if isinstance(node, Read) or _may_fail(node):
+                seen.add(id(node))
+    return True
+
+
+def _plain_tree(trace: Trace, node: Expr, roots: Sequence[Expr]) -> Expr:
+    return _translate(trace, node, [_plain_tree(trace, x, roots) for x in node.operands], roots)
+
+
+def _translate(trace: Trace, node: Expr, operands: Sequence[Expr], roots: Sequence[Expr]) -> Expr:
+    """The IR for one node that takes no statements, in a statement with the expressions `roots`."""
+    if isinstance(node, Symbol):
+        if node not in trace.bindings:
+            raise APIError(
+                f"{node.name}{cite(node.loc)} has no value here: it is used outside its loop, "
+                "function or reduction. Keep the value in an hcl.scalar declared outside"
+            )
+        return trace.bindings[node]
+    if isinstance(node, Read):
+        buffer = trace.buffer_id(node.storage, node.loc)
+        trace.note_access(node.storage, is_write=False)
+        trace.order.read(node, buffer, roots)
+        return Load(buffer, tuple(operands), node.dtype, loc=node.loc)
+    return node.with_operands(operands)
 
 
 class _Flattener:
@@ -192,28 +229,16 @@ class _Flattener:
 
     def _assemble(self, node: Expr, operands: Sequence[Expr], arm: _Arm) -> Expr:
         trace = self._trace
-        if isinstance(node, Symbol):
-            if node not in trace.bindings:
-                raise APIError(
-                    f"{node.name}{cite(node.loc)} has no value here: it is used outside its loop, "
-                    "function or reduction. Keep the value in an hcl.scalar declared outside"
-                )
-            return trace.bindings[node]
-        if isinstance(node, Read):
-            buffer = trace.buffer_id(node.storage, node.loc)
-            trace.note_access(node.storage, is_write=False)
-            trace.order.read(node, buffer, self._roots)
-            return Load(buffer, tuple(operands), node.dtype, loc=node.loc)
-        if isinstance(node, Computed):
-            taken = self._taken(arm)
-            trace.order.run(node.time)
-            cell = Storage(unique_key(), node.name, node.dtype, (1,), node.loc)
-            buffer = trace.declare(cell, temporary=True)
-            with trace.record() as frame:
-                node.emit(cell, operands)
-            trace.emit(*make.guarded(taken, frame.block, node.loc))
-            return Load(buffer, (Const(0),), node.dtype, loc=node.loc)
-        return node.with_operands(operands)
+        if not isinstance(node, Computed):
+            return _translate(trace, node, operands, self._roots)
+        taken = self._taken(arm)
+        trace.order.run(node.time)
+        cell = Storage(unique_key(), node.name, node.dtype, (1,), node.loc)
+        buffer = trace.declare(cell, temporary=True)
+        with trace.record() as frame:
+            node.emit(cell, operands)
+        trace.emit(*make.guarded(taken, frame.block, node.loc))
+        return Load(buffer, (Const(0),), node.dtype, loc=node.loc)
 
     def _let(self, tree: Expr, taken: Expr) -> Expr:
         if isinstance(tree, (Var, Const)):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -27,6 +27,14 @@ from hcl.trace.values import Operand, Place, Value, to_value
 _STORABLE = (Operand, numbers.Number)
 _USE_STAGES = "use hcl.compute, a reduction such as hcl.sum, or hcl.ops"
 _NO_DATA = "holds no data; pass arrays to the built module"
+
+
+_constant_index = lru_cache(maxsize=4096)(operators.to_index)
+
+
+def _to_index(key: object) -> Value:
+    """Unrolled code uses the same few constants over and over."""
+    return _constant_index(key) if type(key) is int else operators.to_index(key)
 
 
 def _in_place(op: str) -> Callable[[View, object], Value]:
@@ -90,7 +98,7 @@ class View(Operand):
     def _only_element(self) -> list[Value]:
         if self.shape != (1,):
             raise TensorError(f".v is for scalars, and {self.name} has shape {self.shape}")
-        return [*self.prefix, operators.to_index(0)]
+        return [*self.prefix, _to_index(0)]
 
     def _is_field(self, name: str) -> bool:
         dtype = self.__dict__.get("dtype")
@@ -169,7 +177,7 @@ class View(Operand):
             raise TensorError(f"{self.name} takes one index a dimension, not slices")
         if len(keys) > len(self.shape):
             raise TensorError(f"too many indices: {self.name} has shape {self.shape} here")
-        return [*self.prefix, *map(operators.to_index, keys)]
+        return [*self.prefix, *map(_to_index, keys)]
 
     def _element(self, indices: Sequence[Value]) -> Value:
         storage = self.storage

@@ -22,7 +22,8 @@ from tests.lang.kernels import final_values, raises_here, result, trace
 DATA = [[3, 1, 4, 1, 5, 9], [-2, 0, 1, 2, 0, -7], [0, 2, 2, 0, 1, 3]]
 HELPERS = {"np": np, "deque": deque, "NS": SimpleNamespace, "__name__": "program"}
 PLAIN_HCL = SimpleNamespace(
-    scalar=lambda value: SimpleNamespace(v=value),
+    scalar=lambda value, name=None: SimpleNamespace(v=value),
+    mutate=lambda shape, body: [body(i) for i in range(*shape)],
     def_=lambda: lambda function: function,
     select=lambda condition, a, b: a if condition else b,
 )
@@ -207,6 +208,162 @@ def take(T):
 B[0] = take(A)
 """)
 
+ACCEPTED += programs("""
+n = 0
+with hcl.for_(0, 3) as i:
+ t = hcl.scalar(A[i], f"t{n}"); n += 1; B[i] = t.v
+
+n = [0]
+def fresh():
+ n[0] += 1
+ return "t" + str(n[0])
+with hcl.for_(0, 3) as i:
+ t = hcl.scalar(A[i], fresh()); B[i] = t.v
+t = hcl.scalar(A[0], fresh()); B[4] = t.v
+
+class N:
+ n = 0
+ def __call__(self):
+  self.n += 1
+  return f"t{self.n}"
+namer = N()
+with hcl.for_(0, 6) as i:
+ B[i] = hcl.scalar(A[i], namer()).v
+hcl.mutate((6,), lambda i: B.__setitem__(i, hcl.scalar(A[i], namer()).v))
+B[0] = hcl.scalar(A[0], namer()).v
+
+ids = [0]
+def uid():
+ ids[0] += 1
+ return ids[0]
+def body(i):
+ B[i] = hcl.scalar(A[i], "t%d" % uid()).v
+hcl.mutate((6,), lambda i: body(i))
+with hcl.for_(0, 6) as i:
+ body(i)
+B[0] = hcl.scalar(1, "t_{}_{:02d}".format(uid(), uid())).v
+B[0] = hcl.scalar(1, "t%s_%02d" % (uid(), uid())).v
+
+class PE:
+ def __init__(self): self.x = None
+ def load(self, x): self.x = x
+pes = [PE(), PE()]
+with hcl.for_(0, 6) as i:
+ for pe in pes: pe.load(A[i])
+ B[i] = pes[0].x + pes[1].x
+
+s = set()
+with hcl.for_(0, 6) as i:
+ s.add("a"); B[i] = 1
+
+terms = []
+with hcl.for_(0, 3) as i:
+ terms.clear()
+ for k in range(2):
+  terms.append(A[i + k])
+ B[i] = sum(terms)
+
+x = 1
+with hcl.if_(1):
+ x = 2
+B[0] = x
+
+x = 1
+with hcl.if_(False):
+ B[1] = 1
+with hcl.else_():
+ x = 2
+B[0] = x
+
+with hcl.for_(0, 2) as s:
+ half = 1 << s
+ with hcl.for_(0, 2) as i:
+  a = i; b = a + half
+  t = hcl.scalar(A[b]); u = A[a]
+  A[b] = u - t.v
+  A[a] = u + t.v
+
+with hcl.for_(0, 4) as i:
+ u = A[i]
+ A[i ^ 1] = u + 1
+ B[i] = u
+
+h = hcl.scalar(2); half = h.v
+with hcl.for_(0, half) as i:
+ t = hcl.scalar(A[i + half]); u = A[i]
+ A[i + half] = u - t.v
+ A[i] = u + t.v
+
+with hcl.for_(0, 2) as s:
+ half = 2 >> s
+ with hcl.for_(0, 2) as i:
+  t = hcl.scalar(A[i + half]); u = A[i]
+  A[i + half] = u - t.v
+  A[i] = u + t.v
+
+info = {"n": 0}
+def body(i):
+ info["n"] = 3; B[i] = 1
+hcl.mutate((6,), body)
+B[0] = info["n"]
+
+st = [1]
+def body(i):
+ st[0] += 1; B[0] = st[0]
+hcl.mutate((1,), body)
+B[1] = st[0]
+
+taps = [0] * 2
+def body(i):
+ for k in range(2): taps[k] = A[i + k]
+ B[i] = sum(taps)
+hcl.mutate((5,), body); hcl.mutate((4,), body)
+
+import functools
+class K:
+ @functools.cached_property
+ def n(self): return 3
+k = K()
+with hcl.for_(0, 6) as i:
+ B[i] = k.n
+B[0] = k.n
+
+class K:
+ def __init__(self): self._n = None
+ def n(self):
+  if self._n is None: self._n = 3
+  return self._n
+k = K()
+with hcl.for_(0, 6) as i:
+ B[i] = k.n()
+B[0] = k.n()
+
+class Cfg:
+ def __getattr__(self, n): raise KeyError(n)
+class S:
+ __slots__ = ("a",)
+ def __getattr__(self, n): raise KeyError(n)
+c = Cfg(); s = S()
+with hcl.if_(A[0] > 0):
+ B[0] = 1 if c is not s else 0
+
+with hcl.for_(0, 2) as k:
+ p = A[k * 2 + k]
+ with hcl.for_(k + 1, 2) as i:
+  A[i * 2 + k] = A[i * 2 + k] - p
+  l = A[i * 2 + k]
+  with hcl.for_(k + 1, 2) as j:
+   A[i * 2 + j] -= l * A[k * 2 + j]
+
+cache = {}
+def coef(k):
+ if k not in cache: cache[k] = k * k + 1
+ return cache[k]
+with hcl.for_(0, 3) as i:
+ B[i] = coef(2) * A[i]
+B[4] = coef(2)
+""")
+
 STALE = programs(f"""
 A[0], A[1] = A[1], A[0]
 
@@ -278,6 +435,19 @@ with hcl.while_(goes_on):
 r = hcl.reduce_axis(0, 6); top = hcl.max(A[r], r)
 hcl.update(A, lambda i: A[i] - top)
 
+with hcl.for_(0, 3) as s:
+ half = 2 >> s
+ with hcl.for_(0, 2) as i:
+  t = hcl.scalar(A[i + half]); u = A[i]
+  A[i + half] = u - t.v
+  A[i] = u + t.v
+
+with hcl.for_(0, 2) as m:
+ u = A[2]; A[2 ^ m] = 7; B[m] = u
+
+r = hcl.reduce_axis(0, 3); t = hcl.reducer(0, lambda x, total: total + x * A[5])(A[r], r)
+A[5] = 0; B[0] = t
+
 {PEEK}t = peek(A); A[1] = 9; B[0] = t
 
 {PUT}t = A[0]; put(A, 9); B[0] = t
@@ -332,6 +502,65 @@ y = shown(A[0]); hcl.print(1); B[0] = y
 """)
 
 REBOUND = programs("""
+mode = "a"
+with hcl.if_(A[0] > 0):
+ mode = "b"
+B[0] = 1 if mode == "b" else 0
+
+m = 0
+with hcl.if_(A[0] > 0):
+ m = 1
+B[0] = {0: 5, 1: 7}.get(m, 9)
+
+best = None
+with hcl.if_(A[0] > 0):
+ best = (A[0], 1)
+B[0] = best[0] if best else 0
+
+prev = None
+with hcl.for_(0, 6) as i:
+ if prev is not None: B[i] = A[i] - prev
+ prev = A[i]
+
+prev = 0
+def diff(x): return x - prev
+with hcl.for_(0, 6) as i:
+ B[i] = diff(A[i])
+ prev = A[i]
+
+class P:
+ __slots__ = ("n",)
+p = P(); p.n = 0
+with hcl.if_(A[0] > 0):
+ p.n = 1
+B[0] = p.n
+
+class Delay:
+ def __init__(self): self.prev = 0
+ def push(self, x):
+  out, self.prev = self.prev, x
+  return out
+d = Delay()
+with hcl.for_(0, 6) as i:
+ B[i] = d.push(A[i])
+
+c = [0]
+def inc(): c[0] += 1
+with hcl.if_(A[0] > 0):
+ inc()
+B[0] = c[0]
+
+from collections import defaultdict
+c = defaultdict(int)
+with hcl.if_(A[0] > 0):
+ c["a"] += 1
+B[0] = c["a"]
+
+terms = []
+with hcl.for_(0, 6) as i:
+ terms.append(A[i])
+ B[i] = sum(terms)
+
 n = hcl.scalar(0)
 with hcl.if_(A[1] > 0):
  n = 1
@@ -480,6 +709,42 @@ with contextlib.ExitStack() as stack:
 B[0] = n
 """)
 
+CARRIED_BY_A_BODY = programs("""
+st = NS(n=0)
+def body(i):
+ st.n += 1
+ B[i] = st.n
+hcl.mutate((6,), body)
+
+st = [0]
+def body(i):
+ st[0] = st[0] + A[i]
+ B[i] = st[0]
+hcl.mutate((6,), body)
+
+st = [0]
+def body(i):
+ st[0] += 1
+ B[i] = 1
+hcl.mutate((6,), body)
+B[0] = st[0]
+
+def running_sum():
+ total = 0
+ def step(i):
+  nonlocal total
+  total = total + A[i]
+  return total
+ hcl.update(B, lambda i: step(i))
+running_sum()
+
+weights = [1]
+def weigh(x, total):
+ weights[0] *= 2
+ return total + x * weights[0]
+r = hcl.reduce_axis(0, 3); B[0] = hcl.reducer(0, weigh)(A[r], r)
+""")
+
 JUMPS = programs("""
 for k in range(3):
  with hcl.if_(A[k] > 0):
@@ -552,6 +817,7 @@ REFUSED = [
     *((each, r"old value.*hcl.scalar.*new one") for each in STALE),
     *((each, r"side effects.*y = hcl.scalar\(") for each in MISPLACED_CALLS),
     *((each, r"is assigned in an hcl.*n.v = ") for each in REBOUND),
+    *((each, r"is assigned in the body.*n.v = ") for each in CARRIED_BY_A_BODY),
     *((each, r"hcl.break_.*hcl.else_.*hcl.return_") for each in JUMPS),
     *((each, r"temporary.*hcl.scalar") for each in TEMPORARIES),
     *((each, r"hcl.const_tensor") for each in LOOK_UPS),
@@ -668,6 +934,15 @@ def test_variables_have_their_values_back_after_tracing():
 
     trace(kernel, 1)
     assert (type(count), count, seen) == (int, 1, [7])
+
+
+def test_a_reducer_may_read_a_tensor_that_changes_after_its_value_is_used():
+    def kernel(A):
+        r = hcl.reduce_axis(0, 2)
+        with hcl.for_(0, 2):
+            A[2] = hcl.reducer(0, lambda x, total: total + x * A[2])(A[r], r)
+
+    assert final_values(kernel, "interpreter", [1, 2, 5])[0].tolist() == [1, 2, 45]
 
 
 def test_a_last_else_may_return(target):

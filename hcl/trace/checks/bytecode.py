@@ -10,14 +10,9 @@ import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import cached_property
 from types import CodeType, FrameType
-from typing import Any, NamedTuple, TypeAlias
-
-# A variable, then the attributes and items that lead from it: `p.x[0]` is ("p", ".x", 0).
-Path: TypeAlias = tuple[object, ...]
-# An item whose key is not a constant.
-ANY_ITEM = Ellipsis
+from typing import Any, NamedTuple
 
 _VARIABLE = re.compile(r"(LOAD|STORE)_(?:FAST(?!_AND_CLEAR)|NAME|GLOBAL|DEREF|CLOSURE)")
 _RENAMED = {
@@ -41,15 +36,6 @@ class Op(NamedTuple):
     line: int | None
 
 
-class Mention(NamedTuple):
-    """A place in the code that reads or assigns a variable, or something inside one."""
-
-    path: Path
-    is_store: bool
-    # Whether it may change the object: by a store, an augmented assignment or a method.
-    may_change: bool
-
-
 def _decode(code: CodeType) -> Iterator[Op]:
     precall = None
     for each in dis.get_instructions(code):
@@ -70,24 +56,23 @@ def _decode(code: CodeType) -> Iterator[Op]:
         elif name == "RETURN_CONST":
             yield Op(offset, "CONST", argument, 1, line)
             yield Op(offset, "RETURN_VALUE", None, -1, line)
+        elif name == "BINARY_OP":
+            name = "LOAD_SUBSCR" if each.argrepr == "[]" else name
+            yield Op(offset, name, each.argrepr, effect, line)
         else:
-            is_subscript = name == "BINARY_OP" and each.argrepr == "[]"
-            yield Op(offset, "LOAD_SUBSCR" if is_subscript else name, argument, effect, line)
+            yield Op(offset, name, argument, effect, line)
 
 
 class Code:
     """The instructions of a code object. Positions are indices into `ops`."""
 
     def __init__(self, code: CodeType) -> None:
-        self._code = code
+        self.source = code
         self.ops = list(_decode(code))
-        self._offsets = [op.offset for op in self.ops]
-
-    def running(self, frame: FrameType) -> int:
-        return bisect_right(self._offsets, frame.f_lasti) - 1
+        self.offsets = [op.offset for op in self.ops]
 
     def position(self, offset: int) -> int:
-        return bisect_left(self._offsets, offset)
+        return bisect_left(self.offsets, offset)
 
     def next_step(self, at: int) -> int:
         """The first instruction from here on that does something, following plain jumps."""
@@ -107,7 +92,7 @@ class Code:
     @cached_property
     def _handlers(self) -> dict[int, int]:
         """Where an exception at each instruction goes."""
-        entries = dis.Bytecode(self._code).exception_entries  # type: ignore[attr-defined]
+        entries = dis.Bytecode(self.source).exception_entries  # type: ignore[attr-defined]
         return {
             at: self.position(entry.target)
             for entry in entries
@@ -151,78 +136,22 @@ class Code:
             at = self.next_step(at) + 1
         return at
 
-    @cached_property
-    def _subscripts(self) -> dict[int, int]:
-        """Each subscript, by where its key begins."""
-        found = (at for at, op in enumerate(self.ops) if op.name.endswith("_SUBSCR"))
-        return {self.operands_start(at, 1): at for at in found}
 
-    def mention(self, at: int) -> tuple[Mention, int]:
-        """What a LOAD and the attributes and subscripts after it name, and where those end."""
-        path: list[object] = [self.ops[at].argument]
-        may_change, at = False, at + 1
-        while True:
-            op = self.ops[at]
-            if op.name == "NOP" or (op.name, op.argument) == ("COPY", 1):
-                may_change, at = may_change or op.name == "COPY", at + 1
-                continue
-            if op.name in ("LOAD_ATTR", "STORE_ATTR"):
-                path.append(f".{op.argument}")
-                may_change |= op.effect > 0
-            elif at in self._subscripts:
-                is_constant = op.name == "CONST" and self._subscripts[at] == at + 1
-                path.append(op.argument if is_constant else ANY_ITEM)
-                at = self._subscripts[at]
-            else:
-                is_augmented = ("COPY", 2) in (each[1:3] for each in self.ops[at : at + 8])
-                return Mention(tuple(path), False, may_change or is_augmented), at
-            if self.ops[at].name.startswith("STORE"):
-                return Mention(tuple(path), True, True), at + 1
-            at += 1
-
-    def mentions(self, positions: list[int]) -> Iterator[Mention]:
-        for at in positions:
-            op = self.ops[at]
-            if op.name == "STORE":
-                yield Mention((op.argument,), True, False)
-            elif op.name == "LOAD":
-                # Taking the length of a container reads none of its items.
-                before = (each.argument for each in self.ops[max(at - 2, 0) : at])
-                mention, end = self.mention(at)
-                if "len" not in before or self.ops[end].name != "CALL":
-                    yield mention
-            elif isinstance(op.argument, CodeType):
-                yield from (Mention((name,), False, False) for name in _outer_names(op.argument))
+# By address, because hashing a code object takes time in proportion to its size. Each entry holds
+# its code object, so the address cannot be reused.
+_decoded: dict[int, Code] = {}
+_MOST_DECODED = 512
 
 
-def _outer_names(code: CodeType) -> Iterator[str]:
-    """The globals that a nested function reads."""
-    for each in dis.get_instructions(code):
-        if each.opname == "LOAD_GLOBAL":
-            yield each.argval
-        elif isinstance(each.argval, CodeType):
-            yield from _outer_names(each.argval)
-
-
-class _ByIdentity:
-    """Hashing a code object takes time in proportion to its size."""
-
-    def __init__(self, code: CodeType) -> None:
-        self.code = code
-
-    def __hash__(self) -> int:
-        return id(self.code)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _ByIdentity) and self.code is other.code
-
-
-@lru_cache(maxsize=512)
-def _read(key: _ByIdentity) -> Code:
-    return Code(key.code)
+def decoded(code: CodeType) -> Code:
+    if (found := _decoded.get(id(code))) is None:
+        if len(_decoded) >= _MOST_DECODED:
+            _decoded.clear()
+        found = _decoded[id(code)] = Code(code)
+    return found
 
 
 def running(frame: FrameType) -> tuple[Code, int]:
     """The code of a frame, and the position that it has reached."""
-    code = _read(_ByIdentity(frame.f_code))
-    return code, code.running(frame)
+    code = decoded(frame.f_code)
+    return code, bisect_right(code.offsets, frame.f_lasti) - 1

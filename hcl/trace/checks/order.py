@@ -80,6 +80,8 @@ class EvaluationOrder:
         # Whatever Python made after this time is meant to be evaluated again here.
         self._repeats_after = math.inf
         self._tested_by: Frame | None = None
+        # The reads that are evaluated inside each `late_reads` that is open.
+        self._late: list[list[tuple[Read, int]]] = []
 
     def store(
         self,
@@ -101,10 +103,31 @@ class EvaluationOrder:
         self.unused_updates.pop(node.time, None)
         if self.waiting:
             self._reads.append((buffer, node.time))
+        for reads in self._late:
+            reads.append((node, buffer))
         if self._needs_check(node.time, buffer):
             frames, loc = tuple(self._frames), user_location()
             access = Access(buffer, node.indices, frames, loc, node.time, node=node)
             self._use(_Use(access, f"was read from {node.storage.name}{cite(node.loc)}", roots))
+
+    @contextmanager
+    def late_reads(self, reduction: Computed) -> Iterator[None]:
+        """A reducer's function is traced here, but its reads belong where Python called it."""
+        start = tick()
+        self._late.append([])
+        try:
+            yield
+        finally:
+            reads = self._late.pop()
+        for buffer in {buffer for node, buffer in reads if node.time > start}:
+            # What it writes itself, such as its accumulator, is meant to change.
+            if not any(store.recorded > start for store in self._stores[buffer][-1:]):
+                self._use_whole(buffer, reduction)
+
+    def _use_whole(self, buffer: int, reader: Computed | _Call) -> None:
+        if self._needs_check(reader.time, buffer):
+            access = Access(buffer, None, tuple(self._frames), user_location(), reader.time)
+            self._use(_Use(access, f"{reader.name}{cite(reader.loc)} computes from a tensor"))
 
     def assigns_from(self, name: str, buffer: int) -> None:
         """A scalar stands for its value in a store. `a.v, b.v = b, a` would read `a` too late."""
@@ -219,15 +242,12 @@ class EvaluationOrder:
             self._check_effects(call)
         call.has_run = True
         self.waiting.pop(time, None)
-        frames, loc = tuple(self._frames), user_location()
         for buffer in call.reads:
-            if self._needs_check(time, buffer):
-                subject = f"{call.name}{cite(call.loc)} computes from a tensor"
-                self._use(_Use(Access(buffer, None, frames, loc, time), subject))
+            self._use_whole(buffer, call)
         if self.waiting:
             self._reads += [(buffer, time) for buffer in call.reads]
         for store in call.stores:
-            self._add(replace(store, frames=(*frames, *store.frames), recorded=tick()))
+            self._add(replace(store, frames=(*self._frames, *store.frames), recorded=tick()))
 
     def _check_effects(self, call: _Call) -> None:
         time = call.time

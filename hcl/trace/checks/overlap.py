@@ -11,7 +11,7 @@ from hcl.ir import make
 from hcl.ir.expr import Binary, Cast, Compare, Const, Expr, Logical, Select, Unary, Var
 from hcl.ir.module import Module
 from hcl.ir.stmt import Break
-from hcl.ir.types import BOOL, INDEX, is_integer
+from hcl.ir.types import BOOL, INDEX, Type, is_integer
 from hcl.ir.walk import escaping_breaks
 from hcl.passes.analysis.linear import linearize
 from hcl.passes.analysis.ranges import span_of, within
@@ -80,7 +80,7 @@ def may_change(store: Access, use: Access) -> bool:
         a, b = names.index(counter, store), names.index(counter, use)
         is_tied = make.logical("and", make.compare("eq", a, b), is_earlier)
         is_earlier = make.logical("or", make.compare("lt", a, b), is_tied)
-    return _can_all_hold([*facts, is_earlier])
+    return _can_all_hold([*facts, *names.lemmas, is_earlier])
 
 
 def _left_after(store: Access, own: _Path) -> Frame | None:
@@ -117,6 +117,8 @@ class _Unknowns:
         self._read_time = use.time
         self._variables: dict[Hashable, Var] = {}
         self._ids = count()
+        # What is known about the variables that stand for shifts and exclusive ors.
+        self.lemmas: list[Expr] = []
 
     def facts(self, side: Access) -> Iterator[Expr]:
         for frame in side.frames:
@@ -162,10 +164,33 @@ class _Unknowns:
                     frame.time > self._read_time and node in frame.counters for frame in side.frames
                 )
                 key = node, id(side) if is_new else None
-            case Read(storage) if sees_memory:
-                key = storage, *parts
-                key = key if is_stable or key in self._variables else None
+            case Read(storage):
+                # One read has one value wherever it is used, or else it is refused itself.
+                key = node, id(side) if node.time > self._read_time else None, *parts
+                element = storage, *parts
+                if sees_memory and (is_stable or element in self._variables):
+                    same = self._variables.get(key) or self._variable(element, dtype)
+                    self._variables.setdefault(element, same)
+                    self._variables.setdefault(key, same)
             case Binary(op) | Unary(_, op):
                 key = op, node.dtype, *parts
+        result = self._variable(key, dtype)
+        if isinstance(node, Binary) and all(each.dtype == INDEX for each in (result, *parts)):
+            self.lemmas += _lemmas(node, result, *parts)
+        return result
+
+    def _variable(self, key: Hashable, dtype: Type) -> Var:
         fresh = Var(next(self._ids), dtype)
         return fresh if key is None else self._variables.setdefault(key, fresh)
+
+
+def _lemmas(node: Binary, result: Expr, a: Expr, b: Expr) -> Iterator[Expr]:
+    """Enough to tell the two elements of a butterfly apart: `i` and `i + (1 << s)`, or `i ^ m`."""
+    if node.op == "xor":
+        for x, y in ((a, b), (b, a)):
+            yield make.logical("or", Compare("ne", result, x), make.compare("eq", y, 0))
+    elif node.op in ("shl", "shr") and isinstance(a, Const) and a.value > 0:
+        length = int(a.value).bit_length()
+        longest = length - 1 if node.op == "shr" else node.dtype.bits - 1 - length
+        is_lost = make.logical("or", make.compare("lt", b, 0), make.compare("gt", b, longest))
+        yield make.logical("or", is_lost, make.compare("gt", result, 0))

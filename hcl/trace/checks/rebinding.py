@@ -9,24 +9,28 @@ from __future__ import annotations
 
 import numbers
 import sys
-from collections.abc import Iterable
-from functools import lru_cache, partial
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
 from inspect import getattr_static
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any, NoReturn
 
 from hcl.ir.expr import Expr
 from hcl.support.errors import APIError
-from hcl.support.source import Location, cite, user_frame
-from hcl.trace.checks.bytecode import ANY_ITEM, Code, Mention, Path, running
+from hcl.support.source import LIBRARIES, user_frame
+from hcl.trace.checks.bytecode import decoded, running
+from hcl.trace.checks.mentions import Mention, Path, in_block, in_function
 from hcl.trace.checks.variables import CONTENTS, MISSING, Slot, Snapshot
 from hcl.trace.handles import Axis, StageHandle
 from hcl.trace.nodes import Computed, Read, operands_first
-from hcl.trace.state import Trace, session
+from hcl.trace.state import Trace, current_trace, session
 from hcl.trace.tensors import Tensor
 from hcl.trace.values import Operand, Value
 
 _PLAIN = (numbers.Number, str, bytes)
+# In these a new entry changes what a reader finds. In a plain dict it is usually a memo.
+_SEEN_TO_GROW = (list, defaultdict, Counter)
 
 
 def _message(slot: Slot, block: str, consequence: str) -> str:
@@ -44,14 +48,14 @@ class Rebound(Operand):
     __slots__ = ("_message", "_value")
 
     def __init__(self, value: object, message: str) -> None:
-        self._value: Any = value._value if isinstance(value, Rebound) else value
+        self._value: Any = _unwrapped(value)
         self._message = message
 
     def as_value(self, *_: object, **__: object) -> NoReturn:
         raise APIError(self._message)
 
     __bool__ = __index__ = __float__ = __len__ = __iter__ = __call__ = as_value
-    __getitem__ = __setitem__ = as_value
+    __getitem__ = __setitem__ = __eq__ = __ne__ = __hash__ = as_value
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -64,7 +68,7 @@ class Rebound(Operand):
         object.__setattr__(self, name, new)
 
     def __repr__(self) -> str:
-        return repr(self._value)
+        return f"<{self._value!r}, assigned in a traced block that has ended>"
 
     # A Python counter may go on counting, and its value may go into names and labels.
     def __add__(self, other: object) -> Any:
@@ -86,27 +90,13 @@ class Rebound(Operand):
         return int(self._value) if code.ops[at].name == "BINARY_OP" else self.as_value()
 
 
+def _unwrapped(value: object) -> object:
+    return value._value if isinstance(value, Rebound) else value
+
+
 def _restore(slot: Slot) -> None:
     if isinstance(stand_in := slot.get(), Rebound):
         slot.set(stand_in._value)
-
-
-@lru_cache(maxsize=4096)
-def _mentions(code: Code, at: int, with_header: bool) -> tuple[list[Mention], dict[str, bool]]:
-    """What the block that begins here mentions, in order, and whether it changes each variable."""
-    if (handler := code.with_handler(at)) is None:
-        positions = list(range(len(code.ops)))
-    else:
-        positions = [*(code.header(at) if with_header else ()), *code.body(handler)]
-    mentions, names = list(code.mentions(positions)), dict[str, bool]()
-    for each in mentions:
-        names[str(each.path[0])] = each.may_change or names.get(str(each.path[0]), False)
-    return [] if handler is None else mentions, names
-
-
-def _overlaps(mentioned: Path, path: Path) -> bool:
-    pairs = zip(mentioned, path, strict=False)
-    return all(a == b or a is ANY_ITEM or (isinstance(a, int) and a < 0) for a, b in pairs)
 
 
 def _is_same(old: object, new: object) -> bool:
@@ -115,63 +105,136 @@ def _is_same(old: object, new: object) -> bool:
     return old is new or (type(old) is type(new) and isinstance(old, _PLAIN) and old == new)
 
 
+def _is_result(value: object) -> bool:
+    """Whether the program might have computed it, unlike a table or a tensor made on first use."""
+    if isinstance(value, (tuple, list)):
+        return any(isinstance(each, Value) for each in value)
+    return isinstance(value, (Value, numbers.Number))
+
+
 class Assignments:
-    """Watches the variables of one Python frame during one traced block."""
+    """Watches the user's variables while one block, or the body of one stage, is traced."""
 
-    def __init__(self, frame: FrameType, keyword: str, trace: Trace) -> None:
-        self._keyword, self._trace = keyword, trace
-        self._loc = Location(frame.f_code.co_filename, frame.f_lineno)
-        self._mentions, names = _mentions(*running(frame), keyword == "while_")
-        self._snapshot = Snapshot(frame, names)
+    def __init__(
+        self, trace: Trace, block: str, snapshot: Snapshot, mentions: Sequence[Mention]
+    ) -> None:
+        self._trace, self._block = trace, block
+        self._snapshot, self._mentions = snapshot, mentions
 
-    def check(self, variable: Expr | None, *, may_be_skipped: bool) -> None:
-        """Call it at the end of the block, and say if an iteration may skip some of the block."""
-        is_loop = self._keyword in ("for_", "while_")
-        block = f"an hcl.{self._keyword}{cite(self._loc)}"
-        for slot, old, new in list(self._snapshot.changes()):
-            if _is_same(old, new) or isinstance(new, (StageHandle, Axis)):
-                continue
-            if old is MISSING and not isinstance(slot.owner, (FrameType, list, dict)):
-                old = getattr_static(type(slot.owner), slot.key, MISSING)
+    @classmethod
+    def in_frame(cls, frame: FrameType, keyword: str, trace: Trace) -> Assignments:
+        mentions = in_block(*running(frame), keyword == "while_")
+        snapshot = Snapshot(frame.f_globals.get("__name__"))
+        snapshot.add_frame(frame, mentions.variables)
+        return cls(trace, f"an hcl.{keyword} (line {frame.f_lineno})", snapshot, mentions.in_order)
+
+    def check_block(self, variable: Expr | None, *, is_loop: bool, may_be_skipped: bool) -> None:
+        """`may_be_skipped` says that an iteration of a loop around may skip some of the block."""
+        for slot, old, new in self._changes():
+            if is_loop:
+                self._refuse_carried(slot, old, new)
             if self._had_value(old):
-                if is_loop and self._is_read_first(slot, is_replaced=old is not CONTENTS):
-                    problem = "the next iteration would not see the new value"
-                    raise APIError(_message(slot, block, problem), self._loc)
-            elif old is None or (old is MISSING and isinstance(slot.owner, list)):
-                # A tensor or a table may be made on first use, but a number would be a result.
-                if not isinstance(new, (Value, numbers.Number)):
-                    continue
-            # A new name has only one meaning later, unless an earlier iteration had assigned it.
-            elif not (may_be_skipped and isinstance(new, Value) and len(slot.path) == 1):
-                continue
+                is_unknown = True
+            elif old is None or (old is MISSING and isinstance(slot.owner, _SEEN_TO_GROW)):
+                # `if n is None: n = 4` gives the same number wherever it first runs.
+                is_default = old is None and isinstance(new, numbers.Number)
+                is_unknown = _is_result(new) and not (
+                    is_default and _is_read_first(slot, old, self._all_mentions(), is_exact=True)
+                )
+            else:
+                # A new name has only one meaning later, unless an earlier iteration assigned it.
+                is_unknown = may_be_skipped and isinstance(new, Value) and len(slot.path) == 1
             # A loop's own variable has a better message for a use after the loop.
-            if not (isinstance(new, Value) and new.ir_node is variable):
-                problem = "its value after the block cannot depend on how the program ran"
-                slot.set(Rebound(new, _message(slot, block, problem)))
-                self._trace.at_end.append(partial(_restore, slot))
+            if is_unknown and not (isinstance(new, Value) and new.ir_node is variable):
+                self._replace(slot, new)
+
+    def check_body(self) -> None:
+        """The body of a stage always runs, so only what it makes from an old value is unknown."""
+        for slot, old, new in self._changes():
+            self._refuse_carried(slot, old, new)
+            if self._had_value(old) and _is_read_first(slot, old, self._all_mentions()):
+                self._replace(slot, new)
+
+    def _changes(self) -> list[tuple[Slot, object, object]]:
+        changes = []
+        for slot, old, new in self._snapshot.changes():
+            if old is MISSING and not isinstance(slot.owner, (FrameType, list, dict)):
+                inherited = getattr_static(type(slot.owner), slot.key, MISSING)
+                old = MISSING if isinstance(inherited, cached_property) else inherited
+            if not _is_same(old, new) and not isinstance(new, (StageHandle, Axis)):
+                changes.append((slot, old, new))
+        return changes
+
+    def _replace(self, slot: Slot, new: object) -> None:
+        problem = "its value after the block cannot depend on how the program ran"
+        slot.set(Rebound(new, _message(slot, self._block, problem)))
+        self._trace.at_end.append(partial(_restore, slot))
+
+    def _refuse_carried(self, slot: Slot, old: object, new: object) -> None:
+        """Raises if an iteration reads the variable before it assigns it."""
+        is_appended = old is MISSING and isinstance(slot.owner, list)
+        if not (self._had_value(old) or ((old is None or is_appended) and isinstance(new, Value))):
+            return
+        mentions: Iterable[Mention] = self._all_mentions()
+        # What a helper does with a counter is unknown, and is usually to make a name.
+        if is_counter := all(isinstance(_unwrapped(each), int) for each in (old, new)):
+            mentions = (each for each in self._mentions if not each.only_counts)
+        # Handing on a whole object is no sign that it is such an entry which is read.
+        is_exact = old is None or (is_counter and not isinstance(slot.owner, list))
+        if _is_read_first(slot, old, mentions, is_exact=is_exact):
+            problem = "the next iteration would not see the new value"
+            raise APIError(_message(slot, self._block, problem))
 
     def _had_value(self, old: object) -> bool:
         """A tensor that has ended, as in an earlier run of a notebook's cell, counts as none."""
-        old = old._value if isinstance(old, Rebound) else old
-        if isinstance(old, Tensor):
+        if isinstance(old := _unwrapped(old), Tensor):
             return self._trace.can_use(old.storage)
         return old is not MISSING and old is not None
 
-    def _is_read_first(self, slot: Slot, *, is_replaced: bool) -> bool:
-        first = next((each for each in self._mentions if _overlaps(each.path, slot.path)), None)
-        if first is None or not first.is_store:
-            return first is not None
-        # `T[i] = x` uses the name T, unless the array T itself is what has changed.
-        return len(first.path) > len(slot.path) and is_replaced
+    def _all_mentions(self) -> Iterator[Mention]:
+        """The mentions, with those of each function or method where it is first named."""
+        pending, seen = list(reversed(self._mentions)), set[Path]()
+        while pending:
+            yield (each := pending.pop())
+            if each.path not in seen:
+                seen.add(each.path)
+                pending += reversed(self._snapshot.callee_mentions(each.path))
+
+
+def _is_read_first(
+    slot: Slot, old: object, mentions: Iterable[Mention], *, is_exact: bool = False
+) -> bool:
+    first = next((each for each in mentions if each.overlaps(slot.path)), None)
+    if first is None or (is_exact and len(first.path) < len(slot.path)):
+        return False
+    # `T[i] = x` uses the name T, unless the array T itself is what has changed.
+    return not first.is_store or (len(first.path) > len(slot.path) and old is not CONTENTS)
+
+
+def call_repeated(body: Callable[..., object], *arguments: object) -> object:
+    """Calls the function of a stage or a reducer, which the program will run many times."""
+    if not isinstance(body, FunctionType) or str(body.__module__).partition(".")[0] in LIBRARIES:
+        return body(*arguments)
+    snapshot = Snapshot(body.__module__)
+    snapshot.add_function(body)
+    mentions = list(in_function(decoded(body.__code__)).in_order)
+    if body.__name__ == "<lambda>":
+        # In `lambda i: step(i)`, the helper is the real body.
+        mentions += [x for each in mentions for x in snapshot.callee_mentions(each.path)]
+    result = body(*arguments)
+    block = f"the body of a stage or a reducer (line {body.__code__.co_firstlineno})"
+    Assignments(current_trace(), block, snapshot, mentions).check_body()
+    return result
 
 
 def newest_named() -> int:
     """When Python made the latest read or call that one of the user's variables holds."""
     if (frame := user_frame()) is None:
         return 0
-    names = dict.fromkeys(frame.f_locals, False)
-    values: Iterable[Any] = Snapshot(frame, names).values()
-    nodes = operands_first([each.ir_node for each in values if issubclass(type(each), Value)])
+    snapshot = Snapshot(frame.f_globals.get("__name__"))
+    snapshot.add_frame(frame, dict.fromkeys(frame.f_locals, False))
+    roots = [each.ir_node for each in snapshot.values() if issubclass(type(each), Value)]
+    nodes = operands_first(roots)
     return max((node.time for node in nodes if isinstance(node, (Read, Computed))), default=0)
 
 
