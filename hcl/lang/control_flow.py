@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import reduce
-from inspect import CO_GENERATOR
-from types import FrameType
-from typing import Any, TypeVar
+from typing import Any
 
 from hcl.ir import make
 from hcl.ir.expr import FALSE, TRUE, Const, Expr
@@ -18,10 +15,9 @@ from hcl.ir.types import Type
 from hcl.lang.types import TypeLike, dtype_to_hcl
 from hcl.passes.analysis.ranges import hull
 from hcl.support.errors import APIError, DSLError, HCLError, StatementError
-from hcl.support.source import is_users, user_location
+from hcl.support.source import user_location
 from hcl.trace import operators
 from hcl.trace.bodies import (
-    always_jumps,
     evaluated_now,
     loop_variable,
     new_axis,
@@ -30,94 +26,19 @@ from hcl.trace.bodies import (
     recording_stage,
 )
 from hcl.trace.branches import Branch, Branches
-from hcl.trace.checks.bytecode import running
-from hcl.trace.checks.call_sites import keeps_result
-from hcl.trace.checks.jumps import refuse_jump
-from hcl.trace.checks.rebinding import Assignments, guard_calls, newest_named
+from hcl.trace.checks.blocks import CheckedBlock
+from hcl.trace.checks.rebinding import guard_calls, newest_named
 from hcl.trace.flatten import flatten
 from hcl.trace.frames import Frame
 from hcl.trace.handles import Axis, StageHandle
 from hcl.trace.nodes import Symbol
 from hcl.trace.origins import merged_origin
-from hcl.trace.state import Trace, current_trace, given_name, session
+from hcl.trace.state import Trace, current_trace, given_name
 from hcl.trace.values import Value
 
-T = TypeVar("T")
 _FOR_TYPES = ("serial", "parallel", "unroll", "vectorize")
 # How many of the earlier conditions of a chain a branch remembers to be false.
 _FACTS_KEPT = 8
-
-
-class _Block(AbstractContextManager[T]):
-    """Records a branch or a loop, and checks what Python itself does inside it."""
-
-    def __init__(self, keyword: str, inner: AbstractContextManager[T]) -> None:
-        self._keyword, self._inner = keyword, inner
-        self._is_used = False
-        self._callers: list[tuple[FrameType, int | None, Assignments]] = []
-
-    def __enter__(self) -> T:
-        if self._is_used:
-            raise StatementError("a block can be entered once; make another for this `with`")
-        self._is_used, self._trace = True, current_trace()
-        for frame in _entering(sys._getframe(1)):
-            code, at = running(frame)
-            watched = Assignments.in_frame(frame, self._keyword, self._trace)
-            self._callers.append((frame, code.with_handler(at), watched))
-        result = self._inner.__enter__()
-        self._variable = result.ir_node if isinstance(result, Value) else None
-        self._frame, self._depth = self._trace.frames[-1], len(session.in_loops)
-        if self._frame.counters:
-            session.in_loops += [frame for frame, _, _ in self._callers]
-        return result
-
-    def __exit__(self, kind: Any, error: Any, traceback: Any) -> bool | None:
-        try:
-            # A branch that is always taken means the same to Python and to the program.
-            if kind is None and (self._frame.is_branch or self._frame.counters):
-                self._check_python()
-        except HCLError as refusal:
-            self._inner.__exit__(type(refusal), refusal, refusal.__traceback__)
-            raise
-        finally:
-            del session.in_loops[self._depth :]
-            self._callers.clear()
-        return self._inner.__exit__(kind, error, traceback)
-
-    def _check_python(self) -> None:
-        # A last `else_` may end in Python's `return` if no other branch gets that far.
-        earlier = self._frame.chain.branches if self._frame.chain else []
-        may_return = self._keyword == "else_" and all(always_jumps(x.body) for x in earlier)
-        for frame, handler, watched in self._callers:
-            in_loop = frame in session.in_loops
-            if handler is not None:
-                refuse_jump(frame, handler, in_loop=in_loop, may_return=may_return)
-            may_be_skipped = in_loop and (self._frame.is_branch or bool(self._frame.jumps))
-            is_loop = bool(self._frame.counters)
-            watched.check_block(self._variable, is_loop=is_loop, may_be_skipped=may_be_skipped)
-
-
-def _entering(frame: FrameType | None) -> Iterator[FrameType]:
-    """The user's frame that enters a block, and those that enter it through a context manager."""
-    while frame is not None:
-        if is_users(frame):
-            yield frame
-            if not frame.f_code.co_flags & CO_GENERATOR and frame.f_code.co_name != "__enter__":
-                return
-        elif frame.f_globals.get("__name__") != "contextlib":
-            return
-        frame = frame.f_back
-
-
-def _block(keyword: str, block: AbstractContextManager[T]) -> AbstractContextManager[T]:
-    """Refuses a block that is made outside a `with`, where it would have no effect."""
-    # The public function lies between this one and the user's code.
-    if not keeps_result(sys._getframe(2)):
-        target = " as i" if keyword == "for_" else ""
-        raise StatementError(
-            f"hcl.{keyword} opens a block; write `with hcl.{keyword}(...){target}:`"
-        )
-    return _Block(keyword, block)
 
 
 def _connect(op: str, start: Expr, operands: tuple[object, ...]) -> Value:
@@ -174,17 +95,17 @@ def _branch(keyword: str, cond: object = True) -> Iterator[None]:
 
 def if_(cond: object) -> AbstractContextManager[None]:
     """`with if_(cond):` runs its block when `cond` is not zero."""
-    return _block("if_", _branch("if_", cond))
+    return CheckedBlock("if_", _branch("if_", cond))
 
 
 def elif_(cond: object) -> AbstractContextManager[None]:
     """Like `if_`, when no earlier branch of the chain was taken."""
-    return _block("elif_", _branch("elif_", cond))
+    return CheckedBlock("elif_", _branch("elif_", cond))
 
 
 def else_() -> AbstractContextManager[None]:
     """Runs its block when no earlier branch of the chain was taken."""
-    return _block("else_", _branch("else_"))
+    return CheckedBlock("else_", _branch("else_"))
 
 
 def for_(
@@ -198,7 +119,7 @@ def for_(
     is_older_order = len(rest) > 1 and (isinstance(rest[1], Type) or _spells_a_type(rest[1]))
     if rest and (len(rest) == 1 or is_older_order):
         rest = (rest[0], options.pop("name", rest[0]), *rest[1:])
-    return _block("for_", _for(begin, end, step, *rest, **options))
+    return CheckedBlock("for_", _for(begin, end, step, *rest, **options))
 
 
 def _spells_a_type(word: object) -> bool:
@@ -281,7 +202,7 @@ def _counting(
 
 def while_(cond: object) -> AbstractContextManager[None]:
     """`with while_(cond):` repeats its block while `cond`, evaluated afresh, is not zero."""
-    return _block("while_", _while(cond))
+    return CheckedBlock("while_", _while(cond))
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -24,6 +23,7 @@ from hcl.passes.schedule.hints import add_hint
 from hcl.support.errors import APIError, ScheduleError
 from hcl.support.guard import guarded
 from hcl.support.source import cite
+from hcl.trace.bodies import check_takes
 from hcl.trace.checks.rebinding import Rebound
 from hcl.trace.handles import StageHandle, by_name
 from hcl.trace.keys import Key, unique_key
@@ -138,7 +138,7 @@ def _trace_function(
     own = getattr(holder, "__dict__", None)
     key = (own if isinstance(own, dict) else {}).setdefault("_hcl_program", unique_key())
     trace = Trace(key, overrides)
-    _check_arity(func, inputs)
+    check_takes(func, len(inputs), f"the function must take these {len(inputs)} inputs")
     with tracing(trace), ExitStack() as stack:
         for tensor in inputs:
             stack.enter_context(_as_input(tensor, trace.override(tensor.storage.key)))
@@ -169,15 +169,6 @@ def _parameters(
         if repeats:
             optional.add(params[-1].storage)
     return params, optional
-
-
-def _check_arity(func: Callable[..., object], params: Sequence[Tensor]) -> None:
-    try:
-        inspect.signature(func, follow_wrapped=False).bind(*params)
-    except TypeError as error:
-        raise APIError(f"the function cannot take these {len(params)} inputs: {error}") from None
-    except ValueError:
-        return
 
 
 @contextmanager

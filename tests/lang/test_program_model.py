@@ -231,7 +231,7 @@ def test_a_tensor_of_another_program_is_refused():
     [
         (lambda A: ([A, A], add_one), "listed twice"),
         (lambda A: ([3], add_one), "whole tensors"),
-        (lambda A: ([], add_one), "cannot take these 0 inputs"),
+        (lambda A: ([], add_one), "must take these 0 inputs"),
         (lambda A: ([A], "kernel"), "must be a function"),
         (lambda A: ([A], lambda A: A[0]), "whole tensors"),
         (lambda A: ([A],), "nothing was recorded"),
