@@ -228,7 +228,7 @@ def test_expressions_that_are_only_looked_at_do_not_add_up(monkeypatch):
 def with_scratch(size):
     def kernel(A):
         huge = hcl.compute((size,), lambda i: A[0] + i, "huge")
-        A[0] = huge[A[1]]
+        A[0] = hcl.cast(A.dtype, huge[A[1]])
 
     return trace(kernel, 2)
 
