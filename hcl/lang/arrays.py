@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from hcl.ir import arithmetic, storage
 from hcl.ir.storage import Cells
-from hcl.ir.types import FLOAT32, FLOAT64, INT64, FixedPoint, Float, Type
-from hcl.lang.types import TypeLike, dtype_to_hcl, stored_type
+from hcl.ir.types import FLOAT32, FLOAT64, INT32, INT64, FixedPoint, Float, Type
+from hcl.lang.types import TypeLike, named_type, stored_type
 from hcl.support.errors import APIError, ArgumentTypeError, UnsupportedOperationError
 from hcl.support.guard import guarded_once
 from hcl.trace.inference import type_for_range
@@ -33,7 +33,7 @@ class Array:
     """What `asarray` returns. A built module reads and writes it in place."""
 
     def __init__(self, data: object, dtype: TypeLike | None = None) -> None:
-        self.dtype = dtype_to_hcl(dtype)
+        self.dtype = named_type(dtype) or _unnamed_type(data)
         self.cells = to_cells(data, stored_type(self.dtype))
 
     @property
@@ -64,8 +64,17 @@ class Array:
         return str(self.asnumpy())
 
 
+def _unnamed_type(data: object) -> Type:
+    """Floats become Int(32), since HeteroCL programs pass them so to Int(32) parameters."""
+    dtype = type_of_data(as_numbers(data))
+    return INT32 if isinstance(dtype, Float) else dtype
+
+
 def asarray(data: object, dtype: TypeLike | None = None) -> Array:
-    """Copy a list or an ndarray into `dtype`, or the default type, casting each value."""
+    """Copy a list or an ndarray into `dtype`, or the default type, casting each value.
+
+    If neither is named, the type is Int(32), or a wider one for integers that need it.
+    """
     return Array(data, dtype)
 
 

@@ -6,22 +6,27 @@ from collections.abc import Callable
 
 from hcl.ir import make
 from hcl.ir.expr import Const, Unary
-from hcl.ir.types import FixedPoint, Float, fixed, integer
+from hcl.ir.types import FLOAT64, FixedPoint, Float, fixed, integer, is_integer
+from hcl.lang.types import stored_type
 from hcl.trace import bits, operators
-from hcl.trace.origins import origin_of, unwrapped
-from hcl.trace.values import Value, to_value
-from hcl.trace.widening import exact_type, math_type
+from hcl.trace.origins import origin_of, unwrapped, with_origin
+from hcl.trace.values import Origin, Value, to_value
+from hcl.trace.widening import exact_type, is_exact_in, math_type
+
+# These overflow or level off long before Float(32) starts to round integers.
+_SATURATING = frozenset({"exp", "tanh", "erf"})
 
 
 def _real_function(op: str) -> Callable[[object], Value]:
     def function(x: object) -> Value:
         value = to_value(x)
-        return Value(Unary(value.astype(math_type(value.dtype)).ir_node, op))
+        real = math_type(value.dtype)
+        if op not in _SATURATING and is_integer(exact_type(value)):
+            real = real if is_exact_in(unwrapped(value), real) else FLOAT64
+        return Value(Unary(value.astype(real).ir_node, op))
 
     function.__name__ = function.__qualname__ = op
-    function.__doc__ = (
-        f"{op}(x): Float(32) for integers of up to 32 bits, Float(64) for wider ones."
-    )
+    function.__doc__ = f"{op}(x) as a Float: Float(64) if x is too wide for Float(32)."
     return function
 
 
@@ -46,7 +51,9 @@ def popcount(x: object) -> Value:
     dtype, count = value.dtype, bits.count_or_reverse("popcount", value[:])
     if dtype.highest >> dtype.fracs < dtype.bits:
         dtype = integer(False, dtype.bits.bit_length())
-    return Value(count.ir_node, span=(0, count.dtype.bits)).astype(dtype)
+    result = Value(count.ir_node, span=(0, count.dtype.bits)).astype(dtype)
+    is_small = not isinstance(dtype, FixedPoint)
+    return with_origin(result, Origin(is_small, stored_type(dtype), origin_of(value).wraps_at))
 
 
 def abs(x: object) -> Value:

@@ -6,11 +6,12 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 from hcl.ir import make
 from hcl.ir.expr import TRUE, Const, Expr
-from hcl.ir.types import INT32, Float, Type, bits_for
+from hcl.ir.types import INT32, Float, Type, bits_for, is_integer
 from hcl.lang.compute import copy
 from hcl.lang.types import TypeLike, dtype_to_hcl, stored_type
 from hcl.passes.analysis.ranges import Span, hull, magnitude, span_of, within
@@ -19,8 +20,9 @@ from hcl.support.source import user_location
 from hcl.trace import operators
 from hcl.trace.bodies import check_takes, loop_variable, new_axis, record_body, recording_loop
 from hcl.trace.checks.rebinding import call_repeated, guard_calls
+from hcl.trace.deferred import Deferred, Recipe, combined
 from hcl.trace.flatten import flatten
-from hcl.trace.inference import holds, truncation_error
+from hcl.trace.inference import holds, takes_store, truncation_error
 from hcl.trace.invariants import has_effects, lift_invariants, symbols_used
 from hcl.trace.keys import Key, unique_key
 from hcl.trace.nodes import Computed, Storage, Symbol
@@ -53,6 +55,8 @@ class ReduceAxis(Value):
 Axes: TypeAlias = ReduceAxis | Sequence[ReduceAxis]
 # Takes the new value, then the accumulator.
 _Combine: TypeAlias = Callable[[Any, Any], object]
+# Whether an accumulator whose type was not named takes the result of a step.
+_Fits: TypeAlias = Callable[[Value], bool]
 
 
 def reduce_axis(lower: object, upper: object, name: str | None = None) -> ReduceAxis:
@@ -92,8 +96,7 @@ def _folding(
     term: object,
     axes: Sequence[ReduceAxis],
     where: Expr,
-    *,
-    is_inferred: bool = False,
+    fits: _Fits | None = None,
 ) -> Callable[[Storage], None]:
     """A function that records the reduction, called each time that a statement uses its value."""
 
@@ -101,7 +104,7 @@ def _folding(
         trace, total = current_trace(), View(cell, start.dtype)
 
         def deliver(value: object) -> None:
-            if is_inferred and not _never_overflows(start.dtype, to_value(value), most_steps(axes)):
+            if fits is not None and not fits(to_value(value)):
                 raise truncation_error(f"the reducer {cell.name}", start.dtype, to_value(value))
             total.v = value
 
@@ -162,26 +165,31 @@ def _user_defined(
     if isinstance(term, Value):
         guard_calls(term, term)
     axes, condition = _listed(axis), operators.to_condition(where)
-    if dtype is None:
-        start = operators.convert(init, _reducer_type(to_value(init), term, most_steps(axes)))
-    else:
-        start = operators.convert(init, dtype_to_hcl(dtype))
-    fold = _folding(start, combine, term, axes, condition, is_inferred=dtype is None)
 
-    def emit(cell: Storage, _: object) -> None:
-        with current_trace().order.late_reads(node):
-            fold(cell)
+    def emitter(accumulator: Type, fits: _Fits | None) -> Callable[[Storage, object], None]:
+        fold = _folding(operators.convert(init, accumulator), combine, term, axes, condition, fits)
 
+        def emit(cell: Storage, _: object) -> None:
+            with current_trace().order.late_reads(node):
+                fold(cell)
+
+        return emit
+
+    count = most_steps(axes)
+    own = _reducer_type(to_value(init), term, count) if dtype is None else dtype_to_hcl(dtype)
+    emit = emitter(own, functools.partial(_never_overflows, own, count) if dtype is None else None)
     # `combine` is not traced until the value is used, and may do anything.
     node = Computed(
-        checked_name(name),
-        (),
-        emit,
-        stored_type(start.dtype),
-        has_effects=True,
-        loc=user_location(),
+        checked_name(name), (), emit, stored_type(own), has_effects=True, loc=user_location()
     )
-    return Value(node, start.dtype)
+    if dtype is not None or own != INT32:
+        return Value(node, own)
+
+    def computed_in(wider: Type) -> Value:
+        emit = emitter(wider, lambda step: is_integer(step.dtype) or holds(INT32, step))
+        return Value(replace(node, emit=emit, dtype=wider))
+
+    return Deferred(Value(node, own), Recipe(computed_in, (), INT32.bits))
 
 
 def reducer(
@@ -195,7 +203,8 @@ def reducer(
     """A reduction that starts at `init` and goes on with `freduce(value, accumulator)`.
 
     Without a `dtype`, the accumulator is Int(32) if that holds `init` and the values, and is
-    otherwise wide enough for their sum. If `init` is a tensor of several elements, each reduction
+    otherwise wide enough for their sum. A result that is stored in a wider integer type than
+    Int(32) accumulates in that type. If `init` is a tensor of several elements, each reduction
     gets a copy of it, which `freduce` changes in place.
     """
     start = init if init_val is None else init_val
@@ -263,10 +272,10 @@ def _reducer_type(start: Value, term: object, count: int) -> Type:
     return _accumulator_type(exact_type(bound), (-bound.raw_span[1], bound.raw_span[1]))
 
 
-def _never_overflows(dtype: Type, step: Value, count: int) -> bool:
+def _never_overflows(dtype: Type, count: int, step: Value) -> bool:
     """Whether an accumulator from `_reducer_type` has room for `count` results like `step`."""
     if dtype == INT32 or isinstance(dtype, Float) or isinstance(step.dtype, Float):
-        return holds(dtype, step)
+        return takes_store(dtype, step)
     if (places := dtype.fracs - step.dtype.fracs) < 0:
         return False
     growth = (magnitude(step.raw_span) << places) + dtype.lowest
@@ -307,7 +316,10 @@ def sum(
         return _built_in(start, _add, term, axis, where, name)
     span = span_of_sum(term, most_steps(_listed(axis)))
     start = operators.convert(0, _accumulator_type(exact_type(term), span))
-    return _reduced(term, _built_in(start, _add, _without_origin(term), axis, where, name), span)
+    result = _reduced(term, _built_in(start, _add, _without_origin(term), axis, where, name), span)
+    if not isinstance(term, Deferred) or term.ir_recipe.has_fraction is not None:
+        return result
+    return combined(result, lambda wider, exact: sum(exact, axis, where, name, wider), term)
 
 
 def _extreme(

@@ -195,5 +195,8 @@ def read_field(value: Value, name: str) -> Value:
 
 def bitcast(value: Value, dtype: Type) -> Value:
     if value.dtype.bits != dtype.bits:
-        raise APIError(f"cannot bitcast {value.dtype} to {dtype}: the widths differ")
+        raise APIError(
+            f"cannot bitcast {value.dtype} to {dtype}: the widths differ; first use hcl.cast to "
+            f"get a value of {dtype.bits} bits"
+        )
     return _from_bits(operators.raw_bits(value), dtype)

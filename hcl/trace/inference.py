@@ -39,6 +39,11 @@ def holds(dtype: Type, value: Value) -> bool:
     return within((low << places, high << places), span_of(dtype))
 
 
+def takes_store(dtype: Type, value: Value) -> bool:
+    """Whether a tensor that already has this unnamed type accepts a value, as in `n += x & 1`."""
+    return holds(dtype, value) or (dtype == INT32 and origin_of(value).has_small_terms)
+
+
 def inferred_type(value: Value, name: str) -> Type:
     """The type of the tensor `name`, which is to hold this value and has no `dtype`."""
     value = unwrapped(value, INT32.bits)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial, reduce
 
 from hcl.ir import make
@@ -10,6 +11,7 @@ from hcl.ir.types import (
     BOOL,
     FLOAT64,
     INDEX,
+    INT32,
     Float,
     Index,
     Type,
@@ -22,6 +24,7 @@ from hcl.lang.types import Struct, field_offset, stored_type
 from hcl.passes.analysis.ranges import Span, binary_span, hull, magnitude, span_of, within
 from hcl.support.errors import APIError, DTypeError
 from hcl.support.source import user_location
+from hcl.trace.deferred import Deferred, Recipe, combined
 from hcl.trace.origins import apply, merged_origin, origin_of, unwrapped, widened_to, with_origin
 from hcl.trace.values import Origin, Value, to_value
 from hcl.trace.widening import (
@@ -36,13 +39,7 @@ from hcl.trace.widening import (
 
 # An exact shift by a traced count may grow by this many bits. Past that it has a fixed width.
 _LONGEST_TRACED_SHIFT = 64
-
-
-class _IntegerPower(Value):
-    """An integer to a traced integer power: a Float(64), unless it is converted to an integer."""
-
-    __slots__ = ("ir_operands",)
-    ir_operands: tuple[Value, Value]
+_INDEX_SPAN = span_of(INDEX)
 
 
 def node_as(value: Value, dtype: Type) -> Expr:
@@ -50,15 +47,16 @@ def node_as(value: Value, dtype: Type) -> Expr:
 
 
 def _fits_index(span: Span) -> bool:
-    return within(span, span_of(INDEX))
+    return within(span, _INDEX_SPAN)
 
 
-def _are_indices(*values: Value) -> bool:
-    """Whether some are Index nodes, and the rest are integer constants that could be."""
-    others = [value for value in values if not isinstance(value.ir_node.dtype, Index)]
-    return len(others) < len(values) and all(
-        isinstance(value.ir_node, Const) and is_integer(value.dtype) and _fits_index(value.raw_span)
-        for value in others
+def _are_indices(a: Value, b: Value) -> bool:
+    """Whether both are Index nodes, or one is and the other is a constant that could be."""
+    index, other = (a, b) if isinstance(a.ir_node.dtype, Index) else (b, a)
+    if not isinstance(index.ir_node.dtype, Index):
+        return False
+    return isinstance(other.ir_node.dtype, Index) or (
+        isinstance(other.ir_node, Const) and is_integer(other.dtype) and _fits_index(other.raw_span)
     )
 
 
@@ -86,11 +84,15 @@ def convert(operand: object, dtype: Type) -> Value:
     value = to_value(operand)
     if isinstance(dtype, Struct) and not is_integer(value.ir_node.dtype):
         raise DTypeError(f"a struct is made from a tuple or an integer, not from {value.dtype}")
-    if isinstance(value, _IntegerPower) and is_integer(dtype) and dtype.bits > whole_bits(FLOAT64):
-        return _cast(wrapping_power(*value.ir_operands, integer(True, dtype.bits)), dtype)
     if isinstance(dtype, Float) or dtype.overflow == "saturate":
-        value = unwrapped(value)
-    return _cast(widened_to(value, 32 if dtype == INDEX else whole_bits(dtype)), dtype)
+        return _cast(widened_to(unwrapped(value), whole_bits(dtype)), dtype)
+    bits = 32 if dtype == INDEX else whole_bits(dtype)
+    result = _cast(widened_to(value, bits), dtype)
+    if not isinstance(value, Deferred) or bits <= value.ir_recipe.enough_bits:
+        return result
+    exact = _cast(value.computed_in(integer(True, bits + (not dtype.signed))), dtype)
+    has_fraction = value.ir_recipe.has_fraction
+    return exact if has_fraction is None else _cast(select(has_fraction, result, exact), dtype)
 
 
 def _pack_fields(items: list[object], struct: Struct) -> Value:
@@ -123,7 +125,7 @@ def to_index(operand: object, role: str = "an index") -> Value:
         # A huge index must stay out of range rather than wrap into it.
         value = _arithmetic("max", value, to_value(INDEX.lowest))
         value = _arithmetic("min", value, to_value(INDEX.highest))
-    return with_origin(_cast(value, INDEX), origin)
+    return with_origin(value if value.dtype == INDEX else _cast(value, INDEX), origin)
 
 
 def to_condition(operand: object) -> Expr:
@@ -137,10 +139,21 @@ def binary(op: str, left: object, right: object) -> Value:
     if op == "pow":
         return _power(unwrapped(a), unwrapped(b))
     if op not in ("shl", "shr"):
-        return apply(op, partial(_compare if op in COMPARISONS else _arithmetic, op), a, b)
+        result = apply(op, partial(_compare if op in COMPARISONS else _arithmetic, op), a, b)
+        is_deferred = isinstance(a, Deferred) or isinstance(b, Deferred)
+        return _with_deferred_operand(op, a, b, result) if is_deferred else result
     if isinstance(a.dtype, Float) or not is_integer(b.ir_node.dtype):
         raise APIError(f"cannot shift {a.dtype} by {b.dtype}; multiply by a power of two instead")
     return (_shift_left if op == "shl" else _shift_right)(a, unwrapped(b))
+
+
+def _with_deferred_operand(op: str, a: Value, b: Value, result: Value) -> Value:
+    """Carries a recipe through the operators whose low bits need only their operands' low bits."""
+    if op in ("add", "sub", "mul"):
+        return combined(result, lambda dtype, x, y: _cast(binary(op, x, y), dtype), a, b)
+    if op == "rem" and isinstance(a, Deferred) and a.ir_recipe.build is _power_in:
+        return _modular_power(a.ir_recipe, b, result) if is_integer(b.dtype) else result
+    return result
 
 
 def _on_indices(op: str, a: Value, b: Value, dtype: Type) -> Value | None:
@@ -153,8 +166,8 @@ def _on_indices(op: str, a: Value, b: Value, dtype: Type) -> Value | None:
     span = binary_span(op, a.raw_span, b.raw_span, INDEX.bits)
     if op in BITWISE or not _fits_index(span) or not within(span, span_of(dtype)):
         return None
-    node = make.binary(op, node_as(a, INDEX), node_as(b, INDEX), user_location())
-    return Value(node, dtype, span)
+    loc = user_location() if op in DIVISIONS else None
+    return Value(make.binary(op, node_as(a, INDEX), node_as(b, INDEX), loc), dtype, span)
 
 
 def _arithmetic(op: str, a: Value, b: Value) -> Value:
@@ -239,7 +252,7 @@ def _shift_left(a: Value, count: Value) -> Value:
 
 
 def _exact_shift(a: Value, count: Value) -> Value:
-    origin, dtype = origin_of(a)._replace(own_type=None), exact_type(a)
+    origin, dtype, own = origin_of(a)._replace(own_type=None), exact_type(a), origin_of(a).own_type
     most, (low, high) = max(count.raw_span[1], 0), a.raw_span
     if most > _LONGEST_TRACED_SHIFT and not isinstance(count.ir_node, Const):
         whole = max(2 * whole_bits(dtype), _LONGEST_TRACED_SHIFT)
@@ -251,6 +264,9 @@ def _exact_shift(a: Value, count: Value) -> Value:
     if result is None:
         span = min(low << most, 0), max(high << most, 0)
         result = _exact(make.binary("shl", node_as(a, wide), count.ir_node), span)
+    if own is not None and own.bits < INT32.bits and not within(result.raw_span, span_of(INT32)):
+        # `byte << 24` has left its own width, so it is no operand that Int(32) holds.
+        origin = origin._replace(has_small_operands=False)
     is_index = a.dtype == INDEX and _fits_index(result.raw_span)
     return with_origin(_cast(result, INDEX) if is_index else result, origin)
 
@@ -275,17 +291,39 @@ def _power(a: Value, b: Value) -> Value:
     if not is_integer(dtype):
         return Value(Binary("pow", base, exponent))
     is_small = merged_origin([a, b]).has_small_operands and b.raw_span[1] >= 0
-    power = _IntegerPower(Binary("pow", base, exponent), origin=Origin(is_small, None))
-    object.__setattr__(power, "ir_operands", (a, b))
-    return power
+    power = Value(Binary("pow", base, exponent), origin=Origin(is_small, None))
+    has_fraction = b < 0 if b.raw_span[0] < 0 else None
+    return Deferred(power, Recipe(_power_in, (a, b), whole_bits(FLOAT64), has_fraction))
+
+
+def _repeated_squaring(base: Value, exponent: Value, narrow: Callable[[Value], Value]) -> Value:
+    result, square = narrow(to_value(1)), narrow(base)
+    for bit in range(max(exponent.raw_span[1], 1).bit_length()):
+        result = narrow(result * select((exponent >> bit) & 1, square, 1))
+        square = narrow(square * square)
+    return result
+
+
+def _power_in(dtype: Type, base: Value, exponent: Value) -> Value:
+    return _repeated_squaring(base, exponent, lambda value: _cast(value, dtype))
+
+
+def _modular_power(power: Recipe, modulus: Value, rounded: Value) -> Value:
+    """`x ** n % m` is small however many bits the power has, so it is reduced at every step."""
+    base, exponent = power.operands
+    most = min(max(exponent.raw_span[1], 0), FLOAT64.bits)
+    if magnitude(base.raw_span) ** most <= 1 << whole_bits(FLOAT64):
+        return rounded
+    word = integer(True, exact_type(modulus).bits + 1)
+    exact = _repeated_squaring(base, exponent, lambda value: _cast(value % modulus, word))
+    result = exact if power.has_fraction is None else select(power.has_fraction, rounded, exact)
+    real = Value(node_as(result, FLOAT64), origin=rounded.ir_origin)
+    return Deferred(real, power._replace(build=lambda _: exact, operands=()))
 
 
 def wrapping_power(base: Value, exponent: Value, dtype: Type) -> Value:
     """The low bits of an integer power, by repeated squaring. Fractions round toward zero."""
-    result, square = convert(1, dtype), _cast(base, dtype)
-    for bit in range(max(exponent.raw_span[1], 1).bit_length()):
-        result = convert(result * select((exponent >> bit) & 1, square, 1), dtype)
-        square = convert(square * square, dtype)
+    result = _power_in(dtype, base, exponent)
     return _cast(select((exponent < 0) & (abs(base) != 1), 0, result), dtype)
 
 
@@ -300,7 +338,12 @@ def select(condition: object, left: object, right: object) -> Value:
             return Value(make.select(test, *arms))
         return Value(make.select(test, *arms), dtype, hull(*(_raw_span(x, dtype) for x in (a, b))))
 
-    return apply("select", build, to_value(left, right), to_value(right, left))
+    a, b = to_value(left, right), to_value(right, left)
+    result = apply("select", build, a, b)
+    if not isinstance(a, Deferred) and not isinstance(b, Deferred):
+        return result
+    choose = partial(select, Value(test))
+    return combined(result, lambda _, x, y: choose(x, y), a, b, join=choose)
 
 
 def _signed_unary(op: str, value: Value, span: Span) -> Value:
@@ -334,11 +377,14 @@ def absolute(value: Value) -> Value:
 
 
 def invert(value: Value) -> Value:
-    """Flips the bits of the value's own type, so an unsigned value stays unsigned."""
+    """Flips the bits of the value's own type, so an unsigned element stays unsigned."""
     if isinstance(value.dtype, Float):
         raise APIError("~ takes an integer, not a Float; for a condition write hcl.not_")
     origin, (low, high) = origin_of(value), value.raw_span
     dtype = integer(True, INDEX.bits) if value.dtype == INDEX else exact_type(value)
+    if origin.own_type is None and not dtype.signed:
+        # Nobody named the width of `a + b`, so its complement has ones in every higher bit.
+        dtype = sized_like(dtype, True, dtype.bits + 1, dtype.fracs)
     ones = -1 if dtype.signed else dtype.highest
     result = Value(Unary(node_as(value, dtype), "not"), span=(ones - high, ones - low))
     exact = invert(origin.unwrapped) if origin.unwrapped is not None and dtype.signed else None

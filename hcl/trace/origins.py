@@ -18,7 +18,7 @@ from functools import lru_cache, reduce
 from hcl.ir.expr import BITWISE, COMPARISONS, Const
 from hcl.ir.types import INDEX, INT32, Float, Type, bits_for, is_integer
 from hcl.lang.types import stored_type
-from hcl.passes.analysis.ranges import Span, span_of, within
+from hcl.passes.analysis.ranges import Span, magnitude, span_of, within
 from hcl.support.errors import DTypeError
 from hcl.trace.values import Origin, Value
 from hcl.trace.widening import common_type, whole_bits
@@ -112,27 +112,47 @@ def _masked(value: Value, mask: Value) -> Value:
 def apply(op: str, build: Callable[[Value, Value], Value], a: Value, b: Value) -> Value:
     """Builds an operator from the right reading of each operand, and records the origin."""
     own = None if op in _WIDENING else _own_type([a, b])
+    first, second = origin_of(a), origin_of(b)
+    wraps_at = exact = None
+    if first.wraps_at or second.wraps_at:
+        a, b = _readings(op, a, b, own)
+        first, second = origin_of(a), origin_of(b)
+        shifted = [each for each in (first, second) if each.wraps_at]
+        wraps_at = min((each.wraps_at or 0 for each in shifted), default=None)
+        if shifted and op in _USING_LOW_BITS and all(x.unwrapped is not None for x in shifted):
+            exact = apply(op, build, unwrapped(a), unwrapped(b))
+    result = build(a, b)
+    if op not in COMPARISONS:
+        is_small = first.has_small_operands and second.has_small_operands
+        has_small_terms = not is_small and (_is_int32_with(a, b) or _is_int32_with(b, a))
+        # Nothing else has the result yet, and a copy would slow down every operator.
+        origin = Origin(is_small, own, wraps_at, exact, has_small_terms)
+        object.__setattr__(result, "ir_origin", origin)
+    return result
+
+
+def _readings(op: str, a: Value, b: Value, own: Type | None) -> tuple[Value, Value]:
+    """The wrapped or the exact reading of each operand, of which one at least has a left shift."""
     if op == "and":
         a, b = _masked(a, b), _masked(b, a)
     first, second = origin_of(a), origin_of(b)
-    if first.wraps_at or second.wraps_at:
-        # Once one shift has been read as wrapped, its neighbours of the same width are too.
-        is_settled = first.unwrapped is None or second.unwrapped is None
-        if not (is_settled and first.wraps_at == second.wraps_at):
-            a, b = (unwrapped(x) if own is None else unwrapped(x, whole_bits(own)) for x in (a, b))
-        if op in COMPARISONS:
-            a, b = widened_to(a, _bits_needed(b)), widened_to(b, _bits_needed(a))
-        first, second = origin_of(a), origin_of(b)
-    result = build(a, b)
+    # Once one shift has been read as wrapped, its neighbours of the same width are too.
+    is_settled = first.unwrapped is None or second.unwrapped is None
+    if not (is_settled and first.wraps_at == second.wraps_at):
+        a, b = (unwrapped(x) if own is None else unwrapped(x, whole_bits(own)) for x in (a, b))
     if op in COMPARISONS:
-        return result
-    shifted = [each for each in (first, second) if each.wraps_at]
-    exact = None
-    if shifted and op in _USING_LOW_BITS and all(each.unwrapped is not None for each in shifted):
-        exact = apply(op, build, unwrapped(a), unwrapped(b))
-    is_small = first.has_small_operands and second.has_small_operands
-    wraps_at = min((each.wraps_at or 0 for each in shifted), default=None)
-    return with_origin(result, Origin(is_small, own, wraps_at, exact))
+        a, b = widened_to(a, _bits_needed(b)), widened_to(b, _bits_needed(a))
+    return a, b
+
+
+def _is_int32_with(word: Value, term: Value) -> bool:
+    """Whether `word` would wrap in Int(32) anyway, and `term` is no wider than that."""
+    origin, other = origin_of(word), term.ir_origin
+    # A term with no origin is an element or a cast, whose type the user chose.
+    fits = other is not None and is_integer(term.dtype) and within(term.raw_span, span_of(INT32))
+    if origin.has_small_terms:
+        return fits or origin_of(term).has_small_operands
+    return fits and origin.has_small_operands and magnitude(word.raw_span) >= INT32.highest
 
 
 def _bits_needed(value: Value) -> int:

@@ -19,7 +19,7 @@ from hcl.support.source import user_location
 from hcl.trace import operators
 from hcl.trace.flatten import flatten
 from hcl.trace.handles import Axis, StageHandle
-from hcl.trace.inference import holds, truncation_error
+from hcl.trace.inference import takes_store, truncation_error
 from hcl.trace.nodes import Read, Storage, operands_first
 from hcl.trace.state import current_trace, session
 from hcl.trace.values import Operand, Place, Value, to_value
@@ -197,7 +197,7 @@ class View(Operand):
                 f"{self.name} is a constant; hcl.copy makes a tensor that can be written"
             )
         if storage.is_inferred and self.dtype == storage.dtype:
-            if not holds(self.dtype, given := to_value(new)):
+            if not takes_store(self.dtype, given := to_value(new)):
                 raise truncation_error(self.name, self.dtype, given)
         value = operators.node_as(operators.convert(new, self.dtype), storage.dtype)
         trace = current_trace()

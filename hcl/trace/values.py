@@ -119,6 +119,8 @@ class Origin(NamedTuple):
     # The whole bits at which a left shift inside it wraps, and its value without that wrap.
     wraps_at: int | None = None
     unwrapped: Value | None = None
+    # Whether it combines an Int(32) with values whose ranges Int(32) holds, as `n + (x & 1)` does.
+    has_small_terms: bool = False
 
 
 class Value(Operand):

@@ -35,7 +35,7 @@ from hcl.passes.analysis.work import is_heavy, is_hot
 from hcl.passes.lower.bounds import check_bounds
 from hcl.passes.opt.fuse_padding import padded_buffers
 from hcl.passes.opt.in_place import whole_copies
-from hcl.passes.opt.narrow_temporaries import narrow_temporaries
+from hcl.passes.opt.narrow_temporaries import narrow_temporaries, returns_wide_sum
 from hcl.passes.schedule.outline import is_outlined, outline_stages
 from hcl.support.errors import BoundsError
 
@@ -236,7 +236,9 @@ class _Planner:
         return [at for at, each in enumerate(function.buffers) if each in sources]
 
     def _needs_its_callers(self, function: Func) -> bool:
-        """Whether padding is to be fused across the call, or only a caller can prove an index."""
+        """Whether only a caller can narrow a sum, fuse padding or prove an index."""
+        if returns_wide_sum(function):
+            return True
         inside = self._module.inside(function)
         if padded_buffers(function.body, inside.buffers) & {each.id for each in function.buffers}:
             return True

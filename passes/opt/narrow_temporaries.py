@@ -16,9 +16,10 @@ from dataclasses import replace
 
 from hcl.ir import expr as e
 from hcl.ir import make
-from hcl.ir.stmt import Alloc, Block, Call, Let, Pop, Stmt, Store, Transfer
+from hcl.ir.stmt import Alloc, Block, Call, Func, Let, Pop, Stmt, Store, Transfer
 from hcl.ir.types import INDEX, FixedPoint, Float, Type, fixed, integer
 from hcl.ir.walk import buffers_used, expressions, rewrite, rewrite_expressions, walk
+from hcl.passes.analysis.accumulation import accumulation
 from hcl.passes.opt.narrow import MODULAR, is_plain_cast
 
 # No accumulator gets fewer bits than this before the binary point.
@@ -27,16 +28,7 @@ _LEAST_WHOLE_BITS = 32
 
 def narrow_temporaries(body: Block) -> Block:
     statements = list(walk(body))
-    # A buffer that is passed or copied whole must keep its type.
-    passed = buffers_used(tuple(x for x in statements if isinstance(x, (Transfer, Pop))))
-    passed.update(*(stmt.buffers for stmt in statements if isinstance(stmt, Call)))
-    wide = {
-        stmt.buffer.id: stmt.buffer.dtype
-        for stmt in statements
-        if isinstance(stmt, Alloc) and stmt.buffer.kind == "temporary"
-        if _is_wide(stmt.buffer.dtype) and stmt.buffer.id not in passed
-    }
-    if not wide:
+    if not (wide := _wide_temporaries(statements)):
         return body
     demanded = _demanded_bits(statements, wide)
     types = {
@@ -62,6 +54,27 @@ def narrow_temporaries(body: Block) -> Block:
         return stmt
 
     return rewrite(rewrite_expressions(body, read), write) if types else body
+
+
+def returns_wide_sum(function: Func) -> bool:
+    """Whether only a caller can tell how many bits an accumulator in the function needs."""
+    if not any(_is_wide(each.dtype) for each in function.buffers):
+        return False
+    statements = list(walk(function.body))
+    wide = _wide_temporaries(statements)
+    return any(isinstance(x, Store) and x.buffer in wide and accumulation(x) for x in statements)
+
+
+def _wide_temporaries(statements: list[Stmt]) -> dict[int, Type]:
+    # A buffer that is passed or copied whole must keep its type.
+    passed = buffers_used(tuple(x for x in statements if isinstance(x, (Transfer, Pop))))
+    passed.update(*(stmt.buffers for stmt in statements if isinstance(stmt, Call)))
+    return {
+        stmt.buffer.id: stmt.buffer.dtype
+        for stmt in statements
+        if isinstance(stmt, Alloc) and stmt.buffer.kind == "temporary"
+        if _is_wide(stmt.buffer.dtype) and stmt.buffer.id not in passed
+    }
 
 
 def _is_wide(dtype: Type) -> bool:

@@ -1,10 +1,13 @@
 """Expressions are exact until a named type narrows them, and an unnamed type loses nothing."""
 
+import operator
+
 import numpy as np
 import pytest
 
 import hcl
 from hcl import ops
+from hcl.passes.lower.calls import plan_calls
 from tests.support import run
 
 I32, I64, U8, F32 = hcl.Int(32), hcl.Int(64), hcl.UInt(8), hcl.Float(32)
@@ -53,6 +56,18 @@ EXACT = {
     "lowest over -1": (lambda A: A[0] // A[1], [-128, -1], "int8", 128),
     "integer square": (lambda A: A[0] ** 2, [4097], I32, 4097**2),
     "traced exponent": (lambda A: A[0] ** A[1], [3, 39], "int8", 3**39),
+    "a power less one": (lambda A: 2 ** A[0] - 1, [60], I32, 2**60 - 1),
+    "a negative exponent": (lambda A: 2 ** A[0] * 4, [-1], "int8", 2),
+    "a chosen power": (lambda A: hcl.select(A[0] > 0, 3 ** A[0], 1), [39], "int8", 3**39),
+    "a guarded power": (lambda A: hcl.select(A[0] < 1, 3 ** A[A[0]], 1), [39], "int8", 1),
+    "a sum of powers": (over(hcl.sum, lambda x: 2**x), [60, 0], U8, 2**60 + 1),
+    "a modular power": (lambda A: A[0] ** A[1] % 1000, [3, 200], U8, 3**200 % 1000),
+    "reducer of int32": (lambda A: over(added(0))(A) * 2, [2**30] * 3, I32, 3 * 2**31),
+    "product of bytes": (over(hcl.reducer(1, operator.mul)), [255] * 5, U8, 255**5),
+    "complement of a sum": (lambda A: ~(A[0] + A[1]), [3, 4], U8, -8),
+    "complement of a field": (lambda A: (2**40 - 1) & ~(A[0] << 8), [1], U8, 2**40 - 257),
+    "root of a large int32": (lambda A: hcl.sqrt(A[0]), [46339**2 - 1], I32, 46338),
+    "logarithm of a large int32": (lambda A: hcl.log2(A[0]), [2**30 - 1], I32, 29),
     "joined bytes": (lambda A: (A[0] << 8) | A[1], [3, 5], U8, 773),
     "joined nibbles": (lambda A: (A[0] << 6) | A[1], [255, 5], U8, 255 * 64 + 5),
     "joined words": (lambda A: (A[0] << 24) | A[1], [2**31, 5], "uint32", 2**55 + 5),
@@ -101,7 +116,12 @@ def test_a_hash_that_stays_in_its_own_width_wraps(target):
 @pytest.mark.parametrize("dtype", [I64, "float64"])
 def test_a_wrapped_shift_that_reaches_a_wider_result_is_refused(dtype):
     A = hcl.placeholder((1,), dtype="uint32")
-    for formula in (xorshift, lambda x: (x << 16) // 3, lambda x: ((x << 4) >> 1) + 1):
+    for formula in (
+        xorshift,
+        lambda x: (x << 16) // 3,
+        lambda x: ((x << 4) >> 1) + 1,
+        lambda x: hcl.popcount(x << 4),
+    ):
         with pytest.raises(hcl.DTypeError, match="wraps at 32 bits"):
             hcl.compute((1,), lambda i: formula(A[i]), dtype=dtype)
         hcl.compute((1,), lambda i: hcl.cast(A.dtype, formula(A[i])), dtype=dtype)
@@ -127,6 +147,14 @@ UNNAMED = {
     "large constant": (lambda A: A[0] + 2**40, [1], U8, 2**40 + 1, "int64"),
     "widened by a cast": (lambda A: hcl.cast(I64, A[0]) * A[0], [2**20], I32, 2**40, "int64"),
     "bytes": (lambda A: A[0] << 4, [255], U8, 4080, "int32"),
+    "a byte in the top place": (lambda A: A[0] << 24 | A[0], [200], U8, 200 << 24 | 200, "int64"),
+    "halves of uint32": (
+        lambda A: (A[0] >> 1) + (A[0] >> 1) + 2,
+        [2**32 - 1],
+        "uint32",
+        2**32,
+        "int64",
+    ),
     "int32 wraps": (lambda A: A[0] + A[0], [2**30], I32, -(2**31), "int32"),
     "constants": (scaled_by(np.array([0.25])), [8], F32, 2, "float64"),
     "wide constants": (scaled_by([2**40]), [2], U8, 2**41, "int72"),
@@ -164,6 +192,46 @@ def test_a_store_that_an_unnamed_type_would_truncate_is_refused(dtype, advice):
     product = hcl.reducer(1, lambda value, total: total * value * 0.5**0)
     with pytest.raises(hcl.DTypeError, match="reducer"):
         A[0] = over(product, lambda x: hcl.cast(I64, x))(A)
+
+
+def test_an_unnamed_counter_takes_small_parts_of_wide_values():
+    def parts(x, popcount):
+        return [x & 1, x >> 60, x % 10, popcount(x)]
+
+    def kernel(A):
+        total = hcl.scalar(0)
+        for part in parts(A[0], hcl.popcount):
+            total.v = total.v + part + 1
+        with pytest.raises(hcl.DTypeError):
+            total.v += A[0] >> 32
+        with pytest.raises(hcl.DTypeError):
+            total.v += hcl.cast(I64, total.v)
+        return total
+
+    want = sum(parts(2**64 - 1, int.bit_count)) + 4
+    assert last("interpreter", kernel, ([2**64 - 1], "uint64")) == [want]
+
+
+def test_a_long_sum_of_powers_is_exact():
+    def kernel(A):
+        return hcl.compute((1,), lambda _: sum([2 ** A[0]] * 1200) + 1, dtype="uint64")
+
+    assert last("interpreter", kernel, ([53], "uint6")) == [1200 * 2**53 + 1]
+
+
+@pytest.mark.parametrize("data", [[2**40, -1], [2**32 - 1], [2**70]])
+def test_an_array_with_no_named_type_keeps_its_integers(data):
+    assert hcl.asarray(data).asnumpy().tolist() == data
+    assert hcl.asarray(np.zeros(2, np.int64)).dtype == I32
+
+
+def test_a_sum_that_a_function_returns_is_narrowed_to_its_destination():
+    def kernel(A):
+        dot = hcl.def_([(64,)])(lambda row: over(hcl.sum, lambda x: x * x)(row))
+        return hcl.compute((1,), lambda _: dot(A[0]) + dot(A[1]), dtype=I32)
+
+    module = plan_calls(trace(kernel, (np.zeros((2, 64)), I32)).module)
+    assert {each.dtype for scope in module.scopes for each in scope.buffers.values()} == {I32}
 
 
 def test_a_loop_variable_with_int32_bounds_fits_an_unnamed_scalar():
