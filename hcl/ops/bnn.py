@@ -5,8 +5,7 @@
 
 from __future__ import annotations
 
-import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Literal, TypeAlias, TypeVar
 
 from hcl.ir.types import INT32, is_integer
@@ -16,6 +15,9 @@ from hcl.lang.control_flow import and_
 from hcl.lang.intrinsics import popcount
 from hcl.lang.reductions import reduce_axis, reducer
 from hcl.lang.types import TypeLike
+from hcl.ops import arguments
+from hcl.ops.arguments import Sizes
+from hcl.ops.windows import slides_over
 from hcl.support.errors import APIError
 from hcl.trace.tensors import Tensor, View
 from hcl.trace.values import Value
@@ -28,7 +30,6 @@ __all__ = [
     "packed_max_pool2d_nhwc",
 ]
 
-Pair: TypeAlias = int | Sequence[int]
 _Layout: TypeAlias = Literal["nchw", "nhwc"]
 _T = TypeVar("_T")
 
@@ -36,9 +37,9 @@ _T = TypeVar("_T")
 def packed_conv2d_nchw(
     Input: View,
     Filter: View,
-    strides: Pair = (1, 1),
-    padding: Pair = (0, 0),
-    dilation: Pair = (1, 1),
+    strides: Sizes = (1, 1),
+    padding: Sizes = (0, 0),
+    dilation: Sizes = (1, 1),
     out_dtype: TypeLike | None = None,
     bitwidth: int | None = None,
     name: str = "packed_binary_conv2d",
@@ -54,9 +55,9 @@ def packed_conv2d_nchw(
 def packed_conv2d_nhwc(
     Input: View,
     Filter: View,
-    strides: Pair = (1, 1),
-    padding: Pair = (0, 0),
-    dilation: Pair = (1, 1),
+    strides: Sizes = (1, 1),
+    padding: Sizes = (0, 0),
+    dilation: Sizes = (1, 1),
     out_dtype: TypeLike | None = None,
     bitwidth: int | None = None,
     name: str = "packed_binary_conv2d",
@@ -68,9 +69,9 @@ def packed_conv2d_nhwc(
 def conv2d_nchw(
     Input: View,
     Filter: View,
-    strides: Pair = (1, 1),
-    padding: Pair = (0, 0),
-    dilation: Pair = (1, 1),
+    strides: Sizes = (1, 1),
+    padding: Sizes = (0, 0),
+    dilation: Sizes = (1, 1),
     out_dtype: TypeLike | None = None,
     name: str = "binary_conv2d",
 ) -> Tensor:
@@ -80,9 +81,9 @@ def conv2d_nchw(
 
 def max_pool2d_nchw(
     data: View,
-    pooling: Pair = (1, 1),
-    stride: Pair = (1, 1),
-    padding: Pair = (0, 0),
+    pooling: Sizes = (1, 1),
+    stride: Sizes = (1, 1),
+    padding: Sizes = (0, 0),
     name: str = "binary_max_pool2d",
 ) -> Tensor:
     """The bitwise OR of each window, which is the maximum of each of its channels."""
@@ -91,9 +92,9 @@ def max_pool2d_nchw(
 
 def packed_max_pool2d_nhwc(
     data: View,
-    pooling: Pair = (1, 1),
-    stride: Pair = (1, 1),
-    padding: Pair = (0, 0),
+    pooling: Sizes = (1, 1),
+    stride: Sizes = (1, 1),
+    padding: Sizes = (0, 0),
     name: str = "packed_binary_max_pool2d",
 ) -> Tensor:
     """`max_pool2d_nchw` with the channels last."""
@@ -104,9 +105,9 @@ def _conv2d(
     layout: _Layout,
     image: View,
     filters: View,
-    strides: Pair,
-    padding: Pair,
-    dilation: Pair,
+    strides: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
     out_dtype: TypeLike | None,
     bitwidth: int | None,
     name: str,
@@ -118,56 +119,44 @@ def _conv2d(
             f"Input and Filter must agree in dimension {layout.index('c')}, the channels of "
             f"{layout.upper()}; their shapes are {image.shape} and {filters.shape}"
         )
-    if not rows or not columns:
-        raise APIError(f"Filter needs one row and one column at least, not shape {filters.shape}")
     bits = _channels_per_word(bitwidth, image, filters)
-    stride_y, stride_x = _pair(strides, "strides", least=1)
-    pad_y, pad_x = _pair(padding, "padding", least=0)
-    gap_y, gap_x = _pair(dilation, "dilation", least=1)
-    out_height, out_width = _window_counts(
-        (height + 2 * pad_y, width + 2 * pad_x),
-        ((rows - 1) * gap_y + 1, (columns - 1) * gap_x + 1),
-        (stride_y, stride_x),
-    )
+    steps = arguments.sizes(strides, 2, "strides", 1)
+    margins = arguments.sizes(padding, 2, "padding", 0)
+    down, across = slides_over((height, width), (rows, columns), steps, margins, dilation)
     rc = reduce_axis(0, words, "rc")
     ry, rx = reduce_axis(0, rows, "ry"), reduce_axis(0, columns, "rx")
 
     def correlate(n: Value, c: Value, y: Value, x: Value) -> Value:
-        row, column = _tap(y, stride_y, ry, gap_y, pad_y), _tap(x, stride_x, rx, gap_x, pad_x)
-        inside = [row >= 0, row < height] if pad_y else []
-        inside += [column >= 0, column < width] if pad_x else []
+        row, column = down.index(y, ry), across.index(x, rx)
+        inside = [row >= 0, row < height] if down.after else []
+        inside += [column >= 0, column < width] if across.after else []
         pixel = image[_arranged(layout, n, rc, row, column)]
         weight = filters[_arranged(layout, c, rc, ry, rx)]
         differing = cast(INT32, popcount(pixel[0:bits] ^ weight[0:bits]))
         axes = [rc, ry, rx] if layout == "nchw" else [ry, rx, rc]
         return reductions.sum(bits - 2 * differing, axes, and_(*inside), f"{name}_sum", INT32)
 
-    shape = (batch, outputs, out_height, out_width)
+    shape = (batch, outputs, down.positions(), across.positions())
     return _compute(layout, shape, correlate, name, INT32 if out_dtype is None else out_dtype)
 
 
 def _max_pool2d(
-    layout: _Layout, data: View, pooling: Pair, stride: Pair, padding: Pair, name: str
+    layout: _Layout, data: View, pooling: Sizes, stride: Sizes, padding: Sizes, name: str
 ) -> Tensor:
     batch, words, height, width = _extents(layout, data, "data")
-    rows, columns = _pair(pooling, "pooling", least=1)
-    stride_y, stride_x = _pair(stride, "stride", least=1)
-    if _pair(padding, "padding", least=0) != (0, 0):
+    rows, columns = arguments.sizes(pooling, 2, "pooling", 1)
+    if any(arguments.sizes(padding, 2, "padding", 0)):
         raise APIError(f"binary pooling takes no padding, and was given {padding!r}")
-    out_height, out_width = _window_counts((height, width), (rows, columns), (stride_y, stride_x))
+    down, across = slides_over((height, width), (rows, columns), stride, 0, 1)
     ry, rx = reduce_axis(0, rows, "ry"), reduce_axis(0, columns, "rx")
     bitwise_or = reducer(0, lambda word, so_far: word | so_far, data.dtype, f"{name}_or")
 
     def pool(n: Value, c: Value, y: Value, x: Value) -> object:
-        row, column = _tap(y, stride_y, ry), _tap(x, stride_x, rx)
-        return bitwise_or(data[_arranged(layout, n, c, row, column)], axis=[ry, rx])
+        word = data[_arranged(layout, n, c, down.index(y, ry), across.index(x, rx))]
+        return bitwise_or(word, axis=[ry, rx])
 
-    return _compute(layout, (batch, words, out_height, out_width), pool, name, data.dtype)
-
-
-def _tap(position: Value, stride: int, offset: Value, gap: int = 1, pad: int = 0) -> Value:
-    """The input coordinate that one tap of a window reads; negative in the leading padding."""
-    return position * stride + offset * gap - pad
+    shape = (batch, words, down.positions(), across.positions())
+    return _compute(layout, shape, pool, name, data.dtype)
 
 
 def _arranged(layout: _Layout, n: _T, c: _T, y: _T, x: _T) -> tuple[_T, _T, _T, _T]:
@@ -189,13 +178,7 @@ def _compute(
 
 def _extents(layout: _Layout, tensor: View, role: str) -> tuple[int, ...]:
     """The shape of an argument, in NCHW order."""
-    if not isinstance(tensor, View):
-        raise APIError(f"{role} must be a tensor, not {type(tensor).__name__}")
-    if len(tensor.shape) != len(layout):
-        raise APIError(
-            f"{role} must have 4 dimensions ({layout.upper()}), and {tensor.name} has shape "
-            f"{tensor.shape}"
-        )
+    arguments.tensor(tensor, role, 4, 4)
     if not is_integer(tensor.dtype):
         raise APIError(
             f"{role} must hold its bits in integers, and {tensor.name} is {tensor.dtype}"
@@ -204,29 +187,8 @@ def _extents(layout: _Layout, tensor: View, role: str) -> tuple[int, ...]:
 
 
 def _channels_per_word(bitwidth: int | None, image: View, filters: View) -> int:
-    bits = image.dtype.bits if bitwidth is None else bitwidth
-    if not isinstance(bits, numbers.Integral) or bits < 1:
-        raise APIError(f"bitwidth must be an integer from 1 up, not {bitwidth!r}")
+    bits = image.dtype.bits if bitwidth is None else arguments.whole(bitwidth, "bitwidth", 1)
     for tensor in (image, filters):
         if tensor.dtype.bits < bits:
             raise APIError(f"a bitwidth of {bits} does not fit {tensor.name}, of {tensor.dtype}")
-    return int(bits)
-
-
-def _pair(value: Pair, role: str, *, least: int) -> tuple[int, int]:
-    items = list(value) if isinstance(value, Sequence) else [value, value]
-    if len(items) != 2 or not all(isinstance(n, numbers.Integral) and n >= least for n in items):
-        raise APIError(f"{role} must be two integers from {least} up, not {value!r}")
-    return int(items[0]), int(items[1])
-
-
-def _window_counts(
-    size: tuple[int, int], window: tuple[int, int], strides: tuple[int, int]
-) -> tuple[int, int]:
-    """How many windows fit down and across."""
-    if window[0] > size[0] or window[1] > size[1]:
-        raise APIError(
-            f"the window spans {window[0]}x{window[1]}, more than the {size[0]}x{size[1]} of the "
-            "input with its padding"
-        )
-    return (size[0] - window[0]) // strides[0] + 1, (size[1] - window[1]) // strides[1] + 1
+    return bits

@@ -61,9 +61,10 @@ class _Slide:
         return minimum(start + self.taps, self.extent + high) - maximum(start, low)
 
 
-def _slides(
-    source: View, taps: Sequence[int], stride: Sizes, padding: Sizes | str, dilation: Sizes
+def slides_over(
+    shape: Sequence[int], taps: Sequence[int], stride: Sizes, padding: Sizes | str, dilation: Sizes
 ) -> list[_Slide]:
+    """How a window of `taps` moves over the last dimensions of `shape`."""
     rank = len(taps)
     strides = arguments.sizes(stride, rank, "stride", 1)
     dilations = arguments.sizes(dilation, rank, "dilation", 1)
@@ -78,7 +79,7 @@ def _slides(
     return [
         _Slide(extent, count, step, spacing, both // 2, both - both // 2)
         for extent, count, step, spacing, both in zip(
-            source.shape[-rank:], taps, strides, dilations, totals, strict=True
+            shape[-rank:], taps, strides, dilations, totals, strict=True
         )
     ]
 
@@ -134,7 +135,7 @@ def convolved(
             "over channels / groups of them"
         )
     offsets = arguments.optional(bias, "bias", (filters,))
-    slides = _slides(source, kernel.shape[2:], stride, padding, dilation)
+    slides = slides_over(source.shape, kernel.shape[2:], stride, padding, dilation)
     dtype = total_type(
         out_dtype, math.prod(kernel.shape[1:]), source.dtype, kernel.dtype, bias=offsets
     )
@@ -172,7 +173,7 @@ class Pool:
         if stride is None or (isinstance(stride, (list, tuple)) and not stride):
             stride = taps
         self._source, self._rank = source, rank
-        self._slides = _slides(source, taps, stride, margins, dilation)
+        self._slides = slides_over(source.shape, taps, stride, margins, dilation)
         self._shape = (*source.shape[:-rank], *(x.positions(ceil_mode) for x in self._slides))
 
     def greatest(self) -> Formula:

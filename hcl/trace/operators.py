@@ -305,6 +305,8 @@ def _repeated_squaring(base: Value, exponent: Value, narrow: Callable[[Value], V
 
 
 def _power_in(dtype: Type, base: Value, exponent: Value) -> Value:
+    if base.raw_span == (2, 2):
+        return Value(make.binary("shl", node_as(to_value(1), dtype), exponent.ir_node))
     return _repeated_squaring(base, exponent, lambda value: _cast(value, dtype))
 
 

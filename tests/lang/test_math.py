@@ -23,7 +23,7 @@ def every_function(x):
     [
         ("float32", "float32"),
         ("float64", "float64"),
-        ("uint32", "float32"),
+        ("uint24", "float32"),
         ("int33", "float64"),
         ("fixed32_8", "float32"),
         ("fixed100_8", "float64"),
@@ -37,6 +37,12 @@ def test_functions_match_numpy(target, dtype, result):
         want = np.array([reference(given) for reference in REFERENCES.values()], result)
     got = evaluate(target, every_function, (dtype, data))
     np.testing.assert_allclose(got, want, rtol=4 * np.finfo(result).eps, atol=0)
+
+
+def test_only_functions_that_would_show_it_avoid_rounding_an_int32():
+    types = dict(zip(REFERENCES, (x.dtype for x in every_function(element("int32"))), strict=True))
+    singles = {"exp", "tanh", "erf", "sigmoid"}
+    assert types == {name: "float32" if name in singles else "float64" for name in REFERENCES}
 
 
 def test_the_logarithm_of_zero_is_minus_infinity(target):

@@ -55,7 +55,7 @@ class Program:
         self.terms, self.lines, self.used = [*self.inputs, *loops], {}, set()
         moves = [self.binary] * 6 + [self.cast] * 3 + [self.unary] * 2
         moves += [self.shift, self.select, self.logic, self.slice, self.bitcast, self.index]
-        moves += [self.shift, self.power, self.reduction, self.variable]
+        moves += [self.shift, self.power, self.traced_power, self.reduction, self.variable]
         while len(self.lines) < STEPS:
             random.choice(moves)()
         self.outputs = [
@@ -214,6 +214,18 @@ class Program:
         if (bits := a.format.bits * exponent) < WIDEST_PRODUCT:
             t = Format("fixed" if a.format.kind == "fixed" and exponent else "int", bits + 1)
             self._add(f"{a.text} ** {exponent} + y * 0", t, lambda x: x**exponent, a)
+
+    def traced_power(self):
+        """It is a Float(64) until it reaches an integer type that is wider than that."""
+        a, b, n = (self._pick("int", "index") for _ in range(3))
+        t = Format("int", self.random.choice([54, 64, 100]), self.random.random() < 0.5)
+        if max(a.format.bits, b.format.bits) < 200:
+            text = f"hcl.cast(T('{t}'), {a.text} ** ({n.text} & 7) - {b.text})"
+
+            def result(x, y, k):
+                return oracle.convert(x ** (int(k) & 7) - y, t)
+
+            self._add(text, t, result, a, b, n, is_named=True)
 
     def variable(self):
         """A scalar with no dtype, which may wrap only where all its operands fit Int(32)."""

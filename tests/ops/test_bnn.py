@@ -154,20 +154,20 @@ def tensor(*shape, dtype="uint8"):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"Input": np.zeros((1, 2, 5, 5))}, "Input must be a tensor, not ndarray"),
-        ({"Input": tensor(2, 5, 5)}, r"Input must have 4 dimensions \(NCHW\)"),
+        ({"Input": np.zeros((1, 2, 5, 5))}, "Input is an hcl tensor, not numpy.ndarray"),
+        ({"Input": tensor(2, 5, 5)}, "Input has shape .* and needs 4 dimensions"),
         ({"Filter": tensor(4, 2, 3, 3, dtype="float32")}, "Filter must hold its bits in integers"),
         ({"Filter": tensor(4, 3, 3, 3)}, "must agree in dimension 1"),
         ({"Filter": tensor(4, 2, 3, 3, dtype="uint4")}, "bitwidth of 8 does not fit T, of uint4"),
-        ({"Filter": tensor(4, 2, 0, 3)}, "Filter needs one row and one column at least"),
+        ({"Filter": tensor(4, 2, 0, 3)}, "a window of 0 does not fit"),
         ({"bitwidth": 9}, "bitwidth of 9 does not fit"),
-        ({"bitwidth": 0}, "bitwidth must be an integer from 1 up"),
-        ({"strides": [1, 0]}, "strides must be two integers from 1 up"),
-        ({"strides": [1, 1, 1]}, "strides must be two integers"),
-        ({"padding": [-1, 0]}, "padding must be two integers from 0 up"),
-        ({"padding": "SAME"}, "padding must be two integers"),
-        ({"dilation": 1.5}, "dilation must be two integers"),
-        ({"dilation": [3, 1]}, "window spans 7x3, more than the 5x5"),
+        ({"bitwidth": 0}, "bitwidth must be at least 1"),
+        ({"strides": [1, 0]}, "strides must be at least 1"),
+        ({"strides": [1, 1, 1]}, "strides takes one number or 2"),
+        ({"padding": [-1, 0]}, "padding must be at least 0"),
+        ({"padding": "SAME"}, "padding is a Python integer"),
+        ({"dilation": 1.5}, "dilation is a Python integer"),
+        ({"dilation": [3, 1]}, "a window of 7 does not fit 5 elements"),
     ],
 )
 def test_convolution_refuses(changes, message):
@@ -182,9 +182,9 @@ def test_convolution_refuses(changes, message):
     [
         ({"data": tensor(5, 5, 5, 5, dtype="fixed8_2")}, "data must hold its bits in integers"),
         ({"padding": [0, 1]}, "takes no padding"),
-        ({"pooling": [0, 2]}, "pooling must be two integers from 1 up"),
-        ({"stride": None}, "stride must be two integers"),
-        ({"pooling": [2, 6]}, "window spans 2x6, more than the 5x5"),
+        ({"pooling": [0, 2]}, "pooling must be at least 1"),
+        ({"stride": None}, "stride is a Python integer"),
+        ({"pooling": [2, 6]}, "a window of 6 does not fit 5 elements"),
     ],
 )
 def test_pooling_refuses(layer, changes, message):
