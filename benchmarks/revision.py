@@ -3,7 +3,8 @@
     python -m benchmarks.revision COMMIT
 
 Needs `pip install -e ".[bench]"`. Each side runs its own copy of the programs in a process of its
-own. The two take turns, on one thread and with no cache, and the shortest CPU time counts.
+own. The two take turns, on one thread and with no cache, and the shortest time counts. That is
+wall time, since LLVM compiles long code in a child process.
 """
 
 import io
@@ -20,13 +21,13 @@ from pathlib import Path
 import numpy as np
 
 ROOT = Path(__file__).parent.parent
-TURNS, CALLS = 3, 5
+TURNS, CALLS = 7, 5
 
 
-def cpu_seconds(action):
-    start = time.process_time()
+def seconds(action):
+    start = time.perf_counter()
     action()
-    return time.process_time() - start
+    return time.perf_counter() - start
 
 
 def native(name):
@@ -34,9 +35,9 @@ def native(name):
     from benchmarks.speed import halide_peer, kernels
 
     case = halide_peer.KERNELS[name]()
-    arrays, start = (*case.inputs, case.output), time.process_time()
+    arrays, start = (*case.inputs, case.output), time.perf_counter()
     call = partial(hcl.build(kernels.scheduled(name, *arrays)), *arrays)
-    times = time.process_time() - start, min(cpu_seconds(call) for _ in range(4 * CALLS))
+    times = time.perf_counter() - start, min(seconds(call) for _ in range(4 * CALLS))
     case.check()
     return times
 
@@ -46,11 +47,11 @@ def simulated(target, make):
     from benchmarks.simulator import arguments_for
 
     hcl.init()
-    start = time.process_time()
+    start = time.perf_counter()
     built = hcl.build(make(), target)
-    building = time.process_time() - start
+    building = time.perf_counter() - start
     call = partial(built, *arguments_for(built))
-    return building, min(cpu_seconds(call) for _ in range(CALLS))
+    return building, min(seconds(call) for _ in range(CALLS))
 
 
 def product():
