@@ -27,8 +27,8 @@ from hcl.passes.analysis.products import narrow_factors
 from hcl.passes.analysis.ranges import Ranges
 from hcl.passes.analysis.work import MOST_LANES
 
-# No vector unit has wider lanes, and LLVM takes seconds to split them up.
-_WIDEST_LANE = 128
+# No vector unit has wider lanes. LLVM is slow to split them up, and gets some of them wrong.
+_WIDEST_LANE = 64
 _MOST_INTERLEAVED = 8
 # LLVM's time grows faster than the code does, so longer loops are unrolled only this far.
 _MOST_COPIES, _LARGEST_UNROLLED = 256, 1 << 14

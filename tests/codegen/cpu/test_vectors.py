@@ -319,3 +319,17 @@ def test_a_small_negative_number_made_unsigned_rounds_as_a_float(
         s[B].vectorize(0)
     rounded = (3 * a).astype(unsigned).astype(np.float32)
     assert run(s, "cpu", a)[1].tolist() == [(int(x) + 2**31) % 2**32 - 2**31 for x in rounded]
+
+
+@pytest.mark.parametrize("bits", [63, 64, 65, 126, 128])
+def test_each_lane_of_a_wide_integer_keeps_its_own_sign(bits):
+    A, T = hcl.placeholder((2, 4, 4), "A", "uint8"), hcl.placeholder((4,), "T", "float32")
+    B = hcl.compute(A.shape, lambda z, y, x: A[z, y, x] + T[y], "B", hcl.UInt(bits))
+    s = hcl.create_schedule([A, T, B])
+    z, y, x = B.axis
+    s[B].reorder(x, z, y)
+    s[B].vectorize(x)
+    a = np.random.default_rng(0).integers(0, 99, A.shape, np.uint8)
+    t, b = np.float32([-38.5, -8.875, 40.75, -60]), hcl.asarray(np.zeros(A.shape), B.dtype)
+    hcl.build(s)(a, t, b)
+    assert b.asnumpy().ravel().tolist() == [int(v) % 2**bits for v in (a + t[:, None]).ravel()]
