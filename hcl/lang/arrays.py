@@ -114,6 +114,8 @@ def type_of_data(data: object) -> Type:
     if isinstance(data, Array):
         return data.dtype
     array = as_numbers(data)
+    # A broadcast array may be far larger than memory, so each stored value is read just once.
+    array = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
     if array.dtype.kind == "O":
         items = [_python_number(item) for item in array.ravel()]
         if all(isinstance(item, int) for item in items):

@@ -194,7 +194,7 @@ def functions():
     """Calls that stay: with rows, values, results, a constant, a print and a quiet assertion."""
     hcl.init(raise_assert_exception=False)
 
-    @hcl.def_(name="printf")
+    @hcl.def_(name="printf", ret_dtype=hcl.Int(32))
     def weighted(T, scale):
         W, r = hcl.const_tensor([1, 2, 3], "W"), hcl.reduce_axis(0, 3)
         hcl.assert_(scale != 0, "no scale\n")
