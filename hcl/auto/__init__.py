@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from hcl.auto.draft import Chooser, Draft, first_option
 from hcl.auto.handles import tag_untagged_loops
-from hcl.devices.npu import Npu
 from hcl.devices.platforms import DeviceLike, Platform
-from hcl.ir.module import Module
-from hcl.passes.npu.context import device_of
 from hcl.schedule.arguments import checked_flag
 from hcl.schedule.schedule import Schedule
 from hcl.support.errors import APIError
+from hcl.targets.npu import or_default
 from hcl.targets.table import find_target
 
 
@@ -30,12 +28,6 @@ def autoschedule(
     return planned(
         schedule, target, device, clock_ns, first_option, checked_flag(strict_float, "strict_float")
     )
-
-
-def simulated_npu(device: DeviceLike | None, clock_ns: float | None) -> Npu:
-    """The NPU that `build` would simulate for these arguments."""
-    row = find_target("npu-sim")
-    return device_of(row.lower(Module("empty", (), (), 1), row.machine(device, clock_ns)))
 
 
 def planned(
@@ -61,7 +53,7 @@ def planned(
     elif row.hardware == "npu":
         from hcl.auto import npu
 
-        npu.plan(draft, simulated_npu(device, clock_ns))
+        npu.plan(draft, or_default(row.machine(device, clock_ns)))
     else:
         from hcl.auto import fpga
         from hcl.driver.export import project_fpga

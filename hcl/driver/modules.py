@@ -12,9 +12,7 @@ from hcl.ir.walk import rewrite
 from hcl.passes.lower.calls import inline_calls
 from hcl.passes.schedule.hints import with_strict_floats
 from hcl.schedule.schedule import Schedule
-from hcl.support.errors import (
-    APIError,
-)
+from hcl.support.errors import APIError
 
 
 def module_of(program: Schedule | Module) -> Module:

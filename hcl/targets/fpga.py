@@ -118,9 +118,8 @@ def _with_fifos_sized(module: Module, costs: Costs | None) -> tuple[Module, dept
     given = {fifo: depth for fifo, depth in design.depths.items() if depth}
     if model.keeps_moves:
         found = depths.smallest_depths(design, model.run, depths.most_moves(design), given)
-    return depths.size_fifos(
-        module, design, found
-    ), found if model.keeps_time and not given else None
+    is_best = model.keeps_time and not given
+    return depths.size_fifos(module, design, found), found if is_best else None
 
 
 def _timing(module: Module, costs: Costs | None) -> Design | None:

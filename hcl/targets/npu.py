@@ -19,9 +19,13 @@ def load_device(device: str | None, clock_ns: float | None) -> Npu | None:
     return None if device is None else load_npu(device)
 
 
+def or_default(device: Npu | None) -> Npu:
+    return device or load_npu()
+
+
 def lower(module: Module, device: Npu | None = None) -> Module:
     """A module that names its NPU keeps it, unless another was asked for."""
-    module = replace(module, npu=device or module.npu or load_npu())
+    module = replace(module, npu=or_default(device or module.npu))
     if has_commands(module):
         return run_passes(module, NPU_LAST[-1:])
     module = run_passes(module, (*NPU_FIRST, *LOOP_NESTS))

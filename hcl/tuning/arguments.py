@@ -11,12 +11,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from itertools import islice
 from typing import Any
 
-from hcl.auto import simulated_npu
 from hcl.ir.types import FLOAT64, Type
 from hcl.lang.arrays import Array
 from hcl.passes.fpga.timing.costs import Costs
 from hcl.schedule.schedule import Schedule
 from hcl.support.errors import APIError, ArgumentError
+from hcl.targets.npu import or_default
 from hcl.targets.table import find_target
 from hcl.tuning.baseline import Metric, digest_of, largest_difference
 from hcl.tuning.job import Accuracy, Job
@@ -149,7 +149,7 @@ def _device(job: Job) -> str:
             repr(simulated.device),
         )
     else:
-        name, described = (npu := simulated_npu(job.device, job.clock_ns)).name, repr(npu)
+        name, described = (npu := or_default(simulated)).name, repr(npu)
     # The user's own file may be edited between two searches.
     is_file = isinstance(job.device, (str, os.PathLike)) and os.path.isfile(job.device)
     return f"{name}, {_digest(described.encode())}" if is_file else name
